@@ -1,0 +1,36 @@
+cmake_minimum_required(VERSION 3.25)
+project(Warpwright LANGUAGES CXX)
+
+option(WARPWRIGHT_COMPILER "Build the compiler, which needs LLVM 22" ON)
+option(WARPWRIGHT_PYTHON "Build the Python extension modules" ON)
+option(WARPWRIGHT_TESTS "Build the C++ tests" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+find_package(fmt 9 REQUIRED)
+
+# What every target of ours is built with.
+add_library(warpwright_options INTERFACE)
+target_include_directories(warpwright_options INTERFACE ${PROJECT_SOURCE_DIR})
+target_link_libraries(warpwright_options INTERFACE fmt::fmt-header-only)
+target_compile_options(warpwright_options INTERFACE
+  -Wall -Wextra -Wno-missing-field-initializers -ffunction-sections -fdata-sections)
+
+add_subdirectory(runtime)
+if(WARPWRIGHT_COMPILER)
+  add_subdirectory(compiler)
+endif()
+if(WARPWRIGHT_PYTHON)
+  add_subdirectory(python/bindings)
+endif()
+if(WARPWRIGHT_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

@@ -1,0 +1,23 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 3 CONFIG REQUIRED)
+
+# Builds this folder's sources into the extension module warpwright.<name>. Only its entry point is
+# exported, so that our LLVM never meets Triton's or Numba's in one process.
+function(warpwright_add_module name)
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  pybind11_add_module(${name} NO_EXTRAS ${sources})
+  target_link_libraries(${name} PRIVATE ${ARGN})
+  target_link_options(${name} PRIVATE
+    "LINKER:--gc-sections,--as-needed,--exclude-libs,ALL"
+    "LINKER:--version-script=${CMAKE_CURRENT_FUNCTION_LIST_DIR}/exports.map")
+  install(TARGETS ${name} LIBRARY DESTINATION warpwright)
+endfunction()
+
+foreach(part runtime simulator)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${part}/CMakeLists.txt)
+    add_subdirectory(${part})
+  endif()
+endforeach()
+if(WARPWRIGHT_COMPILER AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/compiler/CMakeLists.txt)
+  add_subdirectory(compiler)
+endif()

@@ -1,0 +1,1 @@
+"""Warpwright: GPU kernels in Python, close to the hardware."""

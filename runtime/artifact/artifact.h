@@ -1,0 +1,125 @@
+// A compiled kernel as plain data: all that the runtime knows of the compiler.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "runtime/artifact/dtype.h"
+#include "runtime/artifact/formula.h"
+
+namespace ww {
+
+// An integer known only at the call. It takes its value from the first integer parameter, dimension
+// or stride that is exactly this symbol, and must fit its dtype. Dimensions and strides are never
+// negative.
+struct Symbol {
+  std::string name;
+  DType dtype = DType::int32;
+};
+
+struct TensorParameter {
+  DType dtype = DType::float32;
+  std::vector<Formula> shape;
+  std::vector<Formula> strides;  // in elements
+  int alignment = 16;            // of the first element, in bytes
+  bool written = false;
+};
+
+struct ScalarParameter {
+  DType dtype = DType::int32;
+  int symbol = -1;  // the symbol that an integer or boolean sets
+};
+
+// What the caller passes.
+struct Parameter {
+  std::string name;
+  std::variant<TensorParameter, ScalarParameter> kind;
+};
+
+// A condition on the call that the kernel relies on.
+struct Requirement {
+  Formula holds;
+  std::string text;  // as the author wrote it, with their message
+};
+
+// A tensor's address or a scalar's value.
+struct PassedArgument {
+  int parameter = 0;
+};
+
+// A size, or an integer that the host works out. A value that does not fit `dtype` is refused.
+struct ComputedArgument {
+  std::string name;
+  DType dtype = DType::int32;
+  Formula value;
+};
+
+// How to encode a tiled TMA tensor map, passed by value. Dimension 0 is the innermost.
+struct TensorMapRecipe {
+  int parameter = 0;
+  DType dtype = DType::float16;
+  Formula byte_offset = Formula::constant(0);  // from the tensor's first element
+  std::vector<Formula> extents;
+  std::vector<Formula> byte_strides;  // of dimensions 1 and up
+  std::vector<int> box;
+  int swizzle_bytes = 0;         // 0, 32, 64 or 128
+  int l2_promotion_bytes = 128;  // 0, 64, 128 or 256
+};
+
+// What the PTX entry takes.
+using EntryArgument = std::variant<PassedArgument, ComputedArgument, TensorMapRecipe>;
+
+// The author's names for what the PTX has only numbers for. They serve reports and nothing else.
+struct SourceNames {
+  struct Frame {
+    std::string file;
+    std::string function;
+    int line = 0;
+    int column = 0;  // from 1
+  };
+
+  // A range of the CTA's dynamic shared memory. Ranges may overlap, and a later one is the more
+  // specific. A barrier array is a range with 8-byte elements.
+  struct SharedRange {
+    std::string name;
+    int offset = 0;
+    int bytes = 0;
+    int element_bytes = 1;
+  };
+
+  struct Role {
+    std::string name;
+    int first_warp = 0;
+    int warps = 0;
+  };
+
+  // Inline call chains, innermost frame first. In `.loc file line n`, a nonzero n is no column: it
+  // stands for sites[n - 1], since one line of an inline function serves many callers.
+  std::vector<std::vector<Frame>> sites;
+  std::vector<SharedRange> shared;
+  std::vector<Role> roles;
+};
+
+struct Artifact {
+  std::string entry;   // the kernel's name in the PTX
+  std::string target;  // such as "sm_90a"
+  std::string ptx;
+  std::string cubin;  // empty unless assembled
+
+  std::vector<Symbol> symbols;
+  std::vector<Parameter> parameters;
+  std::vector<Requirement> requirements;
+  std::vector<EntryArgument> arguments;
+
+  std::array<Formula, 3> grid{Formula::constant(1), Formula::constant(1), Formula::constant(1)};
+  std::array<int, 3> cluster{1, 1, 1};
+  std::array<int, 3> block{1, 1, 1};
+  int shared_bytes = 0;  // dynamic
+
+  SourceNames names;
+};
+
+}  // namespace ww

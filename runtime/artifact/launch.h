@@ -1,0 +1,43 @@
+// One call of an Artifact with every argument checked and every formula worked out: what the CUDA
+// driver and the simulator both start from.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <variant>
+#include <vector>
+
+#include "runtime/artifact/dtype.h"
+
+namespace ww {
+
+constexpr int kMaxTensorMapRank = 5;
+
+// The fields of a tiled tensor map, within the hardware's limits. Dimension 0 is the innermost.
+struct TensorMap {
+  uint64_t address = 0;
+  DType dtype = DType::float16;
+  int rank = 0;  // 0 for an empty tensor, which no instruction may use
+  std::array<uint64_t, kMaxTensorMapRank> extents{};
+  std::array<uint64_t, kMaxTensorMapRank> byte_strides{};  // [0] is the element's size
+  std::array<uint32_t, kMaxTensorMapRank> box{};
+  int swizzle_bytes = 0;
+  int l2_promotion_bytes = 0;
+  bool operator==(const TensorMap&) const = default;
+};
+
+// The bytes that a tensor spans, from its first element to the end of its last.
+struct TensorSpan {
+  int parameter = 0;
+  uint64_t address = 0;
+  uint64_t bytes = 0;
+};
+
+struct Launch {
+  std::array<uint32_t, 3> grid{1, 1, 1};  // in CTAs; a zero means that there is nothing to run
+  // One for each of Artifact::arguments. An address or a scalar sits in the low bits.
+  std::vector<std::variant<uint64_t, TensorMap>> arguments;
+  std::vector<TensorSpan> tensors;
+};
+
+}  // namespace ww

@@ -1,0 +1,28 @@
+find_package(Catch2 REQUIRED)
+
+if(Catch2_VERSION VERSION_GREATER_EQUAL 3)
+  add_library(warpwright_test_main INTERFACE)
+  target_link_libraries(warpwright_test_main INTERFACE Catch2::Catch2WithMain)
+else()
+  add_library(warpwright_test_main STATIC main.cpp)
+  target_compile_options(warpwright_test_main PRIVATE -O0)
+  target_link_libraries(warpwright_test_main PUBLIC Catch2::Catch2)
+endif()
+
+# Builds this folder's sources into one test program.
+function(warpwright_add_tests name)
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  add_executable(${name} ${sources})
+  target_compile_options(${name} PRIVATE -O0)
+  target_link_libraries(${name} PRIVATE warpwright_test_main ${ARGN})
+  add_test(NAME ${name} COMMAND ${name})
+endfunction()
+
+foreach(part runtime sim)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${part}/CMakeLists.txt)
+    add_subdirectory(${part})
+  endif()
+endforeach()
+if(WARPWRIGHT_COMPILER AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/compiler/CMakeLists.txt)
+  add_subdirectory(compiler)
+endif()
