@@ -1,1 +1,49 @@
 """Warpwright: GPU kernels in Python, close to the hardware."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+# Each name loads its module on first use, so that importing the package loads neither LLVM nor
+# NumPy. A new name goes in both lists; a test keeps them equal.
+_HOMES = {
+    "ArgumentError": "_errors",
+    "CompileError": "_errors",
+    "CompiledKernel": "_compiled",
+    "DriverError": "_errors",
+    "Error": "_errors",
+    "KernelError": "_errors",
+    "TensorMap": "_load_ptx",
+    "ToolError": "_errors",
+    "cache_info": "_compile",
+    "compile": "_compile",
+    "load_ptx": "_load_ptx",
+}
+
+if TYPE_CHECKING:
+    from warpwright._compile import cache_info as cache_info
+    from warpwright._compile import compile as compile
+    from warpwright._compiled import CompiledKernel as CompiledKernel
+    from warpwright._errors import ArgumentError as ArgumentError
+    from warpwright._errors import CompileError as CompileError
+    from warpwright._errors import DriverError as DriverError
+    from warpwright._errors import Error as Error
+    from warpwright._errors import KernelError as KernelError
+    from warpwright._errors import ToolError as ToolError
+    from warpwright._load_ptx import TensorMap as TensorMap
+    from warpwright._load_ptx import load_ptx as load_ptx
+else:
+    _SUBMODULES = ("kernels", "lang", "layout", "ops", "pipeline", "scheduler")
+    __all__ = list(_HOMES)
+
+    def __getattr__(name: str) -> object:
+        if name in _SUBMODULES:
+            return import_module(f"{__name__}.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*_HOMES, *_SUBMODULES, "__version__"})

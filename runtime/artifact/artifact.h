@@ -20,6 +20,8 @@ struct Symbol {
   DType dtype = DType::int32;
 };
 
+constexpr int kMaxTensorRank = 8;
+
 struct TensorParameter {
   DType dtype = DType::float32;
   std::vector<Formula> shape;
@@ -121,5 +123,9 @@ struct Artifact {
 
   SourceNames names;
 };
+
+// Throws std::invalid_argument unless every index, formula and tensor-map box makes sense and the
+// call gives each symbol a value. Whatever binds or launches an Artifact relies on this.
+void validate(const Artifact& artifact);
 
 }  // namespace ww

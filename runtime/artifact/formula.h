@@ -3,6 +3,10 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
 #include <vector>
 
 namespace ww {
@@ -51,5 +55,27 @@ struct Formula {
   static Formula symbol(int index) { return {{{Op::symbol, index}}}; }
   bool operator==(const Formula&) const = default;
 };
+
+// An exact integer, or the reason why there is none.
+struct Evaluated {
+  enum class Fault : uint8_t { none, overflow, division_by_zero, negative_shift };
+
+  int64_t value = 0;
+  Fault fault = Fault::none;
+};
+
+// Whether it leaves exactly one value, and names only symbols below `symbol_count`.
+bool is_well_formed(const Formula& formula, size_t symbol_count);
+
+// The symbol that the whole formula is, if it is one.
+std::optional<int> as_symbol(const Formula& formula);
+
+// These two take a well-formed formula. It prints as Python, with no needless parentheses.
+Evaluated evaluate(const Formula& formula, std::span<const Evaluated> symbols, int sm_count);
+std::string to_string(const Formula& formula, std::span<const std::string> symbol_names);
+
+// The enumerator's own name, such as "floor_div".
+std::string_view name_of(Formula::Op op);
+std::optional<Formula::Op> parse_formula_op(std::string_view name);
 
 }  // namespace ww

@@ -12,6 +12,7 @@
 namespace ww {
 
 constexpr int kMaxTensorMapRank = 5;
+constexpr int kTmaAlignment = 16;  // in bytes, of a tensor map's address, strides and box rows
 
 // The fields of a tiled tensor map, within the hardware's limits. Dimension 0 is the innermost.
 struct TensorMap {

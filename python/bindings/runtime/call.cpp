@@ -1,0 +1,257 @@
+#include "python/bindings/runtime/call.h"
+
+#include <fmt/format.h>
+#include <pybind11/numpy.h>
+
+#include <algorithm>
+#include <bit>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+#include "python/bindings/runtime/dlpack_abi.h"
+
+namespace py = pybind11;
+
+namespace ww::python {
+namespace {
+
+using dlpack::DeviceType;
+using dlpack::TypeCode;
+
+// What is wrong with one argument. read_call adds the kernel's and the parameter's names.
+class Complaint : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+const char* type_name(py::handle object) { return Py_TYPE(object.ptr())->tp_name; }
+
+Scalar read_scalar(py::handle object, DType dtype) {
+  if (PyFloat_Check(object.ptr())) return PyFloat_AS_DOUBLE(object.ptr());
+  if (PyLong_Check(object.ptr())) {
+    int overflow = 0;
+    const int64_t value = PyLong_AsLongLongAndOverflow(object.ptr(), &overflow);
+    if (overflow == 0) return value;
+    const Scalar wide = is_float(dtype) ? Scalar(PyLong_AsDouble(object.ptr()))
+                                        : Scalar(uint64_t{PyLong_AsUnsignedLongLong(object.ptr())});
+    if (PyErr_Occurred() == nullptr) return wide;
+    PyErr_Clear();
+    throw Complaint(
+        fmt::format("has more than 64 bits, but needs a value that {} can hold", name_of(dtype)));
+  }
+  if (py::isinstance(object, py::module_::import("numpy").attr("generic"))) {
+    const py::object item = object.attr("item")();
+    if (PyFloat_Check(item.ptr()) || PyLong_Check(item.ptr())) return read_scalar(item, dtype);
+  }
+  throw Complaint(
+      fmt::format("has type {}, but needs a scalar of type {}", type_name(object), name_of(dtype)));
+}
+
+TensorArgument with_rank(int64_t rank) {
+  if (rank >= 0 && rank <= kMaxTensorRank) return {.rank = static_cast<int>(rank)};
+  throw Complaint(fmt::format("has {} dimensions, but needs at most {}", rank, kMaxTensorRank));
+}
+
+// Bytes that each hold two 4-bit values, as the values themselves.
+void unpack_pairs(TensorArgument& tensor) {
+  int packed = tensor.rank - 1;
+  while (packed >= 0 && tensor.strides[packed] != 1) --packed;
+  if (packed < 0) throw Complaint("has no contiguous dimension, but packed 4-bit values need one");
+  for (int d = 0; d < tensor.rank; ++d) (d == packed ? tensor.shape : tensor.strides)[d] *= 2;
+  tensor.dtype = DType::float4_e2m1fn;
+}
+
+Complaint unpacked_nibbles() {
+  return Complaint("has a byte for each 4-bit value, but needs them packed in pairs, as uint8");
+}
+
+// NumPy's DLPack export knows nothing of ml_dtypes, so arrays are read directly.
+TensorArgument read_array(const py::array& array, DType needed) {
+  const auto name = py::str(array.dtype()).cast<std::string>();
+  const std::optional<DType> dtype = parse_dtype(name);
+  if (!dtype) throw Complaint(fmt::format("has dtype {}, but needs {}", name, name_of(needed)));
+  if (dtype == DType::float4_e2m1fn) throw unpacked_nibbles();
+
+  TensorArgument tensor = with_rank(array.ndim());
+  tensor.address = std::bit_cast<uintptr_t>(array.data());
+  tensor.dtype = *dtype;
+  tensor.read_only = !array.writeable();
+  for (int d = 0; d < tensor.rank; ++d) {
+    if (array.shape(d) > 1 && array.strides(d) % array.itemsize() != 0) {
+      throw Complaint(fmt::format("has a stride of {} bytes, but needs whole elements of {}",
+                                  array.strides(d), array.itemsize()));
+    }
+    tensor.shape[d] = array.shape(d);
+    tensor.strides[d] = array.strides(d) / array.itemsize();
+  }
+  return tensor;
+}
+
+std::optional<DType> dtype_of(const dlpack::Tensor& view) {
+  struct Row {
+    TypeCode code;
+    DType first;
+    DType last;
+  };
+  static constexpr auto kRows = std::to_array<Row>({
+      {TypeCode::bfloat, DType::bfloat16, DType::bfloat16},
+      {TypeCode::floating, DType::float16, DType::float64},
+      {TypeCode::signed_integer, DType::int8, DType::int64},
+      {TypeCode::unsigned_integer, DType::uint8, DType::uint64},
+      {TypeCode::boolean, DType::boolean, DType::boolean},
+      {TypeCode::float8_e4m3fn, DType::float8_e4m3fn, DType::float8_e4m3fn},
+      {TypeCode::float8_e5m2, DType::float8_e5m2, DType::float8_e5m2},
+      {TypeCode::float8_e8m0fnu, DType::float8_e8m0fnu, DType::float8_e8m0fnu},
+      {TypeCode::float4_e2m1fn, DType::float4_e2m1fn, DType::float4_e2m1fn},
+  });
+  const auto* row = std::ranges::find(kRows, view.code, &Row::code);
+  if (row == kRows.end()) return std::nullopt;
+  if (view.lanes != 1 && (view.lanes != 2 || view.bits != 4)) return std::nullopt;
+  for (auto i = static_cast<int>(row->first); i <= static_cast<int>(row->last); ++i) {
+    if (bits_of(static_cast<DType>(i)) == view.bits) return static_cast<DType>(i);
+  }
+  return std::nullopt;
+}
+
+bool is_gpu(DeviceType type) {
+  return type == DeviceType::cuda || type == DeviceType::cuda_managed;
+}
+
+TensorArgument read_view(const dlpack::Tensor& view, uint64_t flags, DType needed) {
+  if (!is_gpu(view.device_type) && view.device_type != DeviceType::cpu &&
+      view.device_type != DeviceType::cuda_host) {
+    throw Complaint("is on another kind of device, but needs to be on the CPU or a CUDA GPU");
+  }
+  const std::optional<DType> dtype = dtype_of(view);
+  if (!dtype) {
+    throw Complaint(fmt::format("has a dtype that no kernel takes, but needs {}", name_of(needed)));
+  }
+  if ((flags & dlpack::kSubbytePadded) != 0) throw unpacked_nibbles();
+  if ((flags & dlpack::kCopied) != 0) throw Complaint("exported a copy, but needs to share memory");
+
+  TensorArgument tensor = with_rank(view.ndim);
+  tensor.address = std::bit_cast<uintptr_t>(view.data) + view.byte_offset;
+  tensor.dtype = *dtype;
+  tensor.device = is_gpu(view.device_type) ? view.device_id : kCpu;
+  tensor.read_only = (flags & dlpack::kReadOnly) != 0;
+  int64_t dense = 1;
+  for (int d = tensor.rank - 1; d >= 0; --d) {
+    tensor.shape[d] = view.shape[d];
+    tensor.strides[d] = view.strides != nullptr ? view.strides[d] : dense;
+    dense *= view.shape[d];
+  }
+  if (view.lanes == 2) unpack_pairs(tensor);
+  return tensor;
+}
+
+// The C functions through which torch describes a tensor with no Python call and no allocation.
+const dlpack::ExchangeApi* exchange_api_of(py::handle object) {
+  static PyObject* const name = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
+  const py::object capsule = py::getattr(py::type::handle_of(object), name, py::none());
+  if (capsule.is_none()) return nullptr;
+  const auto* api = static_cast<const dlpack::ExchangeApi*>(
+      PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+  if (api == nullptr) PyErr_Clear();
+  while (api != nullptr && api->version.major != dlpack::kMajorVersion) api = api->older;
+  return api != nullptr && api->view != nullptr ? api : nullptr;
+}
+
+TensorArgument read_exchanged(const dlpack::ExchangeApi& api, py::handle object, DType needed,
+                              Call& call) {
+  dlpack::Tensor view{};
+  if (api.view(object.ptr(), &view) != 0) throw py::error_already_set();
+  if (is_gpu(view.device_type) && !call.stream) {
+    void* stream = nullptr;
+    if (api.current_stream(view.device_type, view.device_id, &stream) != 0) {
+      throw py::error_already_set();
+    }
+    call.stream = std::bit_cast<uintptr_t>(stream);
+  }
+  return read_view(view, 0, needed);
+}
+
+// The capsule is never marked as consumed, so dropping it releases the tensor.
+TensorArgument read_exported(py::handle object, DType needed, Call& call) {
+  const py::object stream = call.stream ? py::object(py::int_(*call.stream)) : py::none();
+  const py::object exported =
+      py::module_::import("warpwright._dlpack").attr("export")(object, stream);
+  call.exports.push_back(exported);
+  if (const py::object chosen = exported.attr("stream"); !chosen.is_none()) {
+    call.stream = chosen.cast<uintptr_t>();
+  }
+  call.must_wait |= exported.attr("must_wait").cast<bool>();
+
+  const py::object capsule = exported.attr("capsule");
+  if (PyCapsule_IsValid(capsule.ptr(), "dltensor") != 0) {
+    return read_view(*py::capsule(capsule).get_pointer<dlpack::Tensor>(), 0, needed);
+  }
+  if (PyCapsule_IsValid(capsule.ptr(), "dltensor_versioned") != 0) {
+    const auto* managed = py::capsule(capsule).get_pointer<dlpack::VersionedTensor>();
+    if (managed->version.major == dlpack::kMajorVersion) {
+      return read_view(managed->tensor, managed->flags, needed);
+    }
+  }
+  throw Complaint("exported something other than a DLPack 0 or 1 tensor");
+}
+
+TensorArgument read_tensor(py::handle object, DType needed, Call& call) {
+  if (const auto* api = exchange_api_of(object)) return read_exchanged(*api, object, needed, call);
+  if (py::isinstance<py::array>(object)) {
+    return read_array(py::reinterpret_borrow<py::array>(object), needed);
+  }
+  if (py::hasattr(object, "__dlpack__")) return read_exported(object, needed, call);
+  throw Complaint(
+      fmt::format("has type {}, but needs a tensor of {}: a NumPy array, a torch "
+                  "tensor or any other that speaks DLPack",
+                  type_name(object), name_of(needed)));
+}
+
+Argument read_argument(const Parameter& parameter, py::handle object, Call& call) {
+  if (const auto* scalar = std::get_if<ScalarParameter>(&parameter.kind)) {
+    return read_scalar(object, scalar->dtype);
+  }
+  const DType needed = std::get<TensorParameter>(parameter.kind).dtype;
+  TensorArgument tensor = read_tensor(object, needed, call);
+  if (needed == DType::float4_e2m1fn && tensor.dtype == DType::uint8) unpack_pairs(tensor);
+  return tensor;
+}
+
+}  // namespace
+
+Call read_call(const Artifact& artifact, const py::tuple& objects) {
+  check_argument_count(artifact, objects.size());
+  Call call;
+  call.arguments.reserve(objects.size());
+  for (const py::handle object : objects) {
+    const size_t i = call.arguments.size();
+    try {
+      call.arguments.push_back(read_argument(artifact.parameters[i], object, call));
+    } catch (const Complaint& complaint) {
+      throw ArgumentError(artifact, i, complaint.what());
+    } catch (const py::error_already_set& error) {
+      if (!error.matches(PyExc_Exception)) throw;
+      const auto cause = py::str(error.value()).cast<std::string>();
+      throw ArgumentError(artifact, i,
+                          "cannot share its memory: " + cause.substr(0, cause.find('\n')));
+    }
+  }
+  return call;
+}
+
+int first_gpu_among(const py::tuple& objects) {
+  for (const py::handle object : objects) {
+    if (const auto* api = exchange_api_of(object)) {
+      dlpack::Tensor view{};
+      // A tensor that has no view is reported by name when its call is read.
+      if (api->view(object.ptr(), &view) != 0) PyErr_Clear();
+      if (is_gpu(view.device_type)) return view.device_id;
+    } else if (py::hasattr(object, "__dlpack_device__")) {
+      const auto [type, id] = object.attr("__dlpack_device__")().cast<std::pair<int, int>>();
+      if (is_gpu(static_cast<DeviceType>(type))) return id;
+    }
+  }
+  return kCpu;
+}
+
+}  // namespace ww::python

@@ -1,0 +1,69 @@
+// warpwright._runtime: artifacts, and the binding of calls to them.
+#include "python/bindings/runtime/module.h"
+
+#include <fmt/format.h>
+#include <pybind11/stl.h>
+
+#include <exception>
+
+#include "python/bindings/runtime/call.h"
+#include "runtime/artifact/bind.h"
+
+namespace py = pybind11;
+using namespace pybind11::literals;
+
+namespace ww::python {
+namespace {
+
+void translate_errors(std::exception_ptr thrown) {
+  try {
+    std::rethrow_exception(std::move(thrown));
+  } catch (const ArgumentError& error) {
+    py::set_error(py::module_::import("warpwright._errors").attr("ArgumentError"), error.what());
+  }
+}
+
+py::object bind_on_cpu(const Artifact& artifact, const py::iterable& args, int sm_count) {
+  validate(artifact);
+  const py::tuple objects(args);
+  const Call call = read_call(artifact, objects);
+  for (size_t i = 0; i < call.arguments.size(); ++i) {
+    const auto* tensor = std::get_if<TensorArgument>(&call.arguments[i]);
+    if (tensor == nullptr || tensor->device == kCpu) continue;
+    throw ArgumentError(
+        artifact, i,
+        fmt::format("is on GPU {}, but the simulator needs it on the CPU", tensor->device));
+  }
+  py::object launch = py::cast(ww::bind(artifact, call.arguments, sm_count));
+  launch.attr("_owners") = py::make_tuple(objects, call.exports);
+  return launch;
+}
+
+void define_launch(py::module_& module) {
+  py::class_<TensorMap>(module, "TensorMap")
+      .def_readonly("address", &TensorMap::address)
+      .def_readonly("rank", &TensorMap::rank)
+      .def_readonly("extents", &TensorMap::extents)
+      .def_readonly("byte_strides", &TensorMap::byte_strides)
+      .def_readonly("box", &TensorMap::box)
+      .def_readonly("swizzle_bytes", &TensorMap::swizzle_bytes);
+  py::class_<TensorSpan>(module, "TensorSpan")
+      .def_readonly("parameter", &TensorSpan::parameter)
+      .def_readonly("address", &TensorSpan::address)
+      .def_readonly("bytes", &TensorSpan::bytes);
+  py::class_<Launch>(module, "Launch", py::dynamic_attr())
+      .def_readonly("grid", &Launch::grid)
+      .def_readonly("arguments", &Launch::arguments)
+      .def_readonly("tensors", &Launch::tensors);
+  module.def("bind", &bind_on_cpu, "artifact"_a, "args"_a, "sm_count"_a);
+  module.def("first_gpu_among", &first_gpu_among, "args"_a);
+}
+
+}  // namespace
+}  // namespace ww::python
+
+PYBIND11_MODULE(_runtime, module) {
+  py::register_exception_translator(&ww::python::translate_errors);
+  ww::python::define_artifact(module);
+  ww::python::define_launch(module);
+}

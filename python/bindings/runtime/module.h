@@ -1,0 +1,10 @@
+// The parts of warpwright._runtime. python/warpwright/_runtime.pyi describes them.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+namespace ww::python {
+
+void define_artifact(pybind11::module_& module);
+
+}  // namespace ww::python

@@ -1,0 +1,173 @@
+"""Artifacts and launches. runtime/artifact/ says what each field means."""
+
+from collections.abc import Iterable, Sequence
+from typing import overload
+
+class Formula:
+    @overload
+    def __init__(self, value: int) -> None: ...
+    @overload
+    def __init__(self, steps: Sequence[tuple[str, int]]) -> None: ...
+    @staticmethod
+    def constant(value: int) -> Formula: ...
+    @staticmethod
+    def symbol(index: int) -> Formula: ...
+    @property
+    def steps(self) -> list[tuple[str, int]]: ...
+    def evaluate(self, symbols: Sequence[int], sm_count: int) -> int | None:
+        """None if it overflows or divides by zero."""
+    def text(self, names: Sequence[str]) -> str: ...
+
+class Symbol:
+    name: str
+    dtype: str
+    def __init__(self, name: str, dtype: str = "int32") -> None: ...
+
+class TensorParameter:
+    dtype: str
+    shape: list[Formula]
+    strides: list[Formula]
+    alignment: int
+    written: bool
+    def __init__(
+        self,
+        dtype: str,
+        shape: Sequence[Formula | int],
+        strides: Sequence[Formula | int],
+        alignment: int = 16,
+        written: bool = False,
+    ) -> None: ...
+
+class ScalarParameter:
+    dtype: str
+    symbol: int
+    def __init__(self, dtype: str, symbol: int = -1) -> None: ...
+
+class Parameter:
+    name: str
+    kind: TensorParameter | ScalarParameter
+    def __init__(self, name: str, kind: TensorParameter | ScalarParameter) -> None: ...
+
+class Requirement:
+    holds: Formula
+    text: str
+    def __init__(self, holds: Formula, text: str) -> None: ...
+
+class PassedArgument:
+    parameter: int
+    def __init__(self, parameter: int) -> None: ...
+
+class ComputedArgument:
+    name: str
+    dtype: str
+    value: Formula
+    def __init__(self, name: str, dtype: str, value: Formula | int) -> None: ...
+
+class TensorMapRecipe:
+    parameter: int
+    dtype: str
+    byte_offset: Formula
+    extents: list[Formula]
+    byte_strides: list[Formula]
+    box: list[int]
+    swizzle_bytes: int
+    l2_promotion_bytes: int
+    def __init__(
+        self,
+        parameter: int,
+        dtype: str,
+        *,
+        byte_offset: Formula | int = 0,
+        extents: Sequence[Formula | int],
+        byte_strides: Sequence[Formula | int],
+        box: Sequence[int],
+        swizzle_bytes: int = 0,
+        l2_promotion_bytes: int = 128,
+    ) -> None: ...
+
+class Frame:
+    file: str
+    function: str
+    line: int
+    column: int
+    def __init__(self, file: str, function: str, line: int, column: int) -> None: ...
+
+class SharedRange:
+    name: str
+    offset: int
+    bytes: int
+    element_bytes: int
+    def __init__(self, name: str, offset: int, bytes: int, element_bytes: int = 1) -> None: ...
+
+class Role:
+    name: str
+    first_warp: int
+    warps: int
+    def __init__(self, name: str, first_warp: int, warps: int) -> None: ...
+
+class SourceNames:
+    sites: list[list[Frame]]
+    shared: list[SharedRange]
+    roles: list[Role]
+    def __init__(
+        self,
+        sites: Sequence[Sequence[Frame]] = (),
+        shared: Sequence[SharedRange] = (),
+        roles: Sequence[Role] = (),
+    ) -> None: ...
+
+class Artifact:
+    entry: str
+    target: str
+    ptx: str
+    cubin: bytes
+    symbols: list[Symbol]
+    parameters: list[Parameter]
+    requirements: list[Requirement]
+    arguments: list[PassedArgument | ComputedArgument | TensorMapRecipe]
+    grid: list[Formula]
+    cluster: list[int]
+    block: list[int]
+    shared_bytes: int
+    names: SourceNames
+    def __init__(
+        self,
+        *,
+        entry: str,
+        target: str,
+        ptx: str,
+        cubin: bytes = b"",
+        symbols: Sequence[Symbol] = (),
+        parameters: Sequence[Parameter] = (),
+        requirements: Sequence[Requirement] = (),
+        arguments: Sequence[PassedArgument | ComputedArgument | TensorMapRecipe] = (),
+        grid: Sequence[Formula | int] = (1, 1, 1),
+        cluster: Sequence[int] = (1, 1, 1),
+        block: Sequence[int] = (1, 1, 1),
+        shared_bytes: int = 0,
+        names: SourceNames = ...,
+    ) -> None: ...
+
+class TensorMap:
+    address: int
+    rank: int
+    extents: list[int]
+    byte_strides: list[int]
+    box: list[int]
+    swizzle_bytes: int
+
+class TensorSpan:
+    parameter: int
+    address: int
+    bytes: int
+
+class Launch:
+    grid: list[int]
+    arguments: list[int | TensorMap]
+    tensors: list[TensorSpan]
+
+def bind(artifact: Artifact, args: Iterable[object], sm_count: int) -> Launch:
+    """Checks a call on CPU tensors, which the result keeps alive."""
+
+def first_gpu_among(args: tuple[object, ...]) -> int:
+    """The GPU of the first argument that is on one, else -1."""

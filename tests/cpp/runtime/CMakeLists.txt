@@ -1,0 +1,1 @@
+warpwright_add_tests(runtime_tests warpwright_artifact)
