@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
-from warpwright import _runtime, _toolkit
+from warpwright import _devices, _runtime, _toolkit
+from warpwright._errors import ArgumentError, DriverError, ToolError
 
 if TYPE_CHECKING:
     from warpwright._simulation import Run
@@ -16,10 +18,17 @@ class CompiledKernel:
 
     def __init__(self, artifact: _runtime.Artifact) -> None:
         self._artifact = artifact
+        self._launcher = _runtime.Launcher(artifact)
 
     def __call__(self, *args: object) -> None:
         """Launches on the tensors' GPU and its current stream; CPU tensors are simulated."""
-        self.simulate(*args)
+        if self._launcher.try_launch(args):
+            return
+        if gpu := _devices.gpu_of(args):
+            self._load(gpu)
+            self._launcher.try_launch(args)
+        else:
+            self.simulate(*args)
 
     def simulate(
         self,
@@ -70,6 +79,27 @@ class CompiledKernel:
             target=self.target,
             dynamic_shared_bytes=self._artifact.shared_bytes,
         )
+
+    def _run_on_copies(self, gpu: _devices.Gpu, *args: object) -> None:
+        """Runs on a GPU with CPU tensors, which are copied there and back."""
+        self._load(gpu)
+        self._launcher.run_on_copies(gpu.index, args)
+
+    def _load(self, gpu: _devices.Gpu) -> None:
+        if not gpu.runs(self.target):
+            raise ArgumentError(
+                f"{self.name}: the tensors are on GPU {gpu.index} ({gpu.name}, {gpu.target}), but "
+                f"the kernel needs {self.target}; pass CPU tensors to run it in the simulator, "
+                f'or compile it with target="{gpu.target}"'
+            )
+        has_cubin = self._artifact.cubin or _toolkit.find_tool("ptxas")
+        if has_cubin and gpu.runs_cubin(self.target):
+            # A ptxas can be too old for the PTX or too new for the driver. The driver then
+            # assembles the PTX itself, and reports any fault that is really in it.
+            with suppress(ToolError, DriverError):
+                self._launcher.load(gpu.index, self.cubin)
+                return
+        self._launcher.load(gpu.index, self.ptx)
 
     def __repr__(self) -> str:
         parameters = ", ".join(parameter.name for parameter in self._artifact.parameters)

@@ -171,3 +171,20 @@ def bind(artifact: Artifact, args: Iterable[object], sm_count: int) -> Launch:
 
 def first_gpu_among(args: tuple[object, ...]) -> int:
     """The GPU of the first argument that is on one, else -1."""
+
+class Device:
+    name: str
+    major: int
+    minor: int
+    sm_count: int
+
+def describe_device(index: int) -> Device: ...
+def current_device() -> int | None: ...
+
+class Launcher:
+    def __init__(self, artifact: Artifact) -> None: ...
+    def load(self, device: int, image: bytes | str) -> None:
+        """Puts a cubin, or PTX, on that GPU."""
+    def try_launch(self, args: tuple[object, ...]) -> bool:
+        """False, with nothing done, unless the tensors are on a GPU that has the code."""
+    def run_on_copies(self, device: int, args: tuple[object, ...]) -> None: ...

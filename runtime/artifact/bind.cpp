@@ -406,4 +406,13 @@ Launch bind(const Artifact& artifact, std::span<const Argument> arguments, int s
   return Binder(artifact, arguments, sm_count).run();
 }
 
+Launch bind_on_cpu(const Artifact& artifact, std::span<const Argument> arguments, int sm_count) {
+  Launch launch = ww::bind(artifact, arguments, sm_count);
+  if (const int device = device_of(artifact, arguments); device != kCpu) {
+    throw ArgumentError(artifact, launch.tensors[0].parameter,
+                        fmt::format("is on GPU {}, but needs to be on the CPU", device));
+  }
+  return launch;
+}
+
 }  // namespace ww

@@ -45,4 +45,7 @@ int device_of(const Artifact& artifact, std::span<const Argument> arguments);
 // The artifact must have passed validate().
 Launch bind(const Artifact& artifact, std::span<const Argument> arguments, int sm_count);
 
+// The same, for tensors whose memory the CPU will read and write.
+Launch bind_on_cpu(const Artifact& artifact, std::span<const Argument> arguments, int sm_count);
+
 }  // namespace ww

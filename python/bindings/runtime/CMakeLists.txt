@@ -1,1 +1,1 @@
-warpwright_add_module(_runtime warpwright_artifact)
+warpwright_add_module(_runtime warpwright_cuda)

@@ -1,13 +1,13 @@
-// warpwright._runtime: artifacts, and the binding of calls to them.
+// warpwright._runtime: artifacts, the binding of calls to them, and launches.
 #include "python/bindings/runtime/module.h"
 
-#include <fmt/format.h>
 #include <pybind11/stl.h>
 
 #include <exception>
 
 #include "python/bindings/runtime/call.h"
 #include "runtime/artifact/bind.h"
+#include "runtime/cuda/driver.h"
 
 namespace py = pybind11;
 using namespace pybind11::literals;
@@ -20,21 +20,16 @@ void translate_errors(std::exception_ptr thrown) {
     std::rethrow_exception(std::move(thrown));
   } catch (const ArgumentError& error) {
     py::set_error(py::module_::import("warpwright._errors").attr("ArgumentError"), error.what());
+  } catch (const cuda::DriverError& error) {
+    py::set_error(py::module_::import("warpwright._errors").attr("DriverError"), error.what());
   }
 }
 
-py::object bind_on_cpu(const Artifact& artifact, const py::iterable& args, int sm_count) {
+py::object bind_call(const Artifact& artifact, const py::iterable& args, int sm_count) {
   validate(artifact);
   const py::tuple objects(args);
   const Call call = read_call(artifact, objects);
-  for (size_t i = 0; i < call.arguments.size(); ++i) {
-    const auto* tensor = std::get_if<TensorArgument>(&call.arguments[i]);
-    if (tensor == nullptr || tensor->device == kCpu) continue;
-    throw ArgumentError(
-        artifact, i,
-        fmt::format("is on GPU {}, but the simulator needs it on the CPU", tensor->device));
-  }
-  py::object launch = py::cast(ww::bind(artifact, call.arguments, sm_count));
+  py::object launch = py::cast(bind_on_cpu(artifact, call.arguments, sm_count));
   launch.attr("_owners") = py::make_tuple(objects, call.exports);
   return launch;
 }
@@ -55,8 +50,7 @@ void define_launch(py::module_& module) {
       .def_readonly("grid", &Launch::grid)
       .def_readonly("arguments", &Launch::arguments)
       .def_readonly("tensors", &Launch::tensors);
-  module.def("bind", &bind_on_cpu, "artifact"_a, "args"_a, "sm_count"_a);
-  module.def("first_gpu_among", &first_gpu_among, "args"_a);
+  module.def("bind", &bind_call, "artifact"_a, "args"_a, "sm_count"_a);
 }
 
 }  // namespace
@@ -66,4 +60,5 @@ PYBIND11_MODULE(_runtime, module) {
   py::register_exception_translator(&ww::python::translate_errors);
   ww::python::define_artifact(module);
   ww::python::define_launch(module);
+  ww::python::define_cuda(module);
 }

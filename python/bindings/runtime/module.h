@@ -6,5 +6,6 @@
 namespace ww::python {
 
 void define_artifact(pybind11::module_& module);
+void define_cuda(pybind11::module_& module);
 
 }  // namespace ww::python

@@ -1,0 +1,79 @@
+// GPUs, and launching on them.
+#include <pybind11/stl.h>
+
+#include <map>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "python/bindings/runtime/call.h"
+#include "python/bindings/runtime/module.h"
+#include "runtime/cuda/device.h"
+#include "runtime/cuda/kernel.h"
+#include "runtime/cuda/round_trip.h"
+
+namespace py = pybind11;
+using namespace pybind11::literals;
+
+namespace ww::python {
+namespace {
+
+// One artifact on each GPU that it has been loaded on. The GIL guards the map, whose entries never
+// change or move.
+class Launcher {
+ public:
+  explicit Launcher(std::shared_ptr<Artifact> artifact) : artifact_(std::move(artifact)) {}
+
+  void load(int device, const std::string& image) {
+    cuda::Kernel kernel = [&] {
+      const py::gil_scoped_release unlocked;
+      return cuda::Kernel(artifact_, device, image);
+    }();
+    kernels_.emplace(device, std::move(kernel));
+  }
+
+  bool try_launch(const py::tuple& args) const {
+    const Call call = read_call(*artifact_, args);
+    const auto found = kernels_.find(device_of(*artifact_, call.arguments));
+    if (found == kernels_.end()) return false;
+
+    const cuda::Kernel& kernel = found->second;
+    auto* const stream = reinterpret_cast<cuda::abi::Stream>(call.stream.value_or(0));
+    const py::gil_scoped_release unlocked;  // a launch blocks when the stream's queue is full
+    kernel.launch(call.arguments, stream);
+    if (call.must_wait) kernel.wait(stream);
+    return true;
+  }
+
+  void run_on_copies(int device, const py::tuple& args) const {
+    const Call call = read_call(*artifact_, args);
+    const cuda::Kernel& kernel = kernels_.at(device);
+    const py::gil_scoped_release unlocked;
+    cuda::run_on_copies(kernel, call.arguments);
+  }
+
+ private:
+  std::shared_ptr<Artifact> artifact_;
+  std::map<int, cuda::Kernel> kernels_;
+};
+
+}  // namespace
+
+void define_cuda(py::module_& module) {
+  py::class_<cuda::Device>(module, "Device")
+      .def_readonly("name", &cuda::Device::name)
+      .def_readonly("major", &cuda::Device::major)
+      .def_readonly("minor", &cuda::Device::minor)
+      .def_readonly("sm_count", &cuda::Device::sm_count);
+  module.def("describe_device", &cuda::describe_device, "index"_a);
+  module.def("current_device", &cuda::current_device);
+  module.def("first_gpu_among", &first_gpu_among, "args"_a);
+
+  py::class_<Launcher>(module, "Launcher")
+      .def(py::init<std::shared_ptr<Artifact>>(), "artifact"_a.none(false))
+      .def("load", &Launcher::load, "device"_a, "image"_a)
+      .def("try_launch", &Launcher::try_launch, "args"_a)
+      .def("run_on_copies", &Launcher::run_on_copies, "device"_a, "args"_a);
+}
+
+}  // namespace ww::python

@@ -1,0 +1,13 @@
+"""Compiling the C++ in native/."""
+
+import os
+import subprocess
+from pathlib import Path
+
+FOLDER = Path(__file__).parent / "native"
+ROOT = FOLDER.parents[3]
+
+
+def compile_cpp(name, *options):
+    command = [os.environ.get("CXX", "c++"), "-std=c++20", f"-I{ROOT}", FOLDER / name, *options]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
