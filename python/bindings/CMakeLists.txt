@@ -1,6 +1,8 @@
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 3 CONFIG REQUIRED)
 
+add_custom_target(warpwright_modules)  # all that a wheel needs
+
 # Builds this folder's sources into the extension module warpwright.<name>. Only its entry point is
 # exported, so that our LLVM never meets Triton's or Numba's in one process.
 function(warpwright_add_module name)
@@ -10,6 +12,7 @@ function(warpwright_add_module name)
   target_link_options(${name} PRIVATE
     "LINKER:--gc-sections,--as-needed,--exclude-libs,ALL"
     "LINKER:--version-script=${CMAKE_CURRENT_FUNCTION_LIST_DIR}/exports.map")
+  add_dependencies(warpwright_modules ${name})
   install(TARGETS ${name} LIBRARY DESTINATION warpwright)
 endfunction()
 

@@ -1,0 +1,77 @@
+# Each target sets up all that it needs. docs/building.md says what goes where.
+
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+.DELETE_ON_ERROR:
+.NOTPARALLEL:
+.PHONY: demo test lint format wheel install clean
+
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+
+BUILD := build/release
+JOBS ?= $(shell nproc)
+PIP := .venv/bin/python -m pip --disable-pip-version-check
+WHEEL := dist/warpwright-*.whl
+
+# Folders are listed too, so that deleting a file counts as a change.
+PACKAGED := $(shell find CMakeLists.txt compiler runtime python $(wildcard kernels) \
+                         -name __pycache__ -prune -o -not -type l -print)
+CXX_FILES = $(shell find compiler runtime python tests -name '*.cpp' -o -name '*.h')
+
+demo: install
+	.venv/bin/warpwright demo
+
+test: install .venv/test.group
+	.venv/bin/cmake --build $(BUILD) --parallel $(JOBS)
+	.venv/bin/ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
+	.venv/bin/pytest --numprocesses $(JOBS) --maxprocesses 8 $(PYTEST)
+
+# clang-tidy reads the build's compile commands, and cuda.h and dlpack.h from the test packages.
+lint: .toolchain/lint.env .venv/lint.group .venv/test.group install
+	.venv/bin/ruff format --check
+	.venv/bin/ruff check
+	@echo clang-format; source $<; "$$CLANG_FORMAT" --dry-run --Werror $(CXX_FILES)
+	.venv/bin/mypy
+	@echo clang-tidy; source $<; packages=$$(echo .venv/lib/python*/site-packages); \
+	printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -n 1 -P $(JOBS) "$$CLANG_TIDY" --quiet \
+	  -p $(BUILD) --extra-arg=-idirafter"$$PWD/$$packages"/{torch,nvidia/cu13}/include
+
+format: .toolchain/lint.env .venv/lint.group
+	.venv/bin/ruff check --fix-only
+	.venv/bin/ruff format
+	@source $<; "$$CLANG_FORMAT" -i $(CXX_FILES)
+
+wheel: dist/.built
+	@ls $(WHEEL)
+
+install: .venv/.installed
+
+clean:
+	rm -rf build dist .venv .toolchain
+
+.toolchain/%.env: tools/toolchain.sh
+	@mkdir -p $(@D)
+	tools/toolchain.sh $* >$@
+
+.venv/pyvenv.cfg: | .toolchain/build.env
+	source .toolchain/build.env; "$$PYTHON" -m venv .venv
+	$(PIP) install --quiet 'pip>=25.1'
+
+# One of pyproject.toml's dependency groups.
+.venv/%.group: pyproject.toml | .venv/pyvenv.cfg
+	$(PIP) install --quiet --group $*
+	@touch $@
+
+# The C++ tests are configured in the wheel's own build folder, so nothing is compiled twice.
+dist/.built: $(PACKAGED) .toolchain/build.env .venv/build.group
+	@rm -f $(WHEEL)
+	source .toolchain/build.env; CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) \
+	$(PIP) wheel . --verbose --no-deps --no-build-isolation --wheel-dir dist \
+	  -C build-dir=$(BUILD) -C cmake.define.WARPWRIGHT_TESTS=ON
+	@touch $@
+
+# pip keeps an installed package of the same version, so the old one goes first.
+.venv/.installed: dist/.built
+	@$(PIP) uninstall --quiet --quiet --yes warpwright
+	$(PIP) install --quiet $(WHEEL)
+	@touch $@
