@@ -11,14 +11,19 @@ _HOMES = {
     "ArgumentError": "_errors",
     "CompileError": "_errors",
     "CompiledKernel": "_compiled",
+    "Counters": "_simulation",
     "DriverError": "_errors",
     "Error": "_errors",
+    "Finding": "_simulation",
     "KernelError": "_errors",
+    "KernelWarning": "_simulation",
+    "Run": "_simulation",
     "TensorMap": "_load_ptx",
     "ToolError": "_errors",
     "cache_info": "_compile",
     "compile": "_compile",
     "load_ptx": "_load_ptx",
+    "record": "_simulation",
 }
 
 if TYPE_CHECKING:
@@ -33,6 +38,11 @@ if TYPE_CHECKING:
     from warpwright._errors import ToolError as ToolError
     from warpwright._load_ptx import TensorMap as TensorMap
     from warpwright._load_ptx import load_ptx as load_ptx
+    from warpwright._simulation import Counters as Counters
+    from warpwright._simulation import Finding as Finding
+    from warpwright._simulation import KernelWarning as KernelWarning
+    from warpwright._simulation import Run as Run
+    from warpwright._simulation import record as record
 else:
     _SUBMODULES = ("kernels", "lang", "layout", "ops", "pipeline", "scheduler")
     __all__ = list(_HOMES)

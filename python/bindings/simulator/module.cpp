@@ -1,0 +1,107 @@
+// warpwright._simulator. Results cross as plain dicts, which _simulation turns into its own types.
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include "runtime/sim/simulator.h"
+
+namespace py = pybind11;
+using namespace pybind11::literals;
+
+namespace ww::sim {
+namespace {
+
+// Names and printed text come from the kernel, and need not be UTF-8.
+py::object text(std::string_view bytes) {
+  return py::bytes(bytes).attr("decode")("utf-8", "replace");
+}
+
+template <class T, class Convert>
+py::tuple tuple_of(const std::vector<T>& items, Convert convert) {
+  py::list list;
+  for (const T& item : items) list.append(convert(item));
+  return list;
+}
+
+py::tuple frames_of(const SourceLine& line) {
+  return tuple_of(line.frames, [](const SourceNames::Frame& frame) {
+    return py::make_tuple(text(frame.file), frame.line, frame.column, text(frame.function));
+  });
+}
+
+py::dict counters_of(const Counters& c) {
+  return py::dict(
+      "instructions"_a = c.instructions, "global_bytes_read"_a = c.global_bytes_read,
+      "global_bytes_written"_a = c.global_bytes_written, "global_sectors"_a = c.global_sectors,
+      "shared_bytes_read"_a = c.shared_bytes_read,
+      "shared_bytes_written"_a = c.shared_bytes_written, "bank_conflicts"_a = c.bank_conflicts,
+      "tensor_core_flops"_a = c.tensor_core_flops);
+}
+
+py::dict place_of(const Place& place) {
+  constexpr std::array kTouches{"", "read", "write"};
+  return py::dict(
+      "frames"_a = frames_of(place.line), "ptx_line"_a = place.line.ptx_line,
+      "action"_a = text(place.action), "access"_a = kTouches.at(static_cast<size_t>(place.touch)),
+      "cta"_a = py::tuple(py::cast(place.cta)), "warps"_a = py::tuple(py::cast(place.warps)),
+      "lanes"_a = place.lanes, "role"_a = text(place.role));
+}
+
+py::dict finding_of(const Finding& finding) {
+  const RuleInfo& rule = info_of(finding.rule);
+  return py::dict("name"_a = rule.name, "kind"_a = rule.kind,
+                  "level"_a = rule.level == Level::error ? "error" : "warning",
+                  "message"_a = text(finding.message),
+                  "places"_a = tuple_of(finding.places, place_of),
+                  "notes"_a = tuple_of(finding.notes, text), "fix"_a = text(finding.fix));
+}
+
+py::dict run(const Simulator& simulator, const Launch& launch, bool check, bool stop_at_error,
+             const std::vector<int>& ignored, uint64_t seed, int sm_count, int threads,
+             uint64_t instruction_budget, const py::function& on_progress) {
+  Options options{check, stop_at_error, {}, seed, sm_count, threads, instruction_budget};
+  for (const int rule : ignored) options.ignored.push_back(static_cast<Rule>(rule));
+  options.on_progress = [&](uint64_t finished, uint64_t all) {
+    const py::gil_scoped_acquire python;
+    if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+    on_progress(finished, all);
+  };
+  const Result result = [&] {
+    const py::gil_scoped_release others_may_run;
+    return simulator.run(launch, options);
+  }();
+
+  const auto line_of = [](const LineCounters& entry) {
+    return py::make_tuple(frames_of(entry.line), entry.line.ptx_line, counters_of(entry.counters));
+  };
+  return py::dict("findings"_a = tuple_of(result.findings, finding_of),
+                  "counters"_a = counters_of(result.counters),
+                  "lines"_a = tuple_of(result.lines, line_of), "printed"_a = text(result.printed));
+}
+
+void translate_errors(std::exception_ptr thrown) {
+  try {
+    std::rethrow_exception(std::move(thrown));
+  } catch (const PtxError& error) {
+    py::set_error(py::module_::import("warpwright._simulator").attr("PtxError"),
+                  py::make_tuple(error.line(), text(error.what())));
+  }
+}
+
+}  // namespace
+}  // namespace ww::sim
+
+PYBIND11_MODULE(_simulator, module) {
+  using namespace ww::sim;
+  py::module_::import("warpwright._runtime");  // for Artifact and Launch
+  const py::exception<PtxError> ptx_error(module, "PtxError");
+  py::register_local_exception_translator(&translate_errors);
+
+  py::list names;
+  for (const RuleInfo& rule : all_rules()) names.append(rule.name);
+  module.attr("RULES") = py::tuple(names);
+
+  py::class_<Simulator>(module, "Simulator")
+      .def(py::init<ww::Artifact>(), "artifact"_a)
+      .def("run", &run, "launch"_a, py::kw_only(), "check"_a, "stop_at_error"_a, "ignored"_a,
+           "seed"_a, "sm_count"_a, "threads"_a, "instruction_budget"_a, "on_progress"_a);
+}

@@ -1,0 +1,7 @@
+"""Running a kernel's PTX on the CPU, and what comes back from that."""
+
+from warpwright._simulation.findings import Finding, KernelWarning, Place
+from warpwright._simulation.results import Counters, Line, Run
+from warpwright._simulation.running import record, simulate
+
+__all__ = ["Counters", "Finding", "KernelWarning", "Line", "Place", "Run", "record", "simulate"]

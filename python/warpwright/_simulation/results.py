@@ -1,0 +1,47 @@
+"""The outcome of one simulated launch."""
+
+from dataclasses import dataclass, field
+
+from warpwright._simulation.findings import Finding, Location
+
+
+@dataclass(frozen=True)
+class Counters:
+    """Work done, by one source line or by a whole launch. These predict no time."""
+
+    instructions: int  # one for each warp, or each diverged part of one
+    global_bytes_read: int
+    global_bytes_written: int
+    global_sectors: int  # 32-byte sectors, counted once for each instruction
+    shared_bytes_read: int
+    shared_bytes_written: int
+    bank_conflicts: int  # passes over shared memory beyond the fewest possible
+    tensor_core_flops: int
+
+
+@dataclass(frozen=True)
+class Line(Location):
+    """A source line that ran, with its share of the work."""
+
+    counters: Counters
+
+
+@dataclass(frozen=True)
+class Run:
+    """What the simulator found and counted. The same seed gives the same run."""
+
+    kernel: str
+    target: str
+    seed: int
+    findings: list[Finding]  # errors and warnings
+    counters: Counters
+    lines: list[Line] = field(repr=False)
+    printed: str = field(repr=False)  # by the kernel's printf
+
+    @property
+    def errors(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.level == "error"]
+
+    @property
+    def warnings(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.level == "warning"]

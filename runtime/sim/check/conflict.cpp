@@ -1,0 +1,132 @@
+#include "runtime/sim/check/conflict.h"
+
+#include "runtime/sim/message.h"
+
+namespace ww::sim {
+namespace {
+
+std::string_view action_of(const Access& access) {
+  switch (access.path) {
+    case Path::thread:
+      if (access.reads && access.writes) return "updates it atomically";
+      return access.writes ? "writes it" : "reads it";
+    case Path::barrier: return "initialises a barrier there";
+    case Path::cp_async: return access.writes ? "writes it by cp.async" : "reads it by cp.async";
+    case Path::remote_store: return "writes it by an asynchronous store";
+    case Path::bulk_load:
+    case Path::bulk_store: return access.writes ? "writes it by TMA" : "reads it by TMA";
+    case Path::launch_reply: return "has a try_cancel reply written to it";
+    case Path::wgmma: return "reads it by wgmma";
+    case Path::mma_operand: return "reads it by tcgen05.mma";
+    case Path::mma_accumulator:
+      return access.reads ? "accumulates onto it by tcgen05.mma" : "writes it by tcgen05.mma";
+    case Path::tmem_copy:
+      return access.writes ? "writes it by tcgen05.cp" : "reads it by tcgen05.cp";
+    case Path::tmem_load: return "reads it by tcgen05.ld";
+    case Path::tmem_store: return "writes it by tcgen05.st";
+    case Path::tmem_free: return "frees it";
+  }
+  return {};
+}
+
+Mention mention(const Access& access, uint64_t address) {
+  Witness who = access.who;
+  who.lanes = access.lanes_at(static_cast<int>(address % kLineCells));
+  return {who, std::string(action_of(access)), access.writes ? Touch::write : Touch::read};
+}
+
+// How the later access should have learned that the earlier one is over.
+std::string remedy(const Access& earlier, const Access& later) {
+  if (earlier.who.cluster != later.who.cluster)
+    return "give each CTA its own elements, use atomics, or order the two with a release and an "
+           "acquire at GPU scope";
+  switch (earlier.path) {
+    case Path::cp_async:
+      return "wait for the copy with cp.async.wait_group, then synchronise with the other threads";
+    case Path::remote_store:
+    case Path::launch_reply:
+    case Path::bulk_load:
+      return "wait on the copy's barrier first; if you do, check that the wait's phase flips each "
+             "time round, and that expect_tx counts every byte";
+    case Path::bulk_store:
+      return "the thread that issued the store must commit it and wait for it with "
+             "cp.async.bulk.wait_group, then synchronise with the others";
+    case Path::wgmma:
+      return "release the buffer only after the wgmma.wait_group that retires this MMA, and wait "
+             "for that release before refilling it";
+    case Path::mma_operand:
+    case Path::mma_accumulator:
+    case Path::tmem_copy:
+      return "the same thread that issued the operation must follow it with tcgen05.commit, and "
+             "that barrier must be waited on first, with the right phase";
+    case Path::tmem_load:
+      return "finish the load with tcgen05.wait::ld, then signal, and wait for that signal first";
+    case Path::tmem_store:
+      return "finish the store with tcgen05.wait::st, then signal, and wait for that signal first";
+    default:
+      if (earlier.scope != Scope::none && later.scope != Scope::none)
+        return "widen the scope of both, so that each includes the other thread";
+      if (earlier.has_warp_of(later))
+        return "lanes of one warp are not ordered by themselves: put a warp sync between the two";
+      return "put a barrier between the two; if there is one, check its arrival count and phase, "
+             "and that the warp syncs before one lane arrives for it";
+  }
+}
+
+Report explain_unwritten(const Access& access, uint64_t address, const std::string& place) {
+  return {Rule::unwritten_memory,
+          message("{} is read, but nothing has written it", place),
+          {mention(access, address)},
+          {},
+          access.path == Path::mma_accumulator
+              ? "the first MMA of a tile must not accumulate"
+              : "write it first; if another thread or a copy is meant to, wait for that"};
+}
+
+}  // namespace
+
+Report explain(const Conflict& conflict, const Access& later, const std::string& place) {
+  if (!conflict.earlier) return explain_unwritten(later, conflict.address, place);
+  const Access& earlier = *conflict.earlier;
+  Report report{.rule = conflict.rule,
+                .mentions = {mention(later, conflict.address), mention(earlier, conflict.address)}};
+  switch (conflict.rule) {
+    case Rule::missing_proxy_fence:
+      report.message =
+          message("{} passes from a thread's write to the async proxy unfenced", place);
+      report.fix =
+          "execute fence.proxy.async in each writing thread, between its write and the barrier";
+      break;
+    case Rule::cp_async_proxy_fence:
+      report.message = message("{} passes from cp.async to the async proxy unfenced", place);
+      report.fix = "execute fence.proxy.async after waiting for the copy";
+      break;
+    case Rule::reuse_proxy_fence:
+      report.message =
+          message("the async proxy overwrites {}, unfenced from a thread's use of it", place);
+      report.fix = "execute fence.proxy.async after the last use, before releasing the buffer";
+      break;
+    case Rule::tcgen05_fence:
+      report.message = message("{} passes between warps without the tcgen05 fences", place);
+      report.fix =
+          "put tcgen05.fence::before_thread_sync before the signal (a commit includes it), "
+          "and tcgen05.fence::after_thread_sync after the wait";
+      break;
+    case Rule::barrier_overwritten:
+      report.message = message("{} is a live mbarrier, but is accessed as data", place);
+      report.fix =
+          "keep buffers and barriers apart, or call mbarrier.inval before reusing the word";
+      break;
+    case Rule::tmem_in_use:
+      report.message = message("{} is freed while it may be in use", place);
+      report.fix = remedy(earlier, later);
+      break;
+    default:
+      report.message = message("race on {}: nothing orders this {} after the {}", place,
+                               later.writes ? "write" : "read", earlier.writes ? "write" : "read");
+      report.fix = remedy(earlier, later);
+  }
+  return report;
+}
+
+}  // namespace ww::sim

@@ -1,0 +1,111 @@
+#include "runtime/sim/isa/assemble.h"
+
+#include <algorithm>
+
+#include "runtime/sim/isa/instruction_set.h"
+
+namespace ww::sim {
+namespace {
+
+constexpr int kRegistersPerSm = 65'536;
+constexpr int kMaxRegisters = 256;
+
+const InstructionSet& instruction_set() {
+  static const InstructionSet set = [] {
+    InstructionSet all;
+    for (const auto add : {add_atomics,
+                           add_barriers,
+                           add_bit_operations,
+                           add_bulk_copies,
+                           add_collectives,
+                           add_comparisons,
+                           add_control_flow,
+                           add_conversions,
+                           add_cp_async,
+                           add_fences,
+                           add_float_arithmetic,
+                           add_integer_arithmetic,
+                           add_launch_control,
+                           add_loads_and_stores,
+                           add_mbarriers,
+                           add_mma_sync,
+                           add_moves,
+                           add_tcgen05_copies,
+                           add_tcgen05_mma,
+                           add_tensor_maps,
+                           add_tensor_memory,
+                           add_wgmma})
+      add(all);
+    return all;
+  }();
+  return set;
+}
+
+// The registers that ptxas gives each thread of a kernel that calls setmaxnreg.
+int entry_registers(const ptx::Kernel& kernel) {
+  if (kernel.max_registers != 0) return std::min<int>(kernel.max_registers, kMaxRegisters) / 8 * 8;
+  const auto threads = kernel.required_threads ? kernel.required_threads : kernel.max_threads;
+  if (!threads || kernel.min_ctas_per_sm == 0) return 0;
+  uint32_t share = kRegistersPerSm / kernel.min_ctas_per_sm;
+  for (const uint32_t extent : *threads) share /= std::max(extent, 1U);
+  return std::min<int>(static_cast<int>(share), kMaxRegisters) / 8 * 8;
+}
+
+// Instructions from one place in the source share a site. Without line information each has its
+// own.
+class Sites {
+ public:
+  Sites(const ptx::Module& module, const SourceNames& names, std::vector<SourceLine>& sites)
+      : module_(module), names_(names), sites_(sites) {}
+
+  Site of(const ptx::Statement& statement) {
+    const ptx::Loc& loc = statement.loc;
+    const auto next = static_cast<Site>(sites_.size());
+    const Site site = loc.line == 0 ? next : known_.try_emplace(loc, next).first->second;
+    if (site == next) sites_.push_back({frames_of(loc), statement.line});
+    return site;
+  }
+
+ private:
+  [[nodiscard]] std::vector<SourceNames::Frame> frames_of(const ptx::Loc& loc) const {
+    if (loc.line == 0) return {};
+    if (loc.column > 0 && loc.column <= std::ssize(names_.sites))
+      return names_.sites[loc.column - 1];
+    const auto file = module_.files.find(loc.file);
+    if (file == module_.files.end()) return {};
+    return {{file->second, "", loc.line, loc.column}};
+  }
+
+  const ptx::Module& module_;
+  const SourceNames& names_;
+  std::vector<SourceLine>& sites_;
+  std::map<ptx::Loc, Site> known_;
+};
+
+}  // namespace
+
+Program assemble(const Artifact& artifact) {
+  const ptx::Module module = ptx::read(artifact.ptx);
+  const auto kernel = std::ranges::find(module.kernels, artifact.entry, &ptx::Kernel::name);
+  if (kernel == module.kernels.end())
+    throw PtxError(1, message("the PTX has no kernel named {}", artifact.entry));
+
+  Program program{.required_threads = kernel->required_threads,
+                  .max_threads = kernel->max_threads,
+                  .required_cluster = kernel->required_cluster,
+                  .entry_registers = entry_registers(*kernel)};
+  Symbols symbols(module, *kernel, program);
+  Sites sites(module, artifact.names, program.sites);
+  const auto append = [&](const ptx::Statement& statement) {
+    Instruction instruction = Decoder(statement, symbols).decode(instruction_set());
+    instruction.site = sites.of(statement);
+    program.instructions.push_back(std::move(instruction));
+  };
+  for (const ptx::Statement& statement : kernel->statements) append(statement);
+  // Control may run off the end of the body.
+  append({.opcode = {"exit"},
+          .line = kernel->statements.empty() ? 1 : kernel->statements.back().line});
+  return program;
+}
+
+}  // namespace ww::sim

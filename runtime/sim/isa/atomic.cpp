@@ -1,0 +1,105 @@
+// Atomics, and the stores and reductions that signal a peer's barrier.
+#include "runtime/sim/isa/instruction_set.h"
+#include "runtime/sim/isa/reduction.h"
+#include "runtime/sim/isa/strong_access.h"
+#include "runtime/sim/isa/vector_operand.h"
+
+namespace ww::sim {
+namespace {
+
+Reduction decode_reduction(Decoder& d, bool may_be_plain) {
+  const auto operation = Reduction::accept_operation(d);
+  if (!operation && !may_be_plain) d.fail("an operation is missing");
+  d.accept("noftz");
+  const Reduction reduction{operation.value_or(Reduction::Operation::exchange), d.type()};
+  if (!reduction.is_modelled()) d.fail_unmodelled(reduction.type);
+  return reduction;
+}
+
+template <bool Returns>
+Action atomic(Decoder& d) {
+  const Ordering ordering = d.ordering({Scope::gpu});
+  const Space space = d.space();
+  const bool has_policy = d.cache_hints();
+  const bool compares = Returns && d.accept("cas");
+  const Reduction reduction = decode_reduction(d, compares);
+  const int count = d.vector_width();
+  const auto result =
+      Returns ? std::optional(VectorOperand::result(d, reduction.type, count)) : std::nullopt;
+  const Address address = d.address(space);
+  const auto expected =
+      compares ? std::optional(VectorOperand::source(d, reduction.type, count)) : std::nullopt;
+  const auto operand = VectorOperand::source(d, reduction.type, count);
+  if (has_policy) d.source(kB64);
+
+  return [=](Warp& warp, Lanes lanes) {
+    WarpAccess access(warp, lanes, address, operand.span(true));
+    if (access.reaches_global() && !warp.take_turn()) return;
+    operand.require_defined(warp, lanes);
+    const size_t bytes = operand.bytes();
+    Reduction combine = reduction;
+    combine.flushes = access.reaches_global();
+    Lanes changed = 0;
+    for (int lane : Each(lanes)) {
+      VectorOperand::Bytes old{};
+      std::memcpy(old.data(), access[lane].data, bytes);
+      VectorOperand::Bytes value = old;
+      if (!expected || expected->get(warp.registers, lane) == old)
+        combine.apply(value.data(), operand.get(warp.registers, lane).data(), bytes);
+      access.store(lane, value.data());
+      if (value != old) changed |= lane_bit(lane);
+      if (result) result->set(warp.registers, lane, old.data());
+    }
+
+    if (Returns) acquire_through(warp, lanes, access, ordering);
+    Access update = thread_access(warp, lanes);
+    update.reads = update.writes = true;
+    update.scope = ordering.scope;
+    access.finish(update);
+    release_through(warp, lanes, access, ordering, true);
+    if (Returns && changed == 0) pause_if_spinning(warp, lanes, access, operand.bytes());
+  };
+}
+
+// st.async and red.async.
+template <bool Reduces>
+Action store_and_signal(Decoder& d) {
+  d.ordering({});
+  const Space space = d.space();
+  d.expect("mbarrier::complete_tx::bytes");
+  const Reduction reduction = decode_reduction(d, !Reduces);
+  const Address address = d.address(space);
+  const auto value = VectorOperand::source(d, reduction.type, d.vector_width());
+  const Address barrier_address = d.address(space);
+
+  return [=](Warp& warp, Lanes lanes) {
+    PerLane<MBarrier*> barriers{};
+    for (int lane : Each(lanes))
+      if ((barriers[lane] = live_barrier(warp, lane, barrier_address)) == nullptr) return;
+    value.require_defined(warp, lanes);
+    for (int lane : Each(lanes)) {
+      const Location location = locate_shared(warp, lane, address, value.span(true));
+      if (location.cta != &barriers[lane]->cta)
+        warp.fault(Rule::invalid_operand, lane_bit(lane),
+                   "the barrier and the data are in different CTAs");
+      reduction.apply(location.data, value.get(warp.registers, lane).data(), value.bytes());
+      warp.counters().shared_bytes_written += value.bytes();
+      const Event end = barriers[lane]->start_copy(warp, lane, value.bytes());
+      Access access = async_access(warp, lane_bit(lane), Path::remote_store, end, Touch::write);
+      access.reads = Reduces;
+      access.scope = Reduces ? Scope::cluster : Scope::none;
+      touch(warp, location, value.bytes(), access);
+    }
+  };
+}
+
+}  // namespace
+
+void add_atomics(InstructionSet& set) {
+  set["atom"] = atomic<true>;
+  set["red"] = atomic<false>;
+  set["st.async"] = store_and_signal<false>;
+  set["red.async"] = store_and_signal<true>;
+}
+
+}  // namespace ww::sim

@@ -1,0 +1,280 @@
+// TMA: bulk copies and reductions. A copy without a tensor map is a box of one row.
+#include <algorithm>
+
+#include "runtime/sim/isa/instruction_set.h"
+#include "runtime/sim/isa/reduction.h"
+#include "runtime/sim/isa/tensor_map.h"
+
+namespace ww::sim {
+namespace {
+
+constexpr uint32_t kChunk = 16;  // what a swizzle moves as a whole
+constexpr uint64_t kTileAlignment = 128;
+constexpr uint64_t kSectorBytes = 32;
+
+// The side of a copy that is not a plain address in shared memory.
+struct FarSide {
+  std::optional<TensorOperand> tensor;
+  Address address;
+  Operand size;
+
+  [[nodiscard]] uint64_t shared_alignment() const { return tensor ? kTileAlignment : kChunk; }
+
+  [[nodiscard]] Box box(Warp& warp, int lane, bool written) const {
+    if (tensor) return tensor->box(warp, lane, written);
+    const uint32_t bytes = warp.registers.word(size, lane);
+    if (bytes % kChunk != 0)
+      warp.fault(Rule::misaligned, lane_bit(lane),
+                 message("a bulk copy of {} bytes is not a multiple of 16", bytes));
+    return {{{locate(warp, lane, address, {bytes, kChunk, written}), 0, bytes}}, bytes, bytes};
+  }
+};
+
+// Calls `visit(shared offset, far bytes, how many of 16 there are)` for each chunk of the box.
+template <class Visit>
+void for_each_chunk(const Box& box, uint32_t start, Visit visit) {
+  const Swizzle swizzle = box.swizzle;
+  const uint32_t row_bytes = box.row_bytes;
+  for (const auto [global, skipped, bytes] : box.rows) {
+    for (uint32_t at = 0; at < row_bytes; at += kChunk) {
+      const uint32_t within = at - skipped;
+      if (within < bytes)
+        visit(swizzle(start + at), global.data + within, std::min(kChunk, bytes - within));
+      else
+        visit(swizzle(start + at), nullptr, 0U);
+    }
+    start += box.pitch;
+  }
+}
+
+// Where the box lies in a CTA's shared memory, all of which must exist.
+Location locate_tile(Warp& warp, int lane, const Address& address, const FarSide& far,
+                     const Box& box) {
+  return locate_shared(warp, lane, address,
+                       {box.rows.size() * box.pitch, far.shared_alignment(), true});
+}
+
+void touch_tile(Warp& warp, Cta& cta, const Box& box, uint32_t start, const Access& access) {
+  Counters& counters = warp.counters();
+  (access.writes ? counters.shared_bytes_written : counters.shared_bytes_read) += box.bytes();
+  if (!warp.checking()) return;
+  Footprint footprint;
+  if (box.pitch == box.row_bytes)
+    footprint.add(start, box.bytes());  // a swizzle stays within its row
+  else
+    for_each_chunk(box, start,
+                   [&](uint32_t offset, std::byte*, uint32_t) { footprint.add(offset, kChunk); });
+  touch_shared(warp, cta, footprint, access);
+}
+
+void touch_far_side(Warp& warp, const Box& box, const Access& access) {
+  Counters& counters = warp.counters();
+  for (const auto& [location, skipped, bytes] : box.rows) {
+    if (bytes == 0) continue;
+    touch(warp, location, bytes, access);
+    if (location.cta != nullptr) {
+      counters.shared_bytes_read += bytes;
+      continue;
+    }
+    (access.writes ? counters.global_bytes_written : counters.global_bytes_read) += bytes;
+    counters.global_sectors +=
+        (location.address % kSectorBytes + bytes + kSectorBytes - 1) / kSectorBytes;
+  }
+}
+
+// A copy into shared memory, which reports to a barrier.
+struct Load {
+  Address destination;
+  FarSide source;
+  Address barrier;
+  std::optional<Operand> multicast;
+  std::optional<Reduction> reduction;
+  bool pairs = false;
+
+  struct Target {
+    Cta* cta;
+    MBarrier* barrier;
+  };
+
+  // Empty if the instruction is to be retried.
+  [[nodiscard]] std::vector<Target> targets(Warp& warp, int lane) const {
+    const Location signal = locate_shared(warp, lane, barrier, {8, 8, true});
+    const int rank = locate_shared(warp, lane, destination, {0, 1, true}).cta->rank;
+    const int pair_bit = pairs ? 1 : 0;
+    if (!multicast && (signal.cta->rank | pair_bit) != (rank | pair_bit))
+      warp.fault(
+          Rule::invalid_operand, lane_bit(lane),
+          message("a copy into rank {} signals a barrier of rank {}", rank, signal.cta->rank),
+          "use a barrier of the destination's CTA, or of its peer with .cta_group::2");
+    const uint32_t mask = multicast ? warp.registers.word(*multicast, lane) & 0xFFFF : 1U << rank;
+
+    std::vector<Target> result;
+    auto& ctas = warp.cluster.ctas;
+    for (int target : Each(mask)) {
+      const int signalled = (target & ~pair_bit) | (signal.cta->rank & pair_bit);
+      if (std::max(target, signalled) >= std::ssize(ctas)) break;
+      result.push_back({&ctas[target], live_barrier(warp, lane, ctas[signalled],
+                                                    static_cast<uint32_t>(signal.address))});
+      if (result.back().barrier == nullptr) return {};
+    }
+    if (mask == 0 || std::ssize(result) != std::popcount(mask))
+      warp.fault(
+          Rule::invalid_operand, lane_bit(lane),
+          message("the multicast mask {:#x} does not suit a cluster of {}", mask, ctas.size()));
+    return result;
+  }
+
+  void execute(Warp& warp, int lane, std::span<const Target> targets) const {
+    const Box box = source.box(warp, lane, false);
+    const auto start =
+        static_cast<uint32_t>(locate_tile(warp, lane, destination, source, box).address);
+    for (const auto& [cta, signal] : targets) {
+      std::byte* shared = cta->shared.data();
+      for_each_chunk(box, start, [&](uint32_t offset, const std::byte* from, uint32_t bytes) {
+        if (reduction) return reduction->apply(shared + offset, from, bytes);
+        if (bytes == kChunk)
+          std::memmove(shared + offset, from, kChunk);
+        else
+          std::fill(std::copy_n(from, bytes, shared + offset), shared + offset + kChunk,
+                    std::byte{});
+      });
+
+      const Event end = signal->start_copy(warp, lane, static_cast<int64_t>(box.bytes()));
+      cta->visit(warp, lane_bit(lane), end);
+      Access write = async_access(warp, lane_bit(lane), Path::bulk_load, end, Touch::write);
+      write.reads = reduction.has_value();
+      write.scope = reduction ? Scope::cluster : Scope::none;
+      touch_tile(warp, *cta, box, start, write);
+      if (cta != targets.front().cta) continue;
+      touch_far_side(warp, box,
+                     async_access(warp, lane_bit(lane), Path::bulk_load, end, Touch::read));
+      if (Cta* origin = box.rows.front().global.cta) origin->visit(warp, lane_bit(lane), end);
+    }
+  }
+
+  void operator()(Warp& warp, Lanes lanes) const {
+    std::vector<std::vector<Target>> all;
+    for (int lane : Each(lanes))
+      if (all.emplace_back(targets(warp, lane)).empty()) return;
+    auto next = all.begin();
+    for (int lane : Each(lanes)) execute(warp, lane, *next++);
+  }
+};
+
+Pipe& stores_of(Warp& warp, int lane) {
+  const auto [entry, is_new] = warp.units.bulk_stores.try_emplace(lane);
+  if (is_new) entry->second.timeline = warp.cluster.new_timelines(2);
+  return entry->second;
+}
+
+// A copy out to global memory, which joins its thread's open group.
+struct Store {
+  FarSide destination;
+  Address source;
+  std::optional<Reduction> reduction;
+
+  void execute(Warp& warp, int lane) const {
+    const Box box = destination.box(warp, lane, true);
+    const auto start =
+        static_cast<uint32_t>(locate_tile(warp, lane, source, destination, box).address);
+    Reduction combine = reduction.value_or(Reduction{});
+    if (destination.tensor) combine.type = box.element;
+    if (!combine.is_modelled())
+      warp.fault(Rule::invalid_operand, lane_bit(lane),
+                 message("TMA cannot reduce .{} so", combine.type.name));
+    for_each_chunk(box, start, [&](uint32_t offset, std::byte* to, uint32_t bytes) {
+      if (bytes != 0) combine.apply(to, &warp.cta.shared[offset], bytes);
+    });
+    warp.cluster.note_progress();
+
+    const Event read = stores_of(warp, lane).issue(warp.instruction().site);
+    warp.cta.visit(warp, lane_bit(lane), read);
+    Access access = async_access(warp, lane_bit(lane), Path::bulk_store, read, Touch::read);
+    access.may_be_unwritten = box.clipped;
+    touch_tile(warp, warp.cta, box, start, access);
+    access = async_access(warp, lane_bit(lane), Path::bulk_store,
+                          {written_timeline(read.timeline), read.time}, Touch::write);
+    access.scope = reduction ? Scope::gpu : Scope::none;
+    touch_far_side(warp, box, access);
+  }
+
+  void operator()(Warp& warp, Lanes lanes) const {
+    if (reduction && !warp.take_turn()) return;
+    for (int lane : Each(lanes)) execute(warp, lane);
+  }
+};
+
+template <bool Reduces>
+Action bulk_copy(Decoder& d) {
+  const bool tiled = d.accept("tensor");
+  const bool has_policy = d.cache_hints();
+  const Space to = d.space();
+  const Space from = d.space();
+  std::optional<Reduction> reduction;
+  if (Reduces) {
+    const auto operation = Reduction::accept_operation(d);
+    if (!operation) d.fail("an operation is missing");
+    d.accept("noftz");
+    reduction = {*operation, tiled ? kB32 : d.type()};
+    if (!reduction->is_modelled()) d.fail_unmodelled(reduction->type);
+  }
+  const auto far_side = [&](Space space) {
+    return tiled ? FarSide{TensorOperand(d)} : FarSide{std::nullopt, d.address(space)};
+  };
+
+  if (to == Space::global && from == Space::shared) {
+    d.expect("bulk_group");
+    Store store{far_side(to), d.address(from), reduction};
+    if (!tiled) store.destination.size = d.source(kB32);
+    if (has_policy) d.source(kB64);
+    return store;
+  }
+
+  const bool from_global = from == Space::global && !Reduces;
+  if ((to != Space::shared && to != Space::shared_cluster) ||
+      !(from_global || (from == Space::shared && !tiled)))
+    d.fail("it cannot copy between these state spaces");
+  d.expect("mbarrier::complete_tx::bytes");
+  Load load{d.address(to), far_side(from)};
+  if (!tiled) load.source.size = d.source(kB32);
+  load.barrier = d.address(Space::shared_cluster);
+  if (d.accept("multicast::cluster")) load.multicast = d.source(kB16);
+  if (has_policy) d.source(kB64);
+  load.reduction = reduction;
+  load.pairs = d.accept_one_of({"cta_group::1", "cta_group::2"}) == 1;
+  if (load.pairs) d.require_blackwell();
+  return load;
+}
+
+Action commit_group(Decoder& /*d*/) {
+  return [](Warp& warp, Lanes lanes) {
+    // Empty groups before a thread's first store can never be waited for in its stead.
+    for (auto& [lane, pipe] : warp.units.bulk_stores)
+      if (has_lane(lanes, lane)) pipe.commit();
+  };
+}
+
+Action wait_group(Decoder& d) {
+  const bool only_reads = d.accept("read");
+  const auto left_pending = static_cast<Time>(d.immediate(0, INT32_MAX));
+  return [=](Warp& warp, Lanes lanes) {
+    for (const auto& [lane, pipe] : warp.units.bulk_stores) {
+      if (!has_lane(lanes, lane) || pipe.closed <= left_pending) continue;
+      const Time done = pipe.closed - left_pending;
+      warp.clock.learn(lane_bit(lane), Event{pipe.timeline, done});
+      if (!only_reads)
+        warp.clock.learn(lane_bit(lane), Event{written_timeline(pipe.timeline), done});
+    }
+  };
+}
+
+}  // namespace
+
+void add_bulk_copies(InstructionSet& set) {
+  set["cp.async.bulk"] = bulk_copy<false>;
+  set["cp.reduce.async.bulk"] = bulk_copy<true>;
+  set["cp.async.bulk.commit_group"] = commit_group;
+  set["cp.async.bulk.wait_group"] = wait_group;
+}
+
+}  // namespace ww::sim

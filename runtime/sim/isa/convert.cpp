@@ -1,0 +1,195 @@
+// cvt. Every float passes through a double, which holds it exactly.
+#include <algorithm>
+#include <cmath>
+
+#include "runtime/sim/isa/instruction_set.h"
+#include "runtime/sim/isa/lanewise.h"
+#include "runtime/sim/numeric/host_rounding.h"
+
+namespace ww::sim {
+namespace {
+
+using Width = Decoder::Width;
+
+double round_to_integer(double value, Rounding rounding) {
+  if (rounding == Rounding::nearest_even) return std::nearbyint(value);
+  if (rounding == Rounding::toward_zero) return std::trunc(value);
+  return rounding == Rounding::down ? std::floor(value) : std::ceil(value);
+}
+
+// Keeps 53 bits and remembers in the last whether any were lost, so that a second rounding is
+// exact.
+double to_double_rounding_to_odd(uint64_t magnitude) {
+  const int excess = std::max(static_cast<int>(std::bit_width(magnitude)) - 53, 0);
+  const uint64_t sticky = low_bits(magnitude, excess) != 0 ? 1 : 0;
+  return static_cast<double>(magnitude >> excess | sticky) * power_of_two(excess);
+}
+
+struct Conversion {
+  std::optional<int> integral;  // rni, rzi, rmi or rpi
+  Rounding rounding;
+  bool flushes, saturates, finite, relu;
+  Type to, from;
+
+  explicit Conversion(Decoder& d)
+      : integral(d.accept_one_of({"rni", "rzi", "rmi", "rpi"})),
+        rounding(d.rounding().value_or(Rounding::nearest_even)),
+        flushes(d.accept("ftz")),
+        saturates(d.accept("sat")),
+        finite(d.accept("satfinite")),
+        relu(d.accept("relu")),
+        to(d.type()),
+        from(d.type()) {
+    for (const Type& type : {to, from})
+      if (type.is_predicate() || type.bits > 64 || (type.elements > 1 && !type.is_float()))
+        d.fail_unmodelled(type);
+    if (from.elements > to.elements || (to.elements > 1 && !from.is_float()))
+      d.fail_unmodelled(from);
+  }
+
+  [[nodiscard]] bool is_plain() const {
+    return !integral && rounding == Rounding::nearest_even && !flushes && !saturates && !finite &&
+           !relu;
+  }
+
+  // One element.
+  [[nodiscard]] uint64_t operator()(uint64_t bits) const {
+    if (from.is_float())
+      return to.is_float() ? write_float(read_float(bits)) : write_integer(read_float(bits));
+    bits = extend(bits, from);
+    const bool negative = from.is_signed() && static_cast<int64_t>(bits) < 0;
+    if (!to.is_float()) return extend(saturates ? clamp_integer(bits, negative) : bits, to);
+    if (to.bits == 64)
+      return write_float(with_rounding(
+          rounding,
+          [=](uint64_t x) {
+            return negative ? static_cast<double>(static_cast<int64_t>(x)) : static_cast<double>(x);
+          },
+          bits));
+    return write_float(negative ? -to_double_rounding_to_odd(-bits)
+                                : to_double_rounding_to_odd(bits));
+  }
+
+ private:
+  [[nodiscard]] uint64_t largest() const {
+    return low_bits(~uint64_t{0}, to.bits - (to.is_signed() ? 1 : 0));
+  }
+  [[nodiscard]] int64_t smallest() const {
+    return to.is_signed() ? static_cast<int64_t>(~largest()) : 0;
+  }
+
+  [[nodiscard]] uint64_t clamp_integer(uint64_t bits, bool negative) const {
+    return negative ? std::max(static_cast<int64_t>(bits), smallest()) : std::min(bits, largest());
+  }
+
+  [[nodiscard]] double read_float(uint64_t bits) const {
+    constexpr std::array kModes{Rounding::nearest_even, Rounding::toward_zero, Rounding::down,
+                                Rounding::up};
+    const auto word = static_cast<uint32_t>(bits);
+    double value = 0;
+    if (from.name == "f64")
+      value = std::bit_cast<double>(bits);
+    else if (from.element_bits() == 32)
+      value = flushes ? flush_subnormal(std::bit_cast<float>(word)) : std::bit_cast<float>(word);
+    else
+      value = from.name == "ue8m0x2" ? decode_e8m0(word) : decode(from.format, word);
+    return integral ? round_to_integer(value, kModes[*integral]) : value;
+  }
+
+  [[nodiscard]] uint64_t write_float(double value) const {
+    if (relu && value <= 0) value = 0;
+    if (saturates) value = clamp_to_unit(value);
+    if (to.name == "f64") return std::bit_cast<uint64_t>(value);
+    if (to.name == "ue8m0x2") return encode_e8m0(value, rounding, finite);
+    const uint32_t bits = encode(to.format, value, rounding, finite);
+    if (to.name == "tf32") return bits << kTf32Padding;
+    if (to.name != "f32" || !flushes) return bits;
+    return std::bit_cast<uint32_t>(flush_subnormal(std::bit_cast<float>(bits)));
+  }
+
+  [[nodiscard]] uint64_t write_integer(double value) const {
+    if (std::isnan(value))
+      return from.bits == 64 || to.bits == 64 ? extend(uint64_t{1} << (to.bits - 1), to) : 0;
+    if (value >= static_cast<double>(largest())) return largest();
+    if (value <= static_cast<double>(smallest())) return smallest();
+    return value < 0 ? static_cast<int64_t>(value) : static_cast<uint64_t>(value);
+  }
+};
+
+// The conversions that inner loops are made of, in a form that the host compiler can see through.
+template <const FloatFormat& Format>
+Action narrow_pair(Decoder& d) {
+  return lanewise(
+      d, [](float high, float low) { return encode(Format, high) << 16 | encode(Format, low); },
+      Flow::selection);
+}
+
+Action common_conversion(Decoder& d, const Conversion& c) {
+  const auto is = [&](std::string_view to, std::string_view from) {
+    return c.is_plain() && c.to.name == to && c.from.name == from;
+  };
+  if (is("bf16x2", "f32")) return narrow_pair<kBf16>(d);
+  if (is("f16x2", "f32")) return narrow_pair<kF16>(d);
+  if (is("f32", "bf16")) return lanewise(d, [](uint16_t x) { return widen_bf16(x); });
+  return nullptr;
+}
+
+// cvt.pack: two saturated integers, below what is left of `c`.
+Action pack_integers(Decoder& d) {
+  d.expect("sat");
+  const int choice = d.expect_one_of({"u2", "s2", "u4", "s4", "u8", "s8", "u16", "s16"});
+  d.expect("s32");
+  const int bits = 2 << (choice / 2);
+  const int32_t low = choice % 2 == 1 ? -(1 << (bits - 1)) : 0;
+  const auto pack = [=](int32_t a, int32_t b) {
+    const auto field = [&](int32_t x) {
+      return low_bits(std::clamp(x, low, low + (1 << bits) - 1), bits);
+    };
+    return static_cast<uint32_t>(field(a) << bits | field(b));
+  };
+  if (bits == 16) return lanewise(d, pack, Flow::selection);
+  d.expect("b32");
+  return lanewise(
+      d, [=](int32_t a, int32_t b, uint32_t c) { return c << (2 * bits) | pack(a, b); },
+      Flow::selection);
+}
+
+Action convert(Decoder& d) {
+  const Conversion conversion(d);
+  if (Action action = common_conversion(d, conversion)) return action;
+  const Type& to = conversion.to;
+  const Type& from = conversion.from;
+  d.set_flow(Flow::selection);
+  const Operand result = d.result(to, Width::fitting);
+  const Operand a = d.source(from, Width::fitting);
+
+  if (conversion.is_plain() && to.is_integer() && from.is_integer())
+    return [=](Warp& warp, Lanes lanes) {
+      for (int lane : Each(lanes))
+        warp.registers.set(result, lane, extend(extend(warp.registers.get(a, lane), from), to));
+    };
+  if (to.elements == 1)
+    return [=](Warp& warp, Lanes lanes) {
+      for (int lane : Each(lanes))
+        warp.registers.set(result, lane, conversion(warp.registers.get(a, lane)));
+    };
+
+  // The upper element comes from the first of two sources, or from the upper half of a packed one.
+  const Operand b = from.elements == 1 ? d.source(from, Width::fitting) : a;
+  const int upper = from.bits - from.element_bits();
+  return [=](Warp& warp, Lanes lanes) {
+    for (int lane : Each(lanes))
+      warp.registers.set(result, lane,
+                         conversion(warp.registers.get(a, lane) >> upper) << to.element_bits() |
+                             conversion(warp.registers.get(b, lane)));
+  };
+}
+
+}  // namespace
+
+void add_conversions(InstructionSet& set) {
+  set["cvt"] = convert;
+  set["cvt.pack"] = pack_integers;
+}
+
+}  // namespace ww::sim

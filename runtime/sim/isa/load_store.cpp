@@ -1,0 +1,173 @@
+// Loads and stores, of vectors and of 8 x 8 matrices.
+#include "runtime/sim/isa/instruction_set.h"
+#include "runtime/sim/isa/strong_access.h"
+#include "runtime/sim/isa/vector_operand.h"
+
+namespace ww::sim {
+namespace {
+
+Access plain_access(const Warp& warp, Lanes lanes, Touch touch, Scope scope) {
+  Access access = thread_access(warp, lanes);
+  access.reads = touch == Touch::read;
+  access.writes = touch == Touch::write;
+  access.scope = scope;
+  return access;
+}
+
+Action load(Decoder& d) {
+  const Ordering ordering = d.ordering({});
+  const Space space = d.space();
+  d.accept("nc");
+  const bool has_policy = d.cache_hints();
+  const int count = d.vector_width();
+  const auto result = VectorOperand::result(d, d.type(), count);
+  const Address address = d.address(space);
+  if (has_policy) d.source(kB64);
+
+  if (address.base.constant && address.space == Space::param)
+    return [=](Warp& warp, Lanes lanes) {
+      const std::byte* data = locate(warp, first_lane(lanes), address, result.span(false)).data;
+      for (int lane : Each(lanes)) result.set(warp.registers, lane, data);
+    };
+
+  const bool strong = ordering.scope != Scope::none;
+  return [=](Warp& warp, Lanes lanes) {
+    WarpAccess access(warp, lanes, address, result.span(false));
+    if (strong && access.reaches_global() && !warp.take_turn()) return;
+    for (int lane : Each(lanes)) result.set(warp.registers, lane, access[lane].data);
+    if (strong) acquire_through(warp, lanes, access, ordering);
+    access.finish(plain_access(warp, lanes, Touch::read, ordering.scope));
+    if (strong) pause_if_spinning(warp, lanes, access, result.bytes());
+  };
+}
+
+Action store(Decoder& d) {
+  const Ordering ordering = d.ordering({});
+  const Address address = d.address(d.space());
+  const bool has_policy = d.cache_hints();
+  const int count = d.vector_width();
+  const auto value = VectorOperand::source(d, d.type(), count);
+  if (has_policy) d.source(kB64);
+
+  const bool strong = ordering.scope != Scope::none;
+  return [=](Warp& warp, Lanes lanes) {
+    WarpAccess access(warp, lanes, address, value.span(true));
+    if (strong && access.reaches_global() && !warp.take_turn()) return;
+    // Local memory is an extension of the registers, where anything goes.
+    value.require_defined(warp, access.beyond_thread());
+    for (int lane : Each(lanes)) access.store(lane, value.get(warp.registers, lane).data());
+    access.finish(plain_access(warp, lanes, Touch::write, ordering.scope));
+    if (strong) release_through(warp, lanes, access, ordering, false);
+  };
+}
+
+Action store_zeroes(Decoder& d) {
+  d.require_blackwell();
+  d.accept("weak");
+  const Address address = d.address(d.space());
+  const Operand size = d.source(kB32, Decoder::Width::fitting);
+  d.immediate(0, 0);
+  return [=](Warp& warp, Lanes lanes) {
+    for (int lane : Each(lanes)) {
+      const uint64_t bytes = warp.registers.word(size, lane);
+      const Location location = locate_shared(warp, lane, address, {bytes, 8, true});
+      std::memset(location.data, 0, bytes);
+      warp.counters().shared_bytes_written += bytes;
+      Access access = plain_access(warp, lane_bit(lane), Touch::write, Scope::none);
+      access.changes_nothing = lane != first_lane(lanes);
+      touch(warp, location, bytes, access);
+    }
+  };
+}
+
+// Lane 8i + r gives the address of row r of matrix i. Register i of lane 4g + q holds elements 2q
+// and 2q + 1 of its row g, or of its column g if it is transposed.
+using Tile = std::array<std::array<uint16_t, 8>, 8>;
+
+Tile transposed(const Tile& tile) {
+  Tile result;
+  for (int row = 0; row < 8; ++row)
+    for (int column = 0; column < 8; ++column) result[column][row] = tile[row][column];
+  return result;
+}
+
+struct MatrixMove {
+  int count;
+  bool transposes;
+  Space space;
+
+  explicit MatrixMove(Decoder& d)
+      : count(1 << d.expect_one_of({"x1", "x2", "x4"})),
+        transposes(d.accept("trans")),
+        space(d.space()) {
+    for (const char* modifier : {"sync", "aligned", "m8n8", "b16"}) d.expect(modifier);
+    d.converge_warp();
+  }
+
+  // The warp acts as one, so its lanes are in order before and after.
+  template <class Move>
+  void execute(Warp& warp, Lanes lanes, const Address& address, Touch touch, Move move) const {
+    warp.require_whole_warp(lanes);
+    const Lanes rows = lanes_below(8 * count);
+    WarpAccess access(warp, rows, address, {16, 16, touch == Touch::write});
+    for (int i = 0; i < count; ++i) move(access, i);
+    warp.clock.synchronize(lanes);
+    access.finish(plain_access(warp, rows, touch, Scope::none));
+    warp.clock.synchronize(lanes);
+  }
+};
+
+Action load_matrix(Decoder& d) {
+  const MatrixMove form(d);
+  const auto results = d.results(kB32, form.count);
+  const Address address = d.address(form.space);
+  return [=](Warp& warp, Lanes lanes) {
+    form.execute(warp, lanes, address, Touch::read, [&](WarpAccess& access, int i) {
+      Tile tile;
+      for (int row = 0; row < 8; ++row)
+        std::memcpy(&tile[row], access[8 * i + row].data, sizeof(tile[row]));
+      warp.registers.write(
+          results[i], std::bit_cast<PerLane<uint32_t>>(form.transposes ? transposed(tile) : tile),
+          lanes);
+    });
+  };
+}
+
+Action store_matrix(Decoder& d) {
+  const MatrixMove form(d);
+  const Address address = d.address(form.space);
+  const auto values = d.sources(kB32, form.count);
+  return [=](Warp& warp, Lanes lanes) {
+    form.execute(warp, lanes, address, Touch::write, [&](WarpAccess& access, int i) {
+      warp.marks.require_defined(warp, values[i], lanes, "stored");
+      auto tile = std::bit_cast<Tile>(warp.registers.read<uint32_t>(values[i]));
+      if (form.transposes) tile = transposed(tile);
+      for (int row = 0; row < 8; ++row) access.store(8 * i + row, &tile[row]);
+    });
+  };
+}
+
+Action transpose_matrix(Decoder& d) {
+  for (const char* modifier : {"sync", "aligned", "m8n8", "trans", "b16"}) d.expect(modifier);
+  d.converge_warp();
+  const Operand result = d.result(kB32);
+  const Operand source = d.source(kB32);
+  return [=](Warp& warp, Lanes lanes) {
+    warp.require_whole_warp(lanes);
+    const auto tile = std::bit_cast<Tile>(warp.registers.read<uint32_t>(source));
+    warp.registers.write(result, std::bit_cast<PerLane<uint32_t>>(transposed(tile)), lanes);
+  };
+}
+
+}  // namespace
+
+void add_loads_and_stores(InstructionSet& set) {
+  set["ld"] = set["ldu"] = load;
+  set["st"] = store;
+  set["st.bulk"] = store_zeroes;
+  set["ldmatrix"] = load_matrix;
+  set["stmatrix"] = store_matrix;
+  set["movmatrix"] = transpose_matrix;
+}
+
+}  // namespace ww::sim

@@ -1,0 +1,173 @@
+#include "runtime/sim/isa/matrix_operand.h"
+
+#include <algorithm>
+#include <memory>
+
+namespace ww::sim {
+namespace {
+
+constexpr uint32_t kChunk = 16;
+
+uint32_t field(uint64_t bits, int first, int count) {
+  return static_cast<uint32_t>(low_bits(bits >> first, count));
+}
+
+MatrixDescriptor common_fields(uint64_t bits, Swizzle swizzle) {
+  return {field(bits, 0, 14) << 4, field(bits, 16, 14) << 4, field(bits, 32, 14) << 4,
+          field(bits, 49, 3), swizzle};
+}
+
+// Where the operand's 16-byte chunks are, along its contiguous dimension first.
+void list_chunks(MatrixDescriptor layout, OperandForm form, std::span<uint32_t> offsets) {
+  if (form.mn_major) {
+    const uint32_t chunks = form.rows * bytes_of(form.element) / kChunk;
+    for (uint32_t k = 0; k * chunks < offsets.size(); ++k)
+      for (uint32_t i = 0; i < chunks; ++i)
+        offsets[k * chunks + i] = layout.mn_major(k, i * kChunk);
+  } else {
+    for (uint32_t i = 0; i < offsets.size(); ++i)
+      offsets[i] = layout.k_major(i / 2, i % 2 * kChunk);
+  }
+}
+
+[[noreturn]] void fault_reach(const Warp& warp, Lanes lanes, const Cta& cta, uint32_t offset) {
+  warp.fault(Rule::out_of_bounds, lanes,
+             message("a matrix descriptor reaches {}, outside shared memory", cta.name_of(offset)),
+             "check the descriptor's start address and strides");
+}
+
+int packed_bits(Element element) {
+  if (element == Element::e2m1) return 4;
+  return element == Element::e2m3 || element == Element::e3m2 ? 6 : 0;
+}
+
+}  // namespace
+
+MatrixDescriptor MatrixDescriptor::for_wgmma(uint64_t bits) {
+  constexpr std::array<uint32_t, 4> kWidths{0, 128, 64, 32};
+  return common_fields(bits, {kWidths[field(bits, 62, 2)]});
+}
+
+MatrixDescriptor MatrixDescriptor::for_tcgen05(const Warp& warp, int lane, uint64_t bits) {
+  const uint32_t mode = field(bits, 61, 3);
+  if (field(bits, 46, 3) != 1 || field(bits, 52, 1) != 0 || (mode % 2 == 1 && mode != 1))
+    warp.fault(Rule::invalid_operand, lane_bit(lane),
+               message("{:#018x} is not a tcgen05 matrix descriptor", bits),
+               "bits 46 to 48 hold 1, bit 52 is clear, and bits 61 to 63 hold 0, 1, 2, 4 or 6");
+  if (mode == 1) return common_fields(bits, {128, 32});
+  return common_fields(bits, {mode == 0 ? 0 : 256U >> (mode / 2)});
+}
+
+const Footprint& MatrixOperand::read_shared(Warp& warp, Lanes lanes, const Cta& cta,
+                                            const MatrixDescriptor& descriptor,
+                                            const OperandForm& form) {
+  std::array<uint32_t, kMaxColumns * kDepthBytes / kChunk> storage;
+  const std::span offsets = std::span(storage).first(form.rows * kDepthBytes / kChunk);
+  list_chunks(descriptor, form, offsets);
+
+  const std::span<const std::byte> shared = cta.shared;
+  std::byte* out = bytes_.data();
+  for (const uint32_t offset : offsets) {
+    if (offset < kSharedBase || offset + kChunk > shared.size())
+      fault_reach(warp, lanes, cta, offset);
+    std::memcpy(out, &shared[offset], kChunk);
+    out += kChunk;
+  }
+  warp.counters().shared_bytes_read += offsets.size() * kChunk;
+  footprint_.clear();
+  if (warp.checking())
+    for (const uint32_t offset : offsets) footprint_.add_chunk(offset);
+  convert(form);
+  return footprint_;
+}
+
+void MatrixOperand::convert(const OperandForm& form) {
+  const int depth = form.depth();
+  const std::span values = std::span(values_).first(static_cast<size_t>(form.rows) * depth);
+  if (const int bits = packed_bits(form.element)) {
+    const size_t per_chunk = form.dense_nibbles ? 2 * kChunk : kChunk;
+    for (size_t chunk = 0; chunk < values.size() / per_chunk; ++chunk) {
+      Cells packed = 0;
+      std::memcpy(&packed, &bytes_[chunk * kChunk], kChunk);
+      std::array<std::byte, size_t{2} * kChunk> codes{};
+      for (size_t i = 0; i < per_chunk; ++i, packed >>= bits)
+        codes[i] = static_cast<std::byte>(packed);
+      widen(form.element, codes.data(), values.subspan(chunk * per_chunk, per_chunk));
+    }
+  } else {
+    widen(form.element, bytes_.data(), values);
+  }
+  if (form.negated)
+    for (float& value : values) value = -value;
+  matrix_ = {values_.data(), form.rows, depth, form.mn_major ? 1 : depth,
+             form.mn_major ? form.rows : 1};
+}
+
+void MatrixOperand::gather_fragment(const Warp& warp, std::span<const Operand> registers,
+                                    int first_row) {
+  for (size_t r = 0; r < registers.size(); ++r) {
+    const auto words = warp.registers.read<uint32_t>(registers[r]);
+    for (size_t g = 0; g < 8; ++g)
+      std::memcpy(row(first_row + static_cast<int>(g + 8 * (r % 2))) + kChunk * (r / 2),
+                  &words[4 * g], kChunk);
+  }
+}
+
+void MatrixOperand::scale(int row, int first_k, int count, float factor) {
+  for (int k = first_k; k < first_k + count; ++k)
+    values_[row * matrix_.row_stride + k * matrix_.depth_stride] *= factor;
+}
+
+MatrixScratch& MatrixScratch::mine() {
+  static thread_local const auto scratch = std::make_unique<MatrixScratch>();
+  return *scratch;
+}
+
+Element expect_element(Decoder& d) {
+  using enum Element;
+  return std::array{f16, bf16, tf32, e4m3, e5m2, s8, u8}[d.expect_one_of(
+      {"f16", "bf16", "tf32", "e4m3", "e5m2", "s8", "u8"})];
+}
+
+uint32_t accumulate(Accumulator type, uint32_t old, float product) {
+  if (type == Accumulator::f32) return std::bit_cast<uint32_t>(std::bit_cast<float>(old) + product);
+  if (type == Accumulator::f16) return encode(kF16, decode(kF16, old) + product);
+  // One instruction's sum of 8-bit products is below 2^24, so the float is exact.
+  const int64_t sum = int64_t{static_cast<int32_t>(old)} + static_cast<int64_t>(product);
+  return static_cast<uint32_t>(
+      type == Accumulator::s32 ? sum : std::clamp<int64_t>(sum, INT32_MIN, INT32_MAX));
+}
+
+void multiply_fragments(std::span<Warp* const> warps, std::span<const Operand> registers,
+                        Accumulator type, const Matrix& a, const Matrix& b) {
+  std::array<std::byte*, static_cast<size_t>(kWarpgroupWarps) * kMaxColumns / 2> sums;
+  const size_t count = warps.size() * b.rows / 2;
+  if (type == Accumulator::f32) {
+    auto* next = sums.begin();
+    for (Warp* warp : warps)
+      for (const Operand accumulator : registers) *next++ = warp->registers.storage(accumulator);
+    multiply_into_fragments(a, b, std::span(sums).first(count));
+    return;
+  }
+
+  std::vector<float>& product = MatrixScratch::mine().product;
+  product.assign(count * kWarpSize, 0);
+  for (size_t i = 0; i < count; ++i)
+    sums[i] = reinterpret_cast<std::byte*>(&product[i * kWarpSize]);
+  multiply_into_fragments(a, b, std::span(sums).first(count));
+  const float* next = product.data();
+  for (Warp* warp : warps)
+    for (const Operand accumulator : registers) {
+      auto words = warp->registers.read<uint32_t>(accumulator);
+      for (int lane = 0; lane < kWarpSize; ++lane) {
+        const uint32_t old = words[lane];
+        words[lane] = accumulate(type, old, next[lane]);
+        if (type == Accumulator::f16)
+          words[lane] |= accumulate(type, old >> 16, next[kWarpSize + lane]) << 16;
+      }
+      next += type == Accumulator::f16 ? 2 * kWarpSize : kWarpSize;
+      warp->registers.write(accumulator, words, kAllLanes);
+    }
+}
+
+}  // namespace ww::sim

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string_view>
+
+#include "runtime/sim/machine/program.h"
+
+namespace ww::sim {
+
+// The simulator's own: the CTA's rank, placed as it is in a shared address. No PTX can spell it.
+constexpr std::string_view kSharedOrigin = "shared origin";
+
+// How to work out a register such as %tid.x, which is fixed for a thread's life. Null if there is
+// none of that name.
+decltype(SpecialRegister::value) special_register(std::string_view name);
+
+}  // namespace ww::sim

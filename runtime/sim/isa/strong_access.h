@@ -1,0 +1,17 @@
+// What a strong access does besides moving data: it carries clocks from a release to an acquire,
+// and it may be the load of a spin loop.
+#pragma once
+
+#include "runtime/sim/isa/decoder.h"
+
+namespace ww::sim {
+
+// Each is called after the data has moved. An atomic continues a release sequence; a store ends it.
+void acquire_through(Warp& warp, Lanes lanes, const WarpAccess& access, const Ordering& ordering);
+void release_through(Warp& warp, Lanes lanes, const WarpAccess& access, const Ordering& ordering,
+                     bool continues);
+
+// Puts `lanes` to sleep if they have read the same bytes from the same places as last time.
+void pause_if_spinning(Warp& warp, Lanes lanes, const WarpAccess& access, int bytes);
+
+}  // namespace ww::sim

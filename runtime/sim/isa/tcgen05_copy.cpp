@@ -1,0 +1,124 @@
+// tcgen05.cp, and tcgen05.commit, which reports on a thread's copies and MMAs.
+#include "runtime/sim/isa/instruction_set.h"
+#include "runtime/sim/isa/matrix_operand.h"
+#include "runtime/sim/isa/tcgen05.h"
+
+namespace ww::sim {
+namespace {
+
+constexpr int kChunk = 16;
+
+struct CopyShape {
+  int chunks;  // of each row
+  // The row that a lane receives, or -1.
+  int (*row_of)(int lane);
+};
+
+CopyShape decode_shape(Decoder& d) {
+  switch (d.expect_one_of({"128x256b", "128x128b", "4x256b", "32x128b", "64x128b"})) {
+    case 0: return {2, [](int lane) { return lane; }};
+    case 1: return {1, [](int lane) { return lane; }};
+    case 2: return {2, [](int lane) { return lane % 32 == 0 ? lane / 32 : -1; }};
+    case 3: d.expect("warpx4"); return {1, [](int lane) { return lane % 32; }};
+    default:
+      if (d.expect_one_of({"warpx2::02_13", "warpx2::01_23"}) == 0)
+        return {1, [](int lane) { return lane % 64; }};
+      return {1, [](int lane) { return lane / 64 * 32 + lane % 32; }};
+  }
+}
+
+void copy_within(Warp& warp, int issuer, Cta& cta, const CopyShape& shape,
+                 const MatrixDescriptor& from, int column, Event end) {
+  const Lanes lanes = lane_bit(issuer);
+  Cells written = 0;
+  for (int lane = 0; lane < TensorMemory::kLanes; ++lane)
+    if (shape.row_of(lane) >= 0) written |= Cells{1} << lane;
+  use_columns(warp, cta, column, 4 * shape.chunks, written,
+              async_access(warp, lanes, Path::tmem_copy, end, Touch::write));
+
+  Footprint read;
+  for (int lane = 0; lane < TensorMemory::kLanes; ++lane)
+    for (int chunk = 0; chunk < shape.chunks && shape.row_of(lane) >= 0; ++chunk) {
+      const uint32_t offset = from.k_major(shape.row_of(lane), kChunk * chunk);
+      const Location source = locate(warp, issuer, Space::shared_cluster,
+                                     cta.rank << kRankShift | offset, {kChunk, 1, false});
+      for (int i = 0; i < 4; ++i)
+        std::memcpy(cta.tensor_memory().cell(lane, column + 4 * chunk + i), source.data + 4 * i, 4);
+      read.add_chunk(offset);
+      warp.counters().shared_bytes_read += kChunk;
+    }
+  touch_shared(warp, cta, read, async_access(warp, lanes, Path::tmem_copy, end, Touch::read));
+  cta.visit(warp, lanes, end);
+}
+
+Action copy(Decoder& d) {
+  d.require_blackwell();
+  const int group = d.cta_group();
+  const CopyShape shape = decode_shape(d);
+  const TmemOperand to(d);
+  const Operand from = d.source(kB64);
+  return [=](Warp& warp, Lanes lanes) {
+    for (int lane : Each(lanes)) {
+      const auto descriptor =
+          MatrixDescriptor::for_tcgen05(warp, lane, warp.registers.get(from, lane));
+      const Event end = tcgen05_pipe(warp, lane).issue(warp.instruction().site);
+      for (Cta* cta : ctas_of_group(warp, lane, group))
+        copy_within(warp, lane, *cta, shape, descriptor, to.at(warp, lane).column, end);
+    }
+  };
+}
+
+Action commit(Decoder& d) {
+  d.require_blackwell();
+  d.cta_group();
+  d.expect("mbarrier::arrive::one");
+  d.expect("b64");
+  // Only the low word counts: Triton passes a bare shared address where a generic one is due.
+  d.space();
+  const Address address = d.address(Space::shared_cluster);
+  const auto multicast =
+      d.accept("multicast::cluster") ? std::optional(d.source(kB16)) : std::nullopt;
+
+  return [=](Warp& warp, Lanes lanes) {
+    std::vector<std::pair<int, MBarrier*>> arrivals;
+    auto& ctas = warp.cluster.ctas;
+    for (int lane : Each(lanes)) {
+      const Location location = locate_shared(warp, lane, address, {8, 8, true});
+      const uint32_t mask =
+          multicast ? warp.registers.word(*multicast, lane) & 0xFFFF : 1U << location.cta->rank;
+      if (mask >> ctas.size() != 0)
+        warp.fault(
+            Rule::invalid_operand, lane_bit(lane),
+            message("the multicast mask {:#x} does not suit a cluster of {}", mask, ctas.size()));
+      for (int rank : Each(mask)) {
+        arrivals.emplace_back(
+            lane, live_barrier(warp, lane, ctas[rank], static_cast<uint32_t>(location.address)));
+        if (arrivals.back().second == nullptr) return;
+      }
+    }
+
+    for (const auto& [lane, barrier] : arrivals) {
+      Pipe& pipe = tcgen05_pipe(warp, lane);
+      const Event done = pipe.flush();
+      const auto carried = std::make_shared<Clock>();
+      warp.clock.release(lane_bit(lane), *carried);
+      carried->learn(done);
+      carried->learn(Event{fenced_timeline(done.timeline), done.time});
+      barrier->cta.visit(warp, lane_bit(lane), done);
+      warp.cluster.later(pipe.busy_until,
+                         [barrier = barrier, carried, who = warp.witness(lane_bit(lane))] {
+                           barrier->gathered().join(*carried);
+                           barrier->arrive(who, *carried, 1);
+                         });
+    }
+  };
+}
+
+}  // namespace
+
+void add_tcgen05_copies(InstructionSet& set) {
+  set["tcgen05.cp"] = copy;
+  set["tcgen05.commit"] = commit;
+}
+
+}  // namespace ww::sim

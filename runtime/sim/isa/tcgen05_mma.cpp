@@ -1,0 +1,239 @@
+// Blackwell's MMA.
+//
+// In a pair, each CTA supplies half of A's rows and half of B's, and receives its own rows of D for
+// all of N. So one instruction is `group` x `group` *blocks*: one CTA's A times one CTA's B.
+//
+//   rows of A in a CTA   group   row m goes to lane        column n of half h goes to column
+//   128                  1, 2    m                         h * N/2 + n
+//   64                   1       32 * (m / 16) + m % 16    n
+//   64                   2       m + 64 * h                n
+#include <cmath>
+
+#include "runtime/sim/isa/instruction_set.h"
+#include "runtime/sim/isa/tcgen05.h"
+#include "runtime/sim/isa/tcgen05_descriptor.h"
+
+namespace ww::sim {
+namespace {
+
+constexpr int kLanes = TensorMemory::kLanes;
+
+// Where the rows of one block are in tensor memory.
+struct RowPlacement {
+  int first_lane;
+  int rows;
+  bool spread;  // 16 rows to each warp's quarter
+
+  [[nodiscard]] int lane(int row) const {
+    return first_lane + (spread ? row / 16 * 32 + row % 16 : row);
+  }
+
+  [[nodiscard]] Cells cells() const {
+    Cells result = 0;
+    for (int row = 0; row < rows; row += 16) result |= cell_range(lane(row), 16);
+    return result;
+  }
+};
+
+class Mma {
+ public:
+  explicit Mma(Decoder& d)
+      : group_(d.cta_group()),
+        kind_(static_cast<MmaKind>(
+            d.expect_one_of({"kind::f16", "kind::tf32", "kind::f8f6f4", "kind::i8",
+                             "kind::mxf8f6f4", "kind::mxf4", "kind::mxf4nvf4"}))),
+        d_(d) {
+    d.require_blackwell();
+    // The collector only saves reading A again.
+    d.accept_one_of({"collector::a::fill", "collector::a::use", "collector::a::lastuse",
+                     "collector::a::discard"});
+    if (d.at(ptx::Term::Kind::address))
+      a_in_tmem_.emplace(d);
+    else
+      a_descriptor_ = d.source(kB64);
+    b_descriptor_ = d.source(kB64);
+    instruction_descriptor_ = d.source(kB32);
+
+    if (is_block_scaled(kind_)) {
+      d.expect("block_scale");
+      scales_per_row_ = kind_ == MmaKind::mxf8f6f4 ? 1 : 2;
+      const auto size = d.accept_one_of(
+          {"scale_vec::1X", "scale_vec::2X", "block32", "scale_vec::4X", "block16"});
+      if (size >= 3) scales_per_row_ = 4;
+      a_scales_.emplace(d);
+      b_scales_.emplace(d);
+    } else if (d.at(ptx::Term::Kind::vector)) {
+      disabled_lanes_ = d.sources(kB32, 4 * group_);
+    }
+    accumulates_ = d.source(kPred);
+    if (d.peek() != nullptr)
+      old_scale_ = static_cast<float>(power_of_two(-static_cast<int>(d.immediate(0, 15))));
+  }
+
+  void operator()(Warp& warp, Lanes lanes) const {
+    for (int lane : Each(lanes)) execute(warp, lane);
+  }
+
+ private:
+  // One thread's instruction, with its operands' values.
+  struct Issue {
+    Warp& warp;
+    int lane;
+    InstructionDescriptor form;
+    Event end;
+
+    [[nodiscard]] Access access(Path path, Touch touch) const {
+      return async_access(warp, lane_bit(lane), path, end, touch);
+    }
+  };
+
+  void execute(Warp& warp, int lane) const {
+    const Site site = warp.instruction().site;
+    const Issue issue{
+        warp,
+        lane,
+        {warp, lane, warp.registers.word(instruction_descriptor_, lane), kind_, group_},
+        tcgen05_pipe(warp, lane).issue(site)};
+    const InstructionDescriptor& form = issue.form;
+    const std::vector<Cta*> ctas = ctas_of_group(warp, lane, group_);
+    const TmemAddress d = d_.at(warp, lane);
+    const bool spread = form.m == 64;
+    const bool stacked = group_ == 2 && form.a.rows == 64;
+    if (d.lane != 0 && !(spread && d.lane == 16))
+      warp.fault(Rule::tmem_lanes, lane_bit(lane),
+                 message("an accumulator cannot start at lane {}", d.lane));
+
+    MatrixScratch& scratch = MatrixScratch::mine();
+    MatrixOperand& a = scratch.a;
+    for (int c = 0; c < group_; ++c) {
+      Cta& cta = *ctas[c];
+      cta.visit(warp, lane_bit(lane), issue.end);
+      for (int half = 0; half < group_; ++half) {
+        const RowPlacement rows{stacked ? 64 * half : d.lane, form.a.rows, spread};
+        if (half == 0 || stacked) load_a(issue, cta, rows, a);
+        MatrixOperand& b = scratch.b[half];
+        if (c == 0 || b_scales_) read_shared(issue, *ctas[half], b_descriptor_, form.b, b);
+        const int first_column = stacked ? 0 : half * form.b.rows;
+        if (b_scales_) apply_scales(issue, cta, *b_scales_, form.b_scale_id, rows, first_column, b);
+        multiply(issue, cta, c, rows, d.column + first_column, a.matrix(), b.matrix());
+      }
+    }
+    warp.cluster.count_flops(site, uint64_t{2} * form.m * form.n * form.a.depth());
+  }
+
+  static void read_shared(const Issue& issue, Cta& cta, Operand descriptor, const OperandForm& form,
+                          MatrixOperand& into) {
+    Warp& warp = issue.warp;
+    const auto layout =
+        MatrixDescriptor::for_tcgen05(warp, issue.lane, warp.registers.get(descriptor, issue.lane));
+    if (form.mn_major && (form.element == Element::tf32) != (layout.swizzle.atom == 32))
+      warp.fault(Rule::invalid_operand, lane_bit(issue.lane),
+                 "an MN-major operand has the swizzle with 32-byte atoms if it is tf32, and not "
+                 "otherwise");
+    touch_shared(warp, cta, into.read_shared(warp, lane_bit(issue.lane), cta, layout, form),
+                 issue.access(Path::mma_operand, Touch::read));
+  }
+
+  void load_a(const Issue& issue, Cta& cta, const RowPlacement& rows, MatrixOperand& a) const {
+    const OperandForm& form = issue.form.a;
+    if (a_in_tmem_) {
+      const bool padded =
+          form.element >= Element::e3m2 && form.element <= Element::e2m1 && !form.dense_nibbles;
+      if (form.mn_major || padded)
+        issue.warp.fault(
+            Rule::invalid_operand, lane_bit(issue.lane),
+            "A in tensor memory must be K-major, and is not modelled for padded sub-byte types");
+      const int column = a_in_tmem_->at(issue.warp, issue.lane).column;
+      use_columns(issue.warp, cta, column, kDepthBytes / 4, rows.cells(),
+                  issue.access(Path::mma_operand, Touch::read));
+      TensorMemory& memory = cta.tensor_memory();
+      for (int row = 0; row < form.rows; ++row)
+        for (int i = 0; i < kDepthBytes / 4; ++i)
+          std::memcpy(a.row(row) + 4 * i, memory.cell(rows.lane(row), column + i), 4);
+      a.convert(form);
+    } else {
+      read_shared(issue, cta, a_descriptor_, form, a);
+    }
+    if (a_scales_) apply_scales(issue, cta, *a_scales_, issue.form.a_scale_id, rows, 0, a);
+  }
+
+  // Row i's scales are bytes of lane i % 32, column i / 32, and every quarter in use has a copy.
+  void apply_scales(const Issue& issue, Cta& cta, const TmemOperand& scales, int first_byte,
+                    const RowPlacement& placement, int first_row, MatrixOperand& operand) const {
+    if (first_byte % scales_per_row_ != 0)
+      issue.warp.fault(
+          Rule::invalid_operand, lane_bit(issue.lane),
+          message("scale ID {} does not suit {} scales to a row", first_byte, scales_per_row_));
+    const int column = scales.at(issue.warp, issue.lane).column;
+    const int rows = operand.matrix().rows;
+    const int block = operand.matrix().depth / scales_per_row_;
+    use_columns(issue.warp, cta, column + first_row / 32, (first_row % 32 + rows + 31) / 32,
+                placement.cells(), issue.access(Path::mma_operand, Touch::read));
+    for (int row = 0; row < rows; ++row) {
+      const int i = first_row + row;
+      const uint32_t cell =
+          cta.tensor_memory().bits(placement.first_lane + i % 32, column + i / 32);
+      for (int s = 0; s < scales_per_row_; ++s) {
+        const uint32_t code = cell >> (8 * (first_byte + s));
+        const double scale =
+            issue.form.scales_are_e8m0 ? decode_e8m0(code) : decode(kE4m3, code & 0x7F);
+        operand.scale(row, s * block, block, static_cast<float>(scale));
+      }
+    }
+  }
+
+  void multiply(const Issue& issue, Cta& cta, int position, const RowPlacement& rows, int column,
+                const Matrix& a, const Matrix& b) const {
+    const Registers& registers = issue.warp.registers;
+    Cells enabled = rows.cells();
+    for (int i = 0; i < 4 && !disabled_lanes_.empty(); ++i)
+      enabled &=
+          ~(Cells{registers.word(disabled_lanes_[4 * position + i], issue.lane)} << (32 * i));
+    Access access = issue.access(Path::mma_accumulator, Touch::write);
+    access.reads = has_lane(registers.test(accumulates_), issue.lane);
+    use_columns(issue.warp, cta, column, b.rows, enabled, access);
+
+    TensorMemory& memory = cta.tensor_memory();
+    const Accumulator type = issue.form.accumulator;
+    if (type == Accumulator::f32 && !rows.spread && enabled == rows.cells() && old_scale_ == 1) {
+      for (int n = 0; n < b.rows && !access.reads; ++n)
+        std::fill_n(memory.cell(rows.first_lane, column + n), a.rows, 0.0F);
+      multiply_into_columns(a, b, memory.cell(rows.first_lane, column), kLanes);
+      return;
+    }
+
+    std::vector<float>& product = MatrixScratch::mine().product;
+    product.assign(static_cast<size_t>(b.rows) * a.rows, 0);
+    multiply_into_columns(a, b, product.data(), a.rows);
+    for (int n = 0; n < b.rows; ++n)
+      for (int m = 0; m < a.rows; ++m) {
+        const int lane = rows.lane(m);
+        if ((enabled >> lane & 1) == 0) continue;
+        const uint32_t old = access.reads ? scale_old(type, memory.bits(lane, column + n)) : 0;
+        memory.set_bits(lane, column + n, accumulate(type, old, product[n * a.rows + m]));
+      }
+  }
+
+  [[nodiscard]] uint32_t scale_old(Accumulator type, uint32_t bits) const {
+    if (old_scale_ == 1) return bits;
+    const FloatFormat format = type == Accumulator::f16 ? kF16 : kF32;
+    return encode(format, decode(format, bits) * old_scale_);
+  }
+
+  int group_;
+  MmaKind kind_;
+  TmemOperand d_;
+  std::optional<TmemOperand> a_in_tmem_, a_scales_, b_scales_;
+  Operand a_descriptor_, b_descriptor_, instruction_descriptor_, accumulates_;
+  std::vector<Operand> disabled_lanes_;
+  int scales_per_row_ = 0;
+  float old_scale_ = 1;
+};
+
+}  // namespace
+
+void add_tcgen05_mma(InstructionSet& set) {
+  set["tcgen05.mma"] = [](Decoder& d) -> Action { return Mma(d); };
+}
+
+}  // namespace ww::sim

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "runtime/sim/isa/decoder.h"
+#include "runtime/sim/machine/tensor_map.h"
+
+namespace ww::sim {
+
+// The part of global memory that a bulk copy covers, and how that lies in shared memory.
+struct Box {
+  // Bytes `skipped` to `skipped + bytes` of a row are inside the tensor, and start at `global`.
+  struct Row {
+    Location global;
+    uint32_t skipped = 0;
+    uint32_t bytes = 0;
+  };
+
+  std::vector<Row> rows;
+  uint32_t row_bytes = 0;
+  uint32_t pitch = 0;  // from row to row in shared memory
+  Swizzle swizzle;
+  Type element;
+  bool clipped = false;
+
+  [[nodiscard]] uint64_t bytes() const { return rows.size() * row_bytes; }
+};
+
+// The operand [map, {coordinates}].
+class TensorOperand {
+ public:
+  explicit TensorOperand(Decoder& d);
+  [[nodiscard]] Box box(Warp& warp, int lane, bool written) const;
+
+ private:
+  [[nodiscard]] TensorMapObject read_map(Warp& warp, int lane) const;
+
+  Address map_;
+  std::vector<Operand> coordinates_;
+};
+
+}  // namespace ww::sim

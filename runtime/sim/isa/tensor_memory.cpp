@@ -1,0 +1,237 @@
+// Allocating tensor memory, and moving it to and from registers.
+#include "runtime/sim/isa/instruction_set.h"
+#include "runtime/sim/isa/tcgen05.h"
+
+namespace ww::sim {
+namespace {
+
+void expect_collective(Decoder& d) {
+  d.require_blackwell();
+  d.expect("sync");
+  d.expect("aligned");
+  d.converge_warp();
+}
+
+int column_count(const Warp& warp, Operand operand) {
+  const uint64_t columns = warp.uniform(operand, kAllLanes, "the column count");
+  if (columns < 32 || columns > TensorMemory::kColumns || !std::has_single_bit(columns))
+    warp.fault(Rule::tmem_allocation, kAllLanes,
+               message("tensor memory comes in 32, 64, 128, 256 or 512 columns, not {}", columns));
+  return static_cast<int>(columns);
+}
+
+// A pair allocates and frees together. Either CTA may or may not wait for the other.
+void meet_peer(Warp& warp) {
+  const Cta& peer = peer_of(warp, kAllLanes);
+  const int count = ++warp.cta.pair_allocations;
+  if (warp.cluster.random.one_in(2)) return;
+  warp.resume_when(
+      kAllLanes, {[&peer, count] { return peer.pair_allocations >= count; },
+                  [name = warp.instruction().name] {
+                    return Stall{message("waits at {} for its peer", name), "",
+                                 message("one warp of each CTA of the pair must execute {}", name),
+                                 3};
+                  }});
+}
+
+Action allocate(Decoder& d) {
+  expect_collective(d);
+  const bool paired = d.cta_group() == 2;
+  d.expect("b32");
+  const Address address = d.address(d.space());
+  const Operand count = d.source(kB32);
+  return [=](Warp& warp, Lanes lanes) {
+    warp.require_whole_warp(lanes);
+    TensorMemory& memory = warp.cta.tensor_memory();
+    const int columns = column_count(warp, count);
+    const auto first = memory.find_room(columns);
+    if (!first)
+      return warp.retry_when(
+          {[&memory, columns] { return memory.find_room(columns).has_value(); },
+           [&memory, columns] {
+             return Stall{
+                 message("waits for {} columns of tensor memory", columns),
+                 message("{} of 512 columns are allocated", memory.allocated_columns()),
+                 "only one warp of the CTA allocates, and all allocations must fit 512 columns", 6};
+           }});
+    memory.allocate(warp, *first, columns);
+
+    const Location location = locate_shared(warp, 0, address, {4, 4, true});
+    std::memcpy(location.data, &*first, 4);
+    warp.clock.synchronize(lanes);
+    Access access = thread_access(warp, lanes);
+    access.writes = true;
+    touch(warp, location, 4, access);
+    if (paired) meet_peer(warp);
+  };
+}
+
+Action deallocate(Decoder& d) {
+  expect_collective(d);
+  const bool paired = d.cta_group() == 2;
+  d.expect("b32");
+  const Operand address = d.source(kB32);
+  const Operand count = d.source(kB32);
+  return [=](Warp& warp, Lanes lanes) {
+    warp.require_whole_warp(lanes);
+    TensorMemory& memory = warp.cta.tensor_memory();
+    const int columns = column_count(warp, count);
+    const int first = TmemAddress(warp.uniform(address, lanes, "the address")).column;
+    if (!memory.free(warp, first, columns)) return;
+
+    const Footprint footprint = columns_of(first, columns, cell_range(0, TensorMemory::kLanes));
+    warp.clock.synchronize(lanes);
+    touch_tensor_memory(warp, warp.cta, footprint,
+                        async_access(warp, lanes, Path::tmem_free, {}, Touch::write));
+    for (const auto& piece : footprint.pieces()) memory.shadow.forget(piece);
+    if (paired) meet_peer(warp);
+  };
+}
+
+Action relinquish(Decoder& d) {
+  expect_collective(d);
+  d.cta_group();
+  return [](Warp& warp, Lanes lanes) {
+    warp.require_whole_warp(lanes);
+    warp.cta.tensor_memory().relinquish();
+  };
+}
+
+// Which cell each register of each thread is, in a tcgen05.ld or tcgen05.st.
+struct Shape {
+  enum Kind : uint8_t { k32x32b, k16x64b, k16x128b, k16x256b, k16x32bx2 };
+
+  Kind kind;
+  int repeats;
+  int cells;  // to a register: 2 if it packs the low halves of neighbours
+  int second_half = 0;
+
+  Shape(Decoder& d, std::string_view packing)
+      : kind(static_cast<Kind>(
+            d.expect_one_of({"32x32b", "16x64b", "16x128b", "16x256b", "16x32bx2"}))),
+        repeats(1 << d.expect_one_of({"x1", "x2", "x4", "x8", "x16", "x32", "x64", "x128"})),
+        cells(d.accept(packing) ? 2 : 1) {
+    expect_collective(d);
+    d.expect("b32");
+  }
+
+  void decode_second_half(Decoder& d) {
+    if (kind == k16x32bx2) second_half = static_cast<int>(d.immediate(0, TensorMemory::kColumns));
+  }
+
+  [[nodiscard]] int registers() const { return repeats * std::array{1, 1, 2, 4, 1}[kind]; }
+  [[nodiscard]] int lanes() const { return kind == k32x32b ? 32 : 16; }
+  [[nodiscard]] int columns() const { return cells * repeats * std::array{1, 2, 4, 8, 1}[kind]; }
+
+  [[nodiscard]] std::pair<int, int> lane_and_column(int t, int r) const {
+    switch (kind) {
+      case k32x32b: return {t, cells * r};
+      case k16x64b: return {t / 4 + 8 * (t % 2), cells * (2 * r + t / 2 % 2)};
+      case k16x128b: return {t / 4 + 8 * (r % 2), cells * (4 * (r / 2) + t % 4)};
+      case k16x256b: return {t / 4 + 8 * (r / 2 % 2), cells * (8 * (r / 4) + 2 * (t % 4) + r % 2)};
+      default: return {t % 16, cells * r + t / 16 * second_half};
+    }
+  }
+};
+
+// Checks a warp's access, and returns where it starts.
+TmemAddress begin_access(Warp& warp, Lanes lanes, const TmemOperand& operand, const Shape& shape,
+                         Path path) {
+  warp.require_whole_warp(lanes);
+  TmemAddress start(warp.uniform(operand.base, lanes, "the address") + operand.offset);
+  const int own = kWarpSize * (warp.index % kWarpgroupWarps);
+  if (start.lane / kWarpSize * kWarpSize != own)
+    warp.report(
+        start.lane < kWarpSize ? Rule::tmem_implicit_lanes : Rule::tmem_lanes, lanes,
+        message(
+            "the address names tensor memory lane {}, but this warp reaches only lanes {} to {}",
+            start.lane, own, own + kWarpSize - 1),
+        "add 32 * (warp % 4) to the lane; the hardware is known to use the warp's own lanes");
+  if (start.lane % kWarpSize + shape.lanes() > kWarpSize)
+    warp.fault(
+        Rule::tmem_lanes, lanes,
+        message("{} lanes from lane {} run past the warp's own 32", shape.lanes(), start.lane));
+  start.lane = own + start.lane % kWarpSize;
+
+  auto& pipe = path == Path::tmem_load ? warp.units.tmem_loads : warp.units.tmem_stores;
+  if (!pipe) pipe = {warp.cluster.new_timelines(2)};
+  const Access access = async_access(warp, lanes, path, pipe->issue(warp.instruction().site),
+                                     path == Path::tmem_load ? Touch::read : Touch::write);
+  warp.clock.synchronize(lanes);
+  for (int half = 0; half < (shape.kind == Shape::k16x32bx2 ? 2 : 1); ++half)
+    use_columns(warp, warp.cta, start.column + half * shape.second_half, shape.columns(),
+                cell_range(start.lane, shape.lanes()), access);
+  return start;
+}
+
+Action load(Decoder& d) {
+  Shape shape(d, "pack::16b");
+  d.set_flow(Flow::own);
+  const auto results = d.results(kB32, shape.registers());
+  const TmemOperand address(d);
+  shape.decode_second_half(d);
+  return [=](Warp& warp, Lanes lanes) {
+    const TmemAddress start = begin_access(warp, lanes, address, shape, Path::tmem_load);
+    TensorMemory& memory = warp.cta.tensor_memory();
+    for (int r = 0; r < std::ssize(results); ++r) {
+      PerLane<uint32_t> words;
+      if (shape.kind == Shape::k32x32b && shape.cells == 1)
+        std::memcpy(words.data(), memory.cell(start.lane, start.column + r), sizeof(words));
+      else
+        for (int t = 0; t < kWarpSize; ++t) {
+          const auto [lane, column] = shape.lane_and_column(t, r);
+          const auto cell = [&, lane = lane, column = column](int i) {
+            return memory.bits(start.lane + lane, start.column + column + i);
+          };
+          words[t] = shape.cells == 1 ? cell(0) : (cell(0) & 0xFFFF) | cell(1) << 16;
+        }
+      warp.registers.write(results[r], words, lanes);
+      if (warp.checking())
+        warp.marks[results[r]] = {.undefined = 0, .tmem_load = warp.units.tmem_loads->closed + 1};
+    }
+  };
+}
+
+Action store(Decoder& d) {
+  Shape shape(d, "unpack::16b");
+  const TmemOperand address(d);
+  shape.decode_second_half(d);
+  const auto values = d.sources(kB32, shape.registers());
+  return [=](Warp& warp, Lanes lanes) {
+    const TmemAddress start = begin_access(warp, lanes, address, shape, Path::tmem_store);
+    TensorMemory& memory = warp.cta.tensor_memory();
+    for (int r = 0; r < std::ssize(values); ++r) {
+      warp.marks.require_defined(warp, values[r], lanes, "stored");
+      const auto words = warp.registers.read<uint32_t>(values[r]);
+      for (int t = 0; t < kWarpSize; ++t) {
+        const auto [lane, column] = shape.lane_and_column(t, r);
+        for (int i = 0; i < shape.cells; ++i)
+          memory.set_bits(start.lane + lane, start.column + column + i,
+                          shape.cells == 1 ? words[t] : words[t] >> (16 * i) & 0xFFFF);
+      }
+    }
+  };
+}
+
+template <std::optional<Pipe> Units::* Which>
+Action wait(Decoder& d) {
+  expect_collective(d);
+  return [](Warp& warp, Lanes lanes) {
+    warp.require_whole_warp(lanes);
+    if (auto& pipe = warp.units.*Which) warp.retire(*pipe);
+  };
+}
+
+}  // namespace
+
+void add_tensor_memory(InstructionSet& set) {
+  set["tcgen05.alloc"] = allocate;
+  set["tcgen05.dealloc"] = deallocate;
+  set["tcgen05.relinquish_alloc_permit"] = relinquish;
+  set["tcgen05.ld"] = load;
+  set["tcgen05.st"] = store;
+  set["tcgen05.wait::ld"] = wait<&Units::tmem_loads>;
+  set["tcgen05.wait::st"] = wait<&Units::tmem_stores>;
+}
+
+}  // namespace ww::sim

@@ -1,0 +1,32 @@
+// The simulated GPU's addresses.
+//
+// A 32-bit shared address is `rank << 24 | offset`, as on an H100, and offsets below 1024 are
+// reserved. A generic address is a shared or local one plus its window's base, or else global.
+#pragma once
+
+#include <cstdint>
+
+namespace ww::sim {
+
+constexpr int kRankShift = 24;
+constexpr uint32_t kSharedOffsetMask = (1U << kRankShift) - 1;
+constexpr uint32_t kSharedBase = 1024;
+constexpr uint32_t kMaxSharedBytes = 232'448;
+
+constexpr uint64_t kSharedWindow = uint64_t{1} << 62;
+constexpr uint64_t kLocalWindow = uint64_t{1} << 61;
+constexpr bool in_window(uint64_t address, uint64_t window) {
+  return (address - window) >> 32 == 0;
+}
+
+// Global allocations lie terabytes apart, so that no stray index carries from one into another.
+constexpr int kAllocationShift = 44;
+constexpr uint64_t allocation_origin(uint64_t index) {
+  return (2 * index + 3) << (kAllocationShift - 1);
+}
+constexpr uint64_t allocation_index(uint64_t address) { return (address >> kAllocationShift) - 1; }
+
+// The allocations that every launch has. Its tensors follow.
+enum FixedAllocation : uint8_t { kParameterAllocation, kConstantAllocation, kVariableAllocation };
+
+}  // namespace ww::sim

@@ -1,0 +1,169 @@
+#include "runtime/sim/machine/cluster.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "runtime/sim/check/conflict.h"
+
+namespace ww::sim {
+namespace {
+
+constexpr int kLongestRun = 256;     // instructions
+constexpr int kShortestLatency = 2;  // ticks
+constexpr int kLatencySpread = 12;
+constexpr uint64_t kFlopsPerInstruction = 2048;  // that cost the host as much
+
+}  // namespace
+
+Cluster::Cluster(Grid& grid, ClusterId id)
+    : grid(grid),
+      id(id),
+      random(grid.options.seed, id),
+      reports(grid.options),
+      barrier(grid.ctas_per_cluster * grid.warps_per_cta),
+      live_warps_(grid.ctas_per_cluster * grid.warps_per_cta) {}
+
+void Cluster::start() {
+  for (int rank = 0; rank < grid.ctas_per_cluster; ++rank)
+    for (Warp& warp : ctas.emplace_back(*this, rank).warps) warps_.push_back(&warp);
+}
+
+void Cluster::run(uint64_t work, bool has_turn, std::span<Counters> counters) {
+  if (has_finished() || reports.should_stop()) return;
+  if (ctas.empty()) start();
+  counters_ = counters;
+  has_turn_ = has_turn;
+  if (has_turn) wants_turn_ = false;
+  if (std::exchange(idle_, false))
+    for (Warp* warp : warps_) warp->time_out_polls();
+
+  try {
+    schedule(work_done_ + work);
+  } catch (Fault& fault) {
+    reports.stop(std::move(fault));
+  }
+
+  if (has_finished()) {
+    completions_.clear();
+    warps_.clear();
+    ctas.clear();
+  }
+}
+
+void Cluster::schedule(uint64_t work) {
+  while (work_done_ < work && !has_finished() && !reports.should_stop()) {
+    if (tick()) continue;
+    if (!completions_.empty())
+      now_ = completions_.begin()->first;
+    else if (wants_turn_ || !handle_idleness())
+      return;
+  }
+}
+
+// Returns whether any warp ran.
+bool Cluster::tick() {
+  while (!completions_.empty() && completions_.begin()->first <= now_)
+    completions_.extract(completions_.begin()).mapped()();
+  ++now_;
+
+  bool ran = false;
+  random.shuffle(warps_);
+  for (Warp* warp : warps_) {
+    const int executed = warp->run(1 + static_cast<int>(random.below(kLongestRun)));
+    ran |= executed > 0;
+    work_done_ += executed;
+    const uint64_t budget = grid.options.instruction_budget;
+    if (executed > 0 && (warp->cta.instructions_executed += executed) > budget)
+      warp->fault(
+          Rule::endless_loop, kAllLanes,
+          message("a CTA is still running after {} instructions", budget),
+          "check the loop's exit; if it is meant to run this long, raise instruction_budget");
+  }
+  return ran;
+}
+
+// No warp can run and nothing is in flight. Returns whether to go on.
+bool Cluster::handle_idleness() {
+  const auto any_waits_in = [&](Wait::Kind kind) {
+    return std::ranges::any_of(warps_, [&](const Warp* warp) { return warp->waits_in(kind); });
+  };
+  if (any_waits_in(Wait::Kind::global_poll)) {
+    idle_ = true;
+    return false;
+  }
+  if (!any_waits_in(Wait::Kind::poll) || ++fruitless_polls_ > kPatience)
+    throw Fault{explain_deadlock()};
+  for (Warp* warp : warps_) warp->time_out_polls();
+  return true;
+}
+
+Report Cluster::explain_deadlock() const {
+  std::multimap<int, std::pair<Witness, Stall>, std::greater<>> stalls;  // most suspect first
+  for (const Cta& cta : ctas)
+    for (const Warp& warp : cta.warps)
+      for (const auto& entry : warp.stalls()) stalls.emplace(entry.second.suspicion, entry);
+
+  Report report{Rule::deadlock, "deadlock: no warp can go on, and nothing is in flight"};
+  for (const auto& [witness, stall] : std::views::values(stalls)) {
+    if (report.mentions.empty()) report.fix = stall.cause;
+    report.mentions.push_back({witness, stall.action});
+    if (!stall.state.empty() && std::ranges::count(report.notes, stall.state) == 0)
+      report.notes.push_back(stall.state);
+  }
+  for (const Cta& cta : ctas)
+    if (cta.first_to_exit()) report.mentions.push_back({*cta.first_to_exit(), "has exited"});
+  return report;
+}
+
+void Cluster::on_exit(const Warp& warp) {
+  --live_warps_;
+  barrier.on_exit(warp);
+  note_progress();
+}
+
+std::optional<ClusterId> Cluster::cancel_another() {
+  // A kernel with requests in flight leaves at the first failure, so none may succeed after it.
+  const auto taken =
+      cancel_failed_ || random.one_in(16) ? std::nullopt : grid.take_unstarted_cluster();
+  cancel_failed_ = !taken;
+  if (taken)
+    for (Cta& cta : ctas) cta.instructions_executed = 0;  // new work, new budget
+  return taken;
+}
+
+void Cluster::count_flops(Site site, uint64_t flops) {
+  counters_[site].tensor_core_flops += flops;
+  work_done_ += flops / kFlopsPerInstruction;
+}
+
+void Cluster::later(Tick& busy_until, std::function<void()> completion) {
+  busy_until = std::max(busy_until, now_ + kShortestLatency + random.below(kLatencySpread));
+  completions_.emplace(busy_until, std::move(completion));
+}
+
+void Cluster::log_global(const Footprint::Piece& piece, const Access& access,
+                         const std::shared_ptr<Clock>& clock) {
+  if (logged_clocks_.empty() || logged_clocks_.back() != clock) logged_clocks_.push_back(clock);
+  log_.push_back({piece, access, logged_clocks_.size() - 1});
+  ++work_done_;  // which bounds the log
+}
+
+void Cluster::check_global_accesses() {
+  Reports races(grid.options);
+  for (const auto& [piece, access, clock] : log_) {
+    const uint64_t address = piece.line * kLineCells;
+    GlobalMemory::Allocation& allocation = *grid.memory.near(address);
+    const uint64_t origin = allocation_origin(allocation_index(address));
+    std::optional<Conflict> conflict;
+    allocation.shadow->touch({piece.line - origin / kLineCells, piece.cells}, access,
+                             {*logged_clocks_[clock]}, conflict);
+    if (conflict)
+      races.add(explain(*conflict, access, allocation.name_of(origin + conflict->address)));
+    if (races.should_stop()) break;
+  }
+  grid.reports.absorb(races);
+  log_.clear();
+  logged_clocks_.clear();
+}
+
+}  // namespace ww::sim

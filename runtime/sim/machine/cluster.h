@@ -1,0 +1,105 @@
+// A cluster is the unit of simulation: one host thread at a time runs all of its warps.
+//
+// Each tick, every warp that can runs a few instructions. The order of the warps, the length of
+// their runs and the latency of asynchronous operations all come from the seed.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <span>
+#include <vector>
+
+#include "runtime/sim/machine/cta.h"
+#include "runtime/sim/machine/grid.h"
+
+namespace ww::sim {
+
+class Cluster {
+ public:
+  // Polls that may time out in a row, with nothing changing, before that is called a deadlock.
+  static constexpr int kPatience = 1000;
+
+  Cluster(Grid& grid, ClusterId id);
+
+  Grid& grid;
+  const ClusterId id;
+  Random random;
+  Reports reports;
+  std::string printed;
+  std::deque<Cta> ctas;  // by rank; they exist only between the first run and the last exit
+  ClusterBarrier barrier;
+  bool has_fenced = false;  // until then, a relaxed write has nothing to publish
+
+  // For the grid.
+  void run(uint64_t work, bool has_turn, std::span<Counters> counters);
+  void check_global_accesses();
+  [[nodiscard]] bool has_finished() const { return live_warps_ == 0; }
+  [[nodiscard]] bool wants_turn() const { return wants_turn_; }
+  // Whether, since the last call, the cluster did more than poll.
+  bool take_progress() { return std::exchange(progressed_, false) || !idle_; }
+  [[nodiscard]] Report explain_deadlock() const;
+
+  // For warps and actions.
+  [[nodiscard]] bool checking() const { return grid.options.check; }
+  [[nodiscard]] bool has_turn() const { return has_turn_; }
+  void ask_for_turn() { wants_turn_ = true; }
+  void note_progress() {
+    progressed_ = true;
+    fruitless_polls_ = 0;
+  }
+  void on_exit(const Warp& warp);
+  // Takes on the work of a cluster that has not started, if there is one and luck allows.
+  std::optional<ClusterId> cancel_another();
+  Warp& warp(int index) {
+    return ctas[index / grid.warps_per_cta].warps[index % grid.warps_per_cta];
+  }
+
+  Strand new_strand() { return strands_++; }
+  Timeline new_timelines(int count) { return std::exchange(timelines_, timelines_ + count); }
+
+  Counters& counters_of(Site site) { return counters_[site]; }
+  void count_flops(Site site, uint64_t flops);
+
+  // Runs `completion` after a while, and after those given the same `busy_until` before.
+  void later(Tick& busy_until, std::function<void()> completion);
+
+  // Global memory is shared with clusters that run at the same time, so its accesses are kept, with
+  // the clock they were made at, and checked in this cluster's turn.
+  void log_global(const Footprint::Piece& piece, const Access& access,
+                  const std::shared_ptr<Clock>& clock);
+
+ private:
+  struct LoggedAccess {
+    Footprint::Piece piece;
+    Access access;
+    size_t clock;
+  };
+
+  void start();
+  void schedule(uint64_t work);
+  bool tick();
+  bool handle_idleness();
+
+  std::vector<Warp*> warps_;
+  int live_warps_;
+  Strand strands_ = 0;
+  Timeline timelines_ = 0;
+
+  Tick now_ = 0;
+  uint64_t work_done_ = 0;
+  std::multimap<Tick, std::function<void()>> completions_;
+  std::span<Counters> counters_;
+
+  bool has_turn_ = false;
+  bool wants_turn_ = false;
+  bool cancel_failed_ = false;
+  bool idle_ = false;  // only another cluster can wake it
+  bool progressed_ = false;
+  int fruitless_polls_ = 0;
+
+  std::vector<LoggedAccess> log_;
+  std::vector<std::shared_ptr<const Clock>> logged_clocks_;
+};
+
+}  // namespace ww::sim

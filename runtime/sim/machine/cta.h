@@ -1,0 +1,91 @@
+#pragma once
+
+#include <array>
+#include <deque>
+#include <map>
+#include <optional>
+#include <set>
+#include <span>
+#include <vector>
+
+#include "runtime/sim/check/shadow.h"
+#include "runtime/sim/machine/mbarrier.h"
+#include "runtime/sim/machine/tensor_memory.h"
+#include "runtime/sim/machine/thread_barriers.h"
+#include "runtime/sim/machine/warp.h"
+
+namespace ww::sim {
+
+constexpr int kWarpgroupWarps = 4;
+
+struct Warpgroup {
+  int registers = 0;  // of each thread
+  // The warps that wait at an instruction for the rest.
+  int gathered = 0;
+  uint64_t generation = 0;
+  uintptr_t purpose = 0;
+  const Instruction* instruction = nullptr;
+  Witness first_comer;
+};
+
+class Cta {
+ public:
+  Cta(Cluster& cluster, int rank);
+
+  Cluster& cluster;
+  const int rank;
+  const ptx::Extent index;  // within the grid
+  std::deque<Warp> warps;
+
+  std::vector<std::byte> shared;  // indexed by offset, so the reserved start is here too
+  Shadow shared_shadow;
+  std::map<uint64_t, Clock> releases;  // by the offset of the flag that carries them
+  Clock noticed;                       // by relaxed reads, and waiting for a fence to be acquired
+  std::set<uint64_t> acquired_tensor_maps;
+
+  int spare_registers = 0;     // for each thread of a warpgroup, as setmaxnreg counts them
+  int pair_allocations = 0;    // tcgen05.alloc and dealloc for a CTA pair, so far
+  bool cancel_failed = false;  // a thread has seen a try_cancel fail
+
+  MBarrier& mbarrier(uint32_t offset);
+  NamedBarrier& named_barrier(int id);
+  TensorMemory& tensor_memory();
+  Warpgroup& warpgroup_of(const Warp& warp) { return warpgroups_[warp.index / kWarpgroupWarps]; }
+
+  // Holds `warp` until its whole warpgroup has come with the same `purpose`. True for the last of
+  // the four, which then acts for them all.
+  bool gather_warpgroup(Warp& warp, Lanes lanes, uintptr_t purpose);
+
+  // `warp` touches this CTA's shared memory until `end`, and the CTA must not exit before that.
+  void visit(const Warp& warp, Lanes lanes, Event end);
+
+  void on_exit(Warp& warp);
+  [[nodiscard]] int live_warps() const { return live_warps_; }
+  [[nodiscard]] const std::optional<Witness>& first_to_exit() const { return first_to_exit_; }
+
+  // The author's name for a byte of shared memory, such as "full[2]".
+  [[nodiscard]] std::string name_of(uint64_t offset) const;
+
+  uint64_t instructions_executed = 0;
+
+ private:
+  struct Visit {
+    Time end;
+    Witness who;
+  };
+
+  void report_visit(const Witness& visitor) const;
+
+  std::map<uint32_t, MBarrier> mbarriers_;
+  std::map<int, NamedBarrier> named_barriers_;
+  std::optional<TensorMemory> tensor_memory_;
+  std::vector<Warpgroup> warpgroups_;
+
+  int live_warps_;
+  std::optional<Witness> first_to_exit_;
+  Witness last_to_exit_;
+  Horizon known_at_exit_;
+  std::map<Timeline, Visit> visits_;
+};
+
+}  // namespace ww::sim

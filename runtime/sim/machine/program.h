@@ -1,0 +1,94 @@
+// A kernel, decoded: each instruction is an action on a warp, with its operands bound in.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "runtime/sim/check/report.h"
+#include "runtime/sim/lanes.h"
+#include "runtime/sim/ptx/syntax.h"
+
+namespace ww::sim {
+
+class Warp;
+
+// One 32-bit register of all 32 lanes. A narrower register takes a slot too, and a predicate is a
+// mask in its first word. A 64-bit register is 32 doublewords in two slots.
+struct alignas(64) Slot {
+  std::array<std::byte, kWarpSize * 4> bytes;
+};
+
+// A register, or an immediate, which is a slot that all warps share.
+struct Operand {
+  uint32_t slot = 0;
+  bool wide = false;
+  bool constant = false;
+  bool negated = false;
+
+  // A 128-bit register is two wide ones.
+  [[nodiscard]] Operand upper_half() const { return {slot + 2, true, constant}; }
+};
+
+using Action = std::function<void(Warp&, Lanes)>;
+
+// The lanes that must meet at an instruction before it executes.
+enum class Convergence : uint8_t { none, members, warp };
+
+// Instructions of one such class meet even when they are at different addresses.
+enum class Meeting : uint8_t { same_address, warp_sync, named_barrier, cluster_barrier };
+
+// How an instruction's results inherit the marks of its sources (see RegisterMarks).
+enum class Flow : uint8_t {
+  fresh,       // always defined, like a load's
+  arithmetic,  // undefined if any source is
+  selection,   // undefined if all are, since it may discard some
+  copy,        // a selection that is no use of its source: ptxas may coalesce it away
+  own,         // the action sees to it
+};
+
+struct Instruction {
+  Action action;
+  std::optional<Operand> guard;
+  Convergence convergence = Convergence::none;
+  Meeting meeting = Meeting::same_address;
+  Flow flow = Flow::fresh;
+  Operand members;  // for Convergence::members
+  Site site = 0;
+  std::vector<uint32_t> sources, results;  // the slots of registers
+  std::string_view name;
+};
+
+struct SpecialRegister {
+  uint32_t slot;
+  uint32_t (*value)(const Warp&, int lane);
+};
+
+// A named stretch of the parameters or of shared memory.
+struct Region {
+  std::string_view name;
+  uint32_t offset = 0;
+  uint32_t bytes = 0;
+};
+
+struct Program {
+  std::vector<Instruction> instructions;
+  std::vector<SourceLine> sites;
+
+  uint32_t register_slots = 0;
+  std::vector<Slot> constants;
+  std::vector<SpecialRegister> special_registers;
+
+  std::vector<Region> parameters, static_shared;
+  uint32_t parameter_bytes = 0;
+  uint32_t dynamic_shared_base = 0;
+  uint32_t local_bytes = 0;  // of each thread
+  std::vector<std::byte> constant_memory, global_variables;
+
+  std::optional<ptx::Extent> required_threads, max_threads, required_cluster;
+  int entry_registers = 0;  // 0 if the launch bounds leave it to ptxas
+  bool cancels_clusters = false;
+};
+
+}  // namespace ww::sim

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <string>
+
+#include "runtime/artifact/launch.h"
+#include "runtime/sim/ptx/type.h"
+
+namespace ww::sim {
+
+// Where a swizzle of `width` bytes puts a shared address: its 16-byte chunk (or, on Blackwell, its
+// 32-byte atom) is exchanged with another of its row, by the row's number. Width 0 is no swizzle.
+struct Swizzle {
+  uint32_t width = 0;
+  uint32_t atom = 16;
+
+  [[nodiscard]] uint32_t operator()(uint32_t address, uint32_t base_row = 0) const {
+    return address ^ (((address >> 7) - base_row) * atom & (std::max(width, 1U) - 1));
+  }
+};
+
+// The 128 opaque bytes of a tensor map. The layout is the simulator's own, and each field holds the
+// code that tensormap.replace gives it, so that a kernel can build a map from zeroes.
+struct TensorMapObject {
+  uint64_t address = 0;
+  std::array<uint64_t, kMaxTensorMapRank - 1> byte_strides{};  // of dimensions 1 and up
+  std::array<uint64_t, kMaxTensorMapRank> extents{};
+  std::array<uint32_t, kMaxTensorMapRank> box{};
+  std::array<uint8_t, kMaxTensorMapRank> element_strides{};
+  uint8_t last_dimension = 0;
+  uint8_t element_code = 0;
+  uint8_t interleave_code = 0;
+  uint8_t swizzle_code = 0;
+  uint8_t atom_code = 0;
+  uint8_t fills_with_nan = 0;
+  std::array<uint8_t, 17> unused{};
+
+  static TensorMapObject encode(const TensorMap& map, uint64_t address);
+
+  // Why the hardware would refuse the map or the simulator cannot use it; empty if neither.
+  [[nodiscard]] std::string problem() const;
+
+  [[nodiscard]] int rank() const { return last_dimension + 1; }
+  [[nodiscard]] Type element() const;
+  [[nodiscard]] Swizzle swizzle() const {
+    return {swizzle_code == 0 ? 0 : 16U << swizzle_code, 16U << atom_code};
+  }
+};
+static_assert(sizeof(TensorMapObject) == 128);
+
+}  // namespace ww::sim

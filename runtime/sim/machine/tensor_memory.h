@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <vector>
+
+#include "runtime/sim/check/shadow.h"
+#include "runtime/sim/machine/warp.h"
+
+namespace ww::sim {
+
+struct TmemAddress {
+  int lane;
+  int column;
+
+  explicit TmemAddress(uint64_t bits)
+      : lane(static_cast<int>(bits >> 16 & 0xFFFF)), column(static_cast<int>(bits & 0xFFFF)) {}
+};
+
+// A CTA's tensor memory. It is stored column by column, so that a warp's 32 lanes are adjacent.
+class TensorMemory {
+ public:
+  static constexpr int kLanes = 128;
+  static constexpr int kColumns = 512;
+
+  explicit TensorMemory(int warps_per_cta);
+
+  Shadow shadow;
+
+  float* cell(int lane, int column) { return &cells_[column * kLanes + lane]; }
+  [[nodiscard]] uint32_t bits(int lane, int column) const {
+    return std::bit_cast<uint32_t>(cells_[column * kLanes + lane]);
+  }
+  void set_bits(int lane, int column, uint32_t bits) {
+    *cell(lane, column) = std::bit_cast<float>(bits);
+  }
+
+  // The first column of a free range, if there is one.
+  [[nodiscard]] std::optional<int> find_room(int columns) const;
+  void allocate(const Warp& warp, int first, int columns);
+  // Returns false, having reported it, if that is not an allocation.
+  bool free(const Warp& warp, int first, int columns);
+  void relinquish() { relinquished_ = true; }
+
+  // Faults unless the columns exist, and reports unless they are allocated.
+  void require_allocated(const Warp& warp, Lanes lanes, int first, int columns) const;
+  void check_all_freed(Reports& reports) const;
+  [[nodiscard]] int allocated_columns() const;
+
+ private:
+  struct Allocation {
+    int columns;
+    Witness who;
+  };
+
+  std::vector<float> cells_;
+  std::map<int, Allocation> allocations_;  // by first column
+  std::optional<Witness> last_freer_;
+  int last_request_ = kColumns;
+  bool relinquished_ = false;
+};
+
+}  // namespace ww::sim

@@ -1,0 +1,133 @@
+#include "runtime/sim/machine/thread_barriers.h"
+
+#include "runtime/sim/machine/cluster.h"
+
+namespace ww::sim {
+
+NamedBarrier::NamedBarrier(Cta& cta, int id)
+    : cta_(cta), id_(id), completions_{cta.cluster.new_timelines(1)} {}
+
+int NamedBarrier::warps_needed() const {
+  const int asked = arrivals_.front().second.warps;
+  return asked != 0 ? asked : cta_.live_warps();
+}
+
+void NamedBarrier::check_arrival(const Warp& warp, const Arrival& arrival) const {
+  if (!warp.checking()) return;
+  const auto warps_of = [&](const Arrival& one) {
+    return one.warps != 0 ? one.warps : cta_.cluster.grid.warps_per_cta;
+  };
+  std::string problem;
+  if (!arrivals_.empty() && warps_of(arrivals_.front().second) != warps_of(arrival))
+    problem = message("for {} threads and for {}", warps_of(arrivals_.front().second) * kWarpSize,
+                      warps_of(arrival) * kWarpSize);
+  else if (!warp.clock.of(first_lane(arrival.lanes))->knows(completions_))
+    problem = "by warps that nothing puts in order";
+  if (problem.empty()) return;
+  warp.report({Rule::named_barrier_clash,
+               message("named barrier {} has two uses at once, {}", id_, problem),
+               {{warp.witness(arrival.lanes), "arrives"}, {last_arriver_, "arrived before"}},
+               {},
+               "give each group of warps a barrier number of its own; a CTA-wide sync uses 0"});
+}
+
+void NamedBarrier::arrive(Warp& warp, Arrival arrival) {
+  check_arrival(warp, arrival);
+  // Lanes that have exited are as good as arrived.
+  warp.clock.release(kAllLanes, gathered_);
+  last_arriver_ = warp.witness(arrival.lanes);
+  if (arrival.waits)
+    warp.resume_when(
+        arrival.lanes,
+        {[this, generation = completions_.time] { return completions_.time != generation; },
+         [this] {
+           const bool whole_cta = warps_needed() == cta_.live_warps();
+           return Stall{
+               message("waits at named barrier {}", id_),
+               message("named barrier {} has {} of its {} threads", id_,
+                       arrivals_.size() * kWarpSize, warps_needed() * kWarpSize),
+               whole_cta ? "every warp must reach a CTA-wide sync, so it cannot stand inside one "
+                           "role's or one warpgroup's branch"
+                         : "the barrier's thread count exceeds the threads that reach it",
+               // Warps that have nothing left to do often wait here for the rest.
+               whole_cta ? 0 : 2};
+         }});
+  arrivals_.emplace_back(&warp, std::move(arrival));
+  if (std::ssize(arrivals_) >= warps_needed()) complete();
+}
+
+void NamedBarrier::on_exit() {
+  if (!arrivals_.empty() && std::ssize(arrivals_) >= warps_needed()) complete();
+}
+
+void NamedBarrier::complete() {
+  if (arrivals_.front().second.warps == 0 && cta_.first_to_exit())
+    cta_.cluster.reports.add(
+        {Rule::barrier_skipped,
+         "a CTA-wide sync completes only because the warps that skip it have exited",
+         {{last_arriver_, "waits at it"}, {*cta_.first_to_exit(), "exits"}},
+         {},
+         "move the sync out of the branch, or use a named barrier with a thread count"});
+
+  int yes = 0;
+  int all = 0;
+  for (const auto& [warp, arrival] : arrivals_) {
+    yes += std::popcount(arrival.votes);
+    all += std::popcount(arrival.lanes);
+  }
+  ++completions_.time;
+  gathered_.learn(completions_);
+  const auto known = std::make_shared<Clock>(std::exchange(gathered_, {}));
+  for (const auto& [warp, arrival] : arrivals_) {
+    if (arrival.waits) warp->clock.adopt(known);
+    if (arrival.tally) arrival.tally(yes, all);
+  }
+  arrivals_.clear();
+}
+
+void ClusterBarrier::arrive(Warp& warp, Lanes lanes, bool releases) {
+  auto& arrived_in = arrived_in_[warp.witness(lanes).warp];
+  if (arrived_in)
+    warp.fault(Rule::invalid_operand, lanes,
+               "a warp arrives at the cluster barrier twice without waiting in between");
+  arrived_in = generation_;
+  if (releases)
+    warp.clock.release(kAllLanes, gathered_);
+  else
+    warp.clock.release_relaxed(kAllLanes, Channel::wide_fence, gathered_);
+  ++arrived_;
+  complete_if_due();
+}
+
+void ClusterBarrier::wait(Warp& warp, Lanes lanes) {
+  auto& arrived_in = arrived_in_[warp.witness(lanes).warp];
+  if (!arrived_in)
+    warp.fault(Rule::deadlock, lanes, "a warp waits at the cluster barrier without having arrived");
+  if (*arrived_in == generation_) {
+    warp.retry_when({[this, generation = generation_] { return generation_ != generation; },
+                     [this] {
+                       return Stall{"waits at the cluster barrier",
+                                    message("the cluster barrier has {} of its {}", arrived_,
+                                            count_of(live_, "warp")),
+                                    "every warp of every CTA must reach a cluster sync"};
+                     }});
+    return;
+  }
+  arrived_in.reset();
+  warp.clock.acquire(kAllLanes, completed_);
+}
+
+void ClusterBarrier::on_exit(const Warp& warp) {
+  --live_;
+  if (arrived_in_[warp.witness(0).warp] == generation_) --arrived_;
+  complete_if_due();
+}
+
+void ClusterBarrier::complete_if_due() {
+  if (arrived_ == 0 || arrived_ < live_) return;
+  ++generation_;
+  arrived_ = 0;
+  completed_ = gathered_;
+}
+
+}  // namespace ww::sim

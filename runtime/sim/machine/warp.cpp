@@ -1,0 +1,241 @@
+#include "runtime/sim/machine/warp.h"
+
+#include <algorithm>
+
+#include "runtime/sim/machine/cluster.h"
+
+namespace ww::sim {
+
+Warp::Warp(Cta& cta, int index, Lanes lanes)
+    : cta(cta),
+      cluster(cta.cluster),
+      index(index),
+      registers(cluster.grid.program),
+      marks(cluster.checking() ? cluster.grid.program.register_slots : 0),
+      clock(cluster.new_strand(), cluster.new_timelines(1), cluster.checking()),
+      local_memory(size_t{cluster.grid.program.local_bytes} * kWarpSize),
+      program_(cluster.grid.program),
+      checking_(cluster.checking()),
+      live_(lanes),
+      groups_{{.lanes = lanes}},
+      instruction_(program_.instructions.data()) {
+  for (const auto& [slot, value] : program_.special_registers) {
+    for (int lane = 0; lane < kWarpSize; ++lane) registers.set({slot}, lane, value(*this, lane));
+    if (checking_) marks[{slot}].undefined = 0;
+  }
+}
+
+int Warp::run(int quantum) {
+  for (Group& group : groups_)
+    if (group.state == Group::State::waiting && group.wait.until())
+      group.state = Group::State::ready;
+  int executed = 0;
+  for (; executed < quantum && select_group(); ++executed) step();
+  return executed;
+}
+
+bool Warp::select_group() {
+  if (groups_.size() > 1) merge_groups();
+  bool found = false;
+  bool all_converging = !groups_.empty();
+  for (size_t i = 0; i < groups_.size(); ++i) {
+    all_converging &= groups_[i].state == Group::State::converging;
+    if (groups_[i].can_run() && (!found || groups_[i].pc < groups_[current_].pc)) {
+      current_ = i;
+      found = true;
+    }
+  }
+  if (all_converging) fault_divergence();
+  return found;
+}
+
+void Warp::merge_groups() {
+  for (size_t i = 0; i < groups_.size(); ++i)
+    for (size_t j = groups_.size() - 1; j > i; --j) {
+      Group& a = groups_[i];
+      const Group& b = groups_[j];
+      if (a.pc != b.pc || a.state == Group::State::waiting || b.state == Group::State::waiting)
+        continue;
+      a.lanes |= b.lanes;
+      if (a.state == Group::State::converging) a.state = Group::State::ready;
+      groups_.erase(groups_.begin() + static_cast<ptrdiff_t>(j));
+    }
+}
+
+void Warp::step() {
+  Group& group = groups_[current_];
+  const Instruction& instruction = program_.instructions[group.pc];
+  instruction_ = &instruction;
+  Lanes active = group.lanes;
+  if (instruction.guard) active &= registers.test(*instruction.guard);
+  if (active != 0 && instruction.convergence != Convergence::none && !converge(active)) return;
+
+  timed_out_ = group.state == Group::State::timed_out;
+  retrying_ = false;
+  group.state = Group::State::ready;
+  ++group.pc;
+  if (active != 0) instruction.action(*this, active);
+  if (retrying_) return;
+  ++counters().instructions;
+  if (checking_ && active != 0) marks.follow(*this, instruction, active);
+}
+
+// Returns whether all the lanes that the instruction needs are there, and adds them to `active`.
+bool Warp::converge(Lanes& active) {
+  const Instruction& instruction = *instruction_;
+  Group& group = groups_[current_];
+  Lanes needed = live_;
+  if (instruction.convergence == Convergence::members) {
+    Lanes members = 0;
+    for (int lane : Each(instruction.members.constant ? active & -active : active))
+      members |= registers.word(instruction.members, lane);
+    if ((active & ~members) != 0)
+      fault(Rule::divergent_collective, active & ~members,
+            message("{} is executed by lanes outside its member mask", instruction.name));
+    needed &= members;
+  }
+
+  const auto waits_elsewhere = [&](const Group& other) {
+    return instruction.meeting != Meeting::same_address && &other != &group &&
+           other.state == Group::State::converging && (other.lanes & needed) != 0 &&
+           program_.instructions[other.pc].meeting == instruction.meeting;
+  };
+  Lanes elsewhere = 0;
+  for (const Group& other : groups_)
+    if (waits_elsewhere(other)) elsewhere |= other.lanes;
+  if ((needed & ~group.lanes & ~elsewhere) != 0) {
+    group.state = Group::State::converging;
+    return false;
+  }
+  if ((needed & ~active & ~elsewhere) != 0) require_whole_warp(active);
+
+  for (Group& other : groups_)
+    if (waits_elsewhere(other)) other = {other.pc + 1, other.lanes};
+  active |= elsewhere;
+  return true;
+}
+
+void Warp::fault_divergence() const {
+  Report report{Rule::divergent_collective,
+                "lanes of one warp wait for each other at different instructions"};
+  for (const Group& group : groups_)
+    report.mentions.push_back({witness_of(group), message("waits at {} for the rest of the warp",
+                                                          program_.instructions[group.pc].name)});
+  report.fix = "the whole warp must execute these together: move them out of any test of the lane";
+  throw Fault{std::move(report)};
+}
+
+void Warp::require_whole_warp(Lanes lanes) const {
+  if (lanes == kAllLanes) return;
+  fault(Rule::divergent_collective, lanes,
+        message("{} needs the whole warp, but is executed by {}", instruction_->name,
+                count_of(std::popcount(lanes), "lane")),
+        "move it out of any test of the lane or election");
+}
+
+uint64_t Warp::uniform(Operand operand, Lanes lanes, std::string_view description) const {
+  const uint64_t value = registers.get(operand, first_lane(lanes));
+  if (operand.constant) return value;
+  for (int lane : Each(lanes))
+    if (registers.get(operand, lane) != value)
+      fault(Rule::divergent_collective, lanes,
+            message("lanes give {} different values for {}", instruction_->name, description));
+  return value;
+}
+
+void Warp::jump(Lanes lanes, uint32_t target) {
+  Group& group = groups_[current_];
+  if (lanes == group.lanes) {
+    group.pc = target;
+    return;
+  }
+  group.lanes &= ~lanes;
+  groups_.push_back({target, lanes});
+}
+
+void Warp::exit(Lanes lanes) {
+  live_ &= ~lanes;
+  groups_[current_].lanes &= ~lanes;
+  std::erase_if(groups_, [](const Group& group) { return group.lanes == 0; });
+  for (Group& group : groups_)
+    if (group.state == Group::State::converging) group.state = Group::State::ready;
+  if (has_exited()) cta.on_exit(*this);
+}
+
+void Warp::retry_when(Wait wait) {
+  Group& group = groups_[current_];
+  --group.pc;
+  group.state = Group::State::waiting;
+  group.wait = std::move(wait);
+  group.site = instruction_->site;
+  retrying_ = true;
+}
+
+void Warp::resume_when(Lanes lanes, const Wait& wait) {
+  for (Group& group : groups_)
+    if ((group.lanes & lanes) != 0)
+      group = {group.pc, group.lanes, Group::State::waiting, instruction_->site, wait};
+}
+
+bool Warp::waits_in(Wait::Kind kind) const {
+  return std::ranges::any_of(groups_, [&](const Group& group) {
+    return group.state == Group::State::waiting && group.wait.kind == kind;
+  });
+}
+
+void Warp::time_out_polls() {
+  for (Group& group : groups_)
+    if (group.state == Group::State::waiting && group.wait.kind != Wait::Kind::blocking)
+      group.state = Group::State::timed_out;
+}
+
+bool Warp::sees_again(uint64_t digest) {
+  const auto [last, first_time] = last_seen_.try_emplace(instruction_, digest);
+  return !first_time && std::exchange(last->second, digest) == digest;
+}
+
+bool Warp::take_turn() {
+  if (cluster.has_turn()) return true;
+  cluster.ask_for_turn();
+  retry_when({[this] { return cluster.has_turn(); }, [] { return Stall{"waits for memory"}; }});
+  return false;
+}
+
+void Warp::retire(Pipe& pipe) {
+  clock.learn(kAllLanes, pipe.flush());
+  pipe.retired = pipe.closed;
+}
+
+std::vector<std::pair<Witness, Stall>> Warp::stalls() const {
+  std::vector<std::pair<Witness, Stall>> result;
+  for (const Group& group : groups_)
+    if (group.state == Group::State::waiting)
+      result.emplace_back(witness_of(group), group.wait.explain());
+  return result;
+}
+
+Witness Warp::witness(Lanes lanes) const {
+  return {cluster.id, instruction_->site, lanes,
+          static_cast<uint16_t>(cta.rank * cluster.grid.warps_per_cta + index)};
+}
+
+Witness Warp::witness_of(const Group& group) const {
+  Witness result = witness(group.lanes);
+  result.site =
+      group.state == Group::State::waiting ? group.site : program_.instructions[group.pc].site;
+  return result;
+}
+
+Counters& Warp::counters() const { return cluster.counters_of(instruction_->site); }
+
+void Warp::report(Report report) const { cluster.reports.add(std::move(report)); }
+
+void Warp::report(Rule rule, Lanes lanes, std::string what, std::string fix) const {
+  report({rule, std::move(what), {{witness(lanes)}}, {}, std::move(fix)});
+}
+
+void Warp::fault(Rule rule, Lanes lanes, std::string what, std::string fix) const {
+  throw Fault{{rule, std::move(what), {{witness(lanes)}}, {}, std::move(fix)}};
+}
+
+}  // namespace ww::sim

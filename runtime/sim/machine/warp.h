@@ -1,0 +1,122 @@
+// A warp executes one instruction at a time for all of its lanes.
+//
+// Lanes that branch apart form *groups*, each with a program counter of its own. The group that is
+// furthest behind runs first, and groups merge when they meet, which reconverges structured code.
+// A group that must wait yields to the others.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "runtime/sim/check/warp_clock.h"
+#include "runtime/sim/counters.h"
+#include "runtime/sim/machine/register_marks.h"
+#include "runtime/sim/machine/registers.h"
+#include "runtime/sim/machine/units.h"
+#include "runtime/sim/message.h"
+
+namespace ww::sim {
+
+class Cluster;
+class Cta;
+
+// Why a group cannot go on, for the report of a deadlock.
+struct Stall {
+  std::string action;  // "waits for full[0]"
+  std::string state;
+  std::string cause;
+  int suspicion = 0;  // that this stall causes the others, rather than follows from them
+};
+
+struct Wait {
+  // A poll may time out. One on global memory may be answered by another cluster.
+  enum class Kind : uint8_t { blocking, poll, global_poll };
+
+  std::function<bool()> until;
+  std::function<Stall()> explain;
+  Kind kind = Kind::blocking;
+};
+
+class Warp {
+ public:
+  Warp(Cta& cta, int index, Lanes lanes);
+
+  Cta& cta;
+  Cluster& cluster;
+  const int index;  // within the CTA
+  Registers registers;
+  RegisterMarks marks;
+  WarpClock clock;
+  Units units;
+  std::vector<std::byte> local_memory;
+
+  // For the scheduler. `run` returns how many instructions it executed.
+  int run(int quantum);
+  [[nodiscard]] bool has_exited() const { return live_ == 0; }
+  [[nodiscard]] bool waits_in(Wait::Kind kind) const;
+  void time_out_polls();
+  [[nodiscard]] std::vector<std::pair<Witness, Stall>> stalls() const;
+
+  // For actions: control flow.
+  [[nodiscard]] Lanes lanes_here() const { return groups_[current_].lanes; }
+  void jump(Lanes lanes, uint32_t target);
+  void exit(Lanes lanes);
+  // The instruction has had no effect, and starts over when the wait ends.
+  void retry_when(Wait wait);
+  // The instruction is done, and `lanes` go on when the wait ends.
+  void resume_when(Lanes lanes, const Wait& wait);
+  // Whether the instruction is being retried because its poll timed out.
+  [[nodiscard]] bool timed_out() const { return timed_out_; }
+  // Whether this instruction saw the same thing last time, as a spin loop's load does.
+  bool sees_again(uint64_t digest);
+  // Whatever other clusters can observe must wait for this to be true. If it is not, the action
+  // returns and is retried.
+  bool take_turn();
+  // Waits for all that `pipe` was given.
+  void retire(Pipe& pipe);
+
+  // For actions: reports.
+  [[nodiscard]] bool checking() const { return checking_; }
+  [[nodiscard]] const Instruction& instruction() const { return *instruction_; }
+  [[nodiscard]] Witness witness(Lanes lanes) const;
+  [[nodiscard]] Counters& counters() const;
+  void report(Report report) const;
+  void report(Rule rule, Lanes lanes, std::string what, std::string fix = {}) const;
+  [[noreturn]] void fault(Rule rule, Lanes lanes, std::string what, std::string fix = {}) const;
+  void require_whole_warp(Lanes lanes) const;
+  // The value of an operand that must be the same in every lane.
+  [[nodiscard]] uint64_t uniform(Operand operand, Lanes lanes, std::string_view description) const;
+
+ private:
+  struct Group {
+    enum class State : uint8_t { ready, timed_out, converging, waiting };
+    uint32_t pc = 0;
+    Lanes lanes = 0;
+    State state = State::ready;
+    Site site = 0;  // of the instruction that made it wait
+    Wait wait;
+
+    [[nodiscard]] bool can_run() const { return state <= State::timed_out; }
+  };
+
+  bool select_group();
+  void merge_groups();
+  void step();
+  bool converge(Lanes& active);
+  [[noreturn]] void fault_divergence() const;
+  [[nodiscard]] Witness witness_of(const Group& group) const;
+
+  const Program& program_;
+  const bool checking_;
+  Lanes live_;
+  std::vector<Group> groups_;
+  size_t current_ = 0;
+  const Instruction* instruction_;
+  bool timed_out_ = false;
+  bool retrying_ = false;
+  std::map<const Instruction*, uint64_t> last_seen_;
+};
+
+}  // namespace ww::sim

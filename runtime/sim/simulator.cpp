@@ -1,0 +1,64 @@
+#include "runtime/sim/simulator.h"
+
+#include <algorithm>
+
+#include "runtime/sim/isa/assemble.h"
+#include "runtime/sim/machine/grid.h"
+
+namespace ww::sim {
+namespace {
+
+Place place_of(const Grid& grid, const Mention& mention) {
+  const Witness& who = mention.witness;
+  const int warp = who.warp % grid.warps_per_cta;
+  Place place{grid.program.sites[who.site],
+              mention.action,
+              mention.touch,
+              grid.cta_index(who.cluster, who.warp / grid.warps_per_cta),
+              {warp},
+              who.lanes};
+  for (const SourceNames::Role& role : grid.artifact.names.roles)
+    if (warp >= role.first_warp && warp - role.first_warp < role.warps) place.role = role.name;
+  return place;
+}
+
+Finding finding_of(const Grid& grid, const Report& report) {
+  Finding finding{report.rule, report.message, {}, report.notes, report.fix};
+  for (const Mention& mention : report.mentions) {
+    Place place = place_of(grid, mention);
+    // The warps that are stuck in the same way are told as one.
+    const auto alike = std::ranges::find_if(finding.places, [&](const Place& other) {
+      return report.rule == Rule::deadlock && other.line.ptx_line == place.line.ptx_line &&
+             other.action == place.action && other.cta == place.cta && other.role == place.role;
+    });
+    if (alike == finding.places.end())
+      finding.places.push_back(std::move(place));
+    else if (alike->warps.back() != place.warps.front())
+      alike->warps.push_back(place.warps.front());
+  }
+  return finding;
+}
+
+}  // namespace
+
+Simulator::Simulator(Artifact artifact)
+    : artifact_(std::move(artifact)), program_(std::make_unique<Program>(assemble(artifact_))) {}
+
+Simulator::~Simulator() = default;
+
+Result Simulator::run(const Launch& launch, const Options& options) const {
+  Grid grid(artifact_, *program_, launch, options);
+  const std::vector<Counters> counters = grid.run();
+
+  Result result{.printed = std::move(grid.printed)};
+  for (const Report& report : grid.reports.all())
+    result.findings.push_back(finding_of(grid, report));
+  for (size_t site = 0; site < counters.size(); ++site) {
+    result.counters += counters[site];
+    if (counters[site].instructions > 0)
+      result.lines.push_back({program_->sites[site], counters[site]});
+  }
+  return result;
+}
+
+}  // namespace ww::sim

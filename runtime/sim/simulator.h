@@ -1,0 +1,69 @@
+// Runs a kernel's PTX on the CPU and names what is wrong with it.
+//
+//   ptx/      text to statements; knows the grammar and no instruction
+//   isa/      statements to actions; one file for each family of instructions
+//   machine/  what actions act on: grid, clusters, CTAs, warps, memories and barriers
+//   check/    happens-before clocks, shadow memory, and the wording of races
+//   numeric/  float formats and the matrix kernel
+//
+// The simulator shares nothing with the compiler but the Artifact, so that one wrong belief about
+// the hardware cannot pass on both sides.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "runtime/artifact/artifact.h"
+#include "runtime/artifact/launch.h"
+#include "runtime/sim/counters.h"
+#include "runtime/sim/finding.h"
+#include "runtime/sim/ptx/error.h"
+
+namespace ww::sim {
+
+struct Options {
+  bool check = true;  // if not, only what stops the kernel is reported
+  bool stop_at_error = true;
+  std::vector<Rule> ignored;
+  uint64_t seed = 0;  // fixes the schedule, and with it the whole result
+  int sm_count = 132;
+  int threads = 0;                            // of the host; 0 means one for each core
+  uint64_t instruction_budget = 100'000'000;  // warp instructions that one CTA may execute
+
+  // Called often, on the calling thread. It may throw to end the run.
+  std::function<void(uint64_t finished_ctas, uint64_t all_ctas)> on_progress;
+};
+
+struct LineCounters {
+  SourceLine line;
+  Counters counters;
+};
+
+struct Result {
+  std::vector<Finding> findings;
+  Counters counters;
+  std::vector<LineCounters> lines;  // those that ran
+  std::string printed;              // by the kernel's printf
+};
+
+struct Program;
+
+// A kernel, read and decoded once. Several threads may run it at the same time.
+class Simulator {
+ public:
+  // Throws PtxError if the PTX is malformed or holds an instruction that is not modelled.
+  explicit Simulator(Artifact artifact);
+  ~Simulator();
+
+  // `launch` holds host addresses. Throws std::invalid_argument if it does not suit the kernel.
+  [[nodiscard]] Result run(const Launch& launch, const Options& options = {}) const;
+
+ private:
+  Artifact artifact_;
+  std::unique_ptr<const Program> program_;
+};
+
+}  // namespace ww::sim

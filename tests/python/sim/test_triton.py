@@ -1,0 +1,152 @@
+"""PTX that Triton made gives right answers. It shares no belief with our compiler."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from samples import assert_no, small_integers
+
+kernels = pytest.importorskip("triton_kernels", reason="needs Triton")
+
+TARGETS = ["sm_90a", "sm_100a"]
+
+
+def run(kernel, *args, uses=()):
+    for instruction in uses:
+        assert instruction in kernel.ptx
+    result = kernel.simulate(*args, on_error="continue")
+    assert_no(result.errors)
+    return result
+
+
+@pytest.mark.parametrize(
+    ("target", "dtype", "tile", "order", "warps", "uses"),
+    [
+        ("sm_100a", "float16", (128, 128, 64), "kk", 4, ["kind::f16", "32x32b", "cp.async.cg"]),
+        ("sm_100a", "bfloat16", (128, 64, 32), "mn", 8, ["kind::f16"]),
+        ("sm_100a", "float16", (64, 32, 16), "kn", 4, ["16x32bx2"]),
+        ("sm_100a", "float32", (128, 64, 32), "kk", 4, ["kind::tf32"]),
+        ("sm_100a", "float8_e4m3fn", (128, 128, 128), "kn", 4, ["kind::f8f6f4"]),
+        ("sm_90a", "float16", (128, 128, 64), "kk", 8, ["wgmma.mma_async"]),
+        ("sm_90a", "bfloat16", (64, 64, 32), "mn", 4, ["wgmma.mma_async"]),
+        ("sm_90a", "int8", (64, 64, 64), "kk", 4, ["s32.s8.s8"]),
+        ("sm_90a", "float16", (32, 32, 32), "kn", 2, ["mma.sync", "ldmatrix"]),
+    ],
+)
+def test_a_matmul_through_pointers(target, dtype, tile, order, warps, uses):
+    m, n, k = 208, 144, 256
+    result = "int32" if dtype == "int8" else "float32"
+    kernel = kernels.load(
+        kernels.matmul,
+        target,
+        {"a": f"{dtype}[a0, a1]", "b": f"{dtype}[b0, b1]", "c": f"{result}[{m}, {n}]"},
+        {"M": m, "N": n, "K": k, "TM": tile[0], "TN": tile[1], "TK": tile[2], "ORDER": order},
+        grid=(-(-m // tile[0]), -(-n // tile[1])),
+        output="c",
+        num_warps=warps,
+    )
+    a, b = small_integers((m, k), dtype), small_integers((n, k), dtype, seed=1)
+    c = np.full((m, n), -99, result)
+    stored = [x if axis == "k" else x.T.copy() for x, axis in zip((a, b), order, strict=True)]
+    run(kernel, *stored, c, uses=uses)
+    np.testing.assert_array_equal(c, a.astype(float) @ b.astype(float).T)
+
+
+@pytest.mark.parametrize(
+    ("target", "specialize"), [("sm_90a", False), ("sm_100a", False), ("sm_100a", True)]
+)
+def test_a_matmul_through_tma(target, specialize):
+    m, n, k = 200, 264, 456
+    kernel = kernels.load(
+        kernels.matmul_by_tma,
+        target,
+        {"a": "float16[M, K]", "b": "float16[N, K]", "c": "float16[M, N]"},
+        {"K": k, "SPECIALIZE": specialize},
+        maps={"a": (128, 64), "b": (128, 64), "c": (128, 128)},
+        grid=(2, 3),
+        output="c",
+    )
+    a, b = small_integers((m, k), "float16"), small_integers((n, k), "float16", seed=1)
+    c = np.full((m, n), np.nan, np.float16)
+    result = run(kernel, a, b, c, uses=["cp.async.bulk.tensor"] + ["setmaxnreg"] * specialize)
+    np.testing.assert_array_equal(c, a.astype(float) @ b.astype(float).T)
+    assert result.counters.tensor_core_flops == 2 * 256 * 384 * 512
+
+
+def test_tensor_maps_built_on_the_device():
+    kernel = kernels.load(
+        kernels.transpose_by_own_maps,
+        "sm_100a",
+        {"x": "float32[40, 72]", "y": "float32[72, 40]"},
+        {"ROWS": 40, "COLUMNS": 72},
+        grid=(2, 3),
+        output="y",
+    )
+    x, y = np.arange(40 * 72, dtype=np.float32).reshape(40, 72), np.zeros((72, 40), np.float32)
+    run(kernel, x, y, np.zeros(4096, np.uint8), uses=["tensormap.replace"])
+    np.testing.assert_array_equal(y, x.T)
+
+
+@pytest.mark.parametrize(("target", "queries"), [("sm_90a", 64), ("sm_100a", 128), ("sm_100a", 64)])
+def test_attention_with_the_probabilities_as_an_operand(target, queries):
+    shapes = {"q": 128, "k": 192, "v": 192}
+    kernel = kernels.load(
+        kernels.attention,
+        target,
+        {name: f"float16[{rows}, 64]" for name, rows in shapes.items()}
+        | {"out": "float32[128, 64]"},
+        {"KEYS": 192, "QUERIES": queries, "HEAD": 64},
+        grid=128 // queries,
+        output="out",
+    )
+    random = np.random.default_rng(0)
+    q, k, v = (random.normal(0, 0.5, (rows, 64)).astype(np.float16) for rows in shapes.values())
+    out = np.full((128, 64), np.nan, np.float32)
+    a_in_tensor_memory = " + 0 ], [ "
+    run(kernel, q, k, v, out, uses=[a_in_tensor_memory, "tcgen05.st"] * (target == "sm_100a"))
+
+    weights = np.exp2(q.astype(float) @ k.astype(float).T)
+    weights /= weights.sum(1, keepdims=True)
+    # Rounding each weight to float16 moves it by at most 2^-11 of itself; float32 adds far less.
+    bound = 2**-10 * (weights @ np.abs(v.astype(float)))
+    assert (np.abs(out - weights @ v.astype(float)) <= bound).all()
+
+
+@pytest.mark.parametrize(
+    ("element", "block", "uses"),
+    [("e4m3", 32, "kind::mxf8f6f4"), ("e2m1", 32, "kind::mxf4."), ("e2m1", 16, "kind::mxf4nvf4")],
+)
+def test_a_block_scaled_matmul(element, block, uses):
+    k = 512
+    data, scale = (
+        "uint8" if element == "e2m1" else "float8_e4m3fn",
+        "uint8" if block == 32 else "float8_e4m3fn",
+    )
+    operand, scales = f"{data}[128, width]", f"{scale}[128, {k // block}]"
+    kernel = kernels.load(
+        kernels.scaled_matmul,
+        "sm_100a",
+        {
+            "a": operand,
+            "a_scales": scales,
+            "b": operand,
+            "b_scales": scales,
+            "c": "float32[128, 128]",
+        },
+        {"K": k, "FORMAT": element, "BLOCK": block},
+        grid=1,
+        output="c",
+        num_stages=1,
+    )
+    arguments, values = [], []
+    for seed in (0, 1):
+        x = small_integers((128, k), "float8_e4m3fn", seed=seed)
+        exponents = np.random.default_rng(seed).integers(-2, 3, (128, k // block))
+        values.append(x.astype(float) * np.exp2(exponents).repeat(block, 1))
+        if element == "e2m1":
+            nibbles = x.astype(np.float32).astype(ml_dtypes.float4_e2m1fn).view(np.uint8)
+            x = nibbles[:, ::2] | nibbles[:, 1::2] << 4
+        stored = exponents + 127 if block == 32 else np.exp2(exponents)
+        arguments += [x, stored.astype(scale)]
+    c = np.full((128, 128), np.nan, np.float32)
+    run(kernel, *arguments, c, uses=[uses])
+    np.testing.assert_array_equal(c, values[0] @ values[1].T)

@@ -1,0 +1,137 @@
+"""Kernels for Triton to compile, and the way from its PTX to a kernel that the simulator runs."""
+
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+
+import warpwright as ww
+
+POINTEES = {
+    "float16": "fp16",
+    "bfloat16": "bf16",
+    "float32": "fp32",
+    "float8_e4m3fn": "fp8e4nv",
+    "int8": "i8",
+    "uint8": "u8",
+    "int32": "i32",
+}
+SCRATCH = {"scratch": "uint8[scratch_bytes]"}
+
+
+def load(function, target, tensors, constants, *, grid, output, maps=None, **options):
+    """Compiles for a GPU that need not be there. `maps` gives the box of each tensor that is passed
+    as a tensor map. The kernel takes the tensors, and then SCRATCH if Triton wants it."""
+    maps = maps or {}
+    dtypes = {name: POINTEES[spec.split("[")[0]] for name, spec in tensors.items()}
+    signature = {
+        name: f"tensordesc<{dtype}{list(maps[name])}>" if name in maps else f"*{dtype}"
+        for name, dtype in dtypes.items()
+    }
+    aligned = {(i,): [["tt.divisibility", 16]] for i, n in enumerate(tensors) if n not in maps}
+    source = ASTSource(
+        function, signature | dict.fromkeys(constants, "constexpr"), constants, aligned
+    )
+    compiled = triton.compile(source, GPUTarget("cuda", int(target[3:-1]), 32), options)
+
+    layouts = iter(compiled.metadata.tensordesc_meta or ())
+    arguments = []
+    for name, spec in tensors.items():
+        if name not in maps:
+            arguments.append(name)
+            continue
+        layout = next(layouts)
+        rows, columns = spec.rstrip("]").split("[")[1].split(",")
+        swizzle = (0, 32, 64, 128)[layout["swizzle"]]
+        arguments += [ww.TensorMap(name, layout["block_size"], swizzle), rows, columns, columns, 1]
+    wants_scratch = compiled.metadata.global_scratch_size > 0
+    return ww.load_ptx(
+        compiled.asm["ptx"],
+        tensors | (SCRATCH if wants_scratch else {}),
+        arguments=[*arguments, "scratch" if wants_scratch else None, None],
+        outputs=[output, "scratch"] if wants_scratch else [output],
+        grid=grid,
+        shared_bytes=compiled.metadata.shared,
+    )
+
+
+@triton.jit
+def matmul(
+    a,
+    b,
+    c,
+    M: tl.constexpr,
+    N: tl.constexpr,
+    K: tl.constexpr,
+    TM: tl.constexpr,
+    TN: tl.constexpr,
+    TK: tl.constexpr,
+    ORDER: tl.constexpr,
+):
+    """Operands come through pointers. ORDER says for each whether K or the other axis is inner."""
+    rows = tl.program_id(0) * TM + tl.arange(0, TM)
+    columns = tl.program_id(1) * TN + tl.arange(0, TN)
+    total = tl.zeros((TM, TN), c.dtype.element_ty)
+    for start in range(0, K, TK):
+        k = start + tl.arange(0, TK)
+        left = rows[:, None] * K + k if ORDER[0] == "k" else rows[:, None] + k * M
+        right = columns * K + k[:, None] if ORDER[1] == "k" else columns + k[:, None] * N
+        x = tl.load(a + left, rows[:, None] < M, 0.0)
+        y = tl.load(b + right, columns < N, 0.0)
+        total = tl.dot(x, y, total, out_dtype=total.dtype)
+    tl.store(c + rows[:, None] * N + columns, total, (rows[:, None] < M) & (columns < N))
+
+
+@triton.jit
+def matmul_by_tma(a, b, c, K: tl.constexpr, SPECIALIZE: tl.constexpr):
+    row = tl.program_id(0) * 128
+    column = tl.program_id(1) * 128
+    total = tl.zeros((128, 128), tl.float32)
+    for k in tl.range(0, K, 64, warp_specialize=SPECIALIZE):
+        total = tl.dot(a.load([row, k]), b.load([column, k]).T, total)
+    c.store([row, column], total.to(c.dtype))
+
+
+@triton.jit
+def transpose_by_own_maps(x, y, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    source = tl.make_tensor_descriptor(x, [ROWS, COLUMNS], [COLUMNS, 1], [32, 32])
+    destination = tl.make_tensor_descriptor(y, [COLUMNS, ROWS], [ROWS, 1], [32, 32])
+    row, column = tl.program_id(0) * 32, tl.program_id(1) * 32
+    destination.store([column, row], source.load([row, column]).T)
+
+
+@triton.jit
+def attention(q, k, v, out, KEYS: tl.constexpr, QUERIES: tl.constexpr, HEAD: tl.constexpr):
+    """The probabilities are the second product's A operand: in registers, or in tensor memory."""
+    rows = (tl.program_id(0) * QUERIES + tl.arange(0, QUERIES))[:, None] * HEAD + tl.arange(0, HEAD)
+    queries = tl.load(q + rows)
+    peak = tl.full((QUERIES,), -float("inf"), tl.float32)
+    weight = tl.zeros((QUERIES,), tl.float32)
+    total = tl.zeros((QUERIES, HEAD), tl.float32)
+    for start in range(0, KEYS, 64):
+        block = (start + tl.arange(0, 64))[:, None] * HEAD + tl.arange(0, HEAD)
+        scores = tl.dot(queries, tl.load(k + block).T)
+        new_peak = tl.maximum(peak, tl.max(scores, 1))
+        shrink = tl.exp2(peak - new_peak)
+        weights = tl.exp2(scores - new_peak[:, None])
+        weight = weight * shrink + tl.sum(weights, 1)
+        total = tl.dot(weights.to(queries.dtype), tl.load(v + block), total * shrink[:, None])
+        peak = new_peak
+    tl.store(out + rows, total / weight[:, None])
+
+
+@triton.jit
+def scaled_matmul(
+    a, a_scales, b, b_scales, c, K: tl.constexpr, FORMAT: tl.constexpr, BLOCK: tl.constexpr
+):
+    """One 128 x 128 tile. BLOCK elements share a scale."""
+    PER_BYTE: tl.constexpr = 2 if FORMAT == "e2m1" else 1
+    rows = tl.arange(0, 128)[:, None]
+    total = tl.zeros((128, 128), tl.float32)
+    for start in range(0, K, 256):
+        data = (rows * K + start) // PER_BYTE + tl.arange(0, 256 // PER_BYTE)
+        scales = (rows * K + start) // BLOCK + tl.arange(0, 256 // BLOCK)
+        x, y = tl.load(a + data), tl.load(b + data)
+        x_scales, y_scales = tl.load(a_scales + scales), tl.load(b_scales + scales)
+        total = tl.dot_scaled(x, x_scales, FORMAT, y.T, y_scales, FORMAT, total)
+    tl.store(c + rows * 128 + tl.arange(0, 128), total)
