@@ -75,17 +75,17 @@ from_debian() {
 }
 
 # conda-forge's libraries need its newer C++ runtime and linker, so they come with its compiler.
+# That cannot see the system's headers, so Python comes too.
 from_conda_forge() {
   local client packages=(clang-tools=22)
   if [[ $group == build ]]; then
-    packages=(gxx=14 fmt catch2 "eigen=3.4" zlib zstd)
+    packages=(gxx=14 python=3.12 fmt catch2 "eigen=3.4" zlib zstd)
     llvm >/dev/null || packages+=(llvmdev=22)
-    python >/dev/null || packages+=(python=3.12)
   fi
   client=$(first true micromamba mamba conda) || return 1
   echo "Installing from conda-forge into $prefix: ${packages[*]}"
   "$client" create -qy -p "$prefix" --override-channels -c conda-forge "${packages[@]}" || return 1
-  export PATH=$prefix/bin:$PATH CXX=$prefix/bin/g++
+  export PATH=$prefix/bin:$PATH CXX=$prefix/bin/g++ PYTHON=$prefix/bin/python
   emit CMAKE_PREFIX_PATH "$prefix"
 }
 
