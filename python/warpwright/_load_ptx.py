@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any
 
 from warpwright import _runtime
 from warpwright._compiled import CompiledKernel
@@ -12,7 +12,6 @@ from warpwright._errors import ArgumentError
 from warpwright._ptx_header import EntryParameter, read_header
 from warpwright._runtime import Formula
 
-_Extent = TypeVar("_Extent")
 _EntryArgument = _runtime.PassedArgument | _runtime.ComputedArgument | _runtime.TensorMapRecipe
 
 _OPERATORS: dict[type[ast.operator], str] = {
@@ -42,7 +41,7 @@ class TensorMap:
 
 def load_ptx(
     ptx: str,
-    parameters: Mapping[str, str],
+    parameters: Mapping[str, object],
     *,
     arguments: Sequence[str | int | TensorMap | None] | None = None,
     outputs: Collection[str] | None = None,
@@ -103,12 +102,12 @@ class _Signature:
     """The caller's side of a kernel: its parameters, and the sizes that they name."""
 
     def __init__(
-        self, parameters: Mapping[str, str], outputs: Collection[str] | None, alignment: int
+        self, parameters: Mapping[str, object], outputs: Collection[str] | None, alignment: int
     ) -> None:
         self.sizes: list[str] = []
         self.kinds: dict[str, _runtime.TensorParameter | _runtime.ScalarParameter] = {}
         for name, text in parameters.items():
-            match _parse(text):
+            match _parse(text if isinstance(text, str) else dtype_name(text)):
                 case ast.Name(dtype):
                     symbol = -1 if is_float(dtype_name(dtype)) else self._size(name)
                     self.kinds[name] = _runtime.ScalarParameter(dtype, symbol)
@@ -232,7 +231,7 @@ def _times(left: Formula, right: Formula) -> Formula:
     return left if _is_one(right) else _apply("multiply", left, right)
 
 
-def _three(name: str, extents: _Extent | Sequence[_Extent]) -> list[_Extent | int]:
+def _three(name: str, extents: object) -> list[Any]:
     given = list(extents) if isinstance(extents, tuple | list) else [extents]
     if not 1 <= len(given) <= 3:
         raise ValueError(f"{name} has {len(given)} extents, but needs 1 to 3")
@@ -243,6 +242,8 @@ def _launch_shape(
     name: str, given: int | Sequence[int] | None, declared: Sequence[int] | None
 ) -> list[int]:
     shape = _three(name, (declared or 1) if given is None else given)
+    if not all(isinstance(extent, int) and 0 < extent < 2**31 for extent in shape):
+        raise ValueError(f"{name} is {given!r}, but needs positive integers")
     if declared and shape != _three(name, declared):
         raise ValueError(f"{name} is {given}, but the PTX requires {declared}")
     return shape

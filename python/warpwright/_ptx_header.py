@@ -38,7 +38,7 @@ def read_header(ptx: str, entry: str | None) -> Header:
         raise ValueError("the PTX has no .entry")
     if entry is None and len(entries) == 1:
         [entry] = entries
-    if entry not in entries:
+    if entry is None or entry not in entries:
         raise ValueError(f"entry is {entry!r}, but needs to be one of {', '.join(entries)}")
 
     _, parameters, directives = entries[entry].groups("")

@@ -196,7 +196,10 @@ TensorArgument read_exported(py::handle object, DType needed, Call& call) {
 }
 
 TensorArgument read_tensor(py::handle object, DType needed, Call& call) {
-  if (const auto* api = exchange_api_of(object)) return read_exchanged(*api, object, needed, call);
+  // Once another library has chosen the stream, only __dlpack__ can order this tensor's work first.
+  if (const auto* api = exchange_api_of(object); api != nullptr && call.exports.empty()) {
+    return read_exchanged(*api, object, needed, call);
+  }
   if (py::isinstance<py::array>(object)) {
     return read_array(py::reinterpret_borrow<py::array>(object), needed);
   }

@@ -8,7 +8,7 @@ namespace ww::dlpack {
 
 constexpr uint32_t kMajorVersion = 1;
 
-enum class DeviceType : int32_t { cpu = 1, cuda = 2, cuda_host = 3, cuda_managed = 13 };
+enum class DeviceType : int32_t { none = 0, cpu = 1, cuda = 2, cuda_host = 3, cuda_managed = 13 };
 
 enum class TypeCode : uint8_t {
   signed_integer = 0,

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from ptx_kernels import SCALE, load_scale
+from ptx_kernels import SCALE, load_relay, load_scale
 
 import warpwright as ww
 from warpwright import _devices
@@ -72,6 +72,20 @@ def test_cupy_arrays_use_cupys_current_stream():
         scale(x, 2.0)
         assert not side.done
         assert x.tolist() == [6] * 1000
+
+
+@pytest.mark.gpu("sm_90a")
+def test_a_torch_tensor_after_a_cupy_array_is_ready_though_on_another_stream():
+    cupy = pytest.importorskip("cupy")
+    relay, source = load_relay(), cupy.ones((8, 64), "float16")
+    target = torch.zeros(8, 64, dtype=torch.float16, device="cuda")
+    ranks = torch.zeros(1, dtype=torch.int32, device="cuda")
+    relay(source, target, ranks)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(BUSY_CYCLES)
+        target.fill_(7)
+        relay(source, target, ranks)
+        assert target.unique().tolist() == [1]
 
 
 def test_jax_arrays_are_ready_before_the_launch_and_after_it(monkeypatch):

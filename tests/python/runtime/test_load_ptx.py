@@ -6,7 +6,7 @@ from ptx_kernels import RELAY, SCALE, load_relay, load_scale
 import warpwright as ww
 from warpwright import _runtime
 
-DEVICES = [pytest.param("cuda", marks=pytest.mark.gpu("sm_90a"))]
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu("sm_90a"))]
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -57,6 +57,14 @@ def test_an_argument_can_be_a_null_pointer_or_a_formula():
     assert (launch.arguments, launch.grid) == ([0, 0, -132 // 7 % 1000], [2, 5, 1])
 
 
+def test_by_default_the_entry_takes_the_parameters_in_order():
+    scale = ww.load_ptx(SCALE, {"x": "float32[n]", "factor": torch.float32, "n": np.int64})
+    x = np.zeros(5, np.float32)
+    assert _runtime.bind(scale._artifact, [x, 0.0, 5], 1).arguments == [x.ctypes.data, 0, 5]
+    with pytest.raises(ww.ArgumentError, match="n is 6, but needs to equal n = 5 from x"):
+        _runtime.bind(scale._artifact, [x, 0.0, 6], 1)
+
+
 def test_only_outputs_need_to_be_writable():
     x = np.zeros(4, np.float32)
     x.flags.writeable = False
@@ -88,6 +96,7 @@ def test_an_entry_is_chosen_by_name_and_comments_hide_nothing():
         ({"grid": "n +"}, "cannot read 'n \\+'"),
         ({"grid": "m"}, "no parameter, dimension or stride is exactly m"),
         ({"grid": (1, 1, 1, 1)}, "grid has 4 extents"),
+        ({"cluster": "n"}, "cluster is 'n', but needs positive integers"),
         ({"alignment": 12}, "not a power of two"),
     ],
 )

@@ -36,7 +36,7 @@ constexpr Result kInvalidContext{201};
 std::array<OpaqueContext, 3> contexts{
     {{0, "Mock H100", 9, 132}, {1, "Mock B200", 10, 148}, {2, "Mock A100", 8, 108}}};
 thread_local std::vector<Context> context_stack;
-thread_local CaptureMode capture_mode{};
+thread_local CaptureMode capture_mode = CaptureMode::global;
 
 std::mutex mutex;  // guards the next three
 std::deque<OpaqueFunction> functions;
