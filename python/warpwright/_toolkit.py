@@ -42,6 +42,15 @@ def find_tool(name: str) -> Path | None:
     return Path(found) if found else None
 
 
+def require_tool(name: str) -> Path:
+    if tool := find_tool(name):
+        return tool
+    raise ToolError(
+        f"{name} was not found: run `pip install {_PACKAGES[name]}`, "
+        f"or set WARPWRIGHT_{name.upper()} to its path"
+    )
+
+
 def _tool_folders() -> Iterator[str]:
     for packages in filter(None, sys.path):
         yield from map(str, sorted(Path(packages).glob("nvidia/cu[0-9]*/bin"), reverse=True))
@@ -81,12 +90,7 @@ def read_report(report: str, dynamic_shared_bytes: int) -> Resources:
 
 
 def _run(name: str, arguments: list[str], folder: str) -> subprocess.CompletedProcess[str]:
-    tool = find_tool(name)
-    if tool is None:
-        raise ToolError(
-            f"{name} was not found: run `pip install {_PACKAGES[name]}`, "
-            f"or set WARPWRIGHT_{name.upper()} to its path"
-        )
+    tool = require_tool(name)
     try:
         result = subprocess.run(
             [tool.absolute(), *arguments],

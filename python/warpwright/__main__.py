@@ -1,0 +1,5 @@
+import sys
+
+from warpwright.cli import main
+
+sys.exit(main())

@@ -1,0 +1,57 @@
+"""The `warpwright` command. docs/cli.md is its manual."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+import warpwright
+from warpwright._errors import ArgumentError, CompileError, DriverError, Error, KernelError
+from warpwright.cli import _bench, _check, _compile, _demo
+from warpwright.cli._usage import Status, UsageError
+
+# Each has a one-line docstring, add_options(parser) and run(options).
+_COMMANDS = {"compile": _compile, "check": _check, "bench": _bench, "demo": _demo}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a command line, and returns its exit status."""
+    options = _parser().parse_args(argv)
+    try:
+        status: int = _COMMANDS[options.command].run(options)
+        sys.stdout.flush()
+    except Error as error:
+        if options.traceback:
+            raise
+        return _report(error)
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        # The reader has seen enough. Without this, Python complains as it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    return status
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="warpwright", description=warpwright.__doc__)
+    parser.add_argument("--version", action="version", version=f"%(prog)s {warpwright.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, module in _COMMANDS.items():
+        command = commands.add_parser(
+            name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
+        )
+        module.add_options(command)
+        command.add_argument(
+            "--traceback", action="store_true", help="show Python's traceback for an error"
+        )
+    return parser
+
+
+def _report(error: Error) -> Status:
+    has_place = isinstance(error, CompileError | KernelError)
+    print(error if has_place else f"warpwright: error: {error}", file=sys.stderr)
+    if isinstance(error, UsageError | ArgumentError | DriverError):
+        return Status.WRONG_USAGE
+    return Status.KERNEL_AT_FAULT

@@ -1,0 +1,128 @@
+"""From `FILE[:NAME] -D NAME=VALUE --target T` to one kernel."""
+
+from __future__ import annotations
+
+import argparse
+import ast
+import inspect
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from warpwright.cli._usage import UsageError, assignment
+from warpwright.cli._user_code import UserFile, load_file, user_code
+
+if TYPE_CHECKING:
+    from warpwright.lang import Kernel
+
+_DECORATORS = ("prim_func", "jit")
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "kernel", metavar="FILE[:NAME]", help="a kernel, or a function that returns one"
+    )
+    parser.add_argument(
+        "-D",
+        dest="defines",
+        metavar="NAME=VALUE",
+        type=assignment,
+        action="append",
+        default=[],
+        help="set a constexpr parameter, or an argument of that function",
+    )
+    parser.add_argument("--target", default="sm_100a", help="default: %(default)s")
+
+
+def load_kernel(options: argparse.Namespace) -> tuple[UserFile, Kernel]:
+    from warpwright._compile import TARGETS
+    from warpwright.lang import JitKernel, Kernel
+
+    if options.target not in TARGETS:
+        raise UsageError(f"{options.target} is not a target; they are {', '.join(TARGETS)}")
+    path, name = split_name(options.kernel)
+    file = load_file(path)
+    name = name or _only_kernel(file)
+    found, defines = file.lookup(name), dict(options.defines)
+
+    if callable(found) and not _is_kernel(found):
+        found = _call_factory(file, name, found, defines)
+    if not isinstance(found, Kernel | JitKernel):
+        raise UsageError(f"{name} is neither a kernel nor a function that returns one")
+
+    constexprs = found.constexprs if isinstance(found, JitKernel) else ()
+    if unknown := [define for define in defines if define not in constexprs]:
+        known = (
+            f"its constexprs are {', '.join(constexprs)}" if constexprs else "it has no constexpr"
+        )
+        raise UsageError(f"{name} takes no -D {unknown[0]}; {known}")
+    if isinstance(found, Kernel):
+        return file, found
+    with user_code(path):
+        try:
+            return file, found.specialize(**defines)
+        except TypeError as error:
+            raise UsageError(f"{error}; set constexprs with -D NAME=VALUE") from error
+
+
+def split_name(text: str) -> tuple[str, str | None]:
+    """FILE[:NAME], where the file's own name may have a colon."""
+    path, colon, name = text.rpartition(":")
+    return (
+        (path, name) if colon and name.isidentifier() and not os.path.exists(text) else (text, None)
+    )
+
+
+def _is_kernel(value: object) -> bool:
+    from warpwright.lang import JitKernel, Kernel
+
+    return isinstance(value, Kernel | JitKernel)
+
+
+def _only_kernel(file: UserFile) -> str:
+    """The file's own kernel, else its function that defines one, else one that it imports."""
+    imported = {
+        alias.asname or alias.name
+        for node in ast.walk(file.tree)
+        if isinstance(node, ast.ImportFrom)
+        for alias in node.names
+    }
+    kernels = [name for name, value in file.names.items() if _is_kernel(value)]
+    factories = [
+        node.name
+        for node in file.tree.body
+        if isinstance(node, ast.FunctionDef) and any(map(_defines_kernel, node.body))
+    ]
+    candidates = [name for name in kernels if name not in imported] or factories or kernels
+    if not candidates:
+        raise UsageError(f"{file.path} has no kernel; mark one with @T.prim_func or @T.jit")
+    if len({id(file.lookup(name)) for name in candidates}) > 1:
+        raise UsageError(
+            f"{file.path} has the kernels {', '.join(candidates)}; "
+            f"choose one, as in {file.path}:{candidates[0]}"
+        )
+    return candidates[0]
+
+
+def _defines_kernel(statement: ast.stmt) -> bool:
+    return any(
+        ast.unparse(decorator).partition("(")[0].rpartition(".")[2] in _DECORATORS
+        for node in ast.walk(statement)
+        if isinstance(node, ast.FunctionDef)
+        for decorator in node.decorator_list
+    )
+
+
+def _call_factory(
+    file: UserFile, name: str, factory: Callable[..., object], defines: dict[str, object]
+) -> object:
+    """Takes from `defines` those that the function has parameters for."""
+    try:
+        signature = inspect.signature(factory)
+        takes_any = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
+        taken = [key for key in defines if takes_any or key in signature.parameters]
+        bound = signature.bind(**{key: defines.pop(key) for key in taken})
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"{name} cannot be called: {error}; set it with -D NAME=VALUE") from None
+    with user_code(file.path):
+        return factory(*bound.args, **bound.kwargs)

@@ -1,0 +1,98 @@
+"""Running the user's Python, so that its mistakes come back as a line and a cause."""
+
+import ast
+import sys
+import sysconfig
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+
+import warpwright
+from warpwright._errors import CompileError, Error, Frame
+from warpwright.cli._usage import UsageError
+
+_LIBRARIES = (
+    str(Path(warpwright.__file__).parent),
+    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
+    "<",  # as in <frozen importlib._bootstrap>
+)
+
+
+@dataclass(frozen=True)
+class UserFile:
+    path: str  # as it was typed
+    tree: ast.Module
+    names: dict[str, object]
+
+    def lookup(self, name: str) -> object:
+        if name not in self.names:
+            raise UsageError(f"{self.path} defines nothing named {name}")
+        return self.names[name]
+
+
+def load_file(path: str) -> UserFile:
+    """Runs a file as an imported module, which can import its neighbours."""
+    try:
+        source = Path(path).read_bytes()  # Python decodes it as it would any source file
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+
+    location = Path(path).resolve()
+    packages: list[str] = []
+    root = location.parent
+    while (root / "__init__.py").exists() and root.name.isidentifier():
+        packages.insert(0, root.name)
+        root = root.parent
+
+    # Not the file's own name, which may be that of a module in use, such as copy or random.
+    module = ModuleType(f"__kernel_{len(sys.modules)}__")
+    module.__file__ = str(location)
+    module.__package__ = ".".join(packages)
+    sys.modules[module.__name__] = module
+    with user_code(path), _as_script(path, [str(location.parent), str(root)]):
+        tree = ast.parse(source, path)
+        exec(compile(tree, path, "exec", dont_inherit=True), vars(module))
+    return UserFile(path, tree, vars(module))
+
+
+@contextmanager
+def user_code(path: str) -> Iterator[None]:
+    """Keeps what the code prints off standard output, and turns what it raises into an Error."""
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except Error:
+        raise
+    except SyntaxError as error:
+        frame = (error.filename or path, error.lineno or 1, error.offset or 0, "<module>")
+        raise CompileError(error.msg, frames=[frame, *_user_frames(error, path)]) from error
+    except SystemExit as error:
+        fix = 'put what runs the script under `if __name__ == "__main__":`'
+        raise CompileError("the file exits", fix=fix, frames=_user_frames(error, path)) from error
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}".removesuffix(": ")
+        raise CompileError(cause, frames=_user_frames(error, path)) from error
+
+
+@contextmanager
+def _as_script(path: str, folders: list[str]) -> Iterator[None]:
+    argv, sys.argv = sys.argv, [path]
+    sys.path[:0] = folders
+    try:
+        yield
+    finally:
+        sys.argv = argv
+        # They move to the end, where they cannot hide a module that we import later.
+        sys.path[:] = [entry for entry in sys.path if entry not in folders] + folders
+
+
+def _user_frames(error: BaseException, path: str) -> list[Frame]:
+    most = 8  # of a runaway recursion
+    return [
+        (frame.filename, frame.lineno or 1, (frame.colno or 0) + 1, frame.name)
+        for frame in reversed(traceback.extract_tb(error.__traceback__))
+        if frame.filename == path or not frame.filename.startswith(_LIBRARIES)
+    ][:most]
