@@ -1,0 +1,193 @@
+#include "compiler/analysis/analyzer.h"
+
+#include <algorithm>
+
+#include "compiler/ir/buffer.h"
+#include "compiler/ir/ops.h"
+#include "compiler/ir/walk.h"
+
+namespace ww::compiler {
+namespace {
+
+// Definitions are kept expanded, so without a bound a chain of Lets could double at each link.
+constexpr int kLargestDefinition = 64;
+
+bool has_facts(Type type) { return type.is_integer() || type.is_bool(); }
+
+}  // namespace
+
+Analyzer::Analyzer(const Kernel& kernel) {
+  const auto count_to = [&](Special which, Wide extent) {
+    specials_[which] = Facts::between(0, std::max<Wide>(extent, 1) - 1);
+  };
+  specials_[Special::sm_count] = Facts::between(1, 1 << 16);
+  count_to(Special::thread_rank, kernel.threads());
+  count_to(Special::warp_rank, (kernel.threads() + kWarpThreads - 1) / kWarpThreads);
+  count_to(Special::cluster_rank, kernel.cluster_size());
+  for (const Expr& size : kernel.sizes) bind(size, Facts::between(0, Facts::any(size.type()).most));
+  for (const Stmt& stmt : kernel.host) {
+    bind(stmt);
+    if (const auto* check = stmt.as<Assert>()) assume(check->condition);
+  }
+  for (int i = 0; i < 3; ++i) {
+    const Wide ctas = std::min(facts(kernel.grid[i]).most, Facts::any(kInt32).most);
+    count_to(along(Special::thread_x, i), kernel.block[i]);
+    count_to(along(Special::cta_x, i), ctas);
+    count_to(along(Special::cta_in_cluster_x, i), kernel.cluster[i]);
+    count_to(along(Special::cluster_x, i), ctas / kernel.cluster[i]);
+  }
+}
+
+void Analyzer::bind(const Expr& variable, const Facts& facts) {
+  variables_[variable.get()] = {variable, facts};
+}
+
+void Analyzer::bind(const Stmt& stmt) {
+  if (const auto* let = stmt.as<Let>()) {
+    Binding binding{let->variable};
+    const Type type = let->value.type();
+    if (has_facts(type)) binding.facts = facts(let->value);
+    if (type.is_pointer()) binding.storage = storage(let->value);
+    if (!let->value->reads_memory && let->value->size <= kLargestDefinition) {
+      const Expr value = expanded(let->value);
+      binding.definition = value->size <= kLargestDefinition ? value : let->value;
+    }
+    variables_[let->variable.get()] = std::move(binding);
+  } else if (const auto* view = stmt.as<View>(); view && view->buffer->space == Space::tmem) {
+    tmem_addresses_[view->buffer] = view->address;
+  } else if (view != nullptr) {
+    Storage where = storage(view->address);
+    if (!where.byte_offset)
+      where.alignment = std::max<int64_t>(where.alignment, view->buffer->alignment);
+    views_[view->buffer] = std::move(where);
+  } else if (const auto* loop = stmt.as<For>()) {
+    bind_loop(*loop);
+  }
+}
+
+void Analyzer::bind_loop(const For& loop) {
+  const Facts begin = facts(loop.begin);
+  const Facts end = facts(loop.end);
+  Facts index = loop.step.constant().value_or(1) > 0
+                    ? Facts::between(begin.least, std::max(begin.least, end.most - 1))
+                    : Facts::between(std::min(begin.most, end.least + 1), begin.most);
+  index.multiple = begin.either(facts(loop.step)).multiple;
+  bind(loop.variable, wrapped(loop.variable.type(), index));
+}
+
+void Analyzer::assume(const Expr& condition, bool holds) {
+  assume_within(condition, Facts::exactly(kBool, holds ? 1 : 0));
+  if (const Expr value = definition(condition)) return assume(value, holds);
+  const auto* test = condition.as<Apply>();
+  if (test == nullptr || !has_facts(test->operands[0].type())) return;
+  const Expr& a = test->operands.front();
+  const Expr& b = test->operands.back();
+  switch (test->op) {
+    case Op::logical_not: return assume(a, !holds);
+    case Op::logical_and:
+    case Op::logical_or:
+      if (holds != (test->op == Op::logical_and)) return;
+      assume(a, holds);
+      return assume(b, holds);
+    case Op::less: return holds ? assume_less(a, b, 1) : assume_less(b, a, 0);
+    case Op::less_equal: return holds ? assume_less(a, b, 0) : assume_less(b, a, 1);
+    case Op::equal:
+    case Op::not_equal:
+      if (holds == (test->op == Op::equal)) assume_equal(a, b);
+      return;
+    default: return;
+  }
+}
+
+void Analyzer::assume_within(const Expr& expr, const Facts& known) {
+  if (expr->reads_memory || expr.constant()) return;
+  assumptions_.emplace_back(expr, known);
+}
+
+void Analyzer::assume_less(const Expr& a, const Expr& b, int gap) {
+  const Facts left = facts(a);
+  const Facts right = facts(b);
+  assume_within(a, {left.least, right.most - gap});
+  assume_within(b, {left.least + gap, right.most});
+}
+
+void Analyzer::assume_equal(const Expr& a, const Expr& b) {
+  assume_within(a, facts(b));
+  assume_within(b, facts(a));
+  const Apply* rest = match(a, Op::floor_mod);
+  if (rest != nullptr && b.constant() == 0 && rest->operands[1].constant() > 0) {
+    Facts dividend = Facts::any(a.type());
+    dividend.multiple = *rest->operands[1].constant();
+    assume_within(rest->operands[0], dividend);
+  }
+}
+
+Facts Analyzer::facts(const Expr& expr) const {
+  Facts known = derived_facts(expr);
+  for (const auto& [subject, assumed] : assumptions_) {
+    if (equal(subject, expr)) known = known.both(assumed);
+  }
+  return known;
+}
+
+Facts Analyzer::derived_facts(const Expr& expr) const {
+  const Type type = expr.type();
+  if (const auto value = expr.constant()) return Facts::exactly(type, *value);
+  if (const auto found = variables_.find(expr.get()); found != variables_.end()) {
+    return found->second.facts;
+  }
+  if (const auto* which = expr.as<Special>(); which && specials_.contains(*which)) {
+    return specials_.at(*which);
+  }
+  const auto* operation = expr.as<Apply>();
+  if (operation == nullptr || !has_facts(operation->operands[0].type())) return Facts::any(type);
+  const Exprs& operands = operation->operands;
+  if (operation->op == Op::select) return facts(operands[1]).either(facts(operands[2]));
+  const Facts first = facts(operands[0]);
+  if (operation->op == Op::cast) return wrapped(type, first);
+  return apply(operation->op, operands[0].type(), first,
+               operands.size() > 1 ? facts(operands[1]) : first);
+}
+
+Expr Analyzer::definition(const Expr& variable) const {
+  const auto found = variables_.find(variable.get());
+  return found != variables_.end() ? found->second.definition : Expr();
+}
+
+Expr Analyzer::expanded(const Expr& expr) const {
+  return rewrite(expr, [&](const Expr& node) {
+    const Expr value = definition(node);
+    return value ? value : node;
+  });
+}
+
+Storage Analyzer::storage(const Buffer& buffer) const {
+  if (const auto found = views_.find(buffer); found != views_.end()) return found->second;
+  return {buffer, constant(kInt64, 0), buffer->alignment};
+}
+
+Storage Analyzer::moved(Storage storage, const Expr& bytes) const {
+  const Facts known = facts(bytes);
+  while (!known.is_multiple_of(storage.alignment)) storage.alignment /= 2;
+  if (storage.byte_offset) storage.byte_offset = storage.byte_offset + cast(kInt64, bytes);
+  return storage;
+}
+
+Storage Analyzer::storage(const Expr& pointer) const {
+  if (pointer.as<Special>()) return {nullptr, constant(kInt64, 0), kSharedAlignment};
+  if (const auto found = variables_.find(pointer.get()); found != variables_.end()) {
+    return found->second.storage;
+  }
+  if (const Apply* step = match(pointer, Op::offset)) {
+    return moved(storage(step->operands[0]), step->operands[1]);
+  }
+  const auto* place = pointer.as<Address>();
+  if (place == nullptr) return {};
+  const Buffer& buffer = place->buffer;
+  if (place->indices.empty()) return storage(buffer);
+  Expr elements = position(buffer, place->indices, Axis::m, kInt64);
+  if (buffer->layout) elements = swizzled(buffer->layout->swizzle, elements);
+  return moved(storage(buffer), bytes_in(buffer->element, elements));
+}
+
+}  // namespace ww::compiler

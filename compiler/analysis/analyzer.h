@@ -1,0 +1,68 @@
+// What holds at one point of a kernel: the ranges and factors of its integers, and where its
+// buffers lie. compiler/passes/context.h keeps an Analyzer up to date along a kernel.
+#pragma once
+
+#include <unordered_map>
+
+#include "compiler/analysis/facts.h"
+#include "compiler/ir/stmt.h"
+
+namespace ww::compiler {
+
+// Where a pointer points.
+struct Storage {
+  Buffer root;       // the parameter or allocation, if that is known
+  Expr byte_offset;  // an int64, from the root or else from Special::shared_base; null if unknown
+  int64_t alignment = 1;
+};
+
+class Analyzer {
+ public:
+  Analyzer() = default;
+  // Knows the launch, the parameters and what the host has asserted.
+  explicit Analyzer(const Kernel& kernel);
+
+  // Learns what `stmt` binds; of a loop, its variable.
+  void bind(const Stmt& stmt);
+  void bind(const Expr& variable, const Facts& facts);
+
+  // Takes `condition` to be true, or false, until the mark is returned to.
+  void assume(const Expr& condition, bool holds = true);
+  size_t mark() const { return assumptions_.size(); }
+  void return_to(size_t mark) { assumptions_.resize(mark); }
+
+  // Of an integer or a boolean.
+  Facts facts(const Expr& expr) const;
+
+  // The value that a Let gave `variable`, if reading it again would give the same.
+  Expr definition(const Expr& variable) const;
+  // `expr` with such variables replaced by their values.
+  Expr expanded(const Expr& expr) const;
+
+  Storage storage(const Buffer& buffer) const;
+  Storage storage(const Expr& pointer) const;
+  Expr tmem_address(const Buffer& buffer) const { return tmem_addresses_.at(buffer); }
+
+ private:
+  struct Binding {
+    Expr variable;  // kept alive, so that its address is never another's
+    Facts facts;
+    Expr definition;
+    Storage storage;
+  };
+
+  Facts derived_facts(const Expr& expr) const;
+  void assume_within(const Expr& expr, const Facts& facts);
+  void assume_less(const Expr& a, const Expr& b, int gap);
+  void assume_equal(const Expr& a, const Expr& b);
+  void bind_loop(const For& loop);
+  Storage moved(Storage storage, const Expr& bytes) const;
+
+  std::unordered_map<const ExprNode*, Binding> variables_;
+  std::unordered_map<Special, Facts> specials_;
+  std::unordered_map<Buffer, Storage> views_;
+  std::unordered_map<Buffer, Expr> tmem_addresses_;
+  std::vector<std::pair<Expr, Facts>> assumptions_;
+};
+
+}  // namespace ww::compiler

@@ -1,0 +1,116 @@
+#include "compiler/codegen/codegen.h"
+
+#include <llvm/Analysis/TargetTransformInfo.h>
+#include <llvm/IR/DiagnosticInfo.h>
+#include <llvm/IR/DiagnosticPrinter.h>
+#include <llvm/IR/LegacyPassManager.h>
+#include <llvm/IR/Verifier.h>
+#include <llvm/InitializePasses.h>
+#include <llvm/MC/TargetRegistry.h>
+#include <llvm/Support/CommandLine.h>
+#include <llvm/Support/TargetSelect.h>
+#include <llvm/Target/TargetMachine.h>
+#include <llvm/Transforms/InstCombine/InstCombine.h>
+#include <llvm/Transforms/Scalar.h>
+
+#include <map>
+
+#include "compiler/codegen/emitter.h"
+
+namespace ww::compiler {
+namespace {
+
+constexpr const char* kTriple = "nvptx64-nvidia-cuda";
+constexpr const char* kPtxVersion = "+ptx88";
+
+// This LLVM is our own copy, hidden from the rest of the process, so its globals are ours to set.
+const llvm::Target& nvptx() {
+  static const llvm::Target* const kTarget = [] {
+    LLVMInitializeNVPTXTargetInfo();
+    LLVMInitializeNVPTXTarget();
+    LLVMInitializeNVPTXTargetMC();
+    LLVMInitializeNVPTXAsmPrinter();
+    llvm::PassRegistry& registry = *llvm::PassRegistry::getPassRegistry();
+    llvm::initializeCore(registry);
+    llvm::initializeAnalysis(registry);
+    llvm::initializeCodeGen(registry);
+    constexpr std::array kOptions{"warpwright", "-nvptx-short-ptr"};
+    llvm::cl::ParseCommandLineOptions(kOptions.size(), kOptions.data());
+    llvm::install_fatal_error_handler([](void* /*data*/, const char* reason, bool /*diagnose*/) {
+      throw internal_error("LLVM: {}", reason);
+    });
+    std::string unused;
+    return llvm::TargetRegistry::lookupTarget(llvm::Triple(kTriple), unused);
+  }();
+  return *kTarget;
+}
+
+// Below -O1, LLVM leaves copies of the accumulators about, and ptxas then serialises wgmma.
+llvm::TargetMachine& machine_for(const Target& target) {
+  thread_local std::map<std::string_view, std::unique_ptr<llvm::TargetMachine>> machines;
+  auto& machine = machines[target.name];
+  if (!machine) {
+    llvm::TargetOptions options;
+    options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
+    machine.reset(nvptx().createTargetMachine(llvm::Triple(kTriple), target.name, kPtxVersion,
+                                              options, std::nullopt, std::nullopt,
+                                              llvm::CodeGenOptLevel::Default));
+  }
+  return *machine;
+}
+
+// Our passes have unrolled and folded already, and ptxas optimises again, so a few of LLVM's will
+// do.
+void add_middle_end(llvm::legacy::PassManager& passes, const llvm::TargetMachine& machine) {
+  passes.add(llvm::createTargetTransformInfoWrapperPass(machine.getTargetIRAnalysis()));
+  passes.add(llvm::createSROAPass(/*PreserveCFG=*/false));
+  passes.add(llvm::createEarlyCSEPass());
+  passes.add(llvm::createInstructionCombiningPass());
+  passes.add(llvm::createCFGSimplificationPass());
+}
+
+// Drops the lines that only mark where inline assembly begins and ends.
+std::string tidied(std::string_view ptx) {
+  std::string text;
+  text.reserve(ptx.size());
+  while (!ptx.empty()) {
+    const std::string_view line = ptx.substr(0, std::min(ptx.find('\n'), ptx.size() - 1) + 1);
+    if (!line.ends_with(" inline asm\n")) text += line;
+    ptx.remove_prefix(line.size());
+  }
+  return text;
+}
+
+}  // namespace
+
+Code generate(const Kernel& kernel, const Entry& entry, const Target& target, Output output) {
+  llvm::TargetMachine& machine = machine_for(target);
+  llvm::LLVMContext context;
+  context.setDiscardValueNames(true);
+  context.setDiagnosticHandlerCallBack([](const llvm::DiagnosticInfo* info, void* /*data*/) {
+    if (info->getSeverity() != llvm::DS_Error) return;
+    std::string message;
+    llvm::raw_string_ostream stream(message);
+    llvm::DiagnosticPrinterRawOStream printer(stream);
+    info->print(printer);
+    throw internal_error("LLVM: {}", message);
+  });
+  llvm::Module module(entry.name, context);
+  module.setTargetTriple(machine.getTargetTriple());
+  module.setDataLayout(machine.createDataLayout());
+  Code code{"", emit_kernel(kernel, entry, module)};
+
+  llvm::SmallString<0> text;
+  llvm::raw_svector_ostream stream(text);
+  if (llvm::verifyModule(module, &stream)) throw internal_error("LLVM: {}", text.c_str());
+  llvm::legacy::PassManager passes;
+  add_middle_end(passes, machine);
+  if (output == Output::ptx)
+    machine.addPassesToEmitFile(passes, stream, nullptr, llvm::CodeGenFileType::AssemblyFile);
+  passes.run(module);
+  if (output == Output::llvm) module.print(stream, nullptr);
+  code.text = tidied(text.str());
+  return code;
+}
+
+}  // namespace ww::compiler

@@ -1,0 +1,131 @@
+// Checks the kernel against its target, and changes nothing but the warnings.
+//
+// Before: only plain instructions remain, and everything that can be a constant is one.
+// After:  LLVM and ptxas will take it. LLVM aborts on what a target lacks, so this must come first.
+#include <unordered_set>
+
+#include "compiler/ir/walk.h"
+#include "compiler/passes/context.h"
+#include "compiler/passes/passes.h"
+#include "compiler/target/instruction.h"
+
+namespace ww::compiler {
+namespace {
+
+void check_conversion(Type type, const Target& target) {
+  const std::string what = fmt::format("converting {}", name_of(type.dtype));
+  if (type.dtype == DType::float8_e4m3fn || type.dtype == DType::float8_e5m2)
+    target.require(Feature::fp8, what);
+  if (type.dtype == DType::float8_e8m0fnu || type.dtype == DType::float4_e2m1fn)
+    target.require(Feature::fp4, what);
+}
+
+class Checker {
+ public:
+  Checker(Kernel& kernel, const Target& target) : kernel_(kernel), target_(target) {}
+
+  void check(const Stmt& stmt, const Analyzer& known) {
+    if (const auto* call = stmt.as<Call>()) check(*call);
+    if (const auto* store = stmt.as<Store>()) {
+      check_access(store->buffer, store->indices[0], store->value.type(), stmt, known);
+    }
+    for_each_expr(stmt, [&](const Expr& expr) {
+      walk(expr, [&](const Expr& node) { check(node, stmt, known); });
+    });
+  }
+
+ private:
+  void check(const Call& call) {
+    const Instruction& row = *call.instruction;
+    const std::string callee = fmt::format("T.{}", row.name);
+    target_.require(row.needs, callee);
+    check_constants(callee, row.operands, call.arguments);
+    if (row.check != nullptr) row.check(call);
+
+    const auto* group = argument<std::string>(call, "cta_group");
+    if (group != nullptr && *group == "2") {
+      target_.require(Feature::tcgen05, "cta_group=2");
+      if (kernel_.cluster_size() % 2 != 0) {
+        throw error("cta_group=2 pairs the CTAs of a cluster, but this cluster has {}",
+                    kernel_.cluster_size())
+            .with_fix("declare T.cta_id_in_cluster([2])");
+      }
+    }
+    if (group == nullptr || row.needs != Feature::tcgen05) return;
+    if (!cta_group_.empty() && cta_group_ != *group) {
+      throw error("this has cta_group={}, but an earlier tcgen05 instruction has {}", *group,
+                  cta_group_)
+          .with_fix("give every tcgen05 instruction of a kernel the same cta_group");
+    }
+    cta_group_ = *group;
+  }
+
+  void check(const Expr& node, const Stmt& stmt, const Analyzer& known) {
+    if (const auto* read = node.as<Load>())
+      check_access(read->buffer, read->indices[0], node.type(), stmt, known);
+    if (match(node, Op::cast) != nullptr) {
+      if (node.type().dtype == DType::float8_e8m0fnu) {
+        throw error("the hardware cannot round to the nearest float8_e8m0fnu")
+            .with_fix("work out the exponent as a uint8, and T.reinterpret it");
+      }
+      check_conversion(node.type(), target_);
+      check_conversion(children(node)[0].type(), target_);
+    }
+    const auto* which = node.as<Special>();
+    const bool is_in_cluster =
+        which != nullptr &&
+        ((*which >= Special::cta_in_cluster_x && *which <= Special::cluster_z) ||
+         *which == Special::cluster_rank);
+    if (is_in_cluster) target_.require(Feature::clusters, "a cluster's scope id");
+    if (node.type() == Type::pointer(Space::cluster))
+      target_.require(Feature::clusters, "a peer's shared memory");
+  }
+
+  void check_access(const Buffer& buffer, const Expr& index, Type type, const Stmt& stmt,
+                    const Analyzer& known) {
+    const auto element = index.constant();
+    if (buffer->space != Space::local) {
+      const int needed = std::min(type.bytes(), 16);
+      if (element && known.storage(buffer).alignment >= needed &&
+          *element * buffer->element.bits() / 8 % needed != 0) {
+        throw error("a {} at element {} of {} is not aligned to {} bytes", to_string(type),
+                    *element, buffer->name, needed);
+      }
+      return;
+    }
+    if (element && *element * buffer->element.bits() + type.bits() >
+                       *buffer->storage_elements() * buffer->element.bits()) {
+      throw error("a {} at element {} runs past the end of {}", to_string(type), *element,
+                  buffer->name);
+    }
+    const Buffer root = known.storage(buffer).root;
+    if (!element && root != nullptr && spilled_.insert(root).second) {
+      kernel_.warnings.push_back(
+          {fmt::format("{} is indexed at run time, so it may fall into local memory", buffer->name),
+           "index it with constants, in a T.unroll loop", stmt->location});
+    }
+  }
+
+  Kernel& kernel_;
+  const Target& target_;
+  std::string cta_group_;
+  std::unordered_set<Buffer> spilled_;
+};
+
+}  // namespace
+
+void check_instructions(Kernel& kernel, const Target& target) {
+  if (kernel.cluster_size() > 1) target.require(Feature::clusters, "a cluster");
+  if (kernel.cluster_size() > kMaxClusterSize) {
+    throw error("a cluster has at most {} CTAs, not {}", kMaxClusterSize, kernel.cluster_size());
+  }
+  if (kernel.block[2] > 64)
+    throw error("a CTA has at most 64 threads along z, not {}", kernel.block[2]);
+  Checker checker(kernel, target);
+  Context::rewrite(kernel, [&](const Stmt& stmt, Context& context) {
+    checker.check(stmt, context.known());
+    context.emit(stmt);
+  });
+}
+
+}  // namespace ww::compiler

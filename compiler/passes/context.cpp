@@ -1,0 +1,47 @@
+#include "compiler/passes/context.h"
+
+#include <utility>
+
+#include "compiler/ir/ops.h"
+#include "compiler/ir/walk.h"
+
+namespace ww::compiler {
+
+Block Context::rewrite(const Kernel& kernel, Change change) {
+  return Context(kernel, std::move(change)).nested(kernel.body, {}, true);
+}
+
+void Context::visit(const Block& block) {
+  for (const Stmt& stmt : block) located(stmt->location, [&] { change_(stmt, *this); });
+}
+
+Block Context::nested(const Block& block, const Expr& condition, bool holds) {
+  const size_t mark = known_.mark();
+  if (condition) known_.assume(condition, holds);
+  Block outer = std::exchange(output_, {});
+  visit(block);
+  known_.return_to(mark);
+  return std::exchange(output_, std::move(outer));
+}
+
+void Context::emit(const Stmt& stmt) {
+  known_.bind(stmt);
+  Expr condition;
+  if (const auto* branch = stmt.as<If>()) condition = branch->condition;
+  if (const auto* role = stmt.as<Role>()) {
+    const auto within = [&](Special rank, int64_t scale) {
+      return apply(Op::logical_and, {integer(role->first_warp * scale - 1) < special(rank),
+                                     special(rank) < (role->first_warp + role->warps) * scale});
+    };
+    condition = apply(Op::logical_and,
+                      {within(Special::warp_rank, 1), within(Special::thread_rank, kWarpThreads)});
+  }
+  // Only an If has a second block, and there its condition is false.
+  bool holds = true;
+  Stmt changed = map_blocks(stmt, [&](const Block& block) {
+    return nested(block, condition, std::exchange(holds, false));
+  });
+  output_.push_back(std::move(changed));
+}
+
+}  // namespace ww::compiler

@@ -1,0 +1,34 @@
+// Rewrites a kernel's statements in order, with an Analyzer that knows what holds at each.
+#pragma once
+
+#include <functional>
+
+#include "compiler/analysis/analyzer.h"
+
+namespace ww::compiler {
+
+class Context {
+ public:
+  // Decides what becomes of a statement, by calling `emit` or `visit` any number of times.
+  using Change = std::function<void(const Stmt&, Context&)>;
+
+  // The kernel's body, changed.
+  static Block rewrite(const Kernel& kernel, Change change);
+
+  const Analyzer& known() const { return known_; }
+
+  // Keeps `stmt`, once the statements within it have been changed in their turn.
+  void emit(const Stmt& stmt);
+  // Changes `block`'s statements as though they stood here.
+  void visit(const Block& block);
+
+ private:
+  Context(const Kernel& kernel, Change change) : known_(kernel), change_(std::move(change)) {}
+  Block nested(const Block& block, const Expr& condition, bool holds);
+
+  Analyzer known_;
+  Change change_;
+  Block output_;
+};
+
+}  // namespace ww::compiler

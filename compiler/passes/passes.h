@@ -1,0 +1,35 @@
+// The passes, and the pipeline that runs them. Each is one file, which opens with its contract.
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "compiler/ir/stmt.h"
+#include "compiler/target/target.h"
+
+namespace ww::compiler {
+
+void promote_scalars(Kernel& kernel, const Target& target);
+void simplify_kernel(Kernel& kernel, const Target& target);
+void check_bounds(Kernel& kernel, const Target& target);
+void lower_tiles(Kernel& kernel, const Target& target);
+void check_collectives(Kernel& kernel, const Target& target);
+void lower_roles(Kernel& kernel, const Target& target);
+void plan_shared_memory(Kernel& kernel, const Target& target);
+void flatten_buffers(Kernel& kernel, const Target& target);
+void check_instructions(Kernel& kernel, const Target& target);
+void pin_async_registers(Kernel& kernel, const Target& target);
+void reconverge_warps(Kernel& kernel, const Target& target);
+void cheapen_division(Kernel& kernel, const Target& target);
+
+struct Pass {
+  std::string_view name;
+  void (*run)(Kernel&, const Target&);
+};
+std::span<const Pass> pipeline();
+
+// Runs the pipeline, showing the kernel to `observe`, if there is one, after each pass.
+using Observer = std::function<void(const Pass&, const Kernel&)>;
+Kernel lower(Kernel kernel, const Target& target, const Observer& observe = {});
+
+}  // namespace ww::compiler

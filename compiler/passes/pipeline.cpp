@@ -1,0 +1,39 @@
+#include "compiler/ir/verify.h"
+#include "compiler/passes/passes.h"
+
+namespace ww::compiler {
+
+std::span<const Pass> pipeline() {
+  static constexpr auto kPasses = std::to_array<Pass>({
+      // Learn what can be known, since layouts are matched against it.
+      {"promote_scalars", promote_scalars},
+      {"simplify", simplify_kernel},
+      {"check_bounds", check_bounds},
+
+      // Lower what the hardware has no instruction for.
+      {"lower_tiles", lower_tiles},
+      {"check_collectives", check_collectives},
+      {"plan_shared_memory", plan_shared_memory},
+      {"flatten_buffers", flatten_buffers},
+      {"simplify_addresses", simplify_kernel},
+      {"lower_roles", lower_roles},
+
+      // Make plain instructions safe in LLVM's hands.
+      {"check_instructions", check_instructions},
+      {"pin_async_registers", pin_async_registers},
+      {"reconverge_warps", reconverge_warps},
+      {"cheapen_division", cheapen_division},
+  });
+  return kPasses;
+}
+
+Kernel lower(Kernel kernel, const Target& target, const Observer& observe) {
+  for (const Pass& pass : pipeline()) {
+    located(kernel.location, [&] { pass.run(kernel, target); });
+    if (observe) observe(pass, kernel);
+  }
+  verify(kernel);
+  return kernel;
+}
+
+}  // namespace ww::compiler

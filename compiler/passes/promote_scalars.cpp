@@ -1,0 +1,76 @@
+// Turns variables that are assigned once into Lets, so that what is known of their values is known
+// of them.
+//
+// Before: `row = bx * 128` is a mutable scalar, as every plain assignment is.
+// After:  a scalar remains only if it is assigned again or its address is taken.
+//
+//   row: T.int32            =>   row: T.let = bx * 128
+//   row = bx * 128
+#include <unordered_map>
+
+#include "compiler/ir/ops.h"
+#include "compiler/ir/walk.h"
+#include "compiler/passes/passes.h"
+
+namespace ww::compiler {
+namespace {
+
+using Promoted = std::unordered_map<Buffer, Expr>;
+
+// The scalars that are stored to straight after they are made.
+void find_initialised(const Block& block, Promoted& found) {
+  for (size_t i = 0; i < block.size(); ++i) {
+    for (const Block* inner : blocks_of(block[i])) find_initialised(*inner, found);
+    const auto* made = block[i].as<Allocate>();
+    const auto* store = i + 1 < block.size() ? block[i + 1].as<Store>() : nullptr;
+    if (made == nullptr || store == nullptr || store->buffer != made->buffer ||
+        !made->buffer->is_scalar)
+      continue;
+    bool reads_itself = false;
+    walk(store->value, [&](const Expr& node) {
+      reads_itself |= node.as<Load>() != nullptr && node.as<Load>()->buffer == made->buffer;
+    });
+    if (!reads_itself) found[made->buffer] = variable(made->buffer->name, made->buffer->element);
+  }
+}
+
+Promoted find_promotable(const Block& body) {
+  Promoted found;
+  find_initialised(body, found);
+  std::unordered_map<Buffer, int> stores;
+  walk(body, [&](const Stmt& stmt) {
+    if (const auto* store = stmt.as<Store>(); store && ++stores[store->buffer] > 1)
+      found.erase(store->buffer);
+    for_each_region(stmt, [&](const Region& region) { found.erase(region.buffer); });
+    for_each_expr(stmt, [&](const Expr& expr) {
+      walk(expr, [&](const Expr& node) {
+        if (const auto* place = node.as<Address>()) found.erase(place->buffer);
+      });
+    });
+  });
+  return found;
+}
+
+}  // namespace
+
+void promote_scalars(Kernel& kernel, const Target& /*target*/) {
+  const Promoted promoted = find_promotable(kernel.body);
+  const auto replace_reads = [&](const Expr& expr) {
+    if (!expr->reads_memory) return expr;
+    return rewrite(expr, [&](const Expr& node) {
+      const auto* read = node.as<Load>();
+      return read != nullptr && promoted.contains(read->buffer) ? promoted.at(read->buffer) : node;
+    });
+  };
+  kernel.body = rewrite(kernel.body, [&](const Stmt& stmt, Block& out) {
+    if (const auto* made = stmt.as<Allocate>(); made && promoted.contains(made->buffer)) return;
+    if (const auto* store = stmt.as<Store>(); store && promoted.contains(store->buffer)) {
+      out.emplace_back(Let{promoted.at(store->buffer), replace_reads(store->value)},
+                       stmt->location);
+    } else {
+      out.push_back(map_exprs(stmt, replace_reads));
+    }
+  });
+}
+
+}  // namespace ww::compiler

@@ -1,0 +1,35 @@
+// The bit fields in which tensor-core instructions are told of their operands.
+#pragma once
+
+#include <cstdint>
+
+#include "runtime/artifact/dtype.h"
+
+namespace ww::compiler {
+
+enum class TensorCore : uint8_t { wgmma, tcgen05 };
+
+// How a matrix lies in shared memory, apart from its address. Offsets are in bytes.
+struct MatrixStrides {
+  int row_bytes = 16;  // the swizzle's width; 16 is none
+  int64_t leading_offset = 16;
+  int64_t stride_offset = 16;
+  bool is_mn_major = false;
+};
+
+// A shared-memory descriptor whose address field, the low 14 bits, is zero.
+uint64_t matrix_descriptor(TensorCore core, const MatrixStrides& strides);
+
+struct MmaShape {
+  int m = 0;  // for a CTA pair, the total
+  int n = 0;
+  DType a = DType::float16;
+  DType b = DType::float16;
+  bool a_is_mn_major = false;
+  bool b_is_mn_major = false;
+};
+
+// tcgen05.mma's instruction descriptor, for a float32 accumulator.
+uint32_t instruction_descriptor(const MmaShape& shape);
+
+}  // namespace ww::compiler

@@ -1,0 +1,61 @@
+// The table of instructions. Each row is all that the compiler knows of one `T.ptx.*` or `T.cuda.*`
+// function: the builder, printer, passes, code generator and reference page read it.
+#pragma once
+
+#include <span>
+
+#include "compiler/ir/signature.h"
+#include "compiler/target/target.h"
+
+namespace ww::compiler {
+
+// A unit that goes on using registers after its instruction has been issued.
+enum class AsyncUnit : uint8_t { none, wgmma, tmem_load };
+
+struct Instruction {
+  std::string_view name;  // after "T."; rows with one name are overloads, tried in order
+  std::string_view doc;
+  Signature operands;
+  std::optional<Type> result;
+  std::string_view result_like;  // or the operand whose type the result has
+  Scope issuer = Scope::thread;  // who must execute it together
+  Feature needs = Feature::portable;
+  bool is_pure = false;        // neither touches memory nor involves other threads
+  bool varies_by_lane = true;  // even where its operands do not
+  AsyncUnit starts = AsyncUnit::none;
+  AsyncUnit prepares = AsyncUnit::none;
+  AsyncUnit awaits = AsyncUnit::none;
+
+  // $name or ${name}  an operand: lists and registers in braces, choices as PTX spells them
+  // ${name:count}     how many values or registers it has
+  // ${name:type}      its PTX type, such as f32
+  // ${name:word}      a choice as the DSL spells it
+  // $result           the result
+  // <...>             dropped unless the operands within are all given; ${name:given} only asks
+  std::string_view ptx;
+
+  // Rules that span operands; throws CompileError.
+  void (*check)(const Call&) = nullptr;
+};
+
+std::span<const Instruction> instructions();
+
+// Binds `given` to the first overload of `name` that takes it. The result is left unbound.
+Call make_call(std::string_view name, const CallArguments& given);
+
+std::optional<Type> result_type(const Call& call);
+
+// The argument for the operand `name`, or null if the row has none or it was left out.
+template <class Kind>
+const Kind* argument(const Call& call, std::string_view name) {
+  const auto position = position_of(call.instruction->operands, name);
+  return position ? std::get_if<Kind>(&call.arguments[*position]) : nullptr;
+}
+
+// How many 32-bit registers a `registers` argument spans.
+int register_count(const Region& registers);
+
+// The row for T.ptx.inline, whose PTX is its first argument.
+constexpr std::string_view kInlinePtx = "ptx.inline";
+
+}  // namespace ww::compiler

@@ -1,0 +1,178 @@
+#include "compiler/target/ptx_template.h"
+
+#include <fmt/ranges.h>
+
+#include <cctype>
+
+#include "compiler/ir/ops.h"
+
+namespace ww::compiler {
+namespace {
+
+std::vector<InlineAssembly::Word> words_of(const Region& span) {
+  const Type element = span.buffer->element;
+  std::vector<InlineAssembly::Word> words;
+  for (int64_t i = 0; i < register_count(span); ++i) {
+    words.push_back({span.buffer, *span.slices[0].start.constant() + i * 32 / element.bits(),
+                     element == kFloat32 ? kFloat32 : kUInt32});
+  }
+  return words;
+}
+
+class Expander {
+ public:
+  explicit Expander(const Call& call) : call_(call), row_(*call.instruction) {
+    assembly_.is_pure = row_.is_pure;
+    spellings_.resize(call.arguments.size());
+    // LLVM numbers every output before any input.
+    for (size_t i = 0; i < spellings_.size(); ++i) {
+      if (is_written_span(i)) add_outputs(i);
+    }
+    for (size_t i = 0; i < spellings_.size(); ++i) {
+      if (!is_written_span(i)) spellings_[i] = add_inputs(row_.operands[i], call.arguments[i]);
+    }
+  }
+
+  InlineAssembly expand() && {
+    std::string_view rest = row_.ptx;
+    while (!rest.empty()) {
+      const size_t open = std::min(rest.find('<'), rest.size());
+      const size_t close = std::min(rest.find('>'), rest.size());
+      assembly_.text += substituted(rest.substr(0, open)).value_or("");
+      if (open < close)
+        assembly_.text += substituted(rest.substr(open + 1, close - open - 1)).value_or("");
+      rest.remove_prefix(std::min(close + 1, rest.size()));
+    }
+    return std::move(assembly_);
+  }
+
+ private:
+  size_t output_count() const { return assembly_.outputs.size() + (call_.result ? 1 : 0); }
+
+  bool is_written_span(size_t i) const {
+    return row_.operands[i].kind == Operand::Kind::registers &&
+           row_.operands[i].access != Access::reads;
+  }
+
+  void add_outputs(size_t i) {
+    std::vector<std::string> names;
+    for (const auto& word : words_of(std::get<Region>(call_.arguments[i]))) {
+      names.push_back(fmt::format("${}", output_count()));
+      if (row_.operands[i].access == Access::updates) assembly_.inputs.emplace_back(output_count());
+      assembly_.outputs.push_back(word);
+    }
+    spellings_[i] = fmt::format("{{{}}}", fmt::join(names, ", "));
+  }
+
+  std::string add_input(InlineAssembly::Input input) {
+    assembly_.inputs.push_back(std::move(input));
+    return fmt::format("${}", output_count() + assembly_.inputs.size() - 1);
+  }
+
+  std::string add_value(const Expr& value) {
+    const auto known = value.constant();
+    // ptxas wants predicates and CTA masks in registers.
+    return known && value.type().bits() >= 32 ? std::to_string(*known) : add_input(value);
+  }
+
+  std::string add_inputs(const Operand& operand, const Argument& argument) {
+    std::vector<std::string> names;
+    if (const auto* word = std::get_if<std::string>(&argument))
+      return std::string(operand.spelling_of(*word));
+    if (const auto* value = std::get_if<Expr>(&argument)) {
+      // An address must be in a register, and tensor-memory addresses are plain integers.
+      const bool is_address =
+          row_.ptx.find(fmt::format("[${}]", operand.name)) != std::string_view::npos;
+      return is_address ? add_input(*value) : add_value(*value);
+    }
+    if (const auto* values = std::get_if<Exprs>(&argument)) {
+      for (const Expr& value : *values) names.push_back(add_input(value));
+    } else if (const auto* span = std::get_if<Region>(&argument)) {
+      for (const auto& word : words_of(*span)) names.push_back(add_input(word));
+    }
+    return fmt::format("{{{}}}", fmt::join(names, ", "));
+  }
+
+  // Nothing, if the operand was left out.
+  std::optional<std::string> field(std::string_view name, std::string_view aspect) const {
+    if (name == "result") return "$0";
+    const auto position = position_of(row_.operands, name);
+    if (!position) throw internal_error("the template of {} names '{}'", row_.name, name);
+    const Argument& argument = call_.arguments[*position];
+    if (std::holds_alternative<std::monostate>(argument)) return std::nullopt;
+    if (aspect == "given") return "";
+    if (aspect == "word") return std::get<std::string>(argument);
+    if (aspect == "count") {
+      const auto* span = std::get_if<Region>(&argument);
+      return span != nullptr ? std::to_string(register_count(*span))
+                             : std::to_string(std::get<Exprs>(argument).size());
+    }
+    if (aspect == "type") {
+      const Type type = std::get<Expr>(argument).type();
+      return fmt::format("{}{}",
+                         type.is_float()         ? 'f'
+                         : is_signed(type.dtype) ? 's'
+                                                 : 'u',
+                         type.bits());
+    }
+    return spellings_[*position];
+  }
+
+  std::optional<std::string> substituted(std::string_view text) const {
+    std::string result;
+    for (size_t at = 0; (at = text.find('$')) != std::string_view::npos;) {
+      result += text.substr(0, at);
+      text.remove_prefix(at + 1);
+      const bool is_braced = text[0] == '{';
+      const size_t end = std::min(
+          is_braced ? text.find('}') : text.find_first_not_of("abcdefghijklmnopqrstuvwxyz_"),
+          text.size());
+      const std::string_view reference = is_braced ? text.substr(1, end - 1) : text.substr(0, end);
+      const size_t colon = std::min(reference.find(':'), reference.size());
+      const auto spelled = field(reference.substr(0, colon),
+                                 reference.substr(std::min(colon + 1, reference.size())));
+      if (!spelled) return std::nullopt;
+      result += *spelled;
+      text.remove_prefix(end + (is_braced ? 1 : 0));
+    }
+    return result.append(text);
+  }
+
+  const Call& call_;
+  const Instruction& row_;
+  InlineAssembly assembly_;
+  std::vector<std::string> spellings_;
+};
+
+// The author writes %0 and %% as in CUDA C++, and any $ of theirs stays a $.
+InlineAssembly authors_own(const Call& call) {
+  InlineAssembly assembly;
+  const std::string& text = *argument<std::string>(call, "template");
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char next = i + 1 < text.size() ? text[i + 1] : ' ';
+    if (text[i] == '$') {
+      assembly.text += "$$";
+    } else if (text[i] == '%' && std::isdigit(static_cast<unsigned char>(next)) != 0) {
+      assembly.text += '$';
+    } else {
+      assembly.text += text[i];
+      if (text[i] == '%' && next == '%') ++i;
+    }
+  }
+  bool has_pointers = false;
+  for (const Expr& value : *argument<Exprs>(call, "args")) {
+    assembly.inputs.emplace_back(value);
+    has_pointers |= value.type().is_pointer();
+  }
+  assembly.is_pure =
+      call.result && !has_pointers && *argument<std::string>(call, "volatile") == "False";
+  return assembly;
+}
+
+}  // namespace
+
+InlineAssembly expand_template(const Call& call) {
+  return call.instruction->name == kInlinePtx ? authors_own(call) : Expander(call).expand();
+}
+
+}  // namespace ww::compiler

@@ -1,0 +1,28 @@
+// Turns a call and its row's template into inline assembly, in LLVM's notation.
+#pragma once
+
+#include "compiler/target/instruction.h"
+
+namespace ww::compiler {
+
+struct InlineAssembly {
+  // One 32-bit register of a span.
+  struct Word {
+    Buffer array;
+    int64_t element = 0;
+    Type type;
+  };
+  // An input is a value, a register, or the output with this number, tied to its old contents.
+  using Input = std::variant<Expr, Word, size_t>;
+
+  std::string text;
+  // In the text, these are numbered from $0: the result if there is one, then these, then the
+  // inputs.
+  std::vector<Word> outputs;
+  std::vector<Input> inputs;
+  bool is_pure = false;
+};
+
+InlineAssembly expand_template(const Call& call);
+
+}  // namespace ww::compiler

@@ -1,0 +1,106 @@
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "compiler/ir/ops.h"
+#include "compiler/ir/printer.h"
+#include "compiler/tile/lowering.h"
+#include "compiler/tile/tile.h"
+
+namespace ww::compiler {
+namespace {
+
+using Family = TileOperation::Family;
+
+struct Rule {
+  Family family;
+  std::string_view name;  // what `dispatch=` selects it by
+  Lowering (*lower)(const TileSite&);
+};
+
+// The best first.
+constexpr auto kRules = std::to_array<Rule>({
+    {Family::copy, "ldstmatrix", copy_with_matrix_moves},
+    {Family::copy, "registers", copy_registers},
+    {Family::copy, "memory", copy_memory},
+    {Family::copy_async, "tmem", copy_tensor_memory},
+    {Family::copy_async, "ldgsts", copy_with_cp_async},
+    {Family::copy_async, "tma", copy_with_tma},
+    {Family::gemm_async, "tcgen05", gemm_with_tcgen05},
+    {Family::gemm_async, "wgmma", gemm_with_wgmma},
+    {Family::elementwise, "registers", elementwise_in_registers},
+    {Family::elementwise, "memory", elementwise_in_memory},
+    {Family::reduction, "registers", reduce_in_registers},
+});
+
+bool selects(const std::string* dispatch, const Rule& rule) {
+  if (dispatch == nullptr || *dispatch == rule.name) return true;
+  return rule.name == "tma" && (*dispatch == "tma_auto" || *dispatch == "tma_explicit");
+}
+
+// No rule could mend these, so they are errors and not refusals.
+void check_copy(const TileSite& site) {
+  const Tile dst = make_tile(site.region("dst"), site.known);
+  const Tile src = make_tile(site.region("src"), site.known);
+  if (dst.buffer->element != src.buffer->element) {
+    throw error("this copies {} from {} into {}, which holds {}", to_string(src.buffer->element),
+                src.name(), dst.name(), to_string(dst.buffer->element))
+        .with_fix("a copy keeps the bits: convert with Tx.cast");
+  }
+  if (product(dst.shape) != product(src.shape)) {
+    throw error("this copies a {} tile of {} into a {} tile of {}", src.shape_text(), src.name(),
+                dst.shape_text(), dst.name())
+        .with_fix("slice both to one shape");
+  }
+}
+
+}  // namespace
+
+Builder TileSite::builder() const {
+  Builder code;
+  code.location = location;
+  return code;
+}
+
+int TileSite::threads() const {
+  const std::array counts{1, kWarpThreads, kWarpgroupThreads, kernel.threads()};
+  return counts[static_cast<size_t>(op.scope)];
+}
+
+Expr TileSite::thread() const {
+  return op.scope == Scope::thread ? integer(0) : special(Special::thread_rank) % threads();
+}
+
+std::optional<Refusal> TileSite::lacks(Feature feature) const {
+  if (target.has(feature)) return std::nullopt;
+  return refuse("needs {}, but the target is {}", targets_with(feature), target.name);
+}
+
+Block lower(const TileSite& site) {
+  const Family family = site.op.operation->family;
+  if (family == Family::copy || family == Family::copy_async) check_copy(site);
+  if (site.kernel.threads() % site.threads() != 0) {
+    throw error("{} takes {} threads, but the CTA has {}", spelling_of(site.op), site.threads(),
+                site.kernel.threads());
+  }
+
+  const auto* dispatch = argument<std::string>(site.op, "dispatch");
+  CompileError failure = error("no instruction can perform this {}", spelling_of(site.op));
+  std::vector<std::string_view> names;
+  for (const Rule& rule : kRules) {
+    if (rule.family != family) continue;
+    names.push_back(rule.name);
+    if (!selects(dispatch, rule)) continue;
+    const Lowering lowering = rule.lower(site);
+    if (lowering) return *lowering;
+    failure.notes.push_back(fmt::format("{}: {}", rule.name, lowering.refusal().reason));
+  }
+  if (failure.notes.empty()) {
+    throw error("{} has no dispatch '{}'", spelling_of(site.op), *dispatch)
+        .with_fix("leave it out, or choose from {}", fmt::join(names, ", "));
+  }
+  throw std::move(failure).with_fix(
+      "change the scope, a layout or the target so that one of these holds");
+}
+
+}  // namespace ww::compiler

@@ -1,0 +1,144 @@
+#include "compiler/tile/gemm.h"
+
+#include "compiler/analysis/simplify.h"
+#include "compiler/ir/buffer.h"
+#include "compiler/ir/ops.h"
+
+namespace ww::compiler {
+namespace {
+
+bool is_fp8(DType dtype) { return dtype == DType::float8_e4m3fn || dtype == DType::float8_e5m2; }
+
+int64_t byte_step(const Matrix& matrix, int dimension, int64_t i) {
+  return matrix.tile.step(dimension, i)[Axis::m] * matrix.tile.bits() / 8;
+}
+
+// One direction through a block, as the hardware walks it: `group` indices at a fixed `pitch`, and
+// then a jump that the descriptor gives.
+struct Walk {
+  int dimension = 0;
+  int64_t length = 0;
+  int64_t group = 0;
+  int64_t pitch = 0;
+};
+
+// The jump, if every block along the dimension is laid out so.
+std::optional<int64_t> jump_of(const Matrix& matrix, const Walk& walk) {
+  constexpr int64_t kUnused = 16;
+  constexpr int64_t kLimit = 1 << 18;
+  const auto step = [&](int64_t i) { return byte_step(matrix, walk.dimension, i); };
+  const int64_t jump = walk.length > walk.group ? step(walk.group) : kUnused;
+  for (int64_t i = 0; i < matrix.tile.shape[walk.dimension]; ++i) {
+    const int64_t within = i % walk.length;
+    const int64_t start = step(i - within);
+    const int64_t expected = within % walk.group * walk.pitch + within / walk.group * jump;
+    if (start % 16 != 0 || step(i) != start + expected) return std::nullopt;
+  }
+  return jump % 16 == 0 && jump < kLimit ? std::optional(jump) : std::nullopt;
+}
+
+// A block is made of core matrices: 8 rows of `row_bytes`, each contiguous along the major
+// dimension.
+OrRefusal<MatrixStrides> strides_of(const Matrix& matrix, int64_t block_rows, int64_t k_step,
+                                    int row_bytes) {
+  const int bytes = matrix.tile.bits() / 8;
+  const int k = matrix.k_dimension;
+  const bool is_mn_major = byte_step(matrix, k, 1) != bytes;
+  const Walk along_rows{1 - k, block_rows, is_mn_major ? row_bytes / bytes : 8,
+                        is_mn_major ? bytes : row_bytes};
+  const Walk along_k{k, k_step, is_mn_major ? 8 : row_bytes / bytes,
+                     is_mn_major ? row_bytes : bytes};
+  const auto row_jump = jump_of(matrix, along_rows);
+  const auto k_jump = jump_of(matrix, along_k);
+  if (!row_jump || !k_jump) {
+    return refuse("{} is not made of 8-row groups of {}-byte rows, as mma_shared_layout makes them",
+                  matrix.tile.name(), row_bytes);
+  }
+  // Only a swizzled MN-major operand has its leading offset along the rows.
+  if (is_mn_major && row_bytes != 16) return MatrixStrides{row_bytes, *row_jump, *k_jump, true};
+  return MatrixStrides{row_bytes, *k_jump, *row_jump, is_mn_major};
+}
+
+}  // namespace
+
+OrRefusal<Product> make_product(const TileSite& site) {
+  const auto matrix = [&](const char* name, bool is_transposed) {
+    Matrix made{make_tile(site.region(name), site.known), is_transposed ? 0 : 1};
+    if (made.tile.rank() != 2) {
+      throw error("{} of a product must be a matrix, but the tile of {} is {}", name,
+                  made.tile.name(), made.tile.shape_text());
+    }
+    return made;
+  };
+  Product product{matrix("C", false).tile, matrix("A", site.flag("transA")),
+                  matrix("B", site.flag("transB")), std::stoi(site.choice("cta_group"))};
+  const auto& [c, a, b, cta_group, k_step, accumulates] = product;
+  if (a.rows() != product.m() || b.rows() * cta_group != product.n() || a.depth() != b.depth()) {
+    throw error("C is {}, A is {} and B is {}, which make no product", c.shape_text(),
+                a.tile.shape_text(), b.tile.shape_text())
+        .with_fix(
+            "C is (M, N), A is (M, K) and B is (N / cta_group, K); transA and transB swap "
+            "an operand's two");
+  }
+  if (c.buffer->element != kFloat32)
+    return refuse("accumulates in float32, but {} is {}", c.name(), to_string(c.buffer->element));
+  const bool is_known =
+      a.dtype() == DType::float16 || a.dtype() == DType::bfloat16 || a.dtype() == DType::float32;
+  if (!(is_known && a.dtype() == b.dtype()) && !(is_fp8(a.dtype()) && is_fp8(b.dtype()))) {
+    return refuse(
+        "multiplies float16, bfloat16, float32 (as tf32) or fp8 by its like, not {} by {}",
+        name_of(a.dtype()), name_of(b.dtype()));
+  }
+  if (!a.tile.buffer->element.is_scalar() || !b.tile.buffer->element.is_scalar())
+    return refuse("cannot multiply vector types");
+  product.k_step = 256 / a.tile.bits();
+  if (product.k() % k_step != 0)
+    return refuse("K is {}, not a multiple of {}", product.k(), k_step);
+  product.accumulates = *argument<Expr>(site.op, "accum");
+  return product;
+}
+
+OrRefusal<SharedMatrix> SharedMatrix::of(const Matrix& matrix, int64_t block_rows, int64_t k_step,
+                                         TensorCore core, const Analyzer& known, Builder& code) {
+  const Tile& tile = matrix.tile;
+  if (tile.space() != Space::shared) return refuse("{} must be in shared memory", tile.name());
+  const auto row_bytes = hardware_row_bytes(tile, known);
+  if (!row_bytes) return row_bytes.refusal();
+  const auto strides = strides_of(matrix, block_rows, k_step, *row_bytes);
+  if (!strides) return strides.refusal();
+  const int narrowest = core == TensorCore::wgmma ? 16 : 8;
+  if (strides->is_mn_major && (tile.bits() > 16 || tile.bits() < narrowest)) {
+    return refuse("{} holds {}, so it must be contiguous along K", tile.name(),
+                  name_of(matrix.dtype()));
+  }
+
+  // A swizzled block may start anywhere along the first of a core matrix's eight rows.
+  const Expr start = simplify(bytes_in(tile.buffer->element, tile.start(Axis::m)), known);
+  const auto [matrices, rest, offset] = split(start, int64_t{8} * *row_bytes, known);
+  const bool is_in_first_row =
+      known.facts((rest + offset) % (int64_t{8} * *row_bytes)).most < *row_bytes;
+  if (!known.facts(start).is_multiple_of(16) || (*row_bytes != 16 && !is_in_first_row)) {
+    return refuse("the tile of {} is not known to start on a multiple of 8 rows and 16 bytes",
+                  tile.name());
+  }
+
+  SharedMatrix shared;
+  shared.matrix_ = matrix;
+  shared.strides_ = *strides;
+  const uint64_t fields = matrix_descriptor(core, *strides);
+  // In a cluster, the high bits of a shared address hold the CTA's rank.
+  const Expr base = (reinterpret(kUInt32, address(tile.buffer)) & 0x3FFFF) >> 4;
+  shared.low_word_ =
+      code.let(tile.name() + "_descriptor", base + cast(kUInt32, exact_quotient(start, 16, known)) +
+                                                static_cast<uint32_t>(fields));
+  shared.high_word_ = constant(kUInt32, static_cast<int64_t>(fields >> 32));
+  return shared;
+}
+
+Expr SharedMatrix::descriptor(int64_t row, int64_t k) const {
+  const int dimension = matrix_.k_dimension;
+  const int64_t bytes = byte_step(matrix_, 1 - dimension, row) + byte_step(matrix_, dimension, k);
+  return reinterpret(kUInt64, vector_of({low_word_ + bytes / 16, high_word_}));
+}
+
+}  // namespace ww::compiler

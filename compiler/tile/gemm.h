@@ -1,0 +1,52 @@
+// What the two tensor-core rules share: the shapes of a product, and descriptors for its operands.
+#pragma once
+
+#include "compiler/target/descriptors.h"
+#include "compiler/tile/tile.h"
+
+namespace ww::compiler {
+
+struct Matrix {
+  Tile tile;
+  int k_dimension = 1;
+
+  int64_t rows() const { return tile.shape[1 - k_dimension]; }  // along M or N
+  int64_t depth() const { return tile.shape[k_dimension]; }
+  DType dtype() const { return tile.buffer->element.dtype; }
+};
+
+struct Product {
+  Tile c;
+  Matrix a;
+  Matrix b;
+  int cta_group = 1;
+  int64_t k_step = 0;  // what one instruction takes: 32 bytes
+  Expr accumulates;
+
+  int64_t m() const { return c.shape[0]; }
+  int64_t n() const { return c.shape[1]; }
+  int64_t k() const { return a.depth(); }
+};
+
+// Throws CompileError if the shapes make no product.
+OrRefusal<Product> make_product(const TileSite& site);
+
+// An operand in shared memory, cut into the blocks that single instructions read.
+class SharedMatrix {
+ public:
+  // Finds the majorness and strides from the layout, and checks every block against them.
+  static OrRefusal<SharedMatrix> of(const Matrix& matrix, int64_t block_rows, int64_t k_step,
+                                    TensorCore core, const Analyzer& known, Builder& code);
+
+  bool is_mn_major() const { return strides_.is_mn_major; }
+  // For the block that starts at this row and k.
+  Expr descriptor(int64_t row, int64_t k) const;
+
+ private:
+  Matrix matrix_;
+  MatrixStrides strides_;
+  Expr low_word_;  // of the first block's descriptor
+  Expr high_word_;
+};
+
+}  // namespace ww::compiler

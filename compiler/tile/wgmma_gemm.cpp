@@ -1,0 +1,116 @@
+// Products on Hopper's tensor cores: one wgmma for each 64 rows and each step of K.
+#include "compiler/ir/ops.h"
+#include "compiler/layout/hardware.h"
+#include "compiler/tile/fragment.h"
+#include "compiler/tile/gemm.h"
+
+namespace ww::compiler {
+namespace {
+
+constexpr int64_t kRows = 64;
+
+std::string_view ptx_type(DType dtype) {
+  switch (dtype) {
+    case DType::float16: return "f16";
+    case DType::bfloat16: return "bf16";
+    case DType::float8_e4m3fn: return "e4m3";
+    case DType::float8_e5m2: return "e5m2";
+    default: return "tf32";
+  }
+}
+
+// A register operand, cut into the blocks that single instructions take.
+class RegisterMatrix {
+ public:
+  RegisterMatrix(const Tile& tile, Fragment fragment, Fragment block, Builder& code)
+      : registers_(tile, code), fragment_(std::move(fragment)), block_(std::move(block)) {}
+
+  // The registers of the block at this row and column, if they are in the instruction's order.
+  std::optional<Region> at(int64_t row, int64_t column) const {
+    for (int thread = 0; thread < kWarpgroupThreads; ++thread) {
+      if (fragment_.coordinates(thread) != block_.coordinates(thread)) return std::nullopt;
+    }
+    const auto first = fragment_.register_at({row, column});
+    if (!first) return std::nullopt;
+    for (const auto& [index, at] : block_.slots()) {
+      if (fragment_.register_at({row + at[0], column + at[1]}) != *first + index)
+        return std::nullopt;
+    }
+    return registers_.span(*first, static_cast<int64_t>(block_.slots().size()));
+  }
+
+ private:
+  Registers registers_;
+  Fragment fragment_;
+  Fragment block_;
+};
+
+OrRefusal<RegisterMatrix> in_registers(const TileSite& site, const Tile& tile, const Layout& block,
+                                       int64_t columns, Builder& code) {
+  const auto fragment = shared_by_scope(tile, site);
+  if (!fragment) return fragment.refusal();
+  return RegisterMatrix(tile, *fragment, Fragment::of(block, {kRows, columns}), code);
+}
+
+}  // namespace
+
+Lowering gemm_with_wgmma(const TileSite& site) {
+  if (auto refusal = site.lacks(Feature::wgmma)) return *refusal;
+  const auto product = make_product(site);
+  if (!product) return product.refusal();
+  const auto& [c, a, b, cta_group, k_step, accumulates] = *product;
+  const int64_t n = product->n();
+  if (site.op.scope != Scope::warpgroup) return refuse("takes a warpgroup: call Tx.wg.gemm_async");
+  if (c.space() != Space::local)
+    return refuse("accumulates in registers, but {} is in {} memory", c.name(), name_of(c.space()));
+  if (cta_group != 1) return refuse("cannot pair CTAs");
+  if (product->m() % kRows != 0 || n % 8 != 0 || n > 256) {
+    return refuse("needs M a multiple of 64, and N a multiple of 8 up to 256, but C is {}",
+                  c.shape_text());
+  }
+
+  Builder code = site.builder();
+  const auto d = in_registers(site, c, wgmma_accumulator_layout(kRows, n), n, code);
+  if (!d) return d.refusal();
+  const auto shared_b = SharedMatrix::of(b, n, k_step, TensorCore::wgmma, site.known, code);
+  if (!shared_b) return shared_b.refusal();
+  std::optional<SharedMatrix> shared_a;
+  std::optional<RegisterMatrix> register_a;
+  if (a.tile.space() == Space::local) {
+    if (a.k_dimension != 1) return refuse("cannot transpose {} in registers", a.tile.name());
+    const auto found =
+        in_registers(site, a.tile, wgmma_a_layout(a.tile.bits(), kRows, k_step), k_step, code);
+    if (!found) return found.refusal();
+    register_a.emplace(*found);
+  } else {
+    const auto found = SharedMatrix::of(a, kRows, k_step, TensorCore::wgmma, site.known, code);
+    if (!found) return found.refusal();
+    shared_a = *found;
+  }
+
+  const std::string types = fmt::format("{}.{}", ptx_type(a.dtype()), ptx_type(b.dtype()));
+  for (int64_t k = 0; k < product->k(); k += k_step) {
+    for (int64_t row = 0; row < product->m(); row += kRows) {
+      const auto block = d->at(row, 0);
+      if (!block) return refuse("{} does not have wgmma_accumulator_layout", c.name());
+      Argument left;
+      if (shared_a) {
+        left = shared_a->descriptor(row, k);
+      } else if (const auto registers = register_a->at(row, k)) {
+        left = *registers;
+      } else {
+        return refuse("{} does not have wgmma_a_layout", a.tile.name());
+      }
+      CallArguments given{{*block, left, shared_b->descriptor(0, k),
+                           k == 0 ? accumulates : boolean(true), integer(n), types}};
+      if (a.tile.bits() == 16) {
+        if (shared_a) given.named.emplace_back("trans_a", boolean(shared_a->is_mn_major()));
+        given.named.emplace_back("trans_b", boolean(shared_b->is_mn_major()));
+      }
+      code.call("ptx.wgmma.mma_async", given);
+    }
+  }
+  return code.close();
+}
+
+}  // namespace ww::compiler
