@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "ArgumentError": "_errors",
     "CompileError": "_errors",
+    "CompileWarning": "_errors",
     "CompiledKernel": "_compiled",
     "Counters": "_simulation",
     "DriverError": "_errors",
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from warpwright._compiled import CompiledKernel as CompiledKernel
     from warpwright._errors import ArgumentError as ArgumentError
     from warpwright._errors import CompileError as CompileError
+    from warpwright._errors import CompileWarning as CompileWarning
     from warpwright._errors import DriverError as DriverError
     from warpwright._errors import Error as Error
     from warpwright._errors import KernelError as KernelError

@@ -88,6 +88,10 @@ class CompileError(Error):
         return "\n".join(lines)
 
 
+class CompileWarning(UserWarning):
+    """A kernel that compiles, but probably not as its author meant."""
+
+
 def excerpt(file: str, line: int, column: int) -> list[str]:
     """The numbered source line with carets under the name at `column`; empty without source."""
     source = linecache.getline(file, line).rstrip()

@@ -1,0 +1,1 @@
+warpwright_add_module(_compiler warpwright_compiler)

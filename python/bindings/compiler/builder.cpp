@@ -1,0 +1,182 @@
+#include "compiler/ir/kernel_builder.h"
+#include "compiler/ir/ops.h"
+#include "python/bindings/compiler/module.h"
+
+namespace ww::compiler::python {
+namespace {
+
+struct BlockBox {
+  Block block;
+};
+
+Argument to_argument(py::handle value) {
+  if (value.is_none()) return {};
+  if (py::isinstance<py::str>(value)) return value.cast<std::string>();
+  if (py::isinstance<Region>(value)) return value.cast<Region>();
+  if (py::isinstance<py::list>(value)) return to_exprs(value.cast<py::sequence>());
+  return to_expr(value);
+}
+
+CallArguments to_arguments(const py::sequence& positional, const py::dict& named) {
+  CallArguments given;
+  for (const auto& value : positional) given.positional.push_back(to_argument(value));
+  for (const auto& [name, value] : named)
+    given.named.emplace_back(name.cast<std::string>(), to_argument(value));
+  return given;
+}
+
+void bind_enums(py::module_& module) {
+  py::enum_<Scope>(module, "Scope")
+      .value("thread", Scope::thread)
+      .value("warp", Scope::warp)
+      .value("warpgroup", Scope::warpgroup)
+      .value("cta", Scope::cta);
+  py::enum_<ScopeId>(module, "ScopeId")
+      .value("cta", ScopeId::cta)
+      .value("cta_in_cluster", ScopeId::cta_in_cluster)
+      .value("cluster", ScopeId::cluster)
+      .value("thread", ScopeId::thread)
+      .value("warpgroup", ScopeId::warpgroup)
+      .value("warp", ScopeId::warp)
+      .value("warp_in_warpgroup", ScopeId::warp_in_warpgroup)
+      .value("thread_in_warpgroup", ScopeId::thread_in_warpgroup)
+      .value("lane", ScopeId::lane);
+  py::enum_<Unroll>(module, "Unroll")
+      .value("unspecified", Unroll::unspecified)
+      .value("never", Unroll::never)
+      .value("hinted", Unroll::hinted)
+      .value("expanded", Unroll::expanded);
+  py::enum_<Jump>(module, "Jump")
+      .value("break_loop", Jump::break_loop)
+      .value("continue_loop", Jump::continue_loop)
+      .value("exit_thread", Jump::exit_thread);
+}
+
+using Self = KernelBuilder;
+
+void bind_statements(py::class_<Self>& builder) {
+  builder.def("open", [](Self& self) { self.open(); })
+      .def("close", [](Self& self) { return BlockBox{self.close()}; })
+      .def("splice", [](Self& self, const BlockBox& box) { self.emit_all(box.block); })
+      .def("let", [](Self& self, const std::string& name,
+                     py::handle value) { return self.let(name, to_expr(value)); })
+      .def("allocate", [](Self& self, const BufferBox& box) { self.allocate(box.buffer); })
+      .def("view", [](Self& self, const BufferBox& box,
+                      py::handle address) { self.view(box.buffer, to_expr(address)); })
+      .def("alias", [](Self& self, const BufferBox& box,
+                       const BufferBox& parent) { self.alias(box.buffer, parent.buffer); })
+      .def("load",
+           [](Self& self, const BufferBox& box, const py::sequence& indices,
+              const std::optional<std::string>& dtype) {
+             return load(box.buffer, to_exprs(indices),
+                         dtype ? std::optional(Type::parse(*dtype)) : std::nullopt, self.location);
+           })
+      .def("store",
+           [](Self& self, const BufferBox& box, const py::sequence& indices, py::handle value) {
+             self.store(box.buffer, to_exprs(indices), to_expr(value, box.buffer->element));
+           })
+      .def("store_raw",
+           [](Self& self, const BufferBox& box, const py::sequence& indices, const Expr& value) {
+             self.store_raw(box.buffer, to_exprs(indices), value);
+           })
+      .def("call",
+           [](Self& self, const std::string& name, const py::sequence& positional,
+              const py::dict& named, const std::string& result_name) {
+             const Expr result = self.call(name, to_arguments(positional, named), result_name);
+             return result ? std::optional(result) : std::nullopt;
+           })
+      .def(
+          "tile_op",
+          [](Self& self, const std::string& name, Scope scope, const py::sequence& positional,
+             const py::dict& named) { self.tile_op(name, scope, to_arguments(positional, named)); })
+      .def("branch",
+           [](Self& self, py::handle condition, const BlockBox& then, const BlockBox* otherwise) {
+             self.branch(to_expr(condition), then.block,
+                         otherwise != nullptr ? otherwise->block : Block{});
+           })
+      .def_static("loop_variable",
+                  [](const std::string& name, const py::sequence& bounds) {
+                    return Self::loop_variable(name, to_expr(bounds[0]), to_expr(bounds[1]),
+                                               to_expr(bounds[2]));
+                  })
+      .def("loop",
+           [](Self& self, const Expr& variable, const py::sequence& bounds, Unroll unroll,
+              const BlockBox& body) {
+             self.loop(variable, to_expr(bounds[0]), to_expr(bounds[1]), to_expr(bounds[2]), unroll,
+                       body.block);
+           })
+      .def("loop_while",
+           [](Self& self, py::handle condition, const BlockBox& body) {
+             self.emit(While{truth(to_expr(condition)), body.block});
+           })
+      .def("jump", [](Self& self, Jump jump) { self.emit(jump); })
+      .def("check",
+           [](Self& self, py::handle condition, const std::string& message) {
+             self.emit(Assert{truth(to_expr(condition)), message});
+           })
+      .def("role", [](Self& self, const std::string& name, int first_warp, int warps, int registers,
+                      const BlockBox& body) {
+        self.emit(Role{name, first_warp, warps, registers, body.block});
+      });
+}
+
+void bind_kernel(py::class_<Self>& builder) {
+  builder
+      .def(py::init([](const std::string& name, const LocationBox& where) {
+        return Self(name, where.location);
+      }))
+      .def("locate", [](Self& self, const LocationBox& where) { self.location = where.location; })
+      .def("size", [](Self& self, const std::string& name,
+                      const std::string& dtype) { return self.size(name, Type::parse(dtype)); })
+      .def("scalar_parameter",
+           [](Self& self, size_t position, const std::string& name, const std::string& dtype) {
+             return self.scalar_parameter(position, name, Type::parse(dtype));
+           })
+      .def("tensor_parameter",
+           [](Self& self, size_t position, const BufferBox& box) {
+             self.tensor_parameter(position, box.buffer);
+           })
+      .def(
+          "tensor_map",
+          [](Self& self, const std::string& name, const BufferBox& tensor, const std::string& dtype,
+             py::handle byte_offset, const py::sequence& extents, const py::sequence& byte_strides,
+             std::vector<int> box, int swizzle_bytes, int l2_promotion_bytes) {
+            return self.tensor_map({variable(name, Type::pointer(Space::tensor_map)), tensor.buffer,
+                                    Type::parse(dtype).dtype, to_expr(byte_offset),
+                                    to_exprs(extents), to_exprs(byte_strides), std::move(box),
+                                    swizzle_bytes, l2_promotion_bytes});
+          })
+      .def("device_entry", &Self::device_entry)
+      .def_property_readonly("on_device", &Self::on_device)
+      .def("scope_id",
+           [](Self& self, ScopeId id, const py::sequence& extents) {
+             return self.scope_id(id, to_exprs(extents));
+           })
+      .def("place_role", &Self::place_role)
+      .def("reserve_shared", &Self::reserve_shared)
+      .def("set_min_ctas_per_sm", &Self::set_min_ctas_per_sm)
+      .def("set_max_registers", &Self::set_max_registers)
+      .def("warn", &Self::warn)
+      .def("finish", &Self::finish);
+}
+
+}  // namespace
+
+void bind_builder(py::module_& module) {
+  bind_enums(module);
+  py::class_<BlockBox>(module, "Block").def("__len__", [](const BlockBox& self) {
+    return self.block.size();
+  });
+  py::class_<LocationBox>(module, "Location")
+      .def(py::init([](std::string file, int line, int column, std::string function,
+                       const LocationBox* caller) {
+        return LocationBox{
+            std::make_shared<const Site>(Site{std::move(file), std::move(function), line, column,
+                                              caller != nullptr ? caller->location : nullptr})};
+      }));
+  py::class_<Self> builder(module, "Builder");
+  bind_kernel(builder);
+  bind_statements(builder);
+}
+
+}  // namespace ww::compiler::python

@@ -1,0 +1,94 @@
+#include "python/bindings/compiler/module.h"
+
+#include "compiler/compile.h"
+#include "compiler/ir/printer.h"
+#include "compiler/ir/tile_operation.h"
+#include "compiler/passes/passes.h"
+#include "compiler/target/instruction.h"
+
+namespace ww::compiler::python {
+namespace {
+
+py::list frames_of(const Location& location) {
+  py::list frames;
+  for (const Site* site = location.get(); site != nullptr; site = site->caller.get()) {
+    frames.append(py::make_tuple(site->file, site->line, site->column, site->function));
+  }
+  return frames;
+}
+
+void translate(std::exception_ptr
+                   thrown) {  // NOLINT(performance-unnecessary-value-param): pybind11's signature
+  try {
+    if (thrown) std::rethrow_exception(thrown);
+  } catch (const CompileError& failure) {
+    const py::object type = py::module_::import("warpwright._errors").attr("CompileError");
+    py::set_error(
+        type, type(failure.cause, py::arg("fix") = failure.fix, py::arg("notes") = failure.notes,
+                   py::arg("frames") = frames_of(failure.location)));
+  }
+}
+
+py::tuple compile_kernel(const Kernel& kernel, const std::string& target, bool as_llvm) {
+  Compilation done = [&] {
+    const py::gil_scoped_release unlocked;
+    return compile(kernel, Target::named(target), as_llvm ? Output::llvm : Output::ptx);
+  }();
+  py::list warnings;
+  for (const auto& [cause, fix, location] : done.warnings)
+    warnings.append(py::make_tuple(cause, fix, frames_of(location)));
+  return py::make_tuple(std::make_shared<Artifact>(std::move(done.artifact)), warnings,
+                        done.time_in_passes.count(), done.time_in_llvm.count());
+}
+
+std::vector<std::pair<std::string_view, std::string>> stages(const Kernel& kernel,
+                                                             const std::string& target) {
+  std::vector<std::pair<std::string_view, std::string>> texts;
+  lower(kernel, Target::named(target), [&](const Pass& pass, const Kernel& now) {
+    texts.emplace_back(pass.name, to_source(now));
+  });
+  return texts;
+}
+
+void bind_tables(py::module_& module) {
+  module.def("targets", [] {
+    std::vector<std::string_view> names;
+    for (const Target& target : Target::all()) names.push_back(target.name);
+    return names;
+  });
+  module.def("instructions", [] {
+    py::list rows;
+    for (const Instruction& row : instructions()) {
+      rows.append(
+          py::make_tuple(row.name, to_string(row.operands), row.doc, targets_with(row.needs)));
+    }
+    return rows;
+  });
+  module.def("tile_operations", [] {
+    py::list rows;
+    for (const TileOperation& row : tile_operations())
+      rows.append(py::make_tuple(row.name, to_string(row.operands), row.doc));
+    return rows;
+  });
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_compiler, module) {
+  py::module_::import("warpwright._runtime");  // for Artifact
+  py::register_local_exception_translator(translate);
+  bind_layouts(module);
+  bind_values(module);
+  bind_tables(module);
+  py::class_<Kernel>(module, "Kernel")
+      .def_readonly("name", &Kernel::name)
+      .def("script", [](const Kernel& self) { return to_source(self); })
+      .def("fingerprint", [](const Kernel& self) { return py::bytes(fingerprint(self)); })
+      .def("suits", [](const Kernel& self,
+                       const std::string& target) { return suits(self, Target::named(target)); })
+      .def("stages", &stages)
+      .def("compile", &compile_kernel);
+  bind_builder(module);
+}
+
+}  // namespace ww::compiler::python

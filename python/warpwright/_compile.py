@@ -1,0 +1,92 @@
+"""Compiles kernels, each once in a process."""
+
+from __future__ import annotations
+
+import hashlib
+import threading
+import warnings
+from collections import OrderedDict
+from typing import Literal, NamedTuple
+
+from warpwright import _compiler, _devices
+from warpwright._compiled import CompiledKernel
+from warpwright._errors import CompileWarning
+from warpwright._frontend.kernels import JitKernel, Kernel
+
+TARGETS = tuple(_compiler.targets())
+
+# Kernels keep their own results. This serves one that is defined again, as a factory's is.
+_RECENT_LIMIT = 256
+_recent: OrderedDict[tuple[bytes, str], CompiledKernel] = OrderedDict()
+_lock = threading.Lock()
+_counts = {"hits": 0, "compiles": 0}
+
+
+class CacheInfo(NamedTuple):
+    hits: int
+    compiles: int
+
+
+def cache_info() -> CacheInfo:
+    """How many requests to compile this process has answered from memory, and how many anew."""
+    return CacheInfo(**_counts)
+
+
+def compile(kernel: Kernel | JitKernel, target: str | None = None) -> CompiledKernel:
+    """Compiles a kernel to PTX.
+
+    The default target is the current GPU if the kernel suits it, else sm_100a, else sm_90a.
+    """
+    kernel = _specialized(kernel)
+    return (
+        _cached(kernel, target)
+        if target is not None
+        else compile_for(kernel, _devices.current_gpu())
+    )
+
+
+def compile_for(kernel: Kernel, gpu: _devices.Gpu | None) -> CompiledKernel:
+    """Compiles for `gpu` if the kernel suits it, and otherwise for the simulator."""
+    own = [target for target in reversed(TARGETS) if gpu and gpu.runs(target)]
+    suited = (target for target in (*own, "sm_100a", "sm_90a") if kernel._ir.suits(target))
+    return _cached(kernel, next(suited, "sm_100a"))
+
+
+def emit(kernel: Kernel | JitKernel, target: str, stage: Literal["ir", "llvm"]) -> str:
+    """The kernel after our last pass, or after LLVM's."""
+    ir = _specialized(kernel)._ir
+    return ir.stages(target)[-1][1] if stage == "ir" else ir.compile(target, True)[0].ptx
+
+
+def _specialized(kernel: object) -> Kernel:
+    if isinstance(kernel, JitKernel):
+        return kernel.specialize()
+    if not isinstance(kernel, Kernel):
+        raise TypeError(f"{kernel!r} is not a kernel: decorate it with @T.prim_func or @T.jit")
+    return kernel
+
+
+def _cached(kernel: Kernel, target: str) -> CompiledKernel:
+    if target not in kernel._compiled:
+        key = hashlib.sha256(kernel._ir.fingerprint()).digest(), target
+        with _lock:
+            found = _recent.get(key)
+        kernel._compiled[target] = found or _compile(kernel, target)
+        with _lock:
+            _recent[key] = kernel._compiled[target]
+            _recent.move_to_end(key)
+            if len(_recent) > _RECENT_LIMIT:
+                _recent.popitem(last=False)
+            _counts["hits" if found else "compiles"] += 1
+    else:
+        with _lock:
+            _counts["hits"] += 1
+    return kernel._compiled[target]
+
+
+def _compile(kernel: Kernel, target: str) -> CompiledKernel:
+    artifact, found, _, _ = kernel._ir.compile(target, False)
+    for cause, fix, frames in found:
+        file, line = frames[0][:2]
+        warnings.warn_explicit(f"{cause}; {fix}", CompileWarning, file, line)
+    return CompiledKernel(artifact)

@@ -1,0 +1,211 @@
+"""Buffers and their slices as Python objects."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any, NoReturn
+
+from warpwright import _compiler
+from warpwright._errors import CompileError
+from warpwright._frontend.build import current
+from warpwright._frontend.values import (
+    Expr,
+    Extents,
+    Value,
+    describe,
+    node,
+    nodes,
+    settled,
+    store,
+    type_name,
+)
+from warpwright.layout import TileLayout
+
+
+class Region:
+    """A box within a buffer: what a tile operation works on."""
+
+    def __init__(
+        self,
+        buffer: _compiler.Buffer,
+        starts: Sequence[Any],
+        extents: Sequence[Any],
+        free: Sequence[int],
+    ) -> None:
+        self._buffer = buffer
+        self._starts = starts
+        self._extents = extents
+        self._free = free  # the dimensions that an index has not yet fixed
+
+    @property
+    def name(self) -> str:
+        return self._buffer.name
+
+    @property
+    def dtype(self) -> str:
+        return self._buffer.dtype
+
+    @property
+    def scope(self) -> str:
+        return self._buffer.space
+
+    @property
+    def shape(self) -> Extents:
+        return Extents(self._extents[dimension] for dimension in self._free)
+
+    @property
+    def nbytes(self) -> Any:
+        """The size of its elements, all together."""
+        return prod(self._extents) * _compiler.bits_of(self.dtype) // 8
+
+    def __getitem__(self, key: Any) -> Any:
+        part = self._part(key)
+        return part if part._free else Expr(current().ir.load(self._buffer, part._origin, None))
+
+    def __setitem__(self, key: Any, value: Value) -> None:
+        part = self._part(key)
+        if part._free:
+            raise CompileError(
+                f"{part} is a tile, and assignment stores one element",
+                fix="index every dimension, or use Tx.fill or Tx.copy",
+            )
+        store(self._buffer, part._starts, value)
+
+    def __iter__(self) -> NoReturn:
+        raise CompileError(f"{self.name} cannot be iterated", fix="loop over its indices")
+
+    def __repr__(self) -> str:
+        return repr(self._region())
+
+    @property
+    def _origin(self) -> Sequence[Any]:
+        return nodes(self._starts)
+
+    def _region(self) -> _compiler.Region:
+        return self._buffer.region(self._origin, nodes(self._extents))
+
+    def _part(self, key: Any) -> Region:
+        keys = list(key) if isinstance(key, tuple) else [key]
+        for position, each in enumerate(keys):
+            if each is Ellipsis:
+                keys[position : position + 1] = [slice(None)] * (len(self._free) - len(keys) + 1)
+                break
+        if len(keys) > len(self._free):
+            raise CompileError(
+                f"{self} has {len(self._free)} dimensions, but is given {len(keys)} indices"
+            )
+        starts, extents, free = list(self._starts), list(self._extents), list(self._free)
+        for dimension, each in zip(self._free, keys, strict=False):
+            if isinstance(each, slice):
+                start, extents[dimension] = _bounds(each, extents[dimension])
+            else:
+                start, extents[dimension] = _index(each), 1
+                free.remove(dimension)
+            origin = starts[dimension]
+            starts[dimension] = start if isinstance(origin, int) and origin == 0 else origin + start
+        return Region(self._buffer, starts, extents, free)
+
+
+def _index(value: object) -> object:
+    node(value)  # refuses what is not a number
+    return value
+
+
+def _bounds(span: slice, size: Any) -> tuple[Any, Any]:
+    if span.step is not None and not (isinstance(span.step, int) and span.step == 1):
+        raise CompileError("a slice of a buffer cannot have a step", fix="view it with strides")
+    if any(isinstance(bound, int) and bound < 0 for bound in (span.start, span.stop)):
+        raise CompileError("negative bounds do not wrap here", fix="count from the start")
+    if span.start is None and span.stop is None:
+        return 0, size
+    start: Any = 0 if span.start is None else _index(span.start)
+    extent = (size if span.stop is None else _index(span.stop)) - start
+    return start, settled(_compiler.simplify(extent._node)) if isinstance(extent, Expr) else extent
+
+
+class Buffer(Region):
+    """A shape and a layout over some storage. As a tile, it is the whole of itself."""
+
+    def __init__(self, buffer: _compiler.Buffer) -> None:
+        shape = [settled(extent) for extent in buffer.shape]
+        super().__init__(buffer, [0] * len(shape), shape, range(len(shape)))
+
+    @property
+    def layout(self) -> TileLayout | None:
+        """None for a global buffer that strides describe."""
+        layout = self._buffer.layout
+        return None if layout is None else TileLayout._of(layout)
+
+    @property
+    def data(self) -> Expr:
+        """The address of the storage."""
+        return Expr(self._buffer.address(()))
+
+    def ptr_to(self, indices: Sequence[Value]) -> Expr:
+        """The address of an element."""
+        return Expr(self._buffer.address(nodes(as_sequence(indices))))
+
+    def vload(self, indices: Sequence[Value], dtype: object = None) -> Expr:
+        """Reads one `dtype`, such as "float32x4", from the element at `indices` on."""
+        name = None if dtype is None else type_name(dtype)
+        return Expr(current().ir.load(self._buffer, nodes(as_sequence(indices)), name))
+
+    def vstore(self, indices: Sequence[Value], value: Expr) -> None:
+        """Writes the bytes of `value` from the element at `indices` on."""
+        stored = _compiler.literal(node(value), self.dtype)
+        current().ir.store_raw(self._buffer, nodes(as_sequence(indices)), stored)
+
+    def view(self, *shape: Any, layout: TileLayout | None = None) -> Buffer:
+        """The same storage with another shape or layout or, given a dtype, another type."""
+        if len(shape) == 1 and not isinstance(shape[0], int | Expr | tuple | list):
+            return self._alias(self._buffer.retyped(self._view_name(), type_name(shape[0])))
+        extents = nodes(_unpacked(shape) or self.shape)
+        return self._alias(self._buffer.reshaped(self._view_name(), extents, raw_layout(layout)))
+
+    def permute(self, *dims: Any) -> Buffer:
+        """The same storage, with dimension `dims[i]` as dimension i."""
+        return self._alias(self._buffer.permuted(self._view_name(), _unpacked(dims)))
+
+    def local(self, *shape: Any) -> Buffer:
+        """This thread's own registers, in storage order."""
+        return self._alias(self._buffer.thread_part(self._view_name(), nodes(_unpacked(shape))))
+
+    def coordinates(self, register: Value) -> tuple[Expr, ...]:
+        """Which element of a register tile this thread holds at `local()[register]`."""
+        return tuple(map(Expr, self._buffer.coordinates(node(register))))
+
+    def _view_name(self) -> str:
+        return current().name(self.name)
+
+    def _alias(self, view: _compiler.Buffer) -> Buffer:
+        current().ir.alias(view, self._buffer)
+        return Buffer(view)
+
+
+def as_sequence(values: Any) -> Sequence[Any]:
+    return values if isinstance(values, tuple | list) else (values,)
+
+
+def _unpacked(arguments: tuple[Any, ...]) -> Sequence[Any]:
+    return as_sequence(arguments[0]) if len(arguments) == 1 else arguments
+
+
+def raw_layout(layout: object) -> _compiler.Layout | None:
+    if layout is None or (isinstance(layout, str) and layout == "default"):
+        return None
+    if not isinstance(layout, TileLayout):
+        raise CompileError(
+            f"a layout is needed here, but this is {describe(layout)}",
+            fix="make one with TileLayout(S[extents : strides])",
+        )
+    return layout._layout
+
+
+def argument(value: object) -> object:
+    """An argument of an instruction or a tile operation, as the compiler takes it."""
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, Region):
+        return value._region()
+    return list(nodes(value)) if isinstance(value, tuple | list) else node(value)

@@ -1,0 +1,90 @@
+"""The kernel that is being built, which every function of the language adds to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from warpwright import _compiler
+from warpwright._errors import CompileError, Frame
+
+# Real kernels nest blocks and inline calls about ten deep. This keeps within Python's own stack.
+MAX_NESTING = 64
+
+_current: ContextVar[Build] = ContextVar("build")
+
+
+class Site:
+    """A place in the source, with the inline calls that led to it."""
+
+    __slots__ = ("frames", "location")
+
+    def __init__(self, frame: Frame, caller: Site | None) -> None:
+        self.frames: tuple[Frame, ...] = (frame, *(caller.frames if caller else ()))
+        self.location: _compiler.Location = _compiler.Location(
+            *frame, caller.location if caller else None
+        )
+
+
+class Build:
+    def __init__(self, name: str, site: Site) -> None:
+        self.ir = _compiler.Builder(name, site.location)
+        self.site = site
+        # The variable being assigned, after which buffers and results are named.
+        self.name_hint = ""
+        self.has_pool = False
+        # The compile-time values read from outside the kernel: (namespace, name, value).
+        self.captured: list[tuple[Any, str, object]] = []
+        self._nesting = 0
+
+    def locate(self, site: Site) -> None:
+        if site is not self.site:
+            self.site = site
+            self.ir.locate(site.location)
+
+    def name(self, otherwise: str) -> str:
+        return self.name_hint or otherwise
+
+    @contextmanager
+    def naming(self, hint: str) -> Iterator[None]:
+        outer, self.name_hint = self.name_hint, hint
+        try:
+            yield
+        finally:
+            self.name_hint = outer
+
+    def naming_part(self, part: str) -> AbstractContextManager[None]:
+        """For an object with several buffers: those of `ring` are `ring.full` and `ring.empty`."""
+        return self.naming(f"{self.name_hint}.{part}" if self.name_hint else part)
+
+    @contextmanager
+    def nested(self) -> Iterator[None]:
+        if self._nesting == MAX_NESTING:
+            raise CompileError(
+                f"blocks and inline calls are nested more than {MAX_NESTING} deep",
+                fix="an inline function that calls itself must stop on a compile-time condition",
+            )
+        self._nesting += 1
+        try:
+            yield
+        finally:
+            self._nesting -= 1
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
+
+
+def current() -> Build:
+    try:
+        return _current.get()
+    except LookupError:
+        raise CompileError(
+            "this belongs inside a kernel", fix="use it in a @T.prim_func or @T.jit function"
+        ) from None

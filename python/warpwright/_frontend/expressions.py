@@ -1,0 +1,296 @@
+"""Evaluates a kernel's expressions: to Python values where it can, and otherwise to IR."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from typing import Any, NoReturn
+
+from warpwright import _compiler
+from warpwright._errors import CompileError
+from warpwright._frontend.build import Site, current
+from warpwright._frontend.names import Names, did_you_mean
+from warpwright._frontend.source import Source
+from warpwright._frontend.values import Expr, Scalar, apply, cast, frozen, is_numeric, node
+
+OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+    ast.MatMult: operator.matmul,
+    ast.LShift: operator.lshift,
+    ast.RShift: operator.rshift,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.BitXor: operator.xor,
+    ast.USub: operator.neg,
+    ast.UAdd: operator.pos,
+    ast.Invert: operator.invert,
+    ast.Not: lambda value: apply("not", value) if isinstance(value, Expr) else not value,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Is: operator.is_,
+    ast.IsNot: operator.is_not,
+    ast.In: lambda item, items: _contains(items, item),
+    ast.NotIn: lambda item, items: OPERATORS[ast.Not](_contains(items, item)),
+}
+
+# What Python's own functions mean when they are given run-time values.
+_BUILTINS: dict[object, Callable[..., Expr]] = {
+    min: lambda *values: reduce(lambda a, b: apply("min", a, b), values),
+    max: lambda *values: reduce(lambda a, b: apply("max", a, b), values),
+    int: lambda value: value if "int" in value.dtype else cast(value, "int32"),
+    float: lambda value: value if value.dtype == "float64" else cast(value, "float32"),
+    bool: lambda value: cast(value, "bool"),
+}
+
+
+def _contains(items: Any, item: object) -> Any:
+    if not isinstance(item, Expr):
+        return item in items
+    return reduce(lambda a, b: apply("or", a, b), (item == each for each in items), False)
+
+
+class Evaluator:
+    """The expressions of one call of a kernel or an inline function."""
+
+    def __init__(self, source: Source, function: str, names: Names, caller: Site | None) -> None:
+        self.build = current()
+        self.source = source
+        self.function = function
+        self.names = names
+        self._caller = caller
+        self._sites: dict[ast.AST, Site] = {}
+
+    def site(self, syntax: ast.stmt | ast.expr | ast.arg) -> Site:
+        if self._caller and self.source.is_library:
+            return self._caller
+        if syntax not in self._sites:
+            self._sites[syntax] = Site(self.source.frame(syntax, self.function), self._caller)
+        return self._sites[syntax]
+
+    def locate(self, syntax: ast.stmt | ast.expr | ast.arg) -> None:
+        self.build.locate(self.site(syntax))
+
+    def blame(self, error: Exception, syntax: ast.stmt | ast.expr | ast.arg) -> NoReturn:
+        """Raises `error` as a CompileError, at `syntax` unless it has a place already."""
+        if isinstance(error, CompileError):
+            error.frames = error.frames or self.site(syntax).frames
+            raise error
+        if isinstance(error, RecursionError):
+            cause, fix = "this is nested too deeply", "assign its parts to variables"
+        elif isinstance(error, AttributeError) and error.name:
+            cause, fix = str(error), did_you_mean(error.name, dir(error.obj))
+        else:
+            cause, fix = f"{type(error).__name__}: {error}", ""
+        raise CompileError(cause, fix=fix, frames=self.site(syntax).frames) from error
+
+    def evaluate(self, syntax: ast.expr) -> Any:
+        try:
+            return getattr(self, f"_{type(syntax).__name__}", self.refuse)(syntax)
+        except Exception as error:
+            self.blame(error, syntax)
+
+    def refuse(self, syntax: ast.AST) -> NoReturn:
+        text = ast.unparse(syntax).splitlines()[0]
+        raise CompileError(
+            f"`{text:.40}` has no meaning in a kernel",
+            fix="do it in a plain Python function, which a kernel can call at compile time",
+        )
+
+    def condition(self, syntax: ast.expr) -> Expr | bool:
+        value = self.evaluate(syntax)
+        if isinstance(value, Expr):
+            return value
+        if is_numeric(value) and not isinstance(node(value), bool):
+            failure = CompileError(
+                f"this condition is the compile-time number {value}",
+                fix="compare it with something, such as `!= 0`",
+            )
+            self.blame(failure, syntax)
+        return bool(value)
+
+    def captured(self, work: Callable[[], Any]) -> tuple[Any, _compiler.Block]:
+        """What `work` gives, with the statements that it builds set aside."""
+        self.build.ir.open()
+        value = work()
+        return value, self.build.ir.close()
+
+    def after(self, earlier: Any, syntax: ast.expr) -> tuple[Any, Any]:
+        """Evaluates `syntax`, and keeps `earlier` from seeing the effects of that."""
+        if not isinstance(earlier, Expr) or isinstance(syntax, ast.Name | ast.Constant):
+            return earlier, self.evaluate(syntax)
+        value, effects = self.captured(lambda: self.evaluate(syntax))
+        if effects:
+            earlier = frozen(earlier)
+            self.build.ir.splice(effects)
+        return earlier, value
+
+    def _choose(self, test: Expr, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Expr:
+        """A run-time choice that evaluates only the arm that it takes."""
+        arms = [self.captured(then), self.captured(otherwise)]
+        chosen = apply("if_then_else", test, arms[0][0], arms[1][0])
+        if not any(effects for _, effects in arms):
+            return chosen
+        result = Scalar("chosen", chosen.dtype)
+        blocks = []
+        for value, effects in arms:
+            self.build.ir.open()
+            self.build.ir.splice(effects)
+            result.assign(value)
+            blocks.append(self.build.ir.close())
+        self.build.ir.branch(node(test), blocks[0], blocks[1])
+        return Expr(result._node)
+
+    def _short_circuit(self, spelling: str, left: Any, right: Callable[[], Any]) -> Any:
+        if not isinstance(left, Expr):
+            return right() if bool(left) == (spelling == "and") else left
+        value, effects = self.captured(right)
+        if not effects and left.dtype == _compiler.literal(node(value), None).dtype == "bool":
+            return apply(spelling, left, value)
+
+        def rest() -> Any:
+            self.build.ir.splice(effects)
+            return value
+
+        # As in Python, the result is the operand that decided it.
+        arms = (rest, lambda: left) if spelling == "and" else (lambda: left, rest)
+        return self._choose(left, *arms)
+
+    def _Constant(self, syntax: ast.Constant) -> Any:
+        return syntax.value
+
+    def _Name(self, syntax: ast.Name) -> Any:
+        return self.names[syntax.id]
+
+    def _Attribute(self, syntax: ast.Attribute) -> Any:
+        return getattr(self.evaluate(syntax.value), syntax.attr)
+
+    def _Subscript(self, syntax: ast.Subscript) -> Any:
+        container, key = self.evaluate(syntax.value), self.evaluate(syntax.slice)
+        self.locate(syntax)
+        return container[key]
+
+    def _Slice(self, syntax: ast.Slice) -> slice:
+        parts = (syntax.lower, syntax.upper, syntax.step)
+        return slice(*(part and self.evaluate(part) for part in parts))
+
+    def _UnaryOp(self, syntax: ast.UnaryOp) -> Any:
+        return OPERATORS[type(syntax.op)](self.evaluate(syntax.operand))
+
+    def _BinOp(self, syntax: ast.BinOp) -> Any:
+        return OPERATORS[type(syntax.op)](*self.after(self.evaluate(syntax.left), syntax.right))
+
+    def _BoolOp(self, syntax: ast.BoolOp) -> Any:
+        spelling = "and" if isinstance(syntax.op, ast.And) else "or"
+        value = self.evaluate(syntax.values[0])
+        for operand in syntax.values[1:]:
+            value = self._short_circuit(spelling, value, lambda x=operand: self.evaluate(x))  # type: ignore[misc]
+        return value
+
+    def _Compare(self, syntax: ast.Compare) -> Any:
+        def from_link(position: int, left: Any) -> Any:
+            left, right = self.after(left, syntax.comparators[position])
+            holds = OPERATORS[type(syntax.ops[position])](left, right)
+            if position + 1 == len(syntax.ops):
+                return holds
+            return self._short_circuit("and", holds, lambda: from_link(position + 1, right))
+
+        return from_link(0, self.evaluate(syntax.left))
+
+    def _IfExp(self, syntax: ast.IfExp) -> Any:
+        test = self.condition(syntax.test)
+        if isinstance(test, bool):
+            return self.evaluate(syntax.body if test else syntax.orelse)
+        arms = (lambda: self.evaluate(syntax.body), lambda: self.evaluate(syntax.orelse))
+        return self._choose(test, *arms)
+
+    def items(self, elements: Sequence[ast.expr]) -> list[Any]:
+        values: list[Any] = []
+        for element in elements:
+            if isinstance(element, ast.Starred):
+                values += self.evaluate(element.value)
+            else:
+                values.append(self.evaluate(element))
+        return values
+
+    def _Tuple(self, syntax: ast.Tuple) -> tuple[Any, ...]:
+        return tuple(self.items(syntax.elts))
+
+    def _List(self, syntax: ast.List) -> list[Any]:
+        return self.items(syntax.elts)
+
+    def _Dict(self, syntax: ast.Dict) -> dict[Any, Any]:
+        result: dict[Any, Any] = {}
+        for key, value in zip(syntax.keys, syntax.values, strict=True):
+            result |= {self.evaluate(key): self.evaluate(value)} if key else self.evaluate(value)
+        return result
+
+    def _JoinedStr(self, syntax: ast.JoinedStr) -> str:
+        return "".join(self.items(syntax.values))
+
+    def _FormattedValue(self, syntax: ast.FormattedValue) -> str:
+        conversion = "" if syntax.conversion < 0 else f"!{syntax.conversion:c}"
+        spec = self.evaluate(syntax.format_spec) if syntax.format_spec else ""
+        return f"{{0{conversion}:{{1}}}}".format(self.evaluate(syntax.value), spec)
+
+    def _ListComp(self, syntax: ast.ListComp | ast.GeneratorExp) -> list[Any]:
+        def rounds(clauses: Sequence[ast.comprehension]) -> Iterator[None]:
+            if not clauses:
+                yield
+                return
+            for value in self.evaluate(clauses[0].iter):
+                self.name_target(clauses[0].target, value)
+                if all(self.evaluate(test) for test in clauses[0].ifs):
+                    yield from rounds(clauses[1:])
+
+        outer, self.names = self.names, self.names.inner()
+        values = [self.evaluate(syntax.elt) for _ in rounds(syntax.generators)]
+        self.names = outer
+        return values
+
+    def _GeneratorExp(self, syntax: ast.GeneratorExp) -> Iterator[Any]:
+        return iter(self._ListComp(syntax))
+
+    def name_target(self, target: ast.expr, value: Any) -> None:
+        """Binds the names of a `for`, `with` or comprehension target to `value` as it is."""
+        if isinstance(target, ast.Name):
+            self.names.bind(target.id, value)
+        elif isinstance(target, ast.Tuple | ast.List):
+            for element, part in unpacked(target, value):
+                self.name_target(element, part)
+        else:
+            self.refuse(target)
+
+    def _Call(self, syntax: ast.Call) -> Any:
+        return self.call(self.evaluate(syntax.func), syntax)
+
+    def call(self, callee: Any, syntax: ast.Call) -> Any:
+        arguments = self.items(syntax.args)
+        keywords: dict[str, Any] = {}
+        for keyword in syntax.keywords:
+            value = self.evaluate(keyword.value)
+            keywords |= {keyword.arg: value} if keyword.arg else value
+        self.locate(syntax)
+        if any(callee is builtin for builtin in _BUILTINS) and any(
+            isinstance(argument, Expr) for argument in arguments
+        ):
+            callee = _BUILTINS[callee]
+        return callee(*arguments, **keywords)
+
+
+def unpacked(target: ast.Tuple | ast.List, value: Any) -> list[tuple[ast.expr, Any]]:
+    parts = list(value)
+    if len(parts) != len(target.elts):
+        raise CompileError(f"this unpacks {len(parts)} values into {len(target.elts)} targets")
+    return list(zip(target.elts, parts, strict=True))

@@ -1,0 +1,315 @@
+"""Kernels: a function's parameters, its body as IR, and calling it."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial, update_wrapper
+from typing import TYPE_CHECKING, Any
+
+from warpwright import _compiler, _devices
+from warpwright._errors import CompileError
+from warpwright._frontend.buffers import Buffer, as_sequence, raw_layout
+from warpwright._frontend.build import Build, Site, current
+from warpwright._frontend.names import UNBOUND, Names
+from warpwright._frontend.source import Source
+from warpwright._frontend.statements import InlineFunction, Interpreter
+from warpwright._frontend.values import DType, Expr, Named, describe, nodes, type_name
+
+if TYPE_CHECKING:
+    from warpwright._compiled import CompiledKernel
+
+
+class Marker:
+    def __init__(self, name: str, doc: str) -> None:
+        self._name = name
+        self.__doc__ = doc
+
+    def __repr__(self) -> str:
+        return f"T.{self._name}"
+
+
+constexpr = Marker("constexpr", "Marks a parameter of a @T.jit kernel as known at compile time.")
+handle = Marker("handle", "Marks a tensor parameter that T.match_buffer describes.")
+
+
+@dataclass(frozen=True)
+class TensorType:
+    """A tensor parameter, row-major unless `strides` or `layout` says otherwise.
+
+    A quoted extent or stride, such as "n", is a size that each call sets: an int32, or with
+    "n: int64" a wider one. `align` is what the first element's address must be a multiple of.
+    """
+
+    shape: Any
+    dtype: object = "float32"
+    strides: Any = None
+    elem_offset: Any = 0
+    align: int = 16
+    layout: object = None
+
+
+@dataclass
+class Handle:
+    """A tensor parameter that has yet to be described."""
+
+    position: int
+    name: str
+    sizes: dict[str, Named]
+    is_matched: bool = False
+
+    def matched(self, tensor: TensorType) -> Buffer:
+        if self.is_matched:
+            raise CompileError(f"{self.name} has been matched already")
+        self.is_matched = True
+        build = current()
+        shape, strides = self._sized(tensor.shape), self._sized(tensor.strides or ())
+        name, dtype = build.name(self.name), type_name(tensor.dtype)
+        passed = _compiler.Buffer(name, dtype, "global", shape, None, strides, tensor.align)
+        build.ir.tensor_parameter(self.position, passed)
+        layout = raw_layout(tensor.layout)
+        if layout is None and isinstance(tensor.elem_offset, int) and tensor.elem_offset == 0:
+            return Buffer(passed)
+        view = _compiler.Buffer(name, dtype, "global", shape, layout, strides, 1)
+        build.ir.view(view, moved(Buffer(passed).data, dtype, tensor.elem_offset)._node)
+        return Buffer(view)
+
+    def _sized(self, extents: Any) -> Sequence[Any]:
+        return nodes(self._size(n) if isinstance(n, str) else n for n in as_sequence(extents))
+
+    def _size(self, text: str) -> Named:
+        name, _, dtype = (part.strip() for part in text.partition(":"))
+        if not name.isidentifier():
+            raise CompileError(
+                f'the size "{text}" is not a name',
+                fix="declare it with `n = T.int32()`, and use T.match_buffer to compute with it",
+            )
+        if name not in self.sizes:
+            self.sizes[name] = Named(current().ir.size(name, dtype or "int32"))
+        return self.sizes[name]
+
+
+def moved(pointer: Expr, dtype: str, elements: Any) -> Expr:
+    wide = elements if isinstance(elements, int) else DType("int64")(elements)
+    offset = wide * _compiler.bits_of(dtype) // 8
+    return Expr(_compiler.apply("byte_offset", nodes((pointer, offset))))
+
+
+def _parameters(definition: ast.FunctionDef) -> list[ast.arg]:
+    return [*definition.args.posonlyargs, *definition.args.args, *definition.args.kwonlyargs]
+
+
+class _KernelReader(Interpreter):
+    is_kernel = True
+
+    def read(self, constants: Mapping[str, object]) -> _compiler.Kernel:
+        definition = self.source.definition
+        if extra := definition.args.vararg or definition.args.kwarg:
+            self.blame(CompileError("a kernel's parameters are each named"), extra)
+        for name, value in constants.items():
+            self.names.bind(name, value)
+        sizes: dict[str, Named] = {}
+        run_time = [each for each in _parameters(definition) if each.arg not in constants]
+        declared = [(each, self._declare(i, each, sizes)) for i, each in enumerate(run_time)]
+        position = len(run_time)
+        for name, value in constants.items():
+            if isinstance(value, InlineFunction):
+                own = self._declare_own(value, position, sizes)
+                self.names.bind(name, partial(value, **own) if own else value)
+                position += len(own)
+        self.run_function(definition.body)
+        for parameter, value in declared:
+            if isinstance(value, Handle) and not value.is_matched:
+                fix = f"describe it with T.match_buffer({value.name}, shape, dtype)"
+                self.blame(CompileError(f"{value.name} is never matched", fix=fix), parameter)
+        return self.build.ir.finish()
+
+    def _declare_own(
+        self, function: InlineFunction, first: int, sizes: dict[str, Named]
+    ) -> dict[str, object]:
+        """An inline function's required keyword-only parameters become the kernel's last ones."""
+        source = function._source
+        taken = source.definition.args
+        own = [
+            each
+            for each, default in zip(taken.kwonlyargs, taken.kw_defaults, strict=True)
+            if not default
+        ]
+        reader = _KernelReader(source, function.name, Names(source.namespaces), None)
+        return {each.arg: reader._declare(first + i, each, sizes) for i, each in enumerate(own)}
+
+    def _declare(self, position: int, parameter: ast.arg, sizes: dict[str, Named]) -> object:
+        try:
+            self.locate(parameter)
+            return self._declared_parameter(position, parameter, sizes)
+        except Exception as error:
+            self.blame(error, parameter)
+
+    def _declared_parameter(
+        self, position: int, parameter: ast.arg, sizes: dict[str, Named]
+    ) -> object:
+        name = parameter.arg
+        kind = self._annotation(parameter)
+        value: object = Handle(position, name, sizes)
+        if isinstance(kind, DType):
+            value = sizes[name] = Named(self.build.ir.scalar_parameter(position, name, kind))
+        elif isinstance(kind, TensorType):
+            value = Handle(position, name, sizes).matched(kind)
+        elif kind is not handle:
+            raise CompileError(
+                f"the parameter {name} is annotated with {describe(kind)}",
+                fix="decorate the kernel with @T.jit"
+                if kind is constexpr
+                else "use T.Buffer(shape, dtype), T.handle, or a dtype such as T.int32",
+            )
+        for size, known in sizes.items():
+            if self.names.local(size) is UNBOUND:
+                self.names.bind(size, known)
+        self.names.bind(name, value)
+        return value
+
+    def _annotation(self, parameter: ast.arg) -> object:
+        evaluated = self.source.function.__annotations__.get(parameter.arg)
+        if parameter.annotation is None or type(evaluated) is not str:
+            return evaluated
+        # It was postponed, so it may name constexprs, earlier sizes, or the locals around the def.
+        syntax = parameter.annotation
+        if isinstance(syntax, ast.Constant):
+            syntax = ast.parse(evaluated, mode="eval").body
+            for part in ast.walk(syntax):
+                ast.copy_location(part, parameter)
+        body_names = self.names
+        self.names = Names((self.source.definer, *self.source.namespaces), body_names)
+        kind = self.evaluate(syntax)
+        self.names = body_names
+        return kind
+
+
+class Kernel:
+    """A kernel as IR. Calling it compiles it for its arguments' device, once, and runs it."""
+
+    def __init__(self, source: Source, constants: Mapping[str, object]) -> None:
+        name = source.function.__name__
+        build = Build(name, Site(source.frame(source.definition, name), None))
+        with build.active():
+            self._ir = _KernelReader(source, name, Names(source.namespaces), None).read(constants)
+        self._captured = list({(id(each[0]), each[1]): each for each in build.captured}.values())
+        self._compiled: dict[str | None, CompiledKernel] = {}
+        self._latest: CompiledKernel | None = None
+        update_wrapper(self, source.function, updated=())
+
+    @property
+    def name(self) -> str:
+        return self._ir.name
+
+    def script(self) -> str:
+        """The IR, as source."""
+        return self._ir.script()
+
+    def show(self) -> None:
+        """Prints the IR."""
+        print(self.script())
+
+    def __call__(self, *args: object) -> None:
+        if self._latest is not None and self._latest._launcher.try_launch(args):
+            return
+        from warpwright._compile import compile_for
+
+        gpu = _devices.gpu_of(args)
+        compiled = compile_for(self, gpu)
+        compiled(*args)
+        if gpu is not None:
+            self._latest = compiled
+
+    def _is_stale(self) -> bool:
+        return any(names.get(name, UNBOUND) is not value for names, name, value in self._captured)
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self.name}>"
+
+
+class JitKernel:
+    """A family of kernels, one for each choice of its `T.constexpr` parameters."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._kernels: dict[object, Kernel] = {}
+        update_wrapper(self, source.function, updated=())
+
+    @property
+    def name(self) -> str:
+        return self._source.function.__name__
+
+    @cached_property
+    def _defaults(self) -> dict[str, object]:
+        def is_constexpr(annotation: object) -> bool:
+            is_postponed = type(annotation) is str and annotation.split(".")[-1] == "constexpr"
+            return is_postponed or annotation is constexpr
+
+        parameters = inspect.signature(self._source.function).parameters.values()
+        return {each.name: each.default for each in parameters if is_constexpr(each.annotation)}
+
+    @property
+    def constexprs(self) -> tuple[str, ...]:
+        """The names of the compile-time parameters."""
+        return tuple(self._defaults)
+
+    def specialize(self, **values: object) -> Kernel:
+        """The kernel for these compile-time values. It is built once, and then remembered."""
+        constants = self._defaults | values
+        if len(constants) != len(self._defaults):
+            unknown = ", ".join(name for name in values if name not in self._defaults)
+            known = ", ".join(self._defaults) or "none"
+            raise TypeError(f"{self.name} has no constexpr {unknown}; it has {known}")
+        if missing := [name for name, v in constants.items() if v is inspect.Parameter.empty]:
+            raise TypeError(f"{self.name} needs a value for {', '.join(missing)}")
+        key = _cache_key(tuple(constants.values()))
+        try:
+            kernel = self._kernels.get(key)
+        except TypeError as unhashable:
+            raise TypeError(
+                f"the constexprs of {self.name} must be hashable: {unhashable}"
+            ) from None
+        if kernel is None or kernel._is_stale():
+            kernel = self._kernels[key] = Kernel(self._source, constants)
+        return kernel
+
+    def script(self) -> str:
+        """The IR of the kernel that has the default values, as source."""
+        return self.specialize().script()
+
+    def __call__(self, *args: object, **constexprs: object) -> None:
+        self.specialize(**constexprs)(*args)
+
+    def __repr__(self) -> str:
+        return f"<JitKernel {self.name}({', '.join(self.constexprs)})>"
+
+
+def _cache_key(value: object) -> object:
+    """Keeps apart what Python takes as equal and kernels do not: 1, 1.0 and True; 0.0 and -0.0."""
+    if isinstance(value, tuple):
+        return type(value), *map(_cache_key, value)
+    return type(value), repr(value) if isinstance(value, float) else value
+
+
+def _source_of(function: Callable[..., Any]) -> Source:
+    # Two frames up is the code that applies the decorator.
+    definer = inspect.currentframe().f_back.f_back  # type: ignore[union-attr]
+    if definer is None or definer.f_locals is definer.f_globals:
+        return Source(function)
+    mentioned = " ".join(
+        a for a in getattr(function, "__annotations__", {}).values() if type(a) is str
+    )
+    return Source(function, {k: v for k, v in definer.f_locals.items() if k in mentioned})
+
+
+def prim_func(function: Callable[..., Any]) -> Kernel:
+    """Makes a kernel of a function, now. The globals that it reads become constants."""
+    return Kernel(_source_of(function), {})
+
+
+def jit(function: Callable[..., Any]) -> JitKernel:
+    """Makes a kernel of a function later, for each choice of its `T.constexpr` parameters."""
+    return JitKernel(_source_of(function))

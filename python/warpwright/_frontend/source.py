@@ -1,0 +1,90 @@
+"""Finds a Python function's syntax tree, and the values that its free names have."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import linecache
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property, lru_cache
+from pathlib import Path
+from types import CellType, FunctionType
+from typing import Any
+
+from warpwright._errors import CompileError, Frame
+
+_PACKAGE = Path(__file__).parent.parent
+
+
+class _Closure(Mapping[str, Any]):
+    """A function's free variables as they are now, since Python binds them late."""
+
+    def __init__(self, cells: dict[str, CellType]) -> None:
+        self._cells = cells
+
+    def __getitem__(self, name: str) -> Any:
+        with suppress(ValueError):
+            return self._cells[name].cell_contents
+        raise KeyError(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._cells)
+
+    def __len__(self) -> int:
+        return len(self._cells)
+
+
+class Source:
+    """The text of a function, kept from the moment that it was defined."""
+
+    def __init__(self, function: Callable[..., Any], definer: Mapping[str, Any] | None = None):
+        """`definer` holds the locals around the function, which annotations alone do not capture."""
+        if not isinstance(function, FunctionType) or function.__name__ == "<lambda>":
+            raise CompileError(f"{function!r} is not a function written with `def`")
+        code = function.__code__
+        self.function = function
+        self.file = code.co_filename
+        linecache.checkcache(self.file)
+        self._lines = linecache.getlines(self.file, function.__globals__)
+        closure = _Closure(dict(zip(code.co_freevars, function.__closure__ or (), strict=True)))
+        self.namespaces = (closure, function.__globals__, vars(builtins))
+        self.definer = definer or {}
+        # The language's own helpers are left out of reports, which then show their caller's line.
+        self.is_library = Path(self.file).parent in (_PACKAGE, _PACKAGE / "lang")
+
+    @cached_property
+    def definition(self) -> ast.FunctionDef:
+        code = self.function.__code__
+        found = _definitions("".join(self._lines)).get((code.co_name, code.co_firstlineno))
+        if found is None:
+            raise CompileError(
+                f"Python has kept no source for {code.co_name}, and kernels are read from source",
+                fix="define it with `def` in a file, a notebook cell, or Python 3.13's prompt",
+                frames=[(self.file, code.co_firstlineno, 0, code.co_name)],
+            )
+        return found
+
+    def frame(self, node: ast.stmt | ast.expr | ast.arg, function: str) -> Frame:
+        column = node.col_offset
+        if not (line := self._lines[node.lineno - 1]).isascii():
+            column = len(line.encode()[:column].decode(errors="ignore"))
+        return self.file, node.lineno, column + 1, function
+
+
+@lru_cache(maxsize=32)
+def _definitions(text: str) -> dict[tuple[str, int], ast.FunctionDef]:
+    """The functions in a file, by name and by the line on which Python says that they start."""
+    try:
+        pending: list[ast.AST] = [ast.parse(text)]
+    except SyntaxError:
+        return {}
+    found = {}
+    while pending:
+        node = pending.pop()
+        if isinstance(node, ast.FunctionDef):
+            first = min(part.lineno for part in (node, *node.decorator_list))
+            found[node.name, first] = node
+        for field in ("body", "orelse", "finalbody", "handlers", "cases"):
+            pending += getattr(node, field, ())
+    return found

@@ -1,0 +1,294 @@
+"""Runs a kernel's statements at compile time, which builds those of the IR."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import cached_property, partial, update_wrapper
+from itertools import repeat
+from typing import Any
+
+from warpwright._compiler import Block, Jump
+from warpwright._errors import CompileError
+from warpwright._frontend.assignments import Assigner
+from warpwright._frontend.build import current
+from warpwright._frontend.loops import Grid, Loop, Range, Static, when
+from warpwright._frontend.names import Names
+from warpwright._frontend.source import Source
+from warpwright._frontend.values import apply, describe, node
+
+
+class RunTimeBlock:
+    """A context manager whose `with` body is a block of its own, as a branch's is."""
+
+
+class _Return(BaseException):
+    """Leaves an inline function. It is no Exception, so that nothing takes it for an error."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+
+@dataclass
+class _Enclosure:
+    """A construct that `break` and `continue` meet on their way out."""
+
+    forbids: str = ""  # what it is, if they cannot leave it
+    can_break: bool = True
+    before_continue: Callable[[], None] = lambda: None
+
+
+class Interpreter(Assigner):
+    """The statements of one call of a kernel or an inline function."""
+
+    is_kernel = False
+
+    @cached_property
+    def _enclosures(self) -> list[_Enclosure]:
+        return []
+
+    def run(self, statements: Sequence[ast.stmt]) -> None:
+        for syntax in statements:
+            try:
+                self.locate(syntax)
+                getattr(self, f"_run_{type(syntax).__name__}", self.refuse)(syntax)
+            except Exception as error:
+                self.blame(error, syntax)
+
+    @contextmanager
+    def _block(self, owner: ast.stmt) -> Iterator[None]:
+        with self.build.nested(), self.names.block(owner.lineno):
+            yield
+        self.locate(owner)
+
+    @contextmanager
+    def _enclosed(self, enclosure: _Enclosure) -> Iterator[None]:
+        self._enclosures.append(enclosure)
+        yield
+        self._enclosures.pop()
+
+    def _built(self, statements: Sequence[ast.stmt], owner: ast.stmt) -> Block:
+        self.build.ir.open()
+        with self._block(owner):
+            self.run(statements)
+        return self.build.ir.close()
+
+    def _run_Expr(self, syntax: ast.Expr) -> None:
+        value = self.evaluate(syntax.value)
+        if callable(value) and not isinstance(syntax.value, ast.Call):
+            raise CompileError("this names a function without calling it", fix="add ()")
+
+    def _run_Pass(self, syntax: ast.Pass) -> None:
+        pass
+
+    def _run_Nonlocal(self, syntax: ast.Nonlocal) -> None:
+        """Assignment reaches the enclosing code's variables with or without it."""
+
+    def _run_If(self, syntax: ast.If) -> None:
+        test = self.condition(syntax.test)
+        if isinstance(test, bool):
+            self.run(syntax.body if test else syntax.orelse)
+        else:
+            then, otherwise = self._built(syntax.body, syntax), self._built(syntax.orelse, syntax)
+            self.build.ir.branch(node(test), then, otherwise)
+
+    def _run_While(self, syntax: ast.While) -> None:
+        _refuse_else(syntax)
+        ir = self.build.ir
+        test, effects = self.captured(lambda: self.condition(syntax.test))
+        ir.open()
+        if effects:
+            ir.splice(effects)
+            with when(apply("not", test)):
+                ir.jump(Jump.break_loop)
+        with self._enclosed(_Enclosure()):
+            ir.splice(self._built(syntax.body, syntax))
+        ir.loop_while(True if effects else node(test), ir.close())
+
+    def _run_For(self, syntax: ast.For) -> None:
+        _refuse_else(syntax)
+        loop = self._iterable(syntax.iter)
+        if isinstance(loop, Static):
+            with self._enclosed(_Enclosure(forbids="a T.static loop")):
+                for value in loop:
+                    self.name_target(syntax.target, value)
+                    self.run(syntax.body)
+            return
+        names = [each.id for each in ast.walk(syntax.target) if isinstance(each, ast.Name)]
+        is_nest = isinstance(loop, Grid) and len(loop.ranges) > 1
+        enclosure = _Enclosure(can_break=not is_nest, before_continue=loop._before_continue)
+        self.locate(syntax)
+        with loop._loop(names or ["i"]) as value, self._enclosed(enclosure), self._block(syntax):
+            self.name_target(syntax.target, value)
+            self.run(syntax.body)
+
+    def _iterable(self, syntax: ast.expr) -> Loop | Static:
+        if isinstance(syntax, ast.Call):
+            callee = self.evaluate(syntax.func)
+            loop = self.call((lambda *bounds: Range(bounds)) if callee is range else callee, syntax)
+        else:
+            loop = self.evaluate(syntax)
+        if isinstance(loop, range):
+            return Range((loop.start, loop.stop, loop.step))
+        if not isinstance(loop, Loop | Static):
+            raise CompileError(
+                f"a kernel cannot loop over {describe(loop)}",
+                fix="use range(...), or T.static(values) to repeat the body for each at compile time",
+            )
+        return loop
+
+    def _innermost_loop(self, word: str) -> _Enclosure:
+        if not self._enclosures:
+            raise CompileError(f"`{word}` is outside any loop of this function")
+        innermost = self._enclosures[-1]
+        if innermost.forbids or (word == "break" and not innermost.can_break):
+            raise CompileError(
+                f"`{word}` cannot leave {innermost.forbids or 'a T.grid nest'}",
+                fix="guard the rest of its body with `if`",
+            )
+        return innermost
+
+    def _run_Break(self, syntax: ast.Break) -> None:
+        self._innermost_loop("break")
+        self.build.ir.jump(Jump.break_loop)
+
+    def _run_Continue(self, syntax: ast.Continue) -> None:
+        self._innermost_loop("continue").before_continue()
+        self.build.ir.jump(Jump.continue_loop)
+
+    def _run_With(self, syntax: ast.With, item: int = 0) -> None:
+        if item == len(syntax.items):
+            return self.run(syntax.body)
+        target = syntax.items[item].optional_vars
+        manager = self.evaluate(syntax.items[item].context_expr)
+        is_block = isinstance(manager, RunTimeBlock)
+        scope: AbstractContextManager[None] = self._block(syntax) if is_block else nullcontext()
+        # What a `with` builds on its way out would be jumped over.
+        enclosure = _Enclosure(forbids="" if is_block else "a `with` block")
+        with manager as value, scope, nullcontext() if is_block else self._enclosed(enclosure):
+            if target is not None:
+                self.name_target(target, value)
+            self._run_With(syntax, item + 1)
+            self.locate(syntax)
+
+    def _run_Assert(self, syntax: ast.Assert) -> None:
+        test = self.condition(syntax.test)
+        if test is True:
+            return
+        message = str(self.evaluate(syntax.msg)) if syntax.msg else ""
+        marks_unreachable = isinstance(syntax.test, ast.Constant) and self.names.in_block
+        if test is False and not marks_unreachable:
+            raise CompileError(message or f"`{ast.unparse(syntax.test)}` does not hold")
+        self.locate(syntax)
+        self.build.ir.check(node(test), message)
+
+    def _run_Return(self, syntax: ast.Return) -> None:
+        leaves_with = any("with" in enclosure.forbids for enclosure in self._enclosures)
+        if leaves_with or (self.names.in_block and not self.is_kernel):
+            raise CompileError(
+                "`return` cannot leave a `with` block, nor an inline function's run-time branch or loop",
+                fix="assign the result to a variable, and return at the end",
+            )
+        if not self.is_kernel:
+            raise _Return(self.evaluate(syntax.value) if syntax.value else None)
+        if syntax.value is not None:
+            raise CompileError("a kernel returns nothing", fix="write results to a T.Buffer")
+        if self.names.in_block:
+            self.build.ir.jump(Jump.exit_thread)
+        else:
+            raise _Return(None)
+
+    def _run_FunctionDef(self, syntax: ast.FunctionDef) -> None:
+        function: Any = self._closure(syntax.name, syntax.args, syntax.body)
+        for decorator in reversed(syntax.decorator_list):
+            function = self.evaluate(decorator)(function)
+        self.names.bind(syntax.name, function)
+
+    def _Lambda(self, syntax: ast.Lambda) -> InlineFunction:
+        body = ast.copy_location(ast.Return(syntax.body), syntax.body)
+        return self._closure("<lambda>", syntax.args, [body])
+
+    def _closure(self, name: str, taken: ast.arguments, body: list[ast.stmt]) -> InlineFunction:
+        kinds = inspect.Parameter
+        positional = [(each, kinds.POSITIONAL_ONLY) for each in taken.posonlyargs] + [
+            (each, kinds.POSITIONAL_OR_KEYWORD) for each in taken.args
+        ]
+        defaults = [None] * (len(positional) - len(taken.defaults)) + taken.defaults
+        groups: list[tuple[ast.arg | None, Any, ast.expr | None]] = [
+            *((*each, default) for each, default in zip(positional, defaults, strict=True)),
+            (taken.vararg, kinds.VAR_POSITIONAL, None),
+            *zip(taken.kwonlyargs, repeat(kinds.KEYWORD_ONLY), taken.kw_defaults),
+            (taken.kwarg, kinds.VAR_KEYWORD, None),
+        ]
+        signature = inspect.Signature(
+            [
+                kinds(each.arg, kind, default=self.evaluate(default) if default else kinds.empty)
+                for each, kind, default in groups
+                if each is not None
+            ]
+        )
+        return InlineFunction(name, self.source, signature, lambda: body, self.names.inner().inner)
+
+    def run_function(self, body: Sequence[ast.stmt]) -> Any:
+        try:
+            self.run(body)
+        except _Return as leaving:
+            return leaving.value
+        return None
+
+
+def _refuse_else(loop: ast.For | ast.While) -> None:
+    if loop.orelse:
+        raise CompileError("a kernel's loop cannot have an `else`", fix="keep a flag instead")
+
+
+@dataclass(eq=False, repr=False)
+class InlineFunction:
+    """A function of the language, whose body is built anew at each call."""
+
+    name: str
+    _source: Source
+    _signature: inspect.Signature
+    _body: Callable[[], Sequence[ast.stmt]]
+    _fresh_names: Callable[[], Names]
+
+    @classmethod
+    def of(cls, function: Callable[..., Any]) -> InlineFunction:
+        if isinstance(function, InlineFunction):
+            return function
+        source = Source(function)
+        inline = cls(
+            function.__name__,
+            source,
+            inspect.signature(function),
+            lambda: source.definition.body,
+            lambda: Names(source.namespaces),
+        )
+        update_wrapper(inline, function)
+        return inline
+
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
+        return self if instance is None else partial(self, instance)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        build = current()
+        try:
+            given = self._signature.bind(*args, **kwargs)
+        except TypeError as misuse:
+            fix = f"its parameters are {', '.join(self._signature.parameters) or 'none'}"
+            raise CompileError(f"in this call of {self.name}: {misuse}", fix=fix) from None
+        given.apply_defaults()
+        names = self._fresh_names()
+        for name, value in given.arguments.items():
+            names.bind(name, value)
+        caller = build.site
+        with build.nested(), build.naming(""):
+            result = Interpreter(self._source, self.name, names, caller).run_function(self._body())
+        build.locate(caller)
+        return result
+
+    def __repr__(self) -> str:
+        return f"<inline function {self.name}>"

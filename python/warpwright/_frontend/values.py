@@ -1,0 +1,226 @@
+"""Run-time values as Python objects, whose operators build expressions."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn, TypeAlias
+
+from warpwright import _compiler
+from warpwright._dtypes import dtype_name
+from warpwright._errors import CompileError
+from warpwright._frontend.build import current
+
+Value: TypeAlias = "Expr | int | float | bool"
+Node: TypeAlias = _compiler.Expr | int | float | bool
+
+
+def _operator(spelling: str, *, swapped: bool = False) -> Callable[[Expr, Value], Expr]:
+    def method(self: Expr, other: Value) -> Expr:
+        if not is_numeric(other):
+            return NotImplemented  # type: ignore[no-any-return]
+        return apply(spelling, other, self) if swapped else apply(spelling, self, other)
+
+    return method
+
+
+def _operators(spelling: str) -> tuple[Callable[[Expr, Value], Expr], ...]:
+    return _operator(spelling), _operator(spelling, swapped=True)
+
+
+class Expr:
+    """A value that is known only when the kernel runs."""
+
+    __slots__ = ("_node",)
+    __array_ufunc__ = None  # so that `np.int32(2) * x` comes here
+
+    def __init__(self, node: _compiler.Expr) -> None:
+        self._node = node
+
+    @property
+    def dtype(self) -> str:
+        return self._node.dtype
+
+    __add__, __radd__ = _operators("+")
+    __sub__, __rsub__ = _operators("-")
+    __mul__, __rmul__ = _operators("*")
+    __truediv__, __rtruediv__ = _operators("/")
+    __floordiv__, __rfloordiv__ = _operators("//")
+    __mod__, __rmod__ = _operators("%")
+    __and__, __rand__ = _operators("&")
+    __or__, __ror__ = _operators("|")
+    __xor__, __rxor__ = _operators("^")
+    __lshift__, __rlshift__ = _operators("<<")
+    __rshift__, __rrshift__ = _operators(">>")
+    __lt__, __gt__ = _operators("<")
+    __le__, __ge__ = _operators("<=")
+    __eq__ = _operator("==")  # type: ignore[assignment]
+    __ne__ = _operator("!=")  # type: ignore[assignment]
+    __hash__ = object.__hash__
+
+    def __neg__(self) -> Expr:
+        return apply("-", self)
+
+    def __pos__(self) -> Expr:
+        return self
+
+    def __invert__(self) -> Expr:
+        return apply("~", self)
+
+    def __abs__(self) -> Expr:
+        return apply("abs", self)
+
+    def __getitem__(self, lane: int) -> Expr:
+        """A lane of a vector."""
+        return Expr(_compiler.extract(self._node, lane))
+
+    def __iter__(self) -> NoReturn:
+        raise CompileError(f"{self} is one value, so it cannot be unpacked or iterated")
+
+    def __index__(self) -> int:
+        if (known := self._node.constant) is not None:
+            return int(known)
+        raise CompileError(
+            f"{self} is known only at run time, but a compile-time integer is needed",
+            fix="`n = 4` makes a run-time variable: write `n = T.meta_var(4)`, or use a T.constexpr",
+        )
+
+    def __bool__(self) -> NoReturn:
+        raise CompileError(
+            f"plain Python is asking whether {self} is true, which is known only at run time",
+            fix="mark the function that branches on it with @T.inline",
+        )
+
+    def __repr__(self) -> str:
+        return repr(self._node)
+
+
+class Named(Expr):
+    """A value that assignment only names, as it would a buffer: a scope id, or a size."""
+
+    __slots__ = ()
+
+
+class Scalar(Expr):
+    """A mutable variable of each thread's own."""
+
+    __slots__ = ("_buffer",)
+
+    def __init__(self, name: str, dtype: str) -> None:
+        ir = current().ir
+        self._buffer = _compiler.Buffer.scalar(name, dtype)
+        ir.allocate(self._buffer)
+        super().__init__(ir.load(self._buffer, (0,), None))
+
+    @classmethod
+    def holding(cls, name: str, value: Value) -> Scalar:
+        scalar = cls(name, _compiler.literal(node(value), None).dtype)
+        scalar.assign(value)
+        return scalar
+
+    def assign(self, value: Value) -> None:
+        store(self._buffer, (0,), value)
+
+
+class Extents(tuple[Any, ...]):
+    """A buffer's shape. Unpacking it only names its extents, so constants stay constants."""
+
+    __slots__ = ()
+
+
+class DType(str):
+    """A type of the language, such as `T.float32`: an annotation, and a conversion."""
+
+    __slots__ = ()
+
+    def __call__(self, value: Value | str | None = None) -> Expr:
+        """Converts `value`. Without one, declares a size for T.match_buffer."""
+        if value is None:
+            build = current()
+            return Named(build.ir.size(build.name("size"), self))
+        return cast(float(value) if isinstance(value, str) else value, self)
+
+    def __getitem__(self, shape: Any) -> ArrayType:  # type: ignore[override]
+        return ArrayType(self, shape if isinstance(shape, tuple) else (shape,))
+
+
+class ArrayType:
+    """The annotation `T.float32[4]`, which declares a local array."""
+
+    def __init__(self, dtype: str, shape: tuple[Any, ...]) -> None:
+        self.dtype = dtype
+        self.shape = shape
+
+
+def type_name(dtype: object) -> str:
+    """The name of a scalar, vector or pointer type, however it is given."""
+    return str(dtype) if isinstance(dtype, str) else dtype_name(dtype)
+
+
+def is_numeric(value: object) -> bool:
+    return isinstance(value, Expr | int | float | numbers.Real) or _is_numpy_bool(value)
+
+
+def is_pointer(value: object) -> bool:
+    return isinstance(value, Expr) and value.dtype.endswith("pointer")
+
+
+def _is_numpy_bool(value: object) -> bool:
+    return type(value).__module__ == "numpy" and type(value).__name__ in ("bool", "bool_")
+
+
+def node(value: object) -> Node:
+    """A value as the compiler takes it. Literals stay Python's, until their type is known."""
+    if isinstance(value, Expr):
+        return value._node
+    if isinstance(value, int | float):
+        return value
+    if _is_numpy_bool(value):
+        return bool(value)
+    if isinstance(value, numbers.Real):
+        return int(value) if isinstance(value, numbers.Integral) else float(value)
+    raise CompileError(
+        f"a number is needed here, but this is {describe(value)}",
+        fix="index it down to one element" if hasattr(value, "shape") else "",
+    )
+
+
+def nodes(values: Iterable[object]) -> tuple[Node, ...]:
+    return tuple(map(node, values))
+
+
+def describe(value: object) -> str:
+    return "None" if value is None else f"the {type(value).__name__} {value!r:.60}"
+
+
+def settled(expr: _compiler.Expr) -> Any:
+    """An int32 constant as a Python int, and anything else as a named value."""
+    return expr.constant if expr.constant is not None and expr.dtype == "int32" else Named(expr)
+
+
+def apply(spelling: str, *operands: object) -> Expr:
+    return Expr(_compiler.apply(spelling, nodes(operands)))
+
+
+def cast(value: Value, dtype: object) -> Expr:
+    """Converts a value: floats round to the nearest, and to integers toward zero."""
+    return Expr(_compiler.cast(node(value), type_name(dtype)))
+
+
+def frozen(value: Any, name: str = "value") -> Any:
+    """`value` as it is now, whatever is later stored to the variables that it reads."""
+    if isinstance(value, Expr) and value._node.reads_memory:
+        return Expr(current().ir.let(name, value._node))
+    return value
+
+
+def store(buffer: _compiler.Buffer, indices: Iterable[object], value: object) -> None:
+    ir = current().ir
+    stored = node(value)
+    is_fraction = "float" in stored.dtype if isinstance(stored, _compiler.Expr) else stored % 1 != 0
+    if is_fraction and "int" in buffer.dtype:
+        ir.warn(
+            f"{buffer.name} holds {buffer.dtype}, so this assignment drops the fraction",
+            f"convert with T.{buffer.dtype}(...), or declare {buffer.name} as a float",
+        )
+    ir.store(buffer, nodes(indices), stored)

@@ -1,0 +1,84 @@
+"""`T.ptx` and `T.cuda`, made from the compiler's table of instructions."""
+
+from __future__ import annotations
+
+from contextlib import nullcontext
+from typing import Any
+
+from warpwright import _compiler
+from warpwright._errors import CompileError
+from warpwright._frontend.buffers import argument
+from warpwright._frontend.build import current
+from warpwright._frontend.loops import when
+from warpwright._frontend.values import Expr, Named, Value, node, type_name
+
+
+class Namespace:
+    """A name such as `T.ptx.mbarrier.arrive`: an instruction, a group of them, or both."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._is_instruction = False
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"{self!r} has nothing called {name}", name=name, obj=self)
+
+    def __call__(self, *args: object, pred: Value | None = None, **kwargs: object) -> Any:
+        """Emits the instruction; with `pred`, only where that holds."""
+        if not self._is_instruction:
+            members = ", ".join(name for name in vars(self) if name[0] != "_")
+            raise CompileError(f"{self!r} is a group of instructions", fix=f"choose from {members}")
+        build = current()
+        named = {name: argument(value) for name, value in kwargs.items()}
+        with nullcontext() if pred is None else when(pred):
+            result = build.ir.call(self._path, list(map(argument, args)), named, build.name_hint)
+        if result is not None and pred is not None:
+            raise CompileError(f"{self!r} has a result, so it takes no pred=", fix="use `if`")
+        return None if result is None else Expr(result)
+
+    def __repr__(self) -> str:
+        return f"T.{self._path}"
+
+
+def _inline(template: str, *args: Value, return_type: object = None, volatile: bool = False) -> Any:
+    """Any PTX. `%0` is the result, if there is one, and the arguments follow.
+
+    Unless it is `volatile` or takes a pointer, PTX with a result may be moved, merged or dropped.
+    """
+    result = None if return_type is None else type_name(return_type)
+    return _table_inline(template, args, result, volatile)
+
+
+def _thread_rank() -> Expr:
+    """The thread's linear index within its CTA."""
+    return Named(_compiler.thread_rank())
+
+
+def _cluster_rank() -> Expr:
+    """The CTA's linear index within its cluster."""
+    return Named(_compiler.cluster_rank())
+
+
+def _trap_when_assert_failed(condition: Value) -> None:
+    """Stops the kernel unless `condition` holds."""
+    current().ir.check(node(condition), "")
+
+
+def _namespaces() -> dict[str, Any]:
+    roots: dict[str, Any] = {}
+    for name, signature, doc, _ in _compiler.instructions():
+        members, parts = roots, name.split(".")
+        for depth, part in enumerate(parts, 1):
+            namespace = members.setdefault(part, Namespace(".".join(parts[:depth])))
+            members = vars(namespace)
+        namespace._is_instruction = True
+        namespace.__doc__ = f"T.{name}{signature}\n\n{doc}"
+    return roots
+
+
+_roots = _namespaces()
+ptx, cuda = _roots["ptx"], _roots["cuda"]
+_table_inline, ptx.inline = ptx.inline, _inline
+cuda.thread_rank = _thread_rank
+cuda.cluster_rank = _cluster_rank
+cuda.trap_when_assert_failed = _trap_when_assert_failed

@@ -1,0 +1,162 @@
+"""Compile-time allocators for shared memory and tensor memory."""
+
+from __future__ import annotations
+
+from operator import index
+from typing import Any
+
+from warpwright import _compiler
+from warpwright._errors import CompileError
+from warpwright._frontend.buffers import Buffer
+from warpwright._frontend.build import current
+from warpwright._frontend.loops import when
+from warpwright._frontend.values import Expr, type_name
+from warpwright.lang._instructions import cuda, ptx
+from warpwright.lang._memory import decl_buffer, described, natural_alignment, tmem_layout
+from warpwright.layout import SwizzleMode, TCol, TileLayout, TLane, mma_shared_layout
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self._cursor = 0
+        self._is_committed = False
+
+    def move_base_to(self, offset: int) -> None:
+        """Sets where the next buffer goes. Buffers may overlap."""
+        if index(offset) < 0:
+            raise CompileError(f"a pool has no offset {offset}")
+        self._cursor = index(offset)
+
+    def _check_open(self) -> None:
+        if self._is_committed:
+            raise CompileError("the pool has been committed", fix="move commit() below this line")
+
+
+class SMEMPool(_Pool):
+    """Hands out the CTA's shared memory in order. A kernel has one."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        build = current()
+        if build.has_pool:
+            raise CompileError("this kernel has an SMEMPool already", fix="pass that one around")
+        build.has_pool = True
+        self._end = 0
+
+    def alloc(
+        self,
+        shape: Any,
+        dtype: object = "float32",
+        strides: Any = None,
+        scope: str = "shared.dyn",
+        align: int = 0,
+        layout: TileLayout | str | None = "default",
+    ) -> Buffer:
+        """The next buffer, aligned to `align` and to what its size and swizzle call for."""
+        self._check_open()
+        ir = current().ir
+        buffer = described(shape, dtype, scope, layout, strides, 1)
+        self._cursor += -self._cursor % max(align, natural_alignment(buffer))
+        ir.view(buffer, _compiler.apply("byte_offset", (_compiler.shared_base(), self._cursor)))
+        self._cursor += buffer.bytes
+        self._end = max(self._end, self._cursor)
+        ir.reserve_shared(self._end)
+        return Buffer(buffer)
+
+    def alloc_mma(
+        self,
+        shape: Any,
+        dtype: object = "float16",
+        swizzle_mode: int | str = "auto",
+        align: int = 0,
+    ) -> Buffer:
+        """A (..., rows, columns) tile for TMA and the tensor cores, by default swizzled as widely
+        as its rows allow."""
+        if swizzle_mode == "auto":
+            row_bytes = shape[-1] * _compiler.bits_of(type_name(dtype)) // 8
+            swizzle_mode = max(
+                mode for mode in SwizzleMode if row_bytes % (16 << mode) == 0 or not mode
+            )
+        layout = mma_shared_layout(dtype, SwizzleMode(swizzle_mode), shape)  # type: ignore[arg-type]
+        return self.alloc(shape, dtype, align=align, layout=layout)
+
+    def alloc_tcgen05_mma_AB(
+        self,
+        shape: Any,
+        dtype: object = "float16",
+        swizzle_mode: int | str = "auto",
+        align: int = 1024,
+    ) -> Buffer:
+        """TIRx's name for alloc_mma."""
+        return self.alloc_mma(shape, dtype, swizzle_mode, align)
+
+    def commit(self, size: int | None = None) -> None:
+        """Closes the pool, at `size` bytes if that is given."""
+        if size is not None and size < self._end:
+            raise CompileError(f"the pool's buffers take {self._end} bytes, more than {size}")
+        current().ir.reserve_shared(size or 0)
+        self._is_committed = True
+
+
+class TMEMPool(_Pool):
+    """Hands out the columns of one allocation of tensor memory."""
+
+    def __init__(
+        self,
+        pool: SMEMPool,
+        total_cols: int = 512,
+        *,
+        cta_group: int = 1,
+        alloc_warp: int = 0,
+        dealloc_warp: int | None = None,
+        tmem_addr: Buffer | None = None,
+        sync_after_alloc: bool = True,
+    ) -> None:
+        super().__init__()
+        self._columns = total_cols
+        self._cta_group = cta_group
+        self._alloc_warp = alloc_warp
+        self._dealloc_warp = alloc_warp if dealloc_warp is None else dealloc_warp
+        self._sync_after_alloc = sync_after_alloc
+        with current().naming("tmem_addr"):
+            # The shared word to which the hardware writes the allocation's address.
+            self.addr = pool.alloc((1,), "uint32") if tmem_addr is None else tmem_addr
+
+    def alloc(
+        self,
+        shape: Any,
+        dtype: object = "float32",
+        *,
+        layout: TileLayout | None = None,
+        cols: int | None = None,
+    ) -> Buffer:
+        """The next columns. Leading dimensions of a (..., rows, columns) shape lie side by side."""
+        self._check_open()
+        layout = layout or tmem_layout(shape)
+        needed = -(-layout.span(TCol) * _compiler.bits_of(type_name(dtype)) // 32)
+        end = self._cursor + max(needed, cols or 0)
+        if end > self._columns or layout.span(TLane) > 128:
+            raise CompileError(
+                f"this reaches column {end} and lane {layout.span(TLane)} of tensor memory, and "
+                f"the pool has {self._columns} columns of 128 lanes",
+                fix="use smaller tiles or fewer stages, or raise total_cols, to at most 512",
+            )
+        # Only an allocation of everything is certain to start at zero.
+        base = 0 if self._columns == 512 else self.addr[0]
+        address, self._cursor = base + self._cursor, end
+        return decl_buffer(shape, dtype, scope="tmem", allocated_addr=address, layout=layout)
+
+    def commit(self) -> None:
+        """Has one warp allocate. The others see the address after a CTA barrier."""
+        self._check_open()
+        self._is_committed = True
+        with when(Expr(_compiler.warp_rank()) == self._alloc_warp):
+            ptx.tcgen05.alloc(self.addr.data, self._columns, self._cta_group)
+            if self._sync_after_alloc:
+                cuda.warp_sync()
+
+    def dealloc(self) -> None:
+        """Has one warp free the allocation. Every use must be over, in both CTAs of a pair."""
+        with when(Expr(_compiler.warp_rank()) == self._dealloc_warp):
+            ptx.tcgen05.relinquish_alloc_permit(self._cta_group)
+            ptx.tcgen05.dealloc(self.addr[0], self._columns, self._cta_group)
