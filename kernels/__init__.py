@@ -1,0 +1,1 @@
+"""The kernels that ship with Warpwright, written in its language."""

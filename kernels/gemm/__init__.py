@@ -1,0 +1,1 @@
+"""Matrix products, `D = A @ B.T`."""

@@ -1,0 +1,194 @@
+"""Rings of slots between a producer and a consumer, which keep their own stage and phase."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from warpwright import lang as T
+from warpwright._errors import CompileError
+from warpwright._frontend.build import current
+from warpwright._frontend.loops import when
+from warpwright._frontend.values import Expr, Value, frozen
+
+
+class PipelineState:
+    """A thread's place in a ring of `depth` stages. It is unset until it is given a phase."""
+
+    def __init__(self, depth: int, phase: Value | None = None) -> None:
+        self.depth = depth
+        with current().naming_part("stage"):
+            self.stage: Any = T.local_scalar("int32")
+        with current().naming_part("phase"):
+            self.phase: Any = T.local_scalar("int32")
+        if phase is not None:
+            self.init(phase)
+
+    def init(self, phase: Value) -> None:
+        self.stage.assign(0)
+        self.phase.assign(phase)
+
+    def advance(self) -> None:
+        """Steps to the next stage, and flips the phase on wrapping."""
+        wraps = frozen(self.stage == self.depth - 1, "wraps")
+        self.stage.assign(T.if_then_else(wraps, 0, self.stage + 1))
+        self.phase.assign(self.phase ^ wraps)
+
+
+@dataclass(frozen=True)
+class Tma:
+    """Slots are filled by copies that one thread issues, `bytes` into each CTA."""
+
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Warps:
+    """Slots are filled or drained by `count` whole warps of each CTA."""
+
+    count: int
+
+
+@dataclass(frozen=True)
+class TensorCore:
+    """Slots are filled or drained by tcgen05 MMAs, which `issuers` single threads issue."""
+
+    issuers: int = 1
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One turn in a ring: which stage it is and, for a TMA load, the barrier to complete on."""
+
+    stage: Expr
+    full: Expr | None = None
+
+
+class Ring:
+    """The barriers of a ring of `stages` slots. Its producer and its consumer each take turns:
+
+        with ring.fill() as slot:    # waits until the slot has been drained
+            Tx.copy_async(tiles[slot.stage], A[...], mbar=slot.full)
+
+        with ring.drain() as slot:   # waits until it has been filled
+            Tx.copy(registers, tiles[slot.stage])
+
+    With `multicast=n`, the cluster's n CTAs load into each other's slots, so a slot is free once all
+    have drained it. With `cta_group=2`, the even CTA of each pair issues the MMAs for both.
+
+    Making a ring initialises its barriers, which takes a T.ptx.fence.mbarrier_init() and a CTA or
+    cluster barrier to publish. A cluster needs another barrier before its CTAs exit.
+    """
+
+    def __init__(
+        self,
+        pool: T.SMEMPool,
+        stages: int,
+        *,
+        filled_by: Tma | Warps | TensorCore,
+        drained_by: Warps | TensorCore,
+        multicast: int = 1,
+        cta_group: int = 1,
+    ) -> None:
+        uses_tensor_core = TensorCore in (type(filled_by), type(drained_by))
+        if isinstance(drained_by, Tma) or (cta_group == 2 and not uses_tensor_core):
+            raise CompileError(
+                "a ring is drained by Warps or TensorCore, and a pair's has a TensorCore"
+            )
+        if multicast > 1 and (type(filled_by), type(drained_by), cta_group) != (Tma, Warps, 1):
+            raise CompileError("a multicast ring is filled by Tma and drained by Warps")
+        self.stages = stages
+        self._filled_by = filled_by
+        self._drained_by = drained_by
+        self._multicast = multicast
+        self._cta_group = cta_group
+        self._uses_tensor_core = uses_tensor_core
+        self._spans_ctas = multicast * cta_group > 1
+
+        build = current()
+        with build.naming_part("full"):
+            self._full = pool.alloc((stages,), "uint64")
+        with build.naming_part("empty"):
+            self._empty = pool.alloc((stages,), "uint64")
+        with when(T.cuda.thread_rank() == 0):
+            for stage in range(stages):
+                T.ptx.mbarrier.init(self._full.ptr_to([stage]), self._arrivals(filled_by))
+                T.ptx.mbarrier.init(self._empty.ptr_to([stage]), self._arrivals(drained_by))
+        with build.naming_part("fill"):
+            self._next_fill = PipelineState(stages, phase=1)
+        with build.naming_part("take"):
+            self._next_take = PipelineState(stages, phase=0)
+        with build.naming_part("release"):
+            self._next_release = PipelineState(stages, phase=0)
+
+    @contextmanager
+    def fill(self) -> Iterator[Slot]:
+        """Waits for the next slot to be free, and hands it to the consumer at the end."""
+        stage = self._wait(self._empty, self._next_fill)
+        full = self._full.ptr_to([stage])
+        if isinstance(self._filled_by, Tma):
+            with when(T.cuda.cluster_rank() % 2 == 0 if self._cta_group == 2 else True):
+                T.ptx.mbarrier.arrive.expect_tx(full, self._filled_by.bytes * self._cta_group)
+            yield Slot(stage, self._in_even_cta(full))
+        else:
+            yield Slot(stage)
+            self._signal(self._filled_by, full)
+
+    @contextmanager
+    def drain(self) -> Iterator[Slot]:
+        """Takes the next slot, and releases it at the end."""
+        yield self.take()
+        self.release()
+
+    def take(self) -> Slot:
+        """Waits for the next slot to be full. A consumer may hold several."""
+        return Slot(self._wait(self._full, self._next_take))
+
+    def release(self) -> None:
+        """Hands the oldest slot that the consumer holds back to the producer."""
+        self._signal(self._drained_by, self._empty.ptr_to([self._next_release.stage]))
+        self._next_release.advance()
+
+    def _arrivals(self, side: Tma | Warps | TensorCore) -> int:
+        if isinstance(side, Warps):
+            return side.count * self._multicast * self._cta_group
+        return side.issuers if isinstance(side, TensorCore) else 1
+
+    def _in_even_cta(self, barrier: Expr) -> Any:
+        if self._cta_group == 1:
+            return barrier
+        with current().naming(""):
+            return T.ptx.map_shared_rank(barrier, T.cuda.cluster_rank() & ~1)
+
+    def _wait(self, barriers: Any, place: PipelineState) -> Any:
+        stage = frozen(place.stage, "stage")
+        if self._spans_ctas:
+            # A full acquire at cluster scope would also empty the L1 cache.
+            T.ptx.mbarrier.try_wait(barriers.ptr_to([stage]), place.phase, "relaxed", "cluster")
+            T.ptx.fence.sync_restrict("acquire")
+        else:
+            T.ptx.mbarrier.try_wait(barriers.ptr_to([stage]), place.phase)
+        if self._uses_tensor_core:
+            T.ptx.tcgen05.fence.after_thread_sync()
+        place.advance()
+        return stage
+
+    def _signal(self, side: Warps | TensorCore, barrier: Expr) -> None:
+        if isinstance(side, TensorCore):
+            pair = 3 << (T.cuda.cluster_rank() & ~1) if self._cta_group == 2 else None
+            T.ptx.tcgen05.commit(barrier, self._cta_group, pair)
+            return
+        if self._uses_tensor_core:
+            T.ptx.tcgen05.fence.before_thread_sync()
+        T.cuda.warp_sync()
+        lane = T.lane_id()
+        with when(lane < self._multicast):
+            if not self._spans_ctas:
+                T.ptx.mbarrier.arrive(barrier)
+                return
+            # A full release at cluster scope would wait for the thread's global stores too.
+            T.ptx.fence.sync_restrict("release")
+            rank = lane if self._multicast > 1 else T.cuda.cluster_rank() & ~1
+            T.ptx.mbarrier.arrive(barrier, remote=rank, sem="relaxed", scope="cluster")
