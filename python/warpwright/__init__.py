@@ -28,6 +28,11 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
+    from warpwright import lang as lang
+    from warpwright import layout as layout
+    from warpwright import ops as ops
+    from warpwright import pipeline as pipeline
+    from warpwright import scheduler as scheduler
     from warpwright._compile import cache_info as cache_info
     from warpwright._compile import compile as compile
     from warpwright._compiled import CompiledKernel as CompiledKernel
