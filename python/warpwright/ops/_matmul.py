@@ -1,0 +1,118 @@
+"""`ops.matmul`: brings its arguments to matrices that TMA can walk, and picks a kernel for them."""
+
+from __future__ import annotations
+
+from functools import cache
+from itertools import product
+from math import prod
+from typing import Any
+
+from warpwright import _devices
+from warpwright._compile import compile
+from warpwright._compiled import CompiledKernel
+from warpwright._errors import ArgumentError
+from warpwright.kernels.gemm import blackwell, hopper
+from warpwright.ops import _arrays
+from warpwright.ops._tiling import Tiling, hopper_tiling
+
+_KERNELS = {"sm_90a": hopper.gemm, "sm_100a": blackwell.gemm, "sm_103a": blackwell.gemm}
+_DTYPES = ("float16", "bfloat16")
+_H100_SMS = 132  # what a tiling is chosen for where there is no GPU
+
+
+def matmul(a: Any, b: Any, out: Any = None, target: str | None = None) -> Any:
+    """`a @ b` as torch.matmul defines it, in float16 or bfloat16, accumulated in float32.
+
+    GPU tensors run on their GPU. NumPy arrays and CPU tensors run in the simulator, as `target`.
+    """
+    _arrays.check_alike("matmul", a=a, b=b, **({} if out is None else {"out": out}))
+    dtype = str(a.dtype).removeprefix("torch.")
+    if dtype not in _DTYPES:
+        raise ArgumentError(f"matmul: a and b are {dtype}, but must be {' or '.join(_DTYPES)}")
+    batch, shape = _shapes(a, b)
+    if out is not None and tuple(out.shape) != shape:
+        raise ArgumentError(f"matmul: out has shape {tuple(out.shape)}, but the result has {shape}")
+    gpu = _devices.gpu_of((a,))
+    target = _target(gpu, target)
+
+    is_direct = out is not None and not any(_arrays.may_overlap(out, each) for each in (a, b))
+    result = out if is_direct else _arrays.empty(shape, like=a)
+    if a.shape[-1] == 0 or prod(shape) == 0:
+        result[...] = 0
+    else:
+        for matrices in _matrices(a, b, result, batch):
+            _multiply(*matrices, dtype, target, gpu.sm_count if gpu else _H100_SMS)
+    if out is None or is_direct:
+        return result
+    out[...] = result
+    return out
+
+
+def _shapes(a: Any, b: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The batch's shape, and the result's."""
+    described = f"a has shape {tuple(a.shape)} and b has {tuple(b.shape)}"
+    if a.ndim == 0 or b.ndim == 0:
+        raise ArgumentError(f"matmul: {described}, but each needs at least one dimension")
+    if a.shape[-1] != b.shape[-min(b.ndim, 2)]:
+        raise ArgumentError(f"matmul: {described}, but a's columns must be as many as b's rows")
+    batch: tuple[int, ...] = ()
+    if a.ndim > 2 or b.ndim > 2:
+        import numpy as np
+
+        try:
+            batch = np.broadcast_shapes(tuple(a.shape[:-2]), tuple(b.shape[:-2]))
+        except ValueError:
+            raise ArgumentError(f"matmul: {described}, whose batches do not broadcast") from None
+    return batch, (*batch, *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ()))
+
+
+def _target(gpu: _devices.Gpu | None, asked: str | None) -> str:
+    target = asked or (gpu.target if gpu else "sm_100a")
+    if target not in _KERNELS:
+        way_on = "; pass CPU tensors to run it in the simulator" if gpu else ""
+        raise ArgumentError(f"matmul: runs on {', '.join(_KERNELS)}, but not on {target}{way_on}")
+    return target
+
+
+def _matrices(a: Any, b: Any, result: Any, batch: tuple[int, ...]) -> list[tuple[Any, Any, Any]]:
+    """Views of the three, one triple for each product of two matrices."""
+    if b.ndim == 1:
+        b, result = b[:, None], result[..., None]
+    if a.ndim == 1:
+        a, result = a[None], result[..., None, :]
+    if not batch:
+        return [(a, b, result)]
+    a, b = (_arrays.broadcast(each, (*batch, *each.shape[-2:])) for each in (a, b))
+    return [(a[index], b[index], result[index]) for index in product(*map(range, batch))]
+
+
+def _multiply(a: Any, b: Any, out: Any, dtype: str, target: str, sm_count: int) -> None:
+    (a, a_major), (b, b_major) = _operand(a), _operand(b.T)
+    tiling = hopper_tiling(*out.shape, sm_count) if target == "sm_90a" else None
+    kernel = _kernel(target, dtype, a_major, b_major, tiling)
+    if _arrays.has_tma_rows(out):
+        kernel(a, b, out)
+    else:
+        padded = _arrays.empty_for_tma(out.shape, like=out)
+        kernel(a, b, padded)
+        out[...] = padded
+
+
+def _operand(matrix: Any) -> tuple[Any, str]:
+    """A (rows, K) matrix that TMA can walk, copied only if it must be, and its majorness."""
+    if _arrays.has_tma_rows(matrix):
+        return matrix, "K"
+    if _arrays.has_tma_rows(matrix.T):
+        return matrix, "MN"
+    padded = _arrays.empty_for_tma(matrix.shape, like=matrix)
+    padded[...] = matrix
+    return padded, "K"
+
+
+@cache
+def _kernel(
+    target: str, dtype: str, a_major: str, b_major: str, tiling: Tiling | None
+) -> CompiledKernel:
+    choices = tiling._asdict() if tiling else {}
+    kernel = _KERNELS[target].specialize(dtype=dtype, a_major=a_major, b_major=b_major, **choices)
+    return compile(kernel, target)
