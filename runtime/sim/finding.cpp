@@ -39,6 +39,7 @@ constexpr auto kRules = std::to_array<RuleInfo>({
     {cluster_scope, "cluster-scope", "race", warning},
     {cp_async_proxy_fence, "cp-async-proxy-fence", "race", warning},
     {reuse_proxy_fence, "reuse-proxy-fence", "race", warning},
+    {unwaited_store, "unwaited-store", "race", warning},
     {barrier_skipped, "barrier-skipped", "misuse", warning},
     {setmaxnreg_ignored, "setmaxnreg-ignored", "misuse", warning},
 });

@@ -45,6 +45,7 @@ enum class Rule : uint8_t {
   cluster_scope,
   cp_async_proxy_fence,
   reuse_proxy_fence,
+  unwaited_store,
   barrier_skipped,
   setmaxnreg_ignored,
 };

@@ -67,7 +67,9 @@ class Place(Location):
         if self.lanes != _WHOLE_WARP:
             threads += ", " + _numbered("lane", (i for i in range(32) if self.lanes >> i & 1))
         threads += f" of CTA {self.cta if any(self.cta[1:]) else self.cta[0]}"
-        return f"{self.role} ({threads})" if self.role else threads
+        if self.role:
+            return f"{self.role} ({threads})"
+        return f"each of {threads}" if len(self.warps) > 1 else threads
 
 
 @dataclass(frozen=True)

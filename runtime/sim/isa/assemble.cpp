@@ -51,6 +51,22 @@ int entry_registers(const ptx::Kernel& kernel) {
   return std::min<int>(static_cast<int>(share), kMaxRegisters) / 8 * 8;
 }
 
+void spread_signals_backwards(std::vector<Instruction>& instructions) {
+  std::vector<std::vector<size_t>> predecessors(instructions.size());
+  std::vector<size_t> pending;
+  for (size_t i = 0; i < instructions.size(); ++i) {
+    for (const uint32_t target : instructions[i].targets) predecessors[target].push_back(i);
+    if (instructions[i].falls_through) predecessors[i + 1].push_back(i);
+    if (instructions[i].leads_to_signal) pending.push_back(i);
+  }
+  while (!pending.empty()) {
+    const size_t next = pending.back();
+    pending.pop_back();
+    for (const size_t before : predecessors[next])
+      if (!std::exchange(instructions[before].leads_to_signal, true)) pending.push_back(before);
+  }
+}
+
 // Instructions from one place in the source share a site. Without line information each has its
 // own.
 class Sites {
@@ -105,6 +121,7 @@ Program assemble(const Artifact& artifact) {
   // Control may run off the end of the body.
   append({.opcode = {"exit"},
           .line = kernel->statements.empty() ? 1 : kernel->statements.back().line});
+  spread_signals_backwards(program.instructions);
   return program;
 }
 

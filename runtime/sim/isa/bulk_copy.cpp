@@ -188,7 +188,7 @@ struct Store {
     warp.cluster.note_progress();
 
     const Event read = stores_of(warp, lane).issue(warp.instruction().site);
-    warp.cta.visit(warp, lane_bit(lane), read);
+    warp.cta.visit(warp, lane_bit(lane), read, Rule::unwaited_store);
     Access access = async_access(warp, lane_bit(lane), Path::bulk_store, read, Touch::read);
     access.may_be_unwritten = box.clipped;
     touch_tile(warp, warp.cta, box, start, access);
@@ -200,7 +200,18 @@ struct Store {
 
   void operator()(Warp& warp, Lanes lanes) const {
     if (reduction && !warp.take_turn()) return;
-    for (int lane : Each(lanes)) execute(warp, lane);
+    for (int lane : Each(reduction ? lanes : without_repeats(warp, lanes))) execute(warp, lane);
+  }
+
+  // CUTLASS has a whole warp issue one and the same store, which amounts to a single one.
+  static Lanes without_repeats(const Warp& warp, Lanes lanes) {
+    const int first = first_lane(lanes);
+    Lanes differing = lane_bit(first);
+    for (const Operand input : warp.instruction().sources)
+      for (int lane : Each(lanes))
+        if (warp.registers.get(input, lane) != warp.registers.get(input, first))
+          differing |= lane_bit(lane);
+    return differing;
   }
 };
 
@@ -235,6 +246,7 @@ Action bulk_copy(Decoder& d) {
       !(from_global || (from == Space::shared && !tiled)))
     d.fail("it cannot copy between these state spaces");
   d.expect("mbarrier::complete_tx::bytes");
+  d.signals_barrier();
   Load load{d.address(to), far_side(from)};
   if (!tiled) load.source.size = d.source(kB32);
   load.barrier = d.address(Space::shared_cluster);

@@ -7,11 +7,13 @@ namespace {
 
 Action branch(Decoder& d) {
   d.accept("uni");
+  d.never_falls_through();
   return [target = d.label()](Warp& warp, Lanes lanes) { warp.jump(lanes, target); };
 }
 
 Action branch_by_index(Decoder& d) {
   d.accept("uni");
+  d.never_falls_through();
   const Operand index = d.source(kB32);
   const auto* table = d.symbols.find_branch_targets(d.term().name, d.block());
   if (table == nullptr) d.fail("expected the name of a .branchtargets list");
@@ -29,6 +31,7 @@ Action branch_by_index(Decoder& d) {
 
 Action exit_thread(Decoder& d) {
   d.accept("uni");
+  d.never_falls_through();
   return [](Warp& warp, Lanes lanes) { warp.exit(lanes); };
 }
 
@@ -97,7 +100,7 @@ Action set_register_count(Decoder& d) {
                          more, cta.spare_registers),
                  message("the warpgroups' register counts must average at most {}",
                          cta.cluster.grid.program.entry_registers),
-                 6};
+                 Suspicion::certain};
            }});
     // The four warps may come by different paths, as Triton's do, if they ask for the same count.
     if (!cta.gather_warpgroup(warp, lanes, count)) return;

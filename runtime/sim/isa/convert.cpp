@@ -126,11 +126,13 @@ Action narrow_pair(Decoder& d) {
 
 Action common_conversion(Decoder& d, const Conversion& c) {
   const auto is = [&](std::string_view to, std::string_view from) {
-    return c.is_plain() && c.to.name == to && c.from.name == from;
+    return c.is_plain() && c.to.name == to && c.from.name == from && d.register_bits() == 32;
   };
   if (is("bf16x2", "f32")) return narrow_pair<kBf16>(d);
   if (is("f16x2", "f32")) return narrow_pair<kF16>(d);
   if (is("f32", "bf16")) return lanewise(d, [](uint16_t x) { return widen_bf16(x); });
+  if (is("f32", "f16") && d.register_bits(1) == 16)
+    return lanewise(d, [](uint16_t x) { return canonical(widen_f16(x)); });
   return nullptr;
 }
 

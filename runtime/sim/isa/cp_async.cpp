@@ -20,7 +20,7 @@ Action copy(Decoder& d) {
   const auto bytes = static_cast<uint64_t>(d.immediate(4, 16));
   if (!std::has_single_bit(bytes)) d.fail("the size must be 4, 8 or 16");
   const bool has_limit = d.operands_left() > (has_policy ? 1 : 0);
-  const bool skips = has_limit && d.at_predicate();
+  const bool skips = has_limit && d.register_bits() == 1;
   const Operand limit =
       has_limit ? d.source(skips ? kPred : kB32) : d.symbols.constant(bytes, false);
   if (has_policy) d.source(kB64);

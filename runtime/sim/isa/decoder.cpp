@@ -166,9 +166,10 @@ const ptx::Term* Decoder::peek() const {
   return next_operand_ < statement_.operands.size() ? &statement_.operands[next_operand_] : nullptr;
 }
 
-bool Decoder::at_predicate() {
-  const auto found = at(Kind::name) ? symbols.find_register(peek()->name, block()) : std::nullopt;
-  return found && found->bits == 1;
+int Decoder::register_bits(size_t ahead) {
+  if (ahead >= operands_left()) return 0;
+  const auto found = symbols.find_register(peek()[ahead].name, block());
+  return found ? found->bits : 0;
 }
 
 const ptx::Term& Decoder::term() {
@@ -194,8 +195,8 @@ Operand Decoder::source(const ptx::Term& term, const Type& type, Width width) {
   if (term.kind == Kind::name) {
     const auto found = find_register(term, type, width);
     if (!found) fail(message("{} is not a register", term.name));
-    instruction_.sources.push_back(found->slot);
-    return {found->slot, found->bits > 32, false, term.negated};
+    return instruction_.sources.emplace_back(
+        Operand{found->slot, found->bits > 32, false, term.negated});
   }
   if (term.kind > Kind::float64 || type.bits > 64) fail("expected a register or a number");
   return symbols.constant(literal_bits(term, type), type.bits > 32);
@@ -209,8 +210,7 @@ Operand Decoder::result(const ptx::Term& term, const Type& type, Width width) {
   const auto found = find_register(term, type, width);
   if (!found || !found->writable)
     fail(message("{} is not a register that can be written", term.name));
-  instruction_.results.push_back(found->slot);
-  return {found->slot, found->bits > 32};
+  return instruction_.results.emplace_back(Operand{found->slot, found->bits > 32});
 }
 
 std::vector<const ptx::Term*> Decoder::elements(int count) {
@@ -268,8 +268,8 @@ Address Decoder::address(const ptx::Term& base, Space space) {
   if (const auto found = symbols.find_register(base.name, block())) {
     if (found->bits != 32 && found->bits != 64)
       fail(message("{} cannot hold an address", base.name));
-    instruction_.sources.push_back(found->slot);
-    return {space, {found->slot, found->bits == 64}, base.bits};
+    return {space, instruction_.sources.emplace_back(Operand{found->slot, found->bits == 64}),
+            base.bits};
   }
   const auto found = variable(base);
   if (!found) fail(message("{} is not declared", base.name));
@@ -278,8 +278,9 @@ Address Decoder::address(const ptx::Term& base, Space space) {
           found->address};
 }
 
-uint32_t Decoder::label(const ptx::Term& term) const {
-  if (const auto target = symbols.find_label(term.name, block())) return *target;
+uint32_t Decoder::label(const ptx::Term& term) {
+  if (const auto target = symbols.find_label(term.name, block()))
+    return instruction_.targets.emplace_back(*target);
   fail(message("there is no label {}", term.name));
 }
 

@@ -57,7 +57,8 @@ class Decoder {
   [[nodiscard]] bool at(ptx::Term::Kind kind) const {
     return peek() != nullptr && peek()->kind == kind;
   }
-  [[nodiscard]] bool at_predicate();
+  // The width of an operand still to come, or 0 if it is not a register.
+  [[nodiscard]] int register_bits(size_t ahead = 0);
   [[nodiscard]] size_t operands_left() const { return statement_.operands.size() - next_operand_; }
   const ptx::Term& term();
   Operand source(const Type& type, Width width = Width::exact) {
@@ -82,12 +83,14 @@ class Decoder {
   Operand source(const ptx::Term& term, const Type& type, Width width = Width::exact);
   Operand result(const ptx::Term& term, const Type& type, Width width = Width::exact);
   Address address(const ptx::Term& base, Space space);
-  [[nodiscard]] uint32_t label(const ptx::Term& term) const;
+  uint32_t label(const ptx::Term& term);
   [[nodiscard]] std::optional<Symbols::Variable> variable(const ptx::Term& term) const;
   [[nodiscard]] int block() const { return statement_.block; }
 
   // Properties of the instruction.
   void set_flow(Flow flow) { instruction_.flow = flow; }
+  void never_falls_through() { instruction_.falls_through = instruction_.guard.has_value(); }
+  void signals_barrier() { instruction_.leads_to_signal = true; }
   void converge_warp(Meeting meeting = Meeting::same_address);
   // Takes the member mask operand.
   Operand converge_members(Meeting meeting = Meeting::same_address);

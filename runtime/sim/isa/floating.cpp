@@ -18,20 +18,23 @@ struct Form {
   Rounding rounding;
   bool flushes, saturates, relu;
   Type type;
+  std::optional<int> half_inputs;  // f16 or bf16, for all inputs but the last of a mixed form
 
   explicit Form(Decoder& d)
       : rounding(d.rounding().value_or(Rounding::nearest_even)),
         flushes(d.accept("ftz")),
         saturates(d.accept("sat")),
         relu(d.accept("relu")),
-        type(d.type()) {
+        type(d.type()),
+        half_inputs(type.name == "f32" ? d.accept_one_of({"f16", "bf16"}) : std::nullopt) {
     d.accept_one_of({"approx", "full"});
     if (!type.is_float() || type.element_bits() < 16 || type.name == "tf32")
       d.fail_unmodelled(type);
   }
 
   [[nodiscard]] bool is_plain(std::string_view name) const {
-    return type.name == name && rounding == Rounding::nearest_even && !saturates && !relu;
+    return type.name == name && rounding == Rounding::nearest_even && !saturates && !relu &&
+           !half_inputs;
   }
 
   template <class T>
@@ -66,15 +69,19 @@ template <class Operation, size_t... I>
 Action elementwise(Decoder& d, const Form& form, Operation operation, std::index_sequence<I...>) {
   d.set_flow(Flow::arithmetic);
   const Operand result = d.result(form.type);
-  const std::array<Operand, sizeof...(I)> sources{(void(I), d.source(form.type))...};
+  const auto is_half = [form](size_t i) { return form.half_inputs && i + 1 < sizeof...(I); };
+  const std::array<Operand, sizeof...(I)> sources{d.source(is_half(I) ? kB16 : form.type)...};
   return [=](Warp& warp, Lanes lanes) {
     const int width = form.type.element_bits();
     for (int lane : Each(lanes)) {
+      const auto input = [&](size_t i) -> uint64_t {
+        const uint64_t bits = warp.registers.get(sources[i], lane);
+        if (!is_half(i)) return bits;
+        return std::bit_cast<uint32_t>(form.half_inputs == 0 ? widen_f16(bits) : widen_bf16(bits));
+      };
       uint64_t packed = 0;
       for (int shift = 0; shift < form.type.bits; shift += width)
-        packed |= evaluate(form, operation,
-                           low_bits(warp.registers.get(sources[I], lane) >> shift, width)...)
-                  << shift;
+        packed |= evaluate(form, operation, low_bits(input(I) >> shift, width)...) << shift;
       warp.registers.set(result, lane, packed);
     }
   };

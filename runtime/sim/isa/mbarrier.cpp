@@ -94,6 +94,7 @@ Action arrive(Decoder& d) {
   const Ordering ordering = d.ordering({.scope = Scope::cta, .releases = true});
   const bool expects = d.accept("expect_tx");
   d.accept("noComplete");
+  d.signals_barrier();
   const Operand state = d.result(kB64);
   const Address address = barrier_address(d);
   const Operand amount = d.peek() != nullptr ? d.source(kB32) : d.symbols.constant(1, false);

@@ -74,7 +74,7 @@ void pause_if_spinning(Warp& warp, Lanes lanes, const WarpAccess& access, int by
                                  ? location.cta->name_of(location.address)
                                  : location.allocation->name_of(location.address);
     return Stall{message("spins on {}", name), "",
-                 message("nothing that can still run changes {}", name), 2};
+                 message("nothing that can still run changes {}", name), Suspicion::possible};
   };
   // It sleeps until the cluster has nothing better to do.
   warp.resume_when(lanes, {[] { return false; }, explain,

@@ -38,14 +38,13 @@ uint32_t append(std::vector<std::byte>& memory, const ptx::Variable& variable) {
 }
 
 const ptx::Variable* declaration_of(std::string_view name, const ptx::Block& block) {
-  if (const auto plain = block.variables.find(name);
-      plain != block.variables.end() && plain->second.numbered == 0)
+  if (const auto plain = block.variables.find(name); plain != block.variables.end())
     return &plain->second;
   const size_t digits = name.find_last_not_of("0123456789") + 1;
-  const auto family = block.variables.find(name.substr(0, digits));
+  const auto family = block.families.find(name.substr(0, digits));
   uint32_t number = 0;
   const auto parsed = std::from_chars(name.data() + digits, name.data() + name.size(), number);
-  const bool declared = family != block.variables.end() && parsed.ec == std::errc{} &&
+  const bool declared = family != block.families.end() && parsed.ec == std::errc{} &&
                         number < family->second.numbered;
   return declared ? &family->second : nullptr;
 }

@@ -72,6 +72,7 @@ Action commit(Decoder& d) {
   d.require_blackwell();
   d.cta_group();
   d.expect("mbarrier::arrive::one");
+  d.signals_barrier();
   d.expect("b64");
   // Only the low word counts: Triton passes a bare shared address where a generic one is due.
   d.space();

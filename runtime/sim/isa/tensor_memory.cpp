@@ -30,7 +30,7 @@ void meet_peer(Warp& warp) {
                   [name = warp.instruction().name] {
                     return Stall{message("waits at {} for its peer", name), "",
                                  message("one warp of each CTA of the pair must execute {}", name),
-                                 3};
+                                 Suspicion::likely};
                   }});
 }
 
@@ -52,7 +52,8 @@ Action allocate(Decoder& d) {
              return Stall{
                  message("waits for {} columns of tensor memory", columns),
                  message("{} of 512 columns are allocated", memory.allocated_columns()),
-                 "only one warp of the CTA allocates, and all allocations must fit 512 columns", 6};
+                 "only one warp of the CTA allocates, and all allocations must fit 512 columns",
+                 Suspicion::certain};
            }});
     memory.allocate(warp, *first, columns);
 

@@ -98,7 +98,7 @@ bool Cluster::handle_idleness() {
 }
 
 Report Cluster::explain_deadlock() const {
-  std::multimap<int, std::pair<Witness, Stall>, std::greater<>> stalls;  // most suspect first
+  std::multimap<Suspicion, std::pair<Witness, Stall>, std::greater<>> stalls;  // most suspect first
   for (const Cta& cta : ctas)
     for (const Warp& warp : cta.warps)
       for (const auto& entry : warp.stalls()) stalls.emplace(entry.second.suspicion, entry);

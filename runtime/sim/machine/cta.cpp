@@ -69,21 +69,23 @@ bool Cta::gather_warpgroup(Warp& warp, Lanes lanes, uintptr_t purpose) {
                 const std::string_view name = group.instruction->name;
                 return Stall{message("waits at {} for its warpgroup", name),
                              message("{} of 4 warps have reached {}", group.gathered, name),
-                             message("all four warps of a warpgroup must execute {}", name), 2};
+                             message("all four warps of a warpgroup must execute {}", name),
+                             Suspicion::likely};
               }});
   return false;
 }
 
-void Cta::visit(const Warp& warp, Lanes lanes, Event end) {
+void Cta::visit(const Warp& warp, Lanes lanes, Event end, Rule if_own) {
   if (!cluster.checking()) return;
-  if (live_warps_ == 0) report_visit(warp.witness(lanes));
-  visits_[end.timeline] = {end.time, warp.witness(lanes)};
+  const Visit& visit = visits_[end.timeline] = {end.time, warp.witness(lanes), if_own};
+  if (live_warps_ == 0) report_visit(visit);
 }
 
-void Cta::report_visit(const Witness& visitor) const {
+void Cta::report_visit(const Visit& visit) const {
+  const Witness& visitor = visit.who;
   if (visitor.warp / cluster.grid.warps_per_cta == rank)
     cluster.reports.add(
-        {Rule::exit_in_flight,
+        {visit.if_own,
          "a CTA can exit while an asynchronous operation still uses its shared memory",
          {{visitor, "started it"}, {last_to_exit_, "is the last to exit"}},
          {},
@@ -107,7 +109,7 @@ void Cta::on_exit(Warp& warp) {
   if (live_warps_ > 0) return;
 
   for (const auto& [timeline, visit] : visits_)
-    if (!known_at_exit_.knows({timeline, visit.end})) report_visit(visit.who);
+    if (!known_at_exit_.knows({timeline, visit.end})) report_visit(visit);
   if (tensor_memory_) tensor_memory_->check_all_freed(cluster.reports);
 }
 

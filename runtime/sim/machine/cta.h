@@ -57,7 +57,7 @@ class Cta {
   bool gather_warpgroup(Warp& warp, Lanes lanes, uintptr_t purpose);
 
   // `warp` touches this CTA's shared memory until `end`, and the CTA must not exit before that.
-  void visit(const Warp& warp, Lanes lanes, Event end);
+  void visit(const Warp& warp, Lanes lanes, Event end, Rule if_own = Rule::exit_in_flight);
 
   void on_exit(Warp& warp);
   [[nodiscard]] int live_warps() const { return live_warps_; }
@@ -72,9 +72,10 @@ class Cta {
   struct Visit {
     Time end;
     Witness who;
+    Rule if_own;
   };
 
-  void report_visit(const Witness& visitor) const;
+  void report_visit(const Visit& visit) const;
 
   std::map<uint32_t, MBarrier> mbarriers_;
   std::map<int, NamedBarrier> named_barriers_;

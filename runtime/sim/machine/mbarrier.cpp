@@ -164,25 +164,28 @@ void MBarrier::observe(Warp& warp, Lanes lanes, Scope scope) {
 
 Stall MBarrier::explain_wait() const {
   Stall stall{message("waits for phase {} of {}", phase(), name()), state()};
-  const auto blame = [&](int suspicion, std::string cause) {
+  const auto blame = [&](Suspicion suspicion, std::string cause) {
     stall.suspicion = suspicion;
     stall.cause = std::move(cause);
     return stall;
   };
   const int64_t missing = bytes_expected_ - bytes_landed_;
   if (pending_ == 0)
-    return blame(5, message("expect_tx on {} asks for {} bytes {} than its copies bring", name(),
-                            std::abs(missing), missing > 0 ? "more" : "fewer"));
+    return blame(Suspicion::certain,
+                 message("expect_tx on {} asks for {} bytes {} than its copies bring", name(),
+                         std::abs(missing), missing > 0 ? "more" : "fewer"));
   if (pending_ < expected_)
-    return blame(3, message("{} lacks {}: its arrival count is too high, or a party to it has "
-                            "left its loop early",
-                            name(), count_of(pending_, "arrival")));
+    return blame(Suspicion::likely,
+                 message("{} lacks {}: its arrival count is too high, or a party to it has "
+                         "left its loop early",
+                         name(), count_of(pending_, "arrival")));
   if (phase() == 0)
-    return blame(1, message("nothing has ever arrived on {}: check the initial phases (a producer "
-                            "starts its waits at parity 1, a consumer at 0)",
-                            name()));
+    return blame(Suspicion::slight,
+                 message("nothing has ever arrived on {}: check the initial phases (a producer "
+                         "starts its waits at parity 1, a consumer at 0)",
+                         name()));
   const bool abandoned = cta.cluster.warp(completer_->warp).has_exited();
-  return blame(abandoned ? 4 : 2,
+  return blame(abandoned ? Suspicion::strong : Suspicion::possible,
                message("{} completed {} and then no more: its signaller and its waiter disagree "
                        "on the trip count, the sequence of tiles, or the phase",
                        name(), count_of(phase(), "phase")));

@@ -121,7 +121,8 @@ MBarrier* live_barrier(Warp& warp, int lane, Cta& cta, uint32_t offset) {
   warp.retry_when({[&barrier] { return barrier.is_live(); },
                    [&barrier, fix] {
                      return Stall{message("uses {}", barrier.name()),
-                                  message("{} was never initialised", barrier.name()), fix, 6};
+                                  message("{} was never initialised", barrier.name()), fix,
+                                  Suspicion::certain};
                    }});
   return nullptr;
 }
@@ -201,7 +202,9 @@ void WarpAccess::store(int lane, const void* value) {
 }
 
 void WarpAccess::finish(const Access& access) {
-  if (access.writes && ((shared_ | global_) & ~unchanged_) != 0) warp_.cluster.note_progress();
+  if (access.writes && (beyond_thread() & ~unchanged_) != 0) warp_.cluster.note_progress();
+  if (access.scope == Scope::none && beyond_thread() != 0)
+    warp_.note_weak_access(locations_[first_lane(beyond_thread())].address);
   count(access);
   if (warp_.checking()) check(access);
 }
@@ -220,11 +223,11 @@ void WarpAccess::count(const Access& access) const {
   for (int lane : Each(global_)) *end++ = locations_[lane].address / kSectorBytes;
   if (!std::is_sorted(sectors.begin(), end)) std::sort(sectors.begin(), end);
   counters.global_sectors += std::unique(sectors.begin(), end) - sectors.begin();
-  if (shared_ != 0) counters.bank_conflicts += count_bank_conflicts(access);
+  if (shared_ != 0) counters.bank_conflicts += count_bank_conflicts();
 }
 
 // A pass serves one word from each bank, to as many lanes as 128 bytes can satisfy.
-uint64_t WarpAccess::count_bank_conflicts(const Access& /*access*/) const {
+uint64_t WarpAccess::count_bank_conflicts() const {
   const uint32_t unit = std::max(bytes_, kBankBytes);
   const int width = static_cast<int>(kBanks * kBankBytes / unit);
   uint64_t conflicts = 0;
@@ -246,11 +249,10 @@ uint64_t WarpAccess::count_bank_conflicts(const Access& /*access*/) const {
 
 // Shows the checker one access for each run of lanes whose bytes are adjacent, or the same.
 void WarpAccess::check(Access access) const {
-  const Lanes tracked = shared_ | global_;
   const bool may_share = !access.writes || access.scope != Scope::none;
   Lanes remote = 0;
   for (const WarpClock::View& view : warp_.clock.views())
-    for (Lanes left = tracked & view.lanes; left != 0; left &= ~access.who.lanes) {
+    for (Lanes left = beyond_thread() & view.lanes; left != 0; left &= ~access.who.lanes) {
       const int first = first_lane(left);
       const Location& start = locations_[first];
       const auto follows = [&](int lane, uint64_t offset) {

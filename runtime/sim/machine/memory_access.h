@@ -79,7 +79,7 @@ class WarpAccess {
   void count(const Access& access) const;
   void check(Access access) const;
   void touch_run(Location start, int count, Access access) const;
-  [[nodiscard]] uint64_t count_bank_conflicts(const Access& access) const;
+  [[nodiscard]] uint64_t count_bank_conflicts() const;
 
   Warp& warp_;
   uint32_t bytes_;

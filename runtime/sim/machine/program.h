@@ -56,8 +56,14 @@ struct Instruction {
   Flow flow = Flow::fresh;
   Operand members;  // for Convergence::members
   Site site = 0;
-  std::vector<uint32_t> sources, results;  // the slots of registers
+  std::vector<Operand> sources, results;  // those that are registers
   std::string_view name;
+
+  std::vector<uint32_t> targets;  // of a branch
+  bool falls_through = true;
+  // Whether this or any instruction that can follow it signals an mbarrier. A warp that is stuck
+  // here may then be what others wait for.
+  bool leads_to_signal = false;
 };
 
 struct SpecialRegister {

@@ -35,8 +35,8 @@ void finish_tmem_load_by_use(Warp& warp, Lanes lanes) {
 void RegisterMarks::follow(Warp& warp, const Instruction& instruction, Lanes lanes) {
   Mark any{.undefined = 0};
   Lanes undefined_in_all = instruction.sources.empty() ? 0 : kAllLanes;
-  for (const uint32_t slot : instruction.sources) {
-    const Mark& mark = marks_[slot];
+  for (const Operand source : instruction.sources) {
+    const Mark& mark = marks_[source.slot];
     undefined_in_all &= mark.undefined;
     any.undefined |= mark.undefined;
     any.wgmma_writes = std::max(any.wgmma_writes, mark.wgmma_writes);
@@ -57,8 +57,8 @@ void RegisterMarks::follow(Warp& warp, const Instruction& instruction, Lanes lan
 
   Lanes undefined = instruction.flow == Flow::arithmetic ? any.undefined : undefined_in_all;
   if (instruction.flow == Flow::fresh) undefined = 0;
-  for (const uint32_t slot : instruction.results) {
-    Mark& mark = marks_[slot];
+  for (const Operand written : instruction.results) {
+    Mark& mark = marks_[written.slot];
     if (!copies && std::max(mark.wgmma_writes, mark.wgmma_reads) > units.wgmma.retired)
       report_wgmma_in_flight(warp, lanes, Touch::write);
     result.undefined = (mark.undefined & ~lanes) | (undefined & lanes);

@@ -40,20 +40,24 @@ void NamedBarrier::arrive(Warp& warp, Arrival arrival) {
     warp.resume_when(
         arrival.lanes,
         {[this, generation = completions_.time] { return completions_.time != generation; },
-         [this] {
-           const bool whole_cta = warps_needed() == cta_.live_warps();
-           return Stall{
-               message("waits at named barrier {}", id_),
-               message("named barrier {} has {} of its {} threads", id_,
-                       arrivals_.size() * kWarpSize, warps_needed() * kWarpSize),
-               whole_cta ? "every warp must reach a CTA-wide sync, so it cannot stand inside one "
-                           "role's or one warpgroup's branch"
-                         : "the barrier's thread count exceeds the threads that reach it",
-               // Warps that have nothing left to do often wait here for the rest.
-               whole_cta ? 0 : 2};
-         }});
+         [this, &instruction = warp.instruction()] { return explain_wait(instruction); }});
   arrivals_.emplace_back(&warp, std::move(arrival));
   if (std::ssize(arrivals_) >= warps_needed()) complete();
+}
+
+Stall NamedBarrier::explain_wait(const Instruction& instruction) const {
+  Stall stall{message("waits at named barrier {}", id_),
+              message("named barrier {} has {} of its {} threads", id_,
+                      arrivals_.size() * kWarpSize, warps_needed() * kWarpSize),
+              "the barrier's thread count exceeds the threads that reach it", Suspicion::possible};
+  if (warps_needed() == cta_.live_warps()) {
+    stall.cause =
+        "every warp must reach a CTA-wide sync, so it cannot stand inside one role's or "
+        "one warpgroup's branch";
+    // A role that has finished its work often waits at one for the rest.
+    stall.suspicion = instruction.leads_to_signal ? Suspicion::strong : Suspicion::none;
+  }
+  return stall;
 }
 
 void NamedBarrier::on_exit() {

@@ -32,6 +32,7 @@ class NamedBarrier {
  private:
   [[nodiscard]] int warps_needed() const;
   void check_arrival(const Warp& warp, const Arrival& arrival) const;
+  [[nodiscard]] Stall explain_wait(const Instruction& instruction) const;
   void complete();
 
   Cta& cta_;

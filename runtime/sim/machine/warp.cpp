@@ -190,6 +190,7 @@ void Warp::time_out_polls() {
 }
 
 bool Warp::sees_again(uint64_t digest) {
+  digest = Random::mix(digest) + last_weak_address_;
   const auto [last, first_time] = last_seen_.try_emplace(instruction_, digest);
   return !first_time && std::exchange(last->second, digest) == digest;
 }

@@ -22,12 +22,15 @@ namespace ww::sim {
 class Cluster;
 class Cta;
 
+// That one stall causes the others of a deadlock, rather than follows from them.
+enum class Suspicion : uint8_t { none, slight, possible, likely, strong, certain };
+
 // Why a group cannot go on, for the report of a deadlock.
 struct Stall {
   std::string action;  // "waits for full[0]"
   std::string state;
   std::string cause;
-  int suspicion = 0;  // that this stall causes the others, rather than follows from them
+  Suspicion suspicion = Suspicion::none;
 };
 
 struct Wait {
@@ -69,8 +72,10 @@ class Warp {
   void resume_when(Lanes lanes, const Wait& wait);
   // Whether the instruction is being retried because its poll timed out.
   [[nodiscard]] bool timed_out() const { return timed_out_; }
-  // Whether this instruction saw the same thing last time, as a spin loop's load does.
+  // Whether this instruction saw the same thing last time, as a spin loop's load does. A loop that
+  // works its way through other memory in between is not spinning.
   bool sees_again(uint64_t digest);
+  void note_weak_access(uint64_t address) { last_weak_address_ = address; }
   // Whatever other clusters can observe must wait for this to be true. If it is not, the action
   // returns and is retried.
   bool take_turn();
@@ -117,6 +122,7 @@ class Warp {
   bool timed_out_ = false;
   bool retrying_ = false;
   std::map<const Instruction*, uint64_t> last_seen_;
+  uint64_t last_weak_address_ = 0;
 };
 
 }  // namespace ww::sim

@@ -126,7 +126,9 @@ inline float flush_subnormal(float value) {
 }
 
 inline float canonical(float value) {
-  return std::isnan(value) ? std::bit_cast<float>(kF32.nan()) : value;
+  // On the bits, since a compiler may take any NaN for any other.
+  const auto bits = std::bit_cast<int32_t>(value);
+  return std::bit_cast<float>((bits & INT32_MAX) > 0x7F80'0000 ? INT32_MAX : bits);
 }
 
 // What `.sat` does: NaN and negative zero become zero.

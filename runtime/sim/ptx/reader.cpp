@@ -274,7 +274,9 @@ class Reader {
       skip_pragma();
     } else {
       for (const Variable& variable : read_variables())
-        if (!block.variables.emplace(variable.name, variable).second)
+        if (!(variable.numbered > 0 ? block.families : block.variables)
+                 .emplace(variable.name, variable)
+                 .second)
           throw PtxError(variable.line, message("{} is declared twice", variable.name));
     }
   }

@@ -71,7 +71,8 @@ struct Variable {
 struct Block {
   int parent = -1;
   std::map<std::string_view, Variable> variables;
-  std::map<std::string_view, size_t> labels;  // to statements
+  std::map<std::string_view, Variable> families;  // numbered registers
+  std::map<std::string_view, size_t> labels;      // to statements
   std::map<std::string_view, std::vector<Term>> branch_targets;
 };
 
