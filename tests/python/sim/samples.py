@@ -3,6 +3,8 @@
 import ml_dtypes  # noqa: F401 (it teaches NumPy the narrow floats' names)
 import numpy as np
 
+SEEDS = range(25)
+
 
 def small_integers(shape, dtype, seed=0):
     """From -2 to 2, so that every format holds them and a product is exact in any order."""

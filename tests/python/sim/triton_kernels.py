@@ -4,6 +4,10 @@ import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon._runtime import GluonASTSource
+from triton.experimental.gluon.language.nvidia import blackwell
 
 import warpwright as ww
 
@@ -29,7 +33,7 @@ def load(function, target, tensors, constants, *, grid, output, maps=None, **opt
         for name, dtype in dtypes.items()
     }
     aligned = {(i,): [["tt.divisibility", 16]] for i, n in enumerate(tensors) if n not in maps}
-    source = ASTSource(
+    source = (GluonASTSource if function.is_gluon() else ASTSource)(
         function, signature | dict.fromkeys(constants, "constexpr"), constants, aligned
     )
     compiled = triton.compile(source, GPUTarget("cuda", int(target[3:-1]), 32), options)
@@ -135,3 +139,40 @@ def scaled_matmul(
         x_scales, y_scales = tl.load(a_scales + scales), tl.load(b_scales + scales)
         total = tl.dot_scaled(x, x_scales, FORMAT, y.T, y_scales, FORMAT, total)
     tl.store(c + rows * 128 + tl.arange(0, 128), total)
+
+
+@gluon.jit
+def offsets_in(layout: gl.constexpr, ROWS: gl.constexpr):
+    rows = gl.arange(0, ROWS, gl.SliceLayout(1, layout))
+    return rows[:, None] * 32 + gl.arange(0, 32, gl.SliceLayout(0, layout))[None, :]
+
+
+@gluon.jit
+def through_tensor_memory(x, y, ROWS: gl.constexpr, STORE: gl.constexpr, LOAD: gl.constexpr):
+    """One element to a cell, so that halves are packed and unpacked on the way."""
+    dtype: gl.constexpr = x.dtype.element_ty
+    cells: gl.constexpr = blackwell.TensorMemoryLayout((ROWS, 32), 32 // dtype.primitive_bitwidth)
+    stored: gl.constexpr = blackwell.get_tmem_reg_layout(dtype, (ROWS, 32), cells, 4, STORE)
+    loaded: gl.constexpr = blackwell.get_tmem_reg_layout(dtype, (ROWS, 32), cells, 4, LOAD)
+    memory = blackwell.allocate_tensor_memory(dtype, [ROWS, 32], cells)
+    memory.store(gl.load(x + offsets_in(stored, ROWS)))
+    gl.store(y + offsets_in(loaded, ROWS), memory.load(loaded))
+
+
+@gluon.jit
+def copy_to_tensor_memory(x, y, SWIZZLE: gl.constexpr):
+    cells: gl.constexpr = blackwell.TensorMemoryLayout((128, 32), 1)
+    held: gl.constexpr = blackwell.get_tmem_reg_layout(gl.int32, (128, 32), cells, 4)
+    swizzled: gl.constexpr = gl.NVMMASharedLayout(SWIZZLE, 32, rank=2)
+    tile = gl.allocate_shared_memory(
+        gl.int32, [128, 32], swizzled, gl.load(x + offsets_in(held, 128))
+    )
+    memory = blackwell.allocate_tensor_memory(gl.int32, [128, 32], cells)
+    copied = gl.allocate_shared_memory(gl.int64, [1], blackwell.mbarrier.MBarrierLayout())
+    blackwell.mbarrier.init(copied, 1)
+    blackwell.fence_async_shared()
+    gl.thread_barrier()
+    blackwell.tcgen05_copy(tile, memory)
+    blackwell.tcgen05_commit(copied)
+    blackwell.mbarrier.wait(copied, 0)
+    gl.store(y + offsets_in(held, 128), memory.load(held))

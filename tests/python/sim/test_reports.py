@@ -1,0 +1,176 @@
+"""What a user reads when a kernel, its PTX or a call is at fault."""
+
+import pickle
+import textwrap
+
+import numpy as np
+import pytest
+from handwritten import SHARED_BYTES, kernel, source
+
+import warpwright as ww
+from warpwright import _runtime
+
+WORDS = {"x": "uint32[32]"}
+
+
+def words():
+    return np.zeros(32, np.uint32)
+
+
+def test_a_race_shows_both_lines_with_their_roles_and_the_buffer(tmp_path):
+    file = tmp_path / "reverse.py"
+    file.write_text("def put(i):\n    scratch[i] = i\nput(me)\nout = scratch[63 - me]\n")
+    body = """SHARED(%r0, %t, 4); st.shared.b32 [%r0], 0; bar.sync 0;
+        .loc 1 2 1
+        setp.eq.u32 %p0, %t, 3; @%p0 st.shared.b32 [%r0], %t;
+        .loc 1 4 2
+        setp.ne.u32 %p0, %t, 60; @%p0 exit;
+        dawdle: add.u32 %t, %t, 1; setp.lt.u32 %p0, %t, 1000; @%p0 bra dawdle;
+        ld.shared.b32 %r1, [%smem + 12];"""
+    frames = [
+        [_runtime.Frame(str(file), "put", 2, 5), _runtime.Frame(str(file), "reverse", 3, 1)],
+        [_runtime.Frame(str(file), "reverse", 4, 7)],
+    ]
+    roles = [_runtime.Role("writer", 0, 1), _runtime.Role("reader", 1, 1)]
+    artifact = _runtime.Artifact(
+        entry="test",
+        target="sm_90a",
+        ptx=source(body, {}, threads=64),
+        block=(64, 1, 1),
+        shared_bytes=SHARED_BYTES,
+        names=_runtime.SourceNames(frames, [_runtime.SharedRange("scratch", 0, 256, 4)], roles),
+    )
+    with pytest.raises(ww.KernelError) as error:
+        ww.CompiledKernel(artifact)()
+
+    assert error.value.kind == "race"
+    [race] = pickle.loads(pickle.dumps(error.value)).findings
+    assert (race.write.source, race.read.source) == ("scratch[i] = i", "out = scratch[63 - me]")
+    report, _, fix = str(race).replace(f"{tmp_path}/", "").partition("  fix: ")
+    assert report == textwrap.dedent("""\
+        reverse.py:4:7: error: race on scratch[3]: nothing orders this read after the write \
+[data-race]
+          reader (warp 1, lane 28 of CTA 0) reads it, at reverse.py:4:7
+            4 | out = scratch[63 - me]
+              |       ^^^^^^^
+          writer (warp 0, lane 3 of CTA 0) writes it, at reverse.py:2:5
+            2 |     scratch[i] = i
+              |     ^^^^^^^
+            called from reverse.py:3, in reverse
+            3 | put(me)
+        """)
+    assert fix.startswith("put a barrier between the two")
+
+
+REGISTERS = """setp.lt.u32 %p0, %warp, 4; @%p0 bra give; setmaxnreg.inc.sync.aligned.u32 240; exit;
+    give: setmaxnreg.dec.sync.aligned.u32 40;"""
+
+
+@pytest.mark.parametrize(
+    ("body", "options", "name", "text"),
+    [
+        ("ld.global.b32 %r0, [%x + 128];", {}, "out-of-bounds", "element 32 of x is out of bounds"),
+        ("st.global.b32 [%x + -4], 0;", {}, "out-of-bounds", "element -1 of x"),
+        ("st.global.b32 [%x], 0;", {"outputs": []}, "out-of-bounds", "read-only"),
+        ("ld.global.b32 %r0, [0];", {}, "out-of-bounds", "address 0x0 is in no tensor"),
+        (
+            f"st.shared.b32 [%smem + {SHARED_BYTES}], 0;",
+            {},
+            "out-of-bounds",
+            "65536 bytes of shared",
+        ),
+        ("{ .local .b32 a[4]; st.local.b32 [a + 16], 0; }", {}, "out-of-bounds", "local memory"),
+        (
+            "mapa.shared::cluster.u32 %r0, %smem, 1; st.shared::cluster.b32 [%r0], 0;",
+            {},
+            "out-of-bounds",
+            "outside this cluster",
+        ),
+        ("ld.global.v2.b32 {%r0, %r1}, [%x + 4];", {}, "misaligned", "element 1 of x is 4 past"),
+        ("ld.shared.b32 %r0, [%smem];", {}, "unwritten-memory", "nothing has written it"),
+        ("mbarrier.init.shared.b64 [%smem], 0;", {}, "invalid-operand", "arrival count is 0"),
+        ("bar.sync 1, 64;", {}, "deadlock", "has 32 of its 64 threads"),
+        ("@%first bar.sync 0;", {}, "divergent-collective", "executed by 1 lane"),
+        ("shfl.sync.idx.b32 %r0, %t, 0, 31, 0xFFFF;", {}, "divergent-collective", "member mask"),
+        (
+            "spin: ld.volatile.global.b32 %r0, [%x]; bra spin;",
+            {},
+            "deadlock",
+            "spins on element 0 of x",
+        ),
+        ("@%first trap;", {}, "trap", "trapped"),
+        (
+            REGISTERS,
+            {"threads": 384, "directives": ".minnctapersm 1"},
+            "deadlock",
+            "average at most 168",
+        ),
+    ],
+)
+def test_a_fault_says_what_and_where(body, options, name, text):
+    with pytest.raises(ww.KernelError, match=text) as error:
+        kernel(body, WORDS, **options)(words())
+    [finding] = error.value.findings
+    assert finding.name == name
+    assert finding.places[0].source.split(";")[0] in " ".join(body.split())
+
+
+def test_a_warning_is_issued_and_the_run_goes_on():
+    unbounded = kernel(REGISTERS, WORDS, threads=384)
+    with pytest.warns(ww.KernelWarning, match="ptxas drops this setmaxnreg"):
+        assert unbounded.simulate(words()).errors == []
+
+
+def test_findings_can_be_ignored_by_name_or_all_together():
+    racy = kernel("st.global.b32 [%x], %t; st.global.b32 [%x + 4], 9;", WORDS)
+    x = words()
+    assert [f.name for f in racy.simulate(x, on_error="continue").findings] == ["data-race"]
+    assert x[1] == 9
+    assert racy.simulate(words(), ignore=["data-race"]).findings == []
+    assert racy.simulate(words(), check=False).findings == []
+
+
+def test_what_stops_the_kernel_cannot_be_ignored():
+    with pytest.raises(ww.KernelError, match="out of bounds"):
+        kernel("st.global.b32 [%x + 128], 0;", WORDS).simulate(words(), check=False)
+
+
+@pytest.mark.parametrize(
+    ("options", "text"),
+    [
+        ({"ignore": ["data_race"]}, "did you mean 'data-race'"),
+        ({"on_error": "skip"}, "on_error is 'skip'"),
+        ({"seed": -1}, "seed is -1"),
+        ({"sm_count": 0}, "sm_count is 0"),
+    ],
+)
+def test_a_bad_option_is_refused(options, text):
+    with pytest.raises(ww.ArgumentError, match=text):
+        kernel("", WORDS).simulate(words(), **options)
+
+
+@pytest.mark.parametrize(
+    ("statement", "cause"),
+    [
+        (
+            "tex.1d.v4.f32.s32 {%r0, %r1, %r2, %r3}, [%d0, {%r0}];",
+            "tex.1d.v4.f32.s32: this instruction is not modelled",
+        ),
+        ("add.fast.u32 %r0, %r0, 1;", "the modifier .fast is not modelled"),
+        ("add.u32 %r0, %r0;", "an operand is missing"),
+        ("add.u32 %r0, %r0, 1, 2;", "too many operands"),
+        ("add.u32 %r0, %d0, 1;", "%d0 has 64 bits"),
+        ("add.u32 %r160, %r0, 1;", "%r160 is not a register"),
+        ("add.u32 %r0 %r0, 1;", "expected ';', but found '%r0'"),
+        ("bra nowhere;", "there is no label nowhere"),
+        ("mov.u32 %r0, 0x;", "expected an operand"),
+        ("tcgen05.wait::ld.sync.aligned;", "it needs sm_100a, but the target is sm_90a"),
+    ],
+)
+def test_bad_ptx_is_refused_with_its_line(statement, cause):
+    compiled = kernel(statement, WORDS)
+    with pytest.raises(ww.CompileError) as error:
+        compiled(words())
+    assert cause in error.value.cause
+    assert compiled.ptx.splitlines()[error.value.line - 1] == statement
+    assert statement in str(error.value)
