@@ -1,0 +1,77 @@
+"""What all schedulers share: a place, a loop over it, and an order that suits L2."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from warpwright import lang as T
+from warpwright._frontend.build import current
+from warpwright._frontend.loops import Loop, when
+from warpwright._frontend.values import Scalar, Value, frozen, node
+
+
+class Scheduler(Loop):
+    """A place among `total` work items, and its coordinates."""
+
+    def __init__(self, prefix: str, total: Any, coordinates: Sequence[str]) -> None:
+        self._total = frozen(total)
+        self.work_idx = Scalar(f"{prefix}.work_idx", "int32")
+        self._coordinates = tuple(Scalar(f"{prefix}.{name}", "int32") for name in coordinates)
+
+    @abstractmethod
+    def _locate(self, work: Any) -> Sequence[Any]:
+        """The coordinates of a valid work item."""
+
+    def init(self, first: Value) -> None:
+        """Starts at work item `first`."""
+        self._move_to(first)
+
+    def valid(self) -> Any:
+        """Whether there is work at this place."""
+        return self.work_idx < self._total
+
+    @abstractmethod
+    def next_tile(self) -> None:
+        """Moves to this CTA's or cluster's next work item."""
+
+    def _move_to(self, work: Value) -> None:
+        self.work_idx.assign(work)
+        with when(self.valid()):
+            # It is not negative, and saying so makes the divisions cheaper.
+            values = self._locate(frozen(T.max(self.work_idx, 0), "work"))
+            for coordinate, value in zip(self._coordinates, values, strict=True):
+                coordinate.assign(value)
+
+    @contextmanager
+    def _loop(self, names: Sequence[str]) -> Iterator[tuple[Any, ...]]:
+        ir = current().ir
+        ir.open()
+        padded = [*names, *["tile"] * len(self._coordinates)]
+        yield tuple(
+            frozen(each, name) for each, name in zip(self._coordinates, padded, strict=False)
+        )
+        self.next_tile()
+        ir.loop_while(node(self.valid()), ir.close())
+
+    def _before_continue(self) -> None:
+        self.next_tile()
+
+
+def in_bands(work: Any, rows: Any, columns: Any, band: int) -> tuple[Any, Any, Any]:
+    """Goes down each column of a band of rows before the next column, and so band by band.
+
+    Gives the row, the column and the band's number. The last band may be shorter.
+    """
+    ir = current().ir
+
+    def named(name: str, value: Any) -> Any:
+        return T.Expr(ir.let(name, node(value)))
+
+    per_band = T.max(band * columns, 1)
+    number = named("band", work // per_band)
+    within = named("within", work % per_band)
+    height = named("height", T.max(T.min(rows - number * band, band), 1))
+    return number * band + within % height, within // height, number
