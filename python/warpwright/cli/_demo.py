@@ -1,4 +1,4 @@
-"""Compile a Blackwell GEMM, run it on a GPU or in the simulator, and check it."""
+"""Compile the GEMM ladder's last rung, run it on a GPU or in the simulator, and check it."""
 
 import argparse
 import sys
@@ -11,7 +11,8 @@ from warpwright._toolkit import find_tool
 from warpwright.cli._usage import Status
 
 _TARGET = "sm_100a"
-_M, _N, _K = 500, 520, 328  # none is a whole number of tiles
+_M, _N, _K = 1000, 520, 328  # none is a whole number of tiles
+_SIMULATED_SMS = 4  # fewer than the tiles need, so that clusters take over each other's
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -23,11 +24,12 @@ def run(options: argparse.Namespace) -> Status:
 
     from warpwright._devices import current_gpu
     from warpwright.cli._compare import find_mismatch
-    from warpwright.kernels.gemm.blackwell import gemm
+    from warpwright.kernels.gemm.ladder import RUNGS
 
-    print(f"D[{_M}, {_N}] = A[{_M}, {_K}] @ B[{_N}, {_K}].T in float16")
+    rung = RUNGS[-1]
+    print(f"D[{_M}, {_N}] = A[{_M}, {_K}] @ B[{_N}, {_K}].T in float16, by {rung.__name__}")
     with _step("compile") as say:
-        compiled = ww.compile(gemm.specialize(), target=_TARGET)
+        compiled = ww.compile(rung.gemm, target=_TARGET)
         say(f"{len(compiled.ptx.splitlines()):,} lines of PTX for {_TARGET}")
 
     with _step("assemble") as say:
@@ -48,7 +50,7 @@ def run(options: argparse.Namespace) -> Status:
             say(f"on the {gpu.name}")
     else:
         with _step("simulate") as say:
-            result = compiled.simulate(a, b, d)
+            result = compiled.simulate(a, b, d, sm_count=_SIMULATED_SMS)
             say(f"on the CPU, since no GPU here runs {_TARGET}")
             say(f"the checker found {len(result.findings)} problems")
 
