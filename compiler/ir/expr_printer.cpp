@@ -80,7 +80,6 @@ std::string quoted(std::string_view text) {
 }
 
 const std::string& ExprPrinter::declare(const void* node, std::string_view wanted) {
-  if (const auto found = names_.find(node); found != names_.end()) return found->second;
   const std::string stem = identifier(wanted);
   std::string name = stem;
   while (is_reserved(name) || taken_.contains(name)) {

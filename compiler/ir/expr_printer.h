@@ -10,7 +10,7 @@ namespace ww::compiler {
 
 class ExprPrinter {
  public:
-  // Gives a variable or buffer a Python name that nothing else has. One that was never declared
+  // Gives a variable or buffer a Python name that nothing else has had. One that was never declared
   // prints with the author's name.
   const std::string& declare(const void* node, std::string_view wanted);
 

@@ -8,13 +8,14 @@
 //   row = bx * 128
 #include <unordered_map>
 
-#include "compiler/ir/ops.h"
+#include "compiler/ir/builder.h"
 #include "compiler/ir/walk.h"
 #include "compiler/passes/passes.h"
 
 namespace ww::compiler {
 namespace {
 
+// Each scalar's value, once its store has been passed.
 using Promoted = std::unordered_map<Buffer, Expr>;
 
 // The scalars that are stored to straight after they are made.
@@ -30,7 +31,7 @@ void find_initialised(const Block& block, Promoted& found) {
     walk(store->value, [&](const Expr& node) {
       reads_itself |= node.as<Load>() != nullptr && node.as<Load>()->buffer == made->buffer;
     });
-    if (!reads_itself) found[made->buffer] = variable(made->buffer->name, made->buffer->element);
+    if (!reads_itself) found[made->buffer] = {};
   }
 }
 
@@ -54,7 +55,7 @@ Promoted find_promotable(const Block& body) {
 }  // namespace
 
 void promote_scalars(Kernel& kernel, const Target& /*target*/) {
-  const Promoted promoted = find_promotable(kernel.body);
+  Promoted promoted = find_promotable(kernel.body);
   const auto replace_reads = [&](const Expr& expr) {
     if (!expr->reads_memory) return expr;
     return rewrite(expr, [&](const Expr& node) {
@@ -65,8 +66,10 @@ void promote_scalars(Kernel& kernel, const Target& /*target*/) {
   kernel.body = rewrite(kernel.body, [&](const Stmt& stmt, Block& out) {
     if (const auto* made = stmt.as<Allocate>(); made && promoted.contains(made->buffer)) return;
     if (const auto* store = stmt.as<Store>(); store && promoted.contains(store->buffer)) {
-      out.emplace_back(Let{promoted.at(store->buffer), replace_reads(store->value)},
-                       stmt->location);
+      Builder code;
+      code.location = stmt->location;
+      promoted[store->buffer] = code.let(store->buffer->name, replace_reads(store->value));
+      append(out, code.close());
     } else {
       out.push_back(map_exprs(stmt, replace_reads));
     }

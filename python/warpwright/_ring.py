@@ -138,9 +138,12 @@ class Ring:
 
     @contextmanager
     def drain(self) -> Iterator[Slot]:
-        """Takes the next slot, and releases it at the end."""
-        yield self.take()
-        self.release()
+        """Takes the next slot, and releases it at the end. The consumer must hold no other."""
+        slot = self.take()
+        yield slot
+        # Not through release(), so that a loop of drains keeps one stage counter alive, not two.
+        self._signal(self._drained_by, self._empty.ptr_to([slot.stage]))
+        self._next_release.advance()
 
     def take(self) -> Slot:
         """Waits for the next slot to be full. A consumer may hold several."""

@@ -1,5 +1,7 @@
 #include "python/bindings/compiler/module.h"
 
+#include <map>
+
 #include "compiler/compile.h"
 #include "compiler/ir/printer.h"
 #include "compiler/ir/tile_operation.h"
@@ -61,6 +63,17 @@ void bind_tables(py::module_& module) {
     for (const Instruction& row : instructions()) {
       rows.append(
           py::make_tuple(row.name, to_string(row.operands), row.doc, targets_with(row.needs)));
+    }
+    return rows;
+  });
+  module.def("instruction_choices", [] {
+    std::vector<std::map<std::string_view, std::vector<std::string_view>>> rows;
+    for (const Instruction& row : instructions()) {
+      auto& choices = rows.emplace_back();
+      for (const Operand& operand : row.operands) {
+        for (const auto& choice : operand.choices) choices[operand.name].push_back(choice.word);
+        for (const DType dtype : operand.dtypes) choices[operand.name].push_back(name_of(dtype));
+      }
     }
     return rows;
   });

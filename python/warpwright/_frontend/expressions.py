@@ -255,7 +255,10 @@ class Evaluator:
                     yield from rounds(clauses[1:])
 
         outer, self.names = self.names, self.names.inner()
-        values = [self.evaluate(syntax.elt) for _ in rounds(syntax.generators)]
+        values: list[Any] = []
+        for _ in rounds(syntax.generators):
+            with self.build.naming(f"{self.build.name('item')}[{len(values)}]"):
+                values.append(self.evaluate(syntax.elt))
         self.names = outer
         return values
 

@@ -76,5 +76,7 @@ class Names:
 
 
 def did_you_mean(name: str, known: Sequence[str]) -> str:
-    close = difflib.get_close_matches(name, [each for each in known if each[0] != "_"], n=1)
+    close = difflib.get_close_matches(
+        name, [each for each in known if each[0] != "_"], n=1, cutoff=0.5
+    )
     return f"did you mean {close[0]}?" if close else ""
