@@ -8,6 +8,8 @@ maps and descriptors, so a kernel's body is the same for both.
 from __future__ import annotations
 
 from warpwright import lang as T
+from warpwright.lang import tile as Tx
+from warpwright.pipeline import Slot
 
 
 def operand(rows: str, dtype: str, major: str) -> T.Buffer:
@@ -32,11 +34,14 @@ def staged(pool: T.SMEMPool, shape: tuple[int, ...], dtype: str, major: str) -> 
     return pool.alloc_mma((*stages, depth, rows), dtype).permute(*range(last - 1), last, last - 1)
 
 
-def share(tile: T.Tile, major: str, rank: T.Expr, ranks: int) -> T.Tile:
-    """One CTA's part of a (rows, k) tile that `ranks` CTAs load for each other.
+def load_shared(stages: T.Tile, source: T.Tile, slot: Slot, major: str, ctas: int) -> None:
+    """Loads a (rows, k) tile that the cluster's `ctas` CTAs all need, each a share for everyone.
 
-    It is cut across the contiguous dimension, which keeps swizzled rows whole.
+    Shares are cut across the contiguous dimension, which keeps swizzled rows whole.
     """
-    size = tile.shape[0 if major == "K" else 1] // ranks
-    part = slice(rank * size, (rank + 1) * size)
-    return tile[part, :] if major == "K" else tile[:, part]
+    size = source.shape[0 if major == "K" else 1] // ctas
+    rank = T.cuda.cluster_rank() % ctas
+    cut = slice(rank * size, (rank + 1) * size)
+    share = (cut, slice(None)) if major == "K" else (slice(None), cut)
+    everyone = 2**ctas - 1 if ctas > 1 else None
+    Tx.copy_async(stages[slot.stage][share], source[share], mbar=slot.full, cta_mask=everyone)

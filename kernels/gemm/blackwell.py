@@ -8,6 +8,7 @@ next is being multiplied.
 from __future__ import annotations
 
 from warpwright import lang as T
+from warpwright.kernels.common.barriers import synchronise_cluster
 from warpwright.kernels.common.operands import operand, result, staged
 from warpwright.kernels.common.tile_store import TileStore
 from warpwright.lang import tile as Tx
@@ -65,7 +66,7 @@ def gemm(
     tiles = ClusterPersistentScheduler2D("tiles", m_tiles, n_tiles, pairs, band)
     tiles.init(T.cluster_id([pairs]))
     T.ptx.fence.mbarrier_init()
-    synchronise_pair()
+    synchronise_cluster()
 
     with T.role("loader"):
         if T.ptx.elect_sync():
@@ -109,13 +110,5 @@ def gemm(
                     output.store(D[row : row + ROWS, column : column + CHUNK], rounded, 0)
         output.finish()
 
-    synchronise_pair()
+    synchronise_cluster()
     tmem.dealloc()
-
-
-@T.inline
-def synchronise_pair() -> None:
-    """A cluster barrier that orders work on tensor memory too."""
-    T.ptx.tcgen05.fence.before_thread_sync()
-    T.cuda.cluster_sync()
-    T.ptx.tcgen05.fence.after_thread_sync()

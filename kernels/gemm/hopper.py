@@ -1,14 +1,16 @@
 """A persistent, warp-specialised GEMM for Hopper.
 
 One warp keeps a ring of shared-memory stages full by TMA. Two warpgroups each multiply half of the
-tile's rows with wgmma, and then store them. The CTAs of a cluster work on tiles that lie one above
-another, so each loads only its share of B and multicasts it to the rest.
+tile's rows with wgmma, and then store them. The CTAs of a cluster take neighbouring tiles, so each
+loads only its share of the operand that they have in common, and multicasts it to the rest.
 """
 
 from __future__ import annotations
 
+from math import gcd
+
 from warpwright import lang as T
-from warpwright.kernels.common.operands import operand, result, share, staged
+from warpwright.kernels.common.operands import load_shared, operand, result, staged
 from warpwright.kernels.common.tile_store import TileStore
 from warpwright.lang import tile as Tx
 from warpwright.layout import wgmma_accumulator_layout
@@ -16,7 +18,6 @@ from warpwright.pipeline import Ring, Tma, Warps
 from warpwright.scheduler import ClusterPersistentScheduler2D
 
 WARPGROUPS = 2
-CHUNK = (64, 64)  # what the epilogue converts and stores at a time
 
 
 @T.jit
@@ -31,7 +32,8 @@ def gemm(
     block_n: T.constexpr = 256,
     block_k: T.constexpr = 64,
     stages: T.constexpr = 4,
-    cluster: T.constexpr = 2,
+    cluster_m: T.constexpr = 2,
+    cluster_n: T.constexpr = 1,
     band: T.constexpr = 8,
     epilogue: T.constexpr = None,
 ) -> None:
@@ -39,11 +41,13 @@ def gemm(
     M, K = A.shape
     N = B.shape[0]
     assert K > 0, "the first MMA is what clears the accumulator"
-    assert block_m % (WARPGROUPS * CHUNK[0]) == 0 and block_n % CHUNK[1] == 0
-    rows: T.let = block_m // WARPGROUPS
+    assert min(cluster_m, cluster_n) == 1, "a cluster is one column of tiles, or one row"
+    cluster = cluster_m * cluster_n
+    rows = block_m // WARPGROUPS
+    chunk = 64, gcd(block_n, 64)  # what the epilogue rounds and stores at a time
     steps = T.ceildiv(K, block_k)
-    m_tiles = T.ceildiv(M, cluster * block_m)
-    n_tiles = T.ceildiv(N, block_n)
+    m_tiles = T.ceildiv(M, cluster_m * block_m)
+    n_tiles = T.ceildiv(N, cluster_n * block_n)
     clusters = T.min(m_tiles * n_tiles, T.max(T.sm_count() // cluster, 1))
 
     T.device_entry()
@@ -51,7 +55,7 @@ def gemm(
     pool = T.SMEMPool()
     a = staged(pool, (stages, block_m, block_k), dtype, a_major)
     b = staged(pool, (stages, block_n, block_k), dtype, b_major)
-    output = TileStore(pool, WARPGROUPS, CHUNK, dtype)
+    output = TileStore(pool, WARPGROUPS, chunk, dtype)
     ring = Ring(
         pool,
         stages,
@@ -65,24 +69,23 @@ def gemm(
     T.ptx.fence.mbarrier_init()
     T.cuda.cluster_sync()
 
+    def corner(m, n):
+        return (m * cluster_m + rank % cluster_m) * block_m, (
+            n * cluster_n + rank % cluster_n
+        ) * block_n
+
     with T.role("loader", warps=1, registers=40):
         if T.ptx.elect_sync():
             for m, n in tiles:
-                row = (m * cluster + rank) * block_m
-                column = n * block_n
+                row, column = corner(m, n)
                 for step in range(steps):
                     k = slice(step * block_k, (step + 1) * block_k)
                     with ring.fill() as slot:
-                        Tx.copy_async(a[slot.stage], A[row : row + block_m, k], mbar=slot.full)
-                        Tx.copy_async(
-                            share(b[slot.stage], b_major, rank, cluster),
-                            share(B[column : column + block_n, k], b_major, rank, cluster),
-                            mbar=slot.full,
-                            cta_mask=2**cluster - 1 if cluster > 1 else None,
-                        )
+                        load_shared(a, A[row : row + block_m, k], slot, a_major, cluster_n)
+                        load_shared(b, B[column : column + block_n, k], slot, b_major, cluster_m)
 
     with T.role("math", warps=4 * WARPGROUPS, registers=232) as math:
-        first: T.let = math.warpgroup * rows
+        first = math.warpgroup * rows
         for m, n in tiles:
             total = T.alloc_local((rows, block_n), layout=wgmma_accumulator_layout((rows, block_n)))
             for step in range(steps):
@@ -97,17 +100,16 @@ def gemm(
             T.ptx.wgmma.wait_group(0)
             ring.release()
 
-            row = (m * cluster + rank) * block_m + first
-            column = n * block_n
+            row, column = corner(m, n)
             if epilogue is not None:
-                epilogue(total, row, column)
-            destination = D[row : row + rows, column : column + block_n]
-            for i in T.unroll(0, rows, CHUNK[0]):
-                for j in T.unroll(0, block_n, CHUNK[1]):
-                    chunk = T.meta_var((slice(i, i + CHUNK[0]), slice(j, j + CHUNK[1])))
-                    rounded = T.alloc_local(CHUNK, dtype, layout=wgmma_accumulator_layout(CHUNK))
-                    Tx.wg.cast(rounded, total[chunk])
-                    output.store(destination[chunk], rounded, math.warpgroup)
+                epilogue(total, row + first, column)
+            destination = D[row + first : row + first + rows, column : column + block_n]
+            for i in T.unroll(0, rows, chunk[0]):
+                for j in T.unroll(0, block_n, chunk[1]):
+                    part = slice(i, i + chunk[0]), slice(j, j + chunk[1])
+                    rounded = T.alloc_local(chunk, dtype, layout=wgmma_accumulator_layout(chunk))
+                    Tx.wg.cast(rounded, total[part])
+                    output.store(destination[part], rounded, math.warpgroup)
         output.finish()
 
     # A peer may still be releasing slots into this CTA's barriers.

@@ -39,6 +39,14 @@ def check_alike(op: str, **arrays: Any) -> None:
             )
 
 
+def check_out(op: str, out: Any, shape: tuple[int, ...]) -> None:
+    if tuple(out.shape) != shape:
+        raise ArgumentError(f"{op}: out has shape {tuple(out.shape)}, but the result has {shape}")
+    repeats = any(n > 1 and step == 0 for n, step in zip(shape, byte_strides(out), strict=True))
+    if (repeats and 0 not in shape) or not (is_torch(out) or out.flags.writeable):
+        raise ArgumentError(f"{op}: out cannot be written: it is read-only, or its elements repeat")
+
+
 def _kind(array: Any) -> str:
     return f"a torch tensor on {array.device}" if is_torch(array) else "a NumPy array"
 

@@ -13,7 +13,7 @@ from warpwright._compiled import CompiledKernel
 from warpwright._errors import ArgumentError
 from warpwright.kernels.gemm import blackwell, hopper
 from warpwright.ops import _arrays
-from warpwright.ops._tiling import Tiling, hopper_tiling
+from warpwright.ops._tiling import L2_LINE_BYTES, Tiling, hopper_tiling
 
 _KERNELS = {"sm_90a": hopper.gemm, "sm_100a": blackwell.gemm, "sm_103a": blackwell.gemm}
 _DTYPES = ("float16", "bfloat16")
@@ -30,8 +30,8 @@ def matmul(a: Any, b: Any, out: Any = None, target: str | None = None) -> Any:
     if dtype not in _DTYPES:
         raise ArgumentError(f"matmul: a and b are {dtype}, but must be {' or '.join(_DTYPES)}")
     batch, shape = _shapes(a, b)
-    if out is not None and tuple(out.shape) != shape:
-        raise ArgumentError(f"matmul: out has shape {tuple(out.shape)}, but the result has {shape}")
+    if out is not None:
+        _arrays.check_out("matmul", out, shape)
     gpu = _devices.gpu_of((a,))
     target = _target(gpu, target)
 
@@ -88,7 +88,10 @@ def _matrices(a: Any, b: Any, result: Any, batch: tuple[int, ...]) -> list[tuple
 
 def _multiply(a: Any, b: Any, out: Any, dtype: str, target: str, sm_count: int) -> None:
     (a, a_major), (b, b_major) = _operand(a), _operand(b.T)
-    tiling = hopper_tiling(*out.shape, sm_count) if target == "sm_90a" else None
+    tiling = None
+    if target == "sm_90a":
+        straddles = any(max(_arrays.byte_strides(each)) % L2_LINE_BYTES for each in (a, b))
+        tiling = hopper_tiling(out.shape[0], out.shape[1], straddles, sm_count)
     kernel = _kernel(target, dtype, a_major, b_major, tiling)
     if _arrays.has_tma_rows(out):
         kernel(a, b, out)
