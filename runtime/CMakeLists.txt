@@ -1,5 +1,3 @@
-foreach(part artifact cuda sim)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${part}/CMakeLists.txt)
-    add_subdirectory(${part})
-  endif()
-endforeach()
+add_subdirectory(artifact)
+add_subdirectory(cuda)
+add_subdirectory(sim)

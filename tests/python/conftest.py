@@ -1,8 +1,11 @@
 """`@pytest.mark.gpu` skips a test without a GPU; `gpu("sm_90a")` asks for one that suits."""
 
+import numpy as np
 import pytest
 
+import warpwright as ww
 from warpwright._devices import current_gpu
+from warpwright._dtypes import numpy_dtype
 
 
 def pytest_runtest_setup(item):
@@ -13,3 +16,49 @@ def pytest_runtest_setup(item):
         for target in marker.args:
             if not gpu.runs(target):
                 pytest.skip(f"needs a GPU that runs {target}, and this machine's is {gpu.target}")
+
+
+class Machine:
+    """Runs a kernel on NumPy arrays: in the simulator, where it must be clean, or on the GPU."""
+
+    def __init__(self, target, gpu=None):
+        self.target = target
+        self.gpu = gpu
+
+    def __call__(self, kernel, *args):
+        compiled = ww.compile(kernel, self.target)
+        if self.gpu:
+            compiled._run_on_copies(self.gpu, *args)
+        else:
+            assert compiled.simulate(*args, sm_count=4).findings == []
+        return compiled
+
+
+def _machines(*targets):
+    simulated = [pytest.param((target, False), id=target) for target in targets]
+    real = [pytest.param((t, True), id=f"{t}-gpu", marks=pytest.mark.gpu(t)) for t in targets]
+
+    @pytest.fixture(params=simulated + real)
+    def machine(request):
+        target, is_real = request.param
+        return Machine(target, current_gpu() if is_real else None)
+
+    return machine
+
+
+run = _machines("sm_90a", "sm_100a")
+hopper = _machines("sm_90a")
+blackwell = _machines("sm_100a")
+
+
+@pytest.fixture
+def random():
+    """Small integers, which every dtype holds and multiplies exactly."""
+    generator = np.random.default_rng(0)
+    return lambda shape, dtype: generator.integers(-4, 5, shape).astype(numpy_dtype(dtype))
+
+
+@pytest.fixture
+def poisoned():
+    """An output in which every element that is not written shows."""
+    return lambda shape, dtype: np.full(shape, 99 if "int" in dtype else np.nan, numpy_dtype(dtype))

@@ -1,0 +1,49 @@
+"""Where the time of a cold compile goes, and the memory that it takes, for both GEMMs.
+
+Each sample is a fresh process, so nothing is cached, and LLVM's start-up is in its share.
+"""
+
+import json
+import resource
+import statistics
+import subprocess
+import sys
+import time
+from importlib import import_module
+
+GEMMS = {"hopper": "sm_90a", "blackwell": "sm_100a"}
+SAMPLES = 15
+
+
+def sample(name: str) -> dict[str, float]:
+    from warpwright import CompiledKernel
+
+    gemm = import_module(f"warpwright.kernels.gemm.{name}").gemm
+    start = time.perf_counter()
+    kernel = gemm.specialize()
+    front_end = time.perf_counter() - start
+    artifact, _, passes, llvm = kernel._ir.compile(GEMMS[name], False)
+    start = time.perf_counter()
+    assert CompiledKernel(artifact).cubin
+    ptxas = time.perf_counter() - start
+    return {
+        "front end, ms": front_end * 1e3,
+        "passes, ms": passes * 1e3,
+        "LLVM, ms": llvm * 1e3,
+        "ptxas, ms": ptxas * 1e3,
+        "ours / LLVM": (front_end + passes) / llvm,
+        "peak memory, MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3,
+    }
+
+
+def main() -> None:
+    for name in GEMMS:
+        command = [sys.executable, __file__, name]
+        samples = [json.loads(subprocess.check_output(command)) for _ in range(SAMPLES)]
+        print(name)
+        for figure in samples[0]:
+            print(f"  {figure:16}{statistics.median(each[figure] for each in samples):8.2f}")
+
+
+if __name__ == "__main__":
+    print(json.dumps(sample(sys.argv[1]))) if len(sys.argv) > 1 else main()

@@ -1,0 +1,1 @@
+warpwright_add_tests(compiler_tests warpwright_compiler)

@@ -1,0 +1,135 @@
+"""Defining, specialising, printing and caching kernels."""
+
+from __future__ import annotations
+
+import linecache
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import warpwright as ww
+from warpwright import lang as T
+from warpwright import layout
+from warpwright.kernels.gemm import blackwell, hopper
+from warpwright.lang import tile as Tx
+
+STEP = 1
+
+
+@T.jit
+def add(a: T.Buffer((size,), "float32"), size: T.constexpr, amount: T.constexpr = 1):
+    T.device_entry()
+    a[T.thread_id([size])] += amount * STEP
+
+
+def defined(source, name, file="<cell>"):
+    """Runs source as a notebook runs a cell."""
+    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
+    namespace = {"T": T, "Tx": Tx} | {each: getattr(layout, each) for each in layout.__all__}
+    exec(compile(source, file, "exec", dont_inherit=True), namespace)
+    return namespace[name]
+
+
+def test_a_jit_kernel_is_built_and_compiled_once_for_each_choice():
+    a = np.zeros(3, "float32")
+    before = ww.cache_info()
+    add(a, size=3, amount=2)
+    add(a, size=3, amount=2)
+    add(a, size=3, amount=2.5)
+    assert a.tolist() == [6.5] * 3
+    assert ww.cache_info().compiles - before.compiles == 2
+    assert ww.cache_info().hits - before.hits == 1
+    assert add.specialize(size=3) is add.specialize(size=3, amount=1)
+    assert add.specialize(size=3, amount=0.0) is not add.specialize(size=3, amount=-0.0)
+
+
+def test_editing_a_captured_constant_gives_a_new_kernel(monkeypatch):
+    a = np.zeros(1, "float32")
+    add(a, size=1)
+    monkeypatch.setitem(globals(), "STEP", 10)
+    add(a, size=1)
+    assert a[0] == 11
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({}, "needs a value for size"),
+        ({"size": 1, "sise": 2}, "no constexpr sise"),
+        ({"size": [1]}, "hashable"),
+    ],
+)
+def test_wrong_constexprs_are_type_errors(values, message):
+    with pytest.raises(TypeError, match=message):
+        add.specialize(**values)
+
+
+def test_a_factorys_kernels_share_a_compilation_only_if_they_are_alike():
+    def make(size):
+        @T.prim_func
+        def kernel(a: T.Buffer((size,))):
+            T.device_entry()
+            a[T.thread_id([4])] = 0
+
+        return ww.compile(kernel, "sm_90a")
+
+    assert make(4) is make(4)
+    assert make(4) is not make(5)
+
+
+def test_a_kernel_can_be_redefined_in_a_notebook_cell():
+    cell = "@T.prim_func\ndef k(a: T.Buffer((1,))):\n    T.device_entry()\n    a[T.thread_id([1])] += {}\n"
+    a = np.zeros(1, "float32")
+    first, second = defined(cell.format(1), "k"), defined(cell.format(20), "k")
+    first(a)
+    second(a)
+    assert a[0] == 21
+
+
+def test_a_kernel_without_source_says_what_to_do():
+    with pytest.raises(ww.CompileError, match="in a file, a notebook cell"):
+        exec("@T.prim_func\ndef k(): pass", {"T": T})
+
+
+@pytest.mark.parametrize(("gemm", "target"), [(hopper.gemm, "sm_90a"), (blackwell.gemm, "sm_100a")])
+def test_the_ir_after_every_pass_is_source_that_reads_back_as_itself(gemm, target):
+    kernel = gemm.specialize(b_major="MN")
+    for name, source in [("front end", kernel.script()), *kernel._ir.stages(target)]:
+        assert defined(source, "gemm", f"<{name}>").script() == source, name
+
+
+@pytest.mark.parametrize(("gemm", "target"), [(hopper.gemm, "sm_90a"), (blackwell.gemm, "sm_100a")])
+def test_the_default_target_is_one_that_the_kernel_suits(gemm, target):
+    assert ww.compile(gemm).target == target
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_89", "sm_90a", "sm_100a", "sm_103a", "sm_120"])
+def test_a_portable_kernel_assembles_for_every_target(target):
+    assert ww.compile(add.specialize(size=64), target).resources.registers > 0
+
+
+def test_the_ptx_names_the_python_lines():
+    ptx = ww.compile(add.specialize(size=2), "sm_90a").ptx
+    file = re.search(r'\.file\s+1 "(.*)"', ptx)[1]
+    line = int(re.findall(r"\.loc\s+1 (\d+)", ptx[: ptx.index("st.global")])[-1])
+    assert "+= amount * STEP" in linecache.getline(file, line)
+
+
+def test_names_and_paths_stay_text_in_the_ptx():
+    source = "@T.prim_func\ndef größe(λ: T.Buffer((1,))):\n    T.device_entry()\n    λ[T.thread_id([1])] = 2\n"
+    compiled = ww.compile(defined(source, "größe", '<ü "a\\b"\n.entry>'), "sm_90a")
+    a = np.zeros(1, "float32")
+    compiled(a)
+    assert a[0] == 2
+    assert compiled.cubin
+
+
+def test_threads_compile_side_by_side():
+    def ptx(size):
+        return ww.compile(add.specialize(size=size, amount=7), "sm_100a").ptx
+
+    with ThreadPoolExecutor(4) as pool:
+        texts = list(pool.map(ptx, range(32, 48)))
+    assert [int(re.search(r"\.reqntid (\d+)", text)[1]) for text in texts] == list(range(32, 48))
