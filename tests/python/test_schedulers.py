@@ -150,6 +150,7 @@ def steal(
     cluster: T.constexpr = 2,
     stages: T.constexpr = 2,
     style: T.constexpr = "for",
+    threads: T.constexpr = 33,
 ):
     """In each CTA, a lone thread and a whole warp each mark the tiles that they are given."""
     rows, columns = takers.shape[:2]
@@ -158,7 +159,7 @@ def steal(
     me = T.cluster_id([rows * columns])
     pool = T.SMEMPool()
     tiles = LaunchControlScheduler2D(
-        "tiles", pool, rows, columns, threads=cluster * 33, cluster=cluster, stages=stages
+        "tiles", pool, rows, columns, threads=cluster * threads, cluster=cluster, stages=stages
     )
     pool.commit()
     tiles.init(me)
@@ -230,3 +231,12 @@ def test_under_launch_control_a_role_that_breaks_does_not_stall_the_others(seed)
     takers, visits = stolen((10, 3), seed=seed, style="break")
     assert (visits[..., 1] == 1).all()
     assert visits[:, :, 0, 0].sum() == len(np.unique(takers[..., 1]))
+
+
+@pytest.mark.parametrize(("threads", "kind"), [(34, "deadlock"), (32, "race")])
+def test_the_checker_names_a_wrong_count_of_launch_controls_threads(threads, kind):
+    takers, visits = np.zeros((2, 10, 3, 2, 2), np.int32)
+    compiled = ww.compile(steal.specialize(threads=threads), "sm_100a")
+    with pytest.raises(ww.KernelError, match=r"tiles\.empty") as error:
+        compiled.simulate(takers, visits, sm_count=4)
+    assert error.value.kind == kind

@@ -1,0 +1,238 @@
+"""mma.sync, wgmma and tcgen05. Descriptors and fragments are spelled out as the manual has them."""
+
+from __future__ import annotations
+
+import ml_dtypes
+import numpy as np
+from exercising import BLACKWELL, exercises
+from numpy.testing import assert_array_equal
+
+from warpwright import lang as T
+from warpwright.kernels.common.barriers import synchronise_cluster, synchronise_cta
+
+DTYPES = {
+    "f16": np.float16,
+    "bf16": ml_dtypes.bfloat16,
+    "tf32": np.float32,
+    "e4m3": ml_dtypes.float8_e4m3fn,
+    "e5m2": ml_dtypes.float8_e5m2,
+}
+WORDS = 8  # of 32 bits, in the depth of any one MMA
+N = 32
+
+
+def operand(rows, name, seed):
+    """Small integers, whose products are exact; and the same as (rows, WORDS) words."""
+    dtype = np.dtype(DTYPES[name])
+    values = np.random.default_rng(seed).integers(-4, 5, (rows, 4 * WORDS // dtype.itemsize))
+    return values, values.astype(np.float32).astype(dtype).view(np.uint32)
+
+
+@T.inline
+def described(words, thread, version):
+    """Stages (rows, WORDS) words K-major and unswizzled, and gives their descriptor."""
+    rows: T.let = words.shape[-2]
+    tile = T.alloc_shared((2, rows, 4), "uint32")
+    if thread < rows:
+        for k in T.unroll(WORDS):
+            tile[k // 4, thread, k % 4] = words[thread, k]
+    T.ptx.fence.proxy_async("shared::cta")
+    start = T.uint64(T.reinterpret("uint32", tile.data) % 2**18 // 16)
+    return start | T.uint64(rows << 16 | 8 << 32 | version << 46)
+
+
+@T.inline
+def a_fragment(A, thread):
+    a = T.alloc_local(4, "uint32")
+    for r in T.unroll(4):
+        a[r] = A[thread // 32 * 16 + thread % 32 // 4 + r % 2 * 8, r // 2 * 4 + thread % 4]
+    return a
+
+
+@T.inline
+def store_fragment(D, d, thread):
+    for j in T.unroll(d.shape[0]):
+        row = thread // 32 * 16 + thread % 32 // 4 + j // 2 % 2 * 8
+        D[row, j // 4 * 8 + thread % 4 * 2 + j % 2] = d[j]
+
+
+@T.jit
+def warp_product(
+    A: T.Buffer((16, WORDS), "uint32"),
+    B: T.Buffer((8, WORDS), "uint32"),
+    D: T.Buffer((16, 8)),
+    type: T.constexpr,
+):
+    T.device_entry()
+    lane = T.thread_id([32])
+    b = T.alloc_local(2, "uint32")
+    d = T.alloc_local(4)
+    for r in T.unroll(2):
+        b[r] = B[lane // 4, r * 4 + lane % 4]
+    T.tile.fill(d, 0.5)
+    T.ptx.mma.m16n8k16(d, a_fragment(A, lane), b, type)
+    store_fragment(D, d, lane)
+
+
+@exercises(warp_product, type=["f16", "bf16"])
+def test_mma_adds_the_product_of_a_warps_fragments(kernel):
+    (a, a_words), (b, b_words) = operand(16, kernel.type, 0), operand(8, kernel.type, 1)
+    for *_, d in kernel.results(a_words, b_words, np.zeros((16, 8), np.float32)):
+        assert_array_equal(d, a @ b.T + 0.5)
+
+
+@T.jit
+def warpgroup_product(
+    A: T.Buffer((64, WORDS), "uint32"),
+    B: T.Buffer((N, WORDS), "uint32"),
+    D: T.Buffer((64, N)),
+    types: T.constexpr,
+    a_in: T.constexpr,
+):
+    T.device_entry()
+    thread = T.thread_id([128])
+    a = described(A, thread, 0) if a_in == "shared" else a_fragment(A, thread)
+    b = described(B, thread, 0)
+    flags = ("trans_a", "trans_b") if a_in == "shared" else ("trans_b",)
+    majors = T.meta_var(dict.fromkeys(flags, 0) if "f16" in types else {})
+    d = T.alloc_local(N // 2)
+    T.tile.fill(d, 0.5)
+    T.cuda.cta_sync()
+    T.ptx.wgmma.fence()
+    for accum in T.static([False, True]):
+        T.ptx.wgmma.mma_async(d, a, b, accum, N, types, **majors)
+    T.ptx.wgmma.commit_group()
+    T.ptx.wgmma.wait_group(0)
+    store_fragment(D, d, thread)
+
+
+FP8_PAIRS = ["e4m3.e4m3", "e4m3.e5m2", "e5m2.e4m3", "e5m2.e5m2"]
+
+
+@exercises(
+    warpgroup_product,
+    types=["f16.f16", "bf16.bf16", "tf32.tf32", *FP8_PAIRS],
+    a_in=["shared", "registers"],
+)
+def test_wgmma_replaces_its_accumulator_and_then_adds_to_it(kernel):
+    a_type, b_type = kernel.types.split(".")
+    (a, a_words), (b, b_words) = operand(64, a_type, 0), operand(N, b_type, 1)
+    for *_, d in kernel.results(a_words, b_words, np.zeros((64, N), np.float32)):
+        assert_array_equal(d, 2 * a @ b.T)
+
+
+# The kind of MMA, and the type's number in the instruction descriptor.
+KINDS = {"bf16": ("f16", 1), "tf32": ("tf32", 2), "e5m2": ("f8f6f4", 1)}
+
+
+@T.jit
+def tensor_memory_product(
+    A: T.Buffer((ctas, 128, WORDS), "uint32"),
+    B: T.Buffer((ctas, N // ctas, WORDS), "uint32"),
+    D: T.Buffer((ctas, 128, N)),
+    type: T.constexpr,
+    a_in: T.constexpr,
+    ctas: T.constexpr,
+):
+    T.device_entry()
+    T.cluster_id([1])
+    rank, thread = T.cta_id_in_cluster([ctas]), T.thread_id([128])
+    kind, code = T.meta_var(KINDS[type])
+    idesc: T.let = 1 << 4 | code << 7 | code << 10 | N >> 3 << 17 | 128 * ctas >> 4 << 24
+    base = T.alloc_shared(1, "uint32")
+    bar = T.alloc_shared(1, "uint64")
+    if thread == 0:
+        T.ptx.mbarrier.init(bar.data, 1)
+    if thread < 32:
+        T.ptx.tcgen05.alloc(base.data, 2 * N, ctas)
+        T.ptx.tcgen05.relinquish_alloc_permit(ctas)
+    T.ptx.fence.mbarrier_init()
+    synchronise_cluster()
+
+    own_lanes = base[0] + (thread // 32 * 32 << 16)
+    b = described(B[rank], thread, 1)
+    if a_in == "shared":
+        mma, a = T.ptx.tcgen05.mma, described(A[rank], thread, 1)
+    else:
+        mma, a = T.ptx.tcgen05.mma.tmem_a, base[0] + N
+        row = T.alloc_local(WORDS, "uint32")
+        T.tile.copy(row, A[rank, thread])
+        T.ptx.tcgen05.st(own_lanes + N, row, "32x32b", WORDS)
+        T.ptx.tcgen05.wait.st()
+    synchronise_cluster()
+    if rank == 0 and thread == 0:
+        for accum in T.static([False, True]):
+            mma(base[0], a, b, idesc, accum, kind, ctas)
+        T.ptx.tcgen05.commit(bar.data, ctas, 0b11 if ctas == 2 else None)
+    T.ptx.mbarrier.try_wait(bar.data, 0, scope="cluster")
+    T.ptx.tcgen05.fence.after_thread_sync()
+
+    d = T.alloc_local(N)
+    T.ptx.tcgen05.ld(d, own_lanes, "32x32b", N)
+    T.ptx.tcgen05.wait.ld()
+    T.tile.copy(D[rank, thread], d)
+    synchronise_cluster()
+    if thread < 32:
+        T.ptx.tcgen05.dealloc(base[0], 2 * N, ctas)
+
+
+@exercises(tensor_memory_product, BLACKWELL, type=KINDS, a_in=["shared", "tmem"], ctas=[1, 2])
+def test_tcgen05_mma_replaces_its_accumulator_and_then_adds_to_it(kernel):
+    rows = 128 * kernel.ctas
+    (a, a_words), (b, b_words) = operand(rows, kernel.type, 0), operand(N, kernel.type, 1)
+    halves = [words.reshape(kernel.ctas, -1, WORDS) for words in (a_words, b_words)]
+    for *_, d in kernel.results(*halves, np.zeros((kernel.ctas, 128, N), np.float32)):
+        assert_array_equal(d.reshape(rows, N), 2 * a @ b.T)
+
+
+REGISTERS = 8
+
+# The registers in one repeat, and the lane and column of thread t's register r.
+SHAPES = {
+    "32x32b": (1, lambda t, r: (t, r)),
+    "16x64b": (1, lambda t, r: (t // 4 + t % 2 * 8, 2 * r + t // 2 % 2)),
+    "16x128b": (2, lambda t, r: (t // 4 + r % 2 * 8, r // 2 * 4 + t % 4)),
+    "16x256b": (4, lambda t, r: (t // 4 + r // 2 % 2 * 8, r // 4 * 8 + t % 4 * 2 + r % 2)),
+}
+
+
+@T.jit
+def exchange_with_tmem(
+    cells: T.Buffer((32, 32), "int32"),
+    held: T.Buffer((32, REGISTERS), "int32"),
+    shape: T.constexpr,
+):
+    """Tensor memory starts and ends as `cells`; between, `held` is swapped with a part of it."""
+    T.device_entry()
+    lane = T.thread_id([32])
+    repeats: T.let = REGISTERS // SHAPES[shape][0]
+    base = T.alloc_shared(1, "uint32")
+    T.ptx.tcgen05.alloc(base.data, 32)
+    synchronise_cta()
+    row = T.alloc_local(32, "int32")
+    old, new = T.alloc_local(REGISTERS, "int32"), T.alloc_local(REGISTERS, "int32")
+    T.tile.copy(row, cells[lane])
+    T.tile.copy(new, held[lane])
+    T.ptx.tcgen05.st(base[0], row, "32x32b", 32)
+    T.ptx.tcgen05.wait.st()
+    T.ptx.tcgen05.ld(old, base[0], shape, repeats)
+    T.ptx.tcgen05.wait.ld()
+    T.ptx.tcgen05.st(base[0], new, shape, repeats)
+    T.ptx.tcgen05.wait.st()
+    T.ptx.tcgen05.ld(row, base[0], "32x32b", 32)
+    T.ptx.tcgen05.wait.ld()
+    T.tile.copy(cells[lane], row)
+    T.tile.copy(held[lane], old)
+    T.ptx.tcgen05.dealloc(base[0], 32)
+
+
+@exercises(exchange_with_tmem, BLACKWELL, shape=SHAPES)
+def test_each_shape_gives_a_register_its_own_cell_of_tensor_memory(kernel):
+    cells = np.arange(32 * 32, dtype=np.int32).reshape(32, 32)
+    held = -1 - cells[:, :REGISTERS]
+    places = SHAPES[kernel.shape][1](*np.indices(held.shape))
+    expected = cells.copy()
+    expected[places] = held
+    for cells_after, held_after in kernel.results(cells, held):
+        assert_array_equal(held_after, cells[places])
+        assert_array_equal(cells_after, expected)

@@ -1,0 +1,153 @@
+"""Instructions on a thread's own values, and those between the lanes of a warp."""
+
+from __future__ import annotations
+
+import numpy as np
+from exercising import exercises
+from numpy.testing import assert_allclose, assert_array_equal
+
+from warpwright import lang as T
+
+LANES = np.arange(32)
+
+# Each with a relative error that covers the manual's bound on [2, 8].
+APPROXIMATIONS = {
+    "exp2": (np.exp2, 2**-22),
+    "log2": (np.log2, 2**-22),
+    "rcp": (np.reciprocal, 2**-23),
+    "rsqrt": (lambda x: x**-0.5, 2**-22),
+    "tanh": (np.tanh, 2**-11),
+}
+
+
+@T.jit
+def approximate(x: T.Buffer(32), name: T.constexpr):
+    T.device_entry()
+    lane = T.thread_id([32])
+    x[lane] = getattr(T.ptx, name)(x[lane])
+
+
+@exercises(approximate, name=APPROXIMATIONS)
+def test_an_approximation_is_close(kernel):
+    exact, error = APPROXIMATIONS[kernel.name]
+    x = np.linspace(2, 8, 32, dtype=np.float32)
+    for (y,) in kernel.results(x):
+        assert_allclose(y, exact(x.astype(np.float64)), rtol=error)
+
+
+@T.jit
+def count_bits(x: T.Buffer(32, "uint32")):
+    T.device_entry()
+    lane = T.thread_id([32])
+    held: T.uint32[1]
+    held[0] = T.ptx.inline("popc.b32 %0, %1;", x[lane], return_type="uint32")
+    T.ptx.pin(held)
+    x[lane] = held[0] + T.ptx.inline("mov.u32 %0, %laneid;", return_type="uint32", volatile=True)
+
+
+@exercises(count_bits)
+def test_inline_ptx_runs_and_a_pin_keeps_its_value(kernel):
+    x = (LANES * 1234567).astype(np.uint32)
+    for (y,) in kernel.results(x):
+        assert_array_equal(y, np.bitwise_count(x) + LANES)
+
+
+@T.jit
+def vote(x: T.Buffer((2, 32), "int32"), out: T.Buffer((4, 2, 32), "uint32")):
+    T.device_entry()
+    warp, lane = T.warp_id([2]), T.lane_id([32])
+    half: T.let = T.uint32(0xFFFF) << (lane & 16)
+    holds: T.let = x[warp, lane] != 0
+    out[0, warp, lane] = T.ptx.any_sync(half, holds)
+    out[1, warp, lane] = T.ptx.all_sync(half, holds)
+    out[2, warp, lane] = T.ptx.ballot_sync(0xFFFFFFFF, holds)
+    out[3, warp, lane] = T.ptx.elect_sync()
+
+
+@exercises(vote)
+def test_votes_span_their_mask_and_an_election_has_one_winner(kernel):
+    x = np.array([LANES < 16, LANES % 5 == 0], np.int32)
+    halves = x.reshape(2, 2, 16)
+    for _, (some, every, ballot, elected) in kernel.results(x, np.zeros((4, 2, 32), np.uint32)):
+        assert_array_equal(some, halves.any(2).repeat(16, 1))
+        assert_array_equal(every, halves.all(2).repeat(16, 1))
+        assert_array_equal(ballot, (x << LANES).sum(1, keepdims=True).repeat(32, 1))
+        assert elected.sum(1).tolist() == [1, 1]
+
+
+@T.jit
+def shuffle(x: T.Buffer((4, 32), dtype), dtype: T.constexpr):
+    T.device_entry()
+    lane = T.thread_id([32])
+    x[0, lane] = T.ptx.shfl_sync("idx", x[0, lane], 31 - lane)
+    x[1, lane] = T.ptx.shfl_sync("bfly", x[1, lane], 5)
+    x[2, lane] = T.ptx.shfl_sync("up", x[2, lane], 3, clamp=0)
+    x[3, lane] = T.ptx.shfl_sync("down", x[3, lane], 3)
+
+
+@exercises(shuffle, dtype=["int32", "uint32", "float32"])
+def test_a_shuffle_reads_the_lane_that_its_mode_names(kernel):
+    up, down = np.where(LANES < 3, LANES, LANES - 3), np.where(LANES > 28, LANES, LANES + 3)
+    for (y,) in kernel.results(np.tile(LANES, (4, 1)).astype(kernel.dtype)):
+        assert_array_equal(y, [31 - LANES, LANES ^ 5, up, down])
+
+
+@T.jit
+def combine(
+    x: T.Buffer(64, dtype),
+    cell: T.Buffer(1, dtype),
+    op: T.constexpr,
+    dtype: T.constexpr,
+    sem: T.constexpr,
+    scope: T.constexpr,
+    space: T.constexpr,
+):
+    T.device_entry()
+    thread = T.thread_id([64])
+    place = cell if space == "global" else T.alloc_shared(1, dtype)
+    if thread == 0:
+        place[0] = cell[0]
+    T.cuda.cta_sync()
+    x[thread] = T.ptx.atom(op, place.data, x[thread], sem, scope)
+    T.cuda.cta_sync()
+    if thread == 0:
+        cell[0] = place[0]
+
+
+ATOMICS = [
+    {"op": "add", "dtype": "float32", "sem": "relaxed", "scope": "gpu"},
+    {"op": "min", "dtype": "int32", "sem": "acquire", "scope": "cta"},
+    {"op": "max", "dtype": "uint32", "sem": "release", "scope": "sys"},
+    {"op": "add", "dtype": "uint64", "sem": "acq_rel", "scope": "gpu"},
+]
+
+
+@exercises(combine, cases=ATOMICS, space=["shared", "global"])
+def test_atomics_take_turns_and_give_what_was_there(kernel):
+    combined = {"add": np.add, "min": np.minimum, "max": np.maximum}[kernel.op]
+    # The negative ones tell a signed comparison from an unsigned one.
+    x = (np.random.default_rng(0).permutation(64) - 20).astype(kernel.dtype)
+    start = np.array([7], kernel.dtype)
+    for before, end in kernel.results(x, start):
+        assert end[0] == combined.reduce([*start, *x])
+        # Whatever the order, each value left behind is the next that is found.
+        assert sorted([*before, *end]) == sorted([*start, *combined(before, x)])
+
+
+@T.jit
+def trade_registers(x: T.Buffer(256, "int32")):
+    T.device_entry()
+    T.attr({"max_registers": 64})
+    thread = T.thread_id([256])
+    if T.warpgroup_id() == 0:
+        T.ptx.setmaxnreg(False, 24)
+        x[thread] = 24
+    else:
+        T.ptx.setmaxnreg(True, 104)
+        x[thread] = 104
+
+
+@exercises(trade_registers)
+def test_a_warpgroup_can_take_the_registers_that_another_gives_up(kernel):
+    for (x,) in kernel.results(np.zeros(256, np.int32)):
+        assert_array_equal(x, np.repeat([24, 104], 128))
