@@ -75,8 +75,8 @@ class Ring:
         with ring.drain() as slot:   # waits until it has been filled
             Tx.copy(registers, tiles[slot.stage])
 
-    With `multicast=n`, the cluster's n CTAs load into each other's slots, so a slot is free once all
-    have drained it. With `cta_group=2`, the even CTA of each pair issues the MMAs for both.
+    With `multicast=n`, the cluster's n CTAs load into each other's slots, so a slot is free once
+    all have drained it. With `cta_group=2`, the even CTA of each pair issues the MMAs for both.
 
     Making a ring initialises its barriers, which takes a T.ptx.fence.mbarrier_init() and a CTA or
     cluster barrier to publish. A cluster needs another barrier before its CTAs exit.

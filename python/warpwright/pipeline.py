@@ -36,7 +36,7 @@ class MBarrier:
 
     def ptr_to(self, indices: list[Value]) -> Expr:
         own = self.buf.ptr_to(indices)
-        return own if self._rank is None else T.ptx.map_shared_rank(own, self._rank)  # type: ignore[no-any-return]
+        return own if self._rank is None else T.ptx.map_shared_rank(own, self._rank)
 
     def remote_view(self, rank: Value) -> Self:
         """These barriers' twins in the cluster's CTA `rank`, to arrive on."""

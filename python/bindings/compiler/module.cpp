@@ -1,10 +1,9 @@
 #include "python/bindings/compiler/module.h"
 
-#include <map>
-
 #include "compiler/compile.h"
 #include "compiler/ir/printer.h"
 #include "compiler/ir/tile_operation.h"
+#include "compiler/ir/walk.h"
 #include "compiler/passes/passes.h"
 #include "compiler/target/instruction.h"
 
@@ -52,6 +51,40 @@ std::vector<std::pair<std::string_view, std::string>> stages(const Kernel& kerne
   return texts;
 }
 
+// Each operand, with the words or dtypes that it may take.
+py::dict operands_of(const Instruction& row) {
+  py::dict operands;
+  for (const Operand& operand : row.operands) {
+    py::list words;
+    for (const auto& choice : operand.choices) words.append(choice.word);
+    for (const DType dtype : operand.dtypes) words.append(name_of(dtype));
+    operands[py::cast(operand.name)] = words;
+  }
+  return operands;
+}
+
+// Each call as its row's number, and the word or type of each operand that it is given.
+py::list calls_in(const Kernel& kernel) {
+  py::list calls;
+  walk(kernel.body, [&](const Stmt& stmt) {
+    const auto* call = stmt.as<Call>();
+    if (call == nullptr) return;
+    py::dict given;
+    for (size_t i = 0; i < call->arguments.size(); ++i) {
+      const Argument& each = call->arguments[i];
+      if (std::holds_alternative<std::monostate>(each)) continue;
+      const auto* word = std::get_if<std::string>(&each);
+      const auto* value = std::get_if<Expr>(&each);
+      given[py::cast(call->instruction->operands[i].name)] = word != nullptr ? *word
+                                                             : value != nullptr
+                                                                 ? to_string(value->type())
+                                                                 : "";
+    }
+    calls.append(py::make_tuple(call->instruction - instructions().data(), given));
+  });
+  return calls;
+}
+
 void bind_tables(py::module_& module) {
   module.def("targets", [] {
     std::vector<std::string_view> names;
@@ -66,15 +99,9 @@ void bind_tables(py::module_& module) {
     }
     return rows;
   });
-  module.def("instruction_choices", [] {
-    std::vector<std::map<std::string_view, std::vector<std::string_view>>> rows;
-    for (const Instruction& row : instructions()) {
-      auto& choices = rows.emplace_back();
-      for (const Operand& operand : row.operands) {
-        for (const auto& choice : operand.choices) choices[operand.name].push_back(choice.word);
-        for (const DType dtype : operand.dtypes) choices[operand.name].push_back(name_of(dtype));
-      }
-    }
+  module.def("instruction_operands", [] {
+    py::list rows;
+    for (const Instruction& row : instructions()) rows.append(operands_of(row));
     return rows;
   });
   module.def("tile_operations", [] {
@@ -99,6 +126,7 @@ PYBIND11_MODULE(_compiler, module) {
       .def("fingerprint", [](const Kernel& self) { return py::bytes(fingerprint(self)); })
       .def("suits", [](const Kernel& self,
                        const std::string& target) { return suits(self, Target::named(target)); })
+      .def("calls", &calls_in)
       .def("stages", &stages)
       .def("compile", &compile_kernel);
   bind_builder(module);

@@ -152,7 +152,7 @@ class Assigner(Evaluator):
     def _refuse_in_block(self, what: str, exists: bool) -> None:
         if exists and self.names.in_block:
             raise CompileError(
-                f"{what} exists only at compile time, so a run-time branch or loop cannot change it",
+                f"{what} exists only at compile time, so a run-time block cannot change it",
                 fix="keep the value in a T.local_scalar or a T.alloc_local array",
             )
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NoReturn
 
 from warpwright import _compiler
@@ -45,20 +45,29 @@ OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.NotIn: lambda item, items: OPERATORS[ast.Not](_contains(items, item)),
 }
 
+
+def _folded(spelling: str, *values: Any) -> Any:
+    return reduce(partial(apply, spelling), values)
+
+
+def _converted(kinds: str, otherwise: str, value: Expr) -> Expr:
+    return value if kinds in value.dtype else cast(value, otherwise)
+
+
 # What Python's own functions mean when they are given run-time values.
-_BUILTINS: dict[object, Callable[..., Expr]] = {
-    min: lambda *values: reduce(lambda a, b: apply("min", a, b), values),
-    max: lambda *values: reduce(lambda a, b: apply("max", a, b), values),
-    int: lambda value: value if "int" in value.dtype else cast(value, "int32"),
-    float: lambda value: value if value.dtype == "float64" else cast(value, "float32"),
-    bool: lambda value: cast(value, "bool"),
+_BUILTINS: dict[object, Callable[..., Any]] = {
+    min: partial(_folded, "min"),
+    max: partial(_folded, "max"),
+    int: partial(_converted, "int", "int32"),
+    float: partial(_converted, "float64", "float32"),
+    bool: partial(_converted, "bool", "bool"),
 }
 
 
 def _contains(items: Any, item: object) -> Any:
     if not isinstance(item, Expr):
         return item in items
-    return reduce(lambda a, b: apply("or", a, b), (item == each for each in items), False)
+    return _folded("or", False, *(item == each for each in items))
 
 
 class Evaluator:

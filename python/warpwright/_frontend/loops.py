@@ -10,7 +10,7 @@ from typing import Any
 from warpwright import _compiler
 from warpwright._errors import CompileError
 from warpwright._frontend.build import current
-from warpwright._frontend.values import Expr, Value, nodes
+from warpwright._frontend.values import Expr, Value, node, nodes
 
 
 class Loop(ABC):
@@ -83,4 +83,4 @@ def when(condition: Value) -> Iterator[None]:
     ir = current().ir
     ir.open()
     yield
-    ir.branch(*nodes([condition]), ir.close(), None)
+    ir.branch(node(condition), ir.close(), None)

@@ -60,7 +60,7 @@ class Names:
         if name in self._ended:
             raise CompileError(
                 f"{name} is bound only inside the block that starts on line {self._ended[name]}",
-                fix=f"declare it before that block, such as `{name}: T.int32`, and assign it inside",
+                fix=f"declare it before that block, as in `{name}: T.int32`, and assign it inside",
             )
         for namespace in self._outer:
             if name in namespace:

@@ -39,7 +39,7 @@ class Source:
     """The text of a function, kept from the moment that it was defined."""
 
     def __init__(self, function: Callable[..., Any], definer: Mapping[str, Any] | None = None):
-        """`definer` holds the locals around the function, which annotations alone do not capture."""
+        """`definer` holds the locals around the function, which annotations do not capture."""
         if not isinstance(function, FunctionType) or function.__name__ == "<lambda>":
             raise CompileError(f"{function!r} is not a function written with `def`")
         code = function.__code__
@@ -83,7 +83,7 @@ def _definitions(text: str) -> dict[tuple[str, int], ast.FunctionDef]:
     while pending:
         node = pending.pop()
         if isinstance(node, ast.FunctionDef):
-            first = min(part.lineno for part in (node, *node.decorator_list))
+            first = min([node.lineno, *(each.lineno for each in node.decorator_list)])
             found[node.name, first] = node
         for field in ("body", "orelse", "finalbody", "handlers", "cases"):
             pending += getattr(node, field, ())

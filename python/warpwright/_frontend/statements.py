@@ -136,7 +136,7 @@ class Interpreter(Assigner):
         if not isinstance(loop, Loop | Static):
             raise CompileError(
                 f"a kernel cannot loop over {describe(loop)}",
-                fix="use range(...), or T.static(values) to repeat the body for each at compile time",
+                fix="use range(...), or T.static(values) to repeat the body at compile time",
             )
         return loop
 
@@ -189,7 +189,7 @@ class Interpreter(Assigner):
         leaves_with = any("with" in enclosure.forbids for enclosure in self._enclosures)
         if leaves_with or (self.names.in_block and not self.is_kernel):
             raise CompileError(
-                "`return` cannot leave a `with` block, nor an inline function's run-time branch or loop",
+                "`return` cannot leave a `with` block, nor a function's run-time branch or loop",
                 fix="assign the result to a variable, and return at the end",
             )
         if not self.is_kernel:
@@ -218,7 +218,7 @@ class Interpreter(Assigner):
         ]
         defaults = [None] * (len(positional) - len(taken.defaults)) + taken.defaults
         groups: list[tuple[ast.arg | None, Any, ast.expr | None]] = [
-            *((*each, default) for each, default in zip(positional, defaults, strict=True)),
+            *((arg, kind, value) for (arg, kind), value in zip(positional, defaults, strict=True)),
             (taken.vararg, kinds.VAR_POSITIONAL, None),
             *zip(taken.kwonlyargs, repeat(kinds.KEYWORD_ONLY), taken.kw_defaults),
             (taken.kwarg, kinds.VAR_KEYWORD, None),

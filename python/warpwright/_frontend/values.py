@@ -82,7 +82,7 @@ class Expr:
             return int(known)
         raise CompileError(
             f"{self} is known only at run time, but a compile-time integer is needed",
-            fix="`n = 4` makes a run-time variable: write `n = T.meta_var(4)`, or use a T.constexpr",
+            fix="`n = 4` makes a run-time variable: write `n = T.meta_var(4)` instead",
         )
 
     def __bool__(self) -> NoReturn:

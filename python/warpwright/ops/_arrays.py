@@ -31,7 +31,8 @@ def check_alike(op: str, **arrays: Any) -> None:
         for what, read in (("kind", _kind), ("dtype", lambda each: each.dtype)):
             if read(array) != read(first):
                 raise ArgumentError(
-                    f"{op}: the {what} of {name} is {read(array)}, but that of {first_name} is {read(first)}"
+                    f"{op}: the {what} of {name} is {read(array)}, "
+                    f"but that of {first_name} is {read(first)}"
                 )
         if is_torch(array) and array.requires_grad and sys.modules["torch"].is_grad_enabled():
             raise ArgumentError(
@@ -70,7 +71,7 @@ def address(array: Any) -> int:
 
 
 def byte_strides(array: Any) -> Sequence[int]:
-    return [step * array.itemsize for step in array.stride()] if is_torch(array) else array.strides  # type: ignore[no-any-return]
+    return [step * array.itemsize for step in array.stride()] if is_torch(array) else array.strides
 
 
 def may_overlap(a: Any, b: Any) -> bool:

@@ -141,6 +141,6 @@ def test_large_random_products_are_within_a_rounding_of_float64(shape, dtype, b_
     out = torch.full((m, n), torch.nan, dtype=dtype, device="cuda")
     ops.matmul(a, b, out=out)
     exact = a.double() @ b.double()
-    # Half an ulp for the store, and a float32 ulp of a sum at four deviations for each MMA that adds to it.
+    # Half an ulp for the store, and for each MMA a float32 ulp of a sum at four deviations.
     bound = exact.abs() * torch.finfo(dtype).eps / 2 + k / 16 * k**0.5 * 2**-23 * 4
     assert ((out.double() - exact).abs() <= bound).all()

@@ -1,5 +1,7 @@
 """A mistake in a kernel gets its line, its cause and a remedy."""
 
+# ruff: noqa: E501 - the table has one mistake to a line
+
 import importlib.util
 import textwrap
 

@@ -16,6 +16,12 @@ from warpwright.kernels.gemm import blackwell, hopper
 from warpwright.lang import tile as Tx
 
 STEP = 1
+CELL = """
+@T.prim_func
+def {name}({tensor}: T.Buffer((1,))):
+    T.device_entry()
+    {tensor}[T.thread_id([1])] += {step}
+"""
 
 
 @T.jit
@@ -80,9 +86,8 @@ def test_a_factorys_kernels_share_a_compilation_only_if_they_are_alike():
 
 
 def test_a_kernel_can_be_redefined_in_a_notebook_cell():
-    cell = "@T.prim_func\ndef k(a: T.Buffer((1,))):\n    T.device_entry()\n    a[T.thread_id([1])] += {}\n"
     a = np.zeros(1, "float32")
-    first, second = defined(cell.format(1), "k"), defined(cell.format(20), "k")
+    first, second = (defined(CELL.format(name="k", tensor="a", step=n), "k") for n in (1, 20))
     first(a)
     second(a)
     assert a[0] == 21
@@ -118,7 +123,7 @@ def test_the_ptx_names_the_python_lines():
 
 
 def test_names_and_paths_stay_text_in_the_ptx():
-    source = "@T.prim_func\ndef größe(λ: T.Buffer((1,))):\n    T.device_entry()\n    λ[T.thread_id([1])] = 2\n"
+    source = CELL.format(name="größe", tensor="λ", step=2)
     compiled = ww.compile(defined(source, "größe", '<ü "a\\b"\n.entry>'), "sm_90a")
     a = np.zeros(1, "float32")
     compiled(a)
