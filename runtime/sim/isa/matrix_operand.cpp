@@ -75,7 +75,10 @@ const Footprint& MatrixOperand::read_shared(Warp& warp, Lanes lanes, const Cta& 
   }
   warp.counters().shared_bytes_read += offsets.size() * kChunk;
   footprint_.clear();
-  if (warp.checking())
+  if (const int bits = packed_bits(form.element);
+      warp.checking() && bits != 0 && !form.dense_nibbles)
+    for (const uint32_t offset : offsets) footprint_.add(offset, 2 * bits);  // not the padding
+  else if (warp.checking())
     for (const uint32_t offset : offsets) footprint_.add_chunk(offset);
   convert(form);
   return footprint_;

@@ -26,6 +26,12 @@ template <class T>
   return value;
 }
 
+// A factor is the same for every lane, or repeats every four.
+[[gnu::always_inline]] inline float across_lanes(float factor) { return factor; }
+[[gnu::always_inline]] inline Float8 across_lanes(const Float4& factors) {
+  return __builtin_shufflevector(factors, factors, 0, 1, 2, 3, 0, 1, 2, 3);
+}
+
 // Adds `a[k][lane] * factor(column, k)` over all k to each of `Columns` 32-lane accumulators. Three
 // columns fill AVX2's sixteen registers.
 template <int Columns, class Accumulator, class Factor>
@@ -38,14 +44,11 @@ template <int Columns, class Accumulator, class Factor>
     for (int v = 0; v < kVectors; ++v) sums[c][v] = load<Float8>(accumulator(first + c), v);
 
   for (int k = 0; k < depth; ++k) {
-    std::array<Float8, Columns> b;
-#pragma GCC unroll 4
-    for (int c = 0; c < Columns; ++c) factor(first + c, k, b[c]);
 #pragma GCC unroll 4
     for (int v = 0; v < kVectors; ++v) {
       const auto lanes = load<Float8>(a[k].data(), v);
 #pragma GCC unroll 4
-      for (int c = 0; c < Columns; ++c) sums[c][v] += lanes * b[c];
+      for (int c = 0; c < Columns; ++c) sums[c][v] += lanes * across_lanes(factor(first + c, k));
     }
   }
 
@@ -117,10 +120,7 @@ WW_VECTORIZED void update_columns(const Matrix& a, const Matrix& b, float* d, in
     update(
         strip.data(), a.depth, b.rows,
         [=](int n) { return reinterpret_cast<std::byte*>(&d[n * column_stride + first_row]); },
-        [=](int n, int k, Float8& out) {
-          const float x = factors.at(n, k);
-          out = Float8{x, x, x, x, x, x, x, x};
-        });
+        [=](int n, int k) { return factors.at(n, k); });
   }
 }
 
@@ -143,10 +143,7 @@ WW_VECTORIZED void update_fragments(const Matrix& a, const Matrix& b, std::byte*
     std::byte* const* own = &registers[first_row / 16 * (b.rows / 2) + first_row % 16 / 4];
     update(
         strip.data(), depth, quad_count, [=](int quad) { return own[4 * (quad / 2) + quad % 2]; },
-        [&](int quad, int k, Float8& out) {
-          const Float4 x = quads[quad * depth + k];
-          out = __builtin_shufflevector(x, x, 0, 1, 2, 3, 0, 1, 2, 3);
-        });
+        [&](int quad, int k) -> const Float4& { return quads[quad * depth + k]; });
   }
 }
 

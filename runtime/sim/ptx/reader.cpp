@@ -105,7 +105,7 @@ class Reader {
     const int index = static_cast<int>(read_count());
     const Token first = in_.expect(string, "a file name");
     module_.files[index] = unquote(first.text);
-    if (in_.at(string)) module_.files[index] += "/" + unquote(in_.take().text);
+    if (in_.at(string)) (module_.files[index] += '/') += unquote(in_.take().text);
     in_.skip_rest_of(first.line);
   }
 
