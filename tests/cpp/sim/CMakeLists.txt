@@ -1,0 +1,1 @@
+warpwright_add_tests(sim_tests warpwright_sim)
