@@ -2,16 +2,20 @@
 
 import csv
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from calibration import CASES, RECORD, banks
+from calibration import CASES, RECORD, banks, copies, tensor_cores
 from calibration.case import digest
 from handwritten import kernel
 
+import warpwright as ww
 from warpwright._devices import current_gpu
 from warpwright._toolkit import find_tool
 
@@ -82,3 +86,43 @@ def test_bank_conflicts_are_nsight_computes_excessive_wavefronts():
         measured[name] = int(row[actual]) - int(row[ideal])
         counted[name] = compiled.simulate(x, check=False).counters.bank_conflicts
     assert counted == measured
+
+
+REFUSED = {
+    "a TMA store from a negative coordinate": copies.store("", (16, 64), (-2, 0), 128),
+    "a TMA box that starts off 16 bytes": copies.load("", (40, 200), (16, 64), (0, 3), 128),
+    "a TMA destination off 128 bytes": copies.load("", (40, 200), (16, 64), (0, 0), offset=16),
+}
+
+
+def run_refused_on_gpu(name):
+    REFUSED[name].run_on(current_gpu())
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_the_simulator_refuses(name):
+    with pytest.raises(ww.KernelError) as error:
+        REFUSED[name].simulate()
+    assert error.value.kind == "out-of-bounds"
+
+
+@pytest.mark.gpu("sm_90a")
+@pytest.mark.parametrize("name", REFUSED)
+def test_the_gpu_refuses_too(name):
+    """In a process of its own, since a fault ends the CUDA context."""
+    process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+    with process, pytest.raises(ww.DriverError):
+        process.submit(run_refused_on_gpu, name).result(timeout=60)
+
+
+@pytest.mark.gpu("sm_90a")
+def test_a_product_that_rounds_differs_by_at_most_a_last_place_for_each_term():
+    exact = tensor_cores.wgmma("")
+    x = np.random.default_rng(0).normal(size=tensor_cores.SIZE // 2).astype(np.float16)
+    signed, magnitudes = (
+        replace(exact, tensors=lambda data=data: exact.tensors() | {"x": data})
+        for data in (x, abs(x))
+    )
+    simulated, real = signed.simulate().view("f4"), signed.run_on(current_gpu()).view("f4")
+    terms = 32
+    assert (abs(simulated - real) <= terms * 2**-23 * magnitudes.simulate().view("f4")).all()

@@ -2,13 +2,14 @@
 
 import pickle
 import textwrap
+from pathlib import Path
 
 import numpy as np
 import pytest
 from handwritten import SHARED_BYTES, kernel, source
 
 import warpwright as ww
-from warpwright import _runtime
+from warpwright import _runtime, _simulator
 
 WORDS = {"x": "uint32[32]"}
 
@@ -174,3 +175,8 @@ def test_bad_ptx_is_refused_with_its_line(statement, cause):
     assert cause in error.value.cause
     assert compiled.ptx.splitlines()[error.value.line - 1] == statement
     assert statement in str(error.value)
+
+
+def test_the_manual_lists_every_finding():
+    manual = Path(__file__).parents[3].joinpath("docs", "simulator.md").read_text()
+    assert [name for name in _simulator.RULES if f"| `{name}` |" not in manual] == []

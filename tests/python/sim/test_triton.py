@@ -26,6 +26,7 @@ def run(kernel, *args, uses=()):
         ("sm_100a", "float16", (64, 32, 16), "kn", 4, ["16x32bx2"]),
         ("sm_100a", "float32", (128, 64, 32), "kk", 4, ["kind::tf32"]),
         ("sm_100a", "float8_e4m3fn", (128, 128, 128), "kn", 4, ["kind::f8f6f4"]),
+        ("sm_100a", "float16 into float16", (128, 64, 32), "kk", 4, ["kind::f16"]),
         ("sm_90a", "float16", (128, 128, 64), "kk", 8, ["wgmma.mma_async"]),
         ("sm_90a", "bfloat16", (64, 64, 32), "mn", 4, ["wgmma.mma_async"]),
         ("sm_90a", "int8", (64, 64, 64), "kk", 4, ["s32.s8.s8"]),
@@ -34,7 +35,8 @@ def run(kernel, *args, uses=()):
 )
 def test_a_matmul_through_pointers(target, dtype, tile, order, warps, uses):
     m, n, k = 208, 144, 256
-    result = "int32" if dtype == "int8" else "float32"
+    dtype, _, result = dtype.partition(" into ")
+    result = result or ("int32" if dtype == "int8" else "float32")
     kernel = kernels.load(
         kernels.matmul,
         target,
@@ -111,42 +113,42 @@ def test_attention_with_the_probabilities_as_an_operand(target, queries):
     assert (np.abs(out - weights @ v.astype(float)) <= bound).all()
 
 
+def quantized(element, block, k, seed):
+    """The data and the scales as they are stored, and the values that they stand for."""
+    x = small_integers((128, k), "float8_e4m3fn", seed=seed)
+    exponents = np.random.default_rng(seed).integers(-2, 3, (128, k // block))
+    values = x.astype(float) * np.exp2(exponents).repeat(block, 1)
+    if element == "e2m1":
+        nibbles = x.astype(np.float32).astype(ml_dtypes.float4_e2m1fn).view(np.uint8)
+        x = nibbles[:, ::2] | nibbles[:, 1::2] << 4
+    if block == 32:
+        return x, (exponents + 127).astype(np.uint8), values
+    return x, np.exp2(exponents).astype("float8_e4m3fn"), values
+
+
 @pytest.mark.parametrize(
-    ("element", "block", "uses"),
-    [("e4m3", 32, "kind::mxf8f6f4"), ("e2m1", 32, "kind::mxf4."), ("e2m1", 16, "kind::mxf4nvf4")],
+    ("a_format", "b_format", "block", "uses"),
+    [
+        ("e4m3", "e4m3", 32, "kind::mxf8f6f4"),
+        ("e4m3", "e2m1", 32, "kind::mxf8f6f4"),
+        ("e2m1", "e2m1", 32, "kind::mxf4."),
+        ("e2m1", "e2m1", 16, "kind::mxf4nvf4"),
+    ],
 )
-def test_a_block_scaled_matmul(element, block, uses):
+def test_a_block_scaled_matmul(a_format, b_format, block, uses):
     k = 512
-    data, scale = (
-        "uint8" if element == "e2m1" else "float8_e4m3fn",
-        "uint8" if block == 32 else "float8_e4m3fn",
-    )
-    operand, scales = f"{data}[128, width]", f"{scale}[128, {k // block}]"
+    a, a_scales, left = quantized(a_format, block, k, seed=0)
+    b, b_scales, right = quantized(b_format, block, k, seed=1)
+    c = np.full((128, 128), np.nan, np.float32)
+    tensors = {"a": a, "a_scales": a_scales, "b": b, "b_scales": b_scales, "c": c}
     kernel = kernels.load(
         kernels.scaled_matmul,
         "sm_100a",
-        {
-            "a": operand,
-            "a_scales": scales,
-            "b": operand,
-            "b_scales": scales,
-            "c": "float32[128, 128]",
-        },
-        {"K": k, "FORMAT": element, "BLOCK": block},
+        {name: f"{x.dtype.name}{list(x.shape)}" for name, x in tensors.items()},
+        {"K": k, "A_FORMAT": a_format, "B_FORMAT": b_format, "BLOCK": block},
         grid=1,
         output="c",
         num_stages=1,
     )
-    arguments, values = [], []
-    for seed in (0, 1):
-        x = small_integers((128, k), "float8_e4m3fn", seed=seed)
-        exponents = np.random.default_rng(seed).integers(-2, 3, (128, k // block))
-        values.append(x.astype(float) * np.exp2(exponents).repeat(block, 1))
-        if element == "e2m1":
-            nibbles = x.astype(np.float32).astype(ml_dtypes.float4_e2m1fn).view(np.uint8)
-            x = nibbles[:, ::2] | nibbles[:, 1::2] << 4
-        stored = exponents + 127 if block == 32 else np.exp2(exponents)
-        arguments += [x, stored.astype(scale)]
-    c = np.full((128, 128), np.nan, np.float32)
-    run(kernel, *arguments, c, uses=[uses])
-    np.testing.assert_array_equal(c, values[0] @ values[1].T)
+    run(kernel, *tensors.values(), uses=[uses])
+    np.testing.assert_array_equal(c, left @ right.T)

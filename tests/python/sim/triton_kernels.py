@@ -125,20 +125,33 @@ def attention(q, k, v, out, KEYS: tl.constexpr, QUERIES: tl.constexpr, HEAD: tl.
 
 
 @triton.jit
+def load_rows(pointer, start, K: tl.constexpr, PER_ELEMENT: tl.constexpr):
+    """What stands for 256 values of each of 128 rows."""
+    first = (tl.arange(0, 128)[:, None] * K + start) // PER_ELEMENT
+    return tl.load(pointer + first + tl.arange(0, 256 // PER_ELEMENT))
+
+
+@triton.jit
 def scaled_matmul(
-    a, a_scales, b, b_scales, c, K: tl.constexpr, FORMAT: tl.constexpr, BLOCK: tl.constexpr
+    a,
+    a_scales,
+    b,
+    b_scales,
+    c,
+    K: tl.constexpr,
+    A_FORMAT: tl.constexpr,
+    B_FORMAT: tl.constexpr,
+    BLOCK: tl.constexpr,
 ):
     """One 128 x 128 tile. BLOCK elements share a scale."""
-    PER_BYTE: tl.constexpr = 2 if FORMAT == "e2m1" else 1
-    rows = tl.arange(0, 128)[:, None]
     total = tl.zeros((128, 128), tl.float32)
     for start in range(0, K, 256):
-        data = (rows * K + start) // PER_BYTE + tl.arange(0, 256 // PER_BYTE)
-        scales = (rows * K + start) // BLOCK + tl.arange(0, 256 // BLOCK)
-        x, y = tl.load(a + data), tl.load(b + data)
-        x_scales, y_scales = tl.load(a_scales + scales), tl.load(b_scales + scales)
-        total = tl.dot_scaled(x, x_scales, FORMAT, y.T, y_scales, FORMAT, total)
-    tl.store(c + rows * 128 + tl.arange(0, 128), total)
+        x = load_rows(a, start, K, 2 if A_FORMAT == "e2m1" else 1)
+        y = load_rows(b, start, K, 2 if B_FORMAT == "e2m1" else 1)
+        x_scales = load_rows(a_scales, start, K, BLOCK)
+        y_scales = load_rows(b_scales, start, K, BLOCK)
+        total = tl.dot_scaled(x, x_scales, A_FORMAT, y.T, y_scales, B_FORMAT, total)
+    tl.store(c + tl.arange(0, 128)[:, None] * 128 + tl.arange(0, 128), total)
 
 
 @gluon.jit

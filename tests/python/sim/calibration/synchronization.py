@@ -107,6 +107,11 @@ def cases():
         cluster=2,
     )
     yield each_thread_writes(
+        "a CTA-wide barrier ignores warps that have exited",
+        "setp.eq.u32 %p0, %warp, 1; @%p0 exit; bar.sync 0; add.u32 %r0, %t, 1;",
+        threads=96,
+    )
+    yield each_thread_writes(
         "setmaxnreg, 40 + 232 + 232",
         """setp.lt.u32 %p0, %warp, 4; @%p0 bra give;
         setmaxnreg.inc.sync.aligned.u32 232; mov.b32 %r0, 232; bra done;

@@ -1,0 +1,112 @@
+"""The forms of tcgen05 that no other compiler in these tests emits, as the manual has them."""
+
+import numpy as np
+import pytest
+from handwritten import kernel, registers
+from samples import assert_no, small_integers
+
+LANE = np.arange(128)
+B_OFFSET = 4096
+
+
+def run(instruction, a, b=None, *, group=1, before=None):
+    """Each CTA has its rows of `a` and `b` in shared memory, described by %d1 and %d2. Columns 0 to
+    31 of its tensor memory, at %r7, start as `before` and are returned."""
+    before = np.zeros((128 * group, 32), np.uint32) if before is None else before
+    shared = np.zeros((group, 2 * B_OFFSET), np.uint8)
+    for offset, operand in [(0, a), (B_OFFSET, b)]:
+        if operand is not None:  # unswizzled: blocks of 8 rows by 16 bytes
+            blocks = operand.view(np.uint8).reshape(group, -1, 8, 2, 16).swapaxes(2, 3)
+            shared[:, offset : offset + blocks[0].size] = blocks.reshape(group, -1)
+
+    in_group = f"cta_group::{group}"
+    sync = "tcgen05.fence::before_thread_sync; CLUSTER_SYNC(); tcgen05.fence::after_thread_sync;"
+    cells, barrier = registers(32, 32), "%smem + 8192"
+    fours = [(16 * i, registers(32 + 4 * i, 4)) for i in range(8)]
+    body = f"""
+        mad.lo.u32 %r0, %cta, 128, %t; GLOBAL(%d0, %x, %r0, 64); SHARED(%r1, %t, 64);
+        {"".join(f"ld.global.v4.b32 {r}, [%d0 + {i}];" for i, r in fours[:4])}
+        {"".join(f"st.shared.v4.b32 [%r1 + {i}], {r};" for i, r in fours[:4])}
+        fence.proxy.async; @%first mbarrier.init.shared.b64 [{barrier}], 1;
+        setp.eq.u32 %p0, %warp, 0;
+        @%p0 tcgen05.alloc.{in_group}.sync.aligned.shared::cta.b32 [{barrier} + 8], 32;
+        bar.sync 0; ld.shared.b32 %r7, [{barrier} + 8]; mad.lo.u32 %r8, %warp, 0x200000, %r7;
+        GLOBAL(%d0, %y, %r0, 128);
+        {"".join(f"ld.global.v4.b32 {r}, [%d0 + {i}];" for i, r in fours)}
+        tcgen05.st.sync.aligned.32x32b.x32.b32 [%r8], {cells}; tcgen05.wait::st.sync.aligned;
+        {sync}
+        bfe.u32 %r1, %smem, 4, 14; cvt.u64.u32 %d1, %r1; or.b64 %d1, %d1, 0x401000080000;
+        add.u64 %d2, %d1, {B_OFFSET >> 4}; mov.b16 %h0, {2**group - 1}; setp.eq.u32 %p1, %r0, 0;
+        @%p1 {instruction.replace("GROUP", in_group)};
+        @%p1 tcgen05.commit.{in_group}.mbarrier::arrive::one.multicast::cluster.b64
+            [{barrier}], %h0;
+        WAIT({barrier}, 0); tcgen05.fence::after_thread_sync;
+        tcgen05.ld.sync.aligned.32x32b.x32.b32 {cells}, [%r8]; tcgen05.wait::ld.sync.aligned;
+        {"".join(f"st.global.v4.b32 [%d0 + {i}], {r};" for i, r in fours)}
+        {sync} @%p0 tcgen05.dealloc.{in_group}.sync.aligned.b32 %r7, 32;"""
+    tensors = {"x": "uint8[ctas, bytes]", "y": "uint32[lanes, 32]"}
+    compiled = kernel(body, tensors, grid=group, cluster=group, threads=128, target="sm_100a")
+    after = before.view(np.uint32).copy()
+    assert_no(compiled.simulate(shared, after, on_error="continue").findings)
+    return after
+
+
+def descriptor(m, n, *, inputs=0, total=1, flags=0):
+    return total << 4 | inputs << 7 | inputs << 10 | n >> 3 << 17 | m >> 4 << 24 | flags
+
+
+@pytest.mark.parametrize(
+    ("shape", "row_of_lane", "columns"),
+    [
+        ("128x128b", LANE, 4),
+        ("64x128b.warpx2::02_13", LANE % 64, 4),
+        ("64x128b.warpx2::01_23", LANE // 64 * 32 + LANE % 32, 4),
+        ("32x128b.warpx4", LANE % 32, 4),
+        ("4x256b", np.where(LANE % 32 == 0, LANE // 32, -1), 8),
+    ],
+)
+def test_a_copy_spreads_its_rows_over_the_lanes(shape, row_of_lane, columns):
+    rows = np.arange(1, 1 + 128 * 8, dtype=np.uint32).reshape(128, 8)
+    expected = np.zeros((128, 32), np.uint32)
+    expected[:, :columns] = rows[row_of_lane, :columns] * (row_of_lane >= 0)[:, None]
+    np.testing.assert_array_equal(run(f"tcgen05.cp.GROUP.{shape} [%r7], %d1", rows), expected)
+
+
+def test_integers_multiply_into_int32():
+    a, b = small_integers((128, 32), "int8") * 60, small_integers((16, 32), "int8", seed=1) * 60
+    mma = f"tcgen05.mma.GROUP.kind::i8 [%r7], %d1, %d2, {descriptor(128, 16, inputs=1, total=2)}, 0"
+    np.testing.assert_array_equal(run(mma, a, b).view(np.int32)[:, :16], a.astype(int) @ b.T)
+
+
+def test_lanes_can_be_disabled_and_the_old_sum_scaled_and_an_operand_negated():
+    a, b = small_integers((128, 16), "float16"), small_integers((32, 16), "float16", seed=1)
+    before = small_integers((128, 32), "float32", seed=2)
+    form = descriptor(128, 32, flags=1 << 13)
+    mma = f"tcgen05.mma.GROUP.kind::f16 [%r7], %d1, %d2, {form}, {{0, 0xFF, 0, 0}}, 1, 2"
+    expected = before / 4 - a.astype(float) @ b.T
+    expected[32:40] = before[32:40]
+    np.testing.assert_array_equal(run(mma, a, b, before=before).view(np.float32), expected)
+
+
+def test_a_pair_takes_its_rows_of_a_from_tensor_memory():
+    a, b = small_integers((256, 16), "float16"), small_integers((16, 16), "float16", seed=1)
+    before = np.zeros((256, 32), np.uint32)
+    before[:, 16:24] = a.view(np.uint32)
+    mma = f"tcgen05.mma.GROUP.kind::f16 [%r7], [%r7 + 16], %d2, {descriptor(256, 16)}, 0"
+    after = run(mma, None, b, group=2, before=before).view(np.float32)
+    np.testing.assert_array_equal(after[:, :16], a.astype(float) @ b.T)
+
+
+def test_a_pair_has_its_own_scales_for_a_and_all_of_them_for_b():
+    a = small_integers((256, 32), "float8_e4m3fn")
+    b = small_integers((16, 32), "float8_e4m3fn", seed=1)
+    a_exponents, b_exponents = np.arange(256) % 5, np.arange(32) % 3
+    before = np.zeros((2, 4, 32, 32), np.uint32)  # CTA, quarter, lane, column
+    before[..., 16:20] = (127 + a_exponents).reshape(2, 1, 4, 32).swapaxes(2, 3) << 8
+    before[..., 20] = (127 + b_exponents) << 16
+    form = descriptor(256, 16, total=2, flags=1 << 23 | 1 << 29)  # scale IDs 1 for A and 2 for B
+    mma = f"""tcgen05.mma.GROUP.kind::mxf8f6f4.block_scale
+        [%r7], %d1, %d2, {form}, [%r7 + 16], [%r7 + 20], 0"""
+    after = run(mma, a, b, group=2, before=before.reshape(256, 32)).view(np.float32)
+    scales = np.exp2(a_exponents[:, None] + b_exponents[:16])
+    np.testing.assert_array_equal(after[:, :16], a.astype(float) @ b.astype(float).T * scales)
