@@ -7,7 +7,7 @@ steps each along an axis: index 19 has the digits (2, 1, 1), so it is register 1
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from itertools import accumulate
@@ -125,6 +125,16 @@ class TileLayout:
         for steps, axis in terms.offsets:
             offset[axis] = offset.get(axis, 0) + steps
         self._layout = _compiler.Layout(terms.shard, terms.replica, offset, _NO_SWIZZLE)
+
+    @staticmethod
+    def from_iters(
+        shard: Sequence[Iter] = (),
+        replica: Sequence[Iter] = (),
+        offset: Mapping[str, int] | None = None,
+    ) -> TileLayout:
+        """The layout that has this `shard`, `replica` and `offset`."""
+        offsets = tuple((_integer(steps), axis) for axis, steps in (offset or {}).items())
+        return TileLayout(_Terms(tuple(shard), tuple(replica), offsets))
 
     @staticmethod
     def _of(layout: _compiler.Layout) -> TileLayout:

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from warpwright import _compiler
 from warpwright._errors import CompileError
 from warpwright._frontend.build import current
+from warpwright._frontend.rearrange import rearrangement
 from warpwright._frontend.values import (
     Expr,
     Extents,
@@ -167,8 +168,15 @@ class Buffer(Region):
         """The same storage, with dimension `dims[i]` as dimension i."""
         return self._alias(self._buffer.permuted(self._view_name(), _unpacked(dims)))
 
-    def local(self, *shape: Any) -> Buffer:
-        """This thread's own registers, in storage order."""
+    def rearrange(self, pattern: str, /, **sizes: int) -> Buffer:
+        """The same storage, regrouped as in einops: `B.rearrange("(s r) c -> r (s c)", s=2)`."""
+        split, order, merged = rearrangement(pattern, self.shape, sizes)
+        return self.view(split).permute(order).view(merged)
+
+    def local(self, *shape: Any, layout: TileLayout | None = None) -> Buffer:
+        """This thread's own registers, in storage order unless `layout` gives another."""
+        if layout is not None:
+            return self.local().view(*shape, layout=layout)
         return self._alias(self._buffer.thread_part(self._view_name(), nodes(_unpacked(shape))))
 
     def coordinates(self, register: Value) -> tuple[Expr, ...]:
