@@ -25,6 +25,7 @@ _HOMES = {
     "compile": "_compile",
     "load_ptx": "_load_ptx",
     "record": "_simulation",
+    "use_as_tvm": "_tirx",
 }
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ if TYPE_CHECKING:
     from warpwright._simulation import KernelWarning as KernelWarning
     from warpwright._simulation import Run as Run
     from warpwright._simulation import record as record
+    from warpwright._tirx import use_as_tvm as use_as_tvm
 else:
     _SUBMODULES = ("kernels", "lang", "layout", "ops", "pipeline", "scheduler")
     __all__ = list(_HOMES)

@@ -29,13 +29,22 @@ from warpwright._frontend.values import (
 )
 
 _Any = TypeVar("_Any")
+_namers: list[object] = []
 
 
+def names_its_result(function: _Any) -> _Any:
+    """Makes `x = function(...)` name the result, where a number would be copied to a variable."""
+    _namers.append(function)
+    return function
+
+
+@names_its_result
 def meta_var(value: _Any) -> _Any:
     """`x = T.meta_var(v)` makes `x` another name for `v`, which is evaluated again at each use."""
     return value
 
 
+@names_its_result
 def local_scalar(dtype: object = "float32") -> Scalar:
     """A new variable, for plain Python such as a constructor; a kernel can write `x: T.int32`."""
     return Scalar(current().name("scalar"), type_name(dtype))
@@ -80,7 +89,7 @@ class Assigner(Evaluator):
             else:
                 value = self.evaluate(syntax.value)
         self.locate(syntax)
-        is_alias = callee is meta_var or callee is local_scalar
+        is_alias = any(callee is namer for namer in _namers)
         if len(syntax.targets) > 1 and not is_alias:
             value = frozen(value)
         for target in syntax.targets:

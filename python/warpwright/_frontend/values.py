@@ -118,6 +118,13 @@ class Scalar(Expr):
         scalar.assign(value)
         return scalar
 
+    @classmethod
+    def within(cls, buffer: _compiler.Buffer) -> Scalar:
+        """The one element of a buffer that has been allocated."""
+        scalar = cls.__new__(cls)
+        scalar._buffer, scalar._node = buffer, current().ir.load(buffer, (0,), None)
+        return scalar
+
     def assign(self, value: Value) -> None:
         store(self._buffer, (0,), value)
 

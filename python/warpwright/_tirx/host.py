@@ -1,0 +1,185 @@
+"""TVM's host side: targets, modules, executables and tensors."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar, Token
+from types import SimpleNamespace
+from typing import Any, NoReturn, Self
+
+import numpy as np
+
+import warpwright as ww
+from warpwright import _compiler, _devices
+from warpwright._dtypes import numpy_dtype
+from warpwright._errors import ArgumentError, Error, KernelError
+from warpwright._frontend.kernels import Kernel
+from warpwright._frontend.values import type_name
+
+# The findings after which a GPU would hang or fault.
+_FATAL = (
+    "deadlock", "divergent-collective", "endless-loop", "invalid-operand", "launch-control",
+    "misaligned", "out-of-bounds", "tmem-lanes", "trap",
+)  # fmt: skip
+
+_entered: ContextVar[Target | None] = ContextVar("target", default=None)
+
+
+class DataType(str):
+    """The name of a type, with its size."""
+
+    __slots__ = ()
+
+    def __new__(cls, dtype: object) -> Self:
+        return super().__new__(cls, type_name(dtype))
+
+    @property
+    def lanes(self) -> int:
+        return int(self.partition("x")[2] or 1)
+
+    @property
+    def bits(self) -> int:
+        """Of one lane."""
+        return _compiler.bits_of(self) // self.lanes
+
+    @property
+    def itemsize(self) -> int:
+        return -(-_compiler.bits_of(self) // 8)
+
+
+class Target:
+    """`Target("cuda")`, or `Target({"kind": "cuda", "arch": "sm_100a"})` for one chip."""
+
+    def __init__(self, target: str | Mapping[str, str] | Target, host: object = None) -> None:
+        self.arch: str | None
+        if isinstance(target, Target):
+            kind, self.arch = "cuda", target.arch
+        elif isinstance(target, str):
+            kind, self.arch = target, None
+        else:
+            kind, self.arch = target.get("kind", ""), target.get("arch")
+        if kind != "cuda":
+            raise ArgumentError(
+                f'the target is {target!r}, but Warpwright compiles for "cuda" or for '
+                '{"kind": "cuda", "arch": ...}'
+            )
+        self._outer: list[Token[Target | None]] = []
+
+    def with_host(self, host: object) -> Self:
+        """The same target: no host code is generated."""
+        return self
+
+    def __enter__(self) -> Self:
+        self._outer.append(_entered.set(self))
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        _entered.reset(self._outer.pop())
+
+    def __repr__(self) -> str:
+        return f"Target({ ({'kind': 'cuda', 'arch': self.arch} if self.arch else 'cuda')!r})"
+
+
+class IRModule(dict[str, Kernel]):
+    """Kernels by name."""
+
+    def script(self) -> str:
+        return "\n".join(kernel.script() for kernel in self.values())
+
+    def show(self) -> None:
+        print(self.script())
+
+
+class _Function:
+    """A compiled kernel whose findings are printed, each once, rather than raised."""
+
+    def __init__(self, compiled: ww.CompiledKernel) -> None:
+        self.compiled = compiled
+        self._shown: set[tuple[str, tuple[int, ...]]] = set()
+
+    def __call__(self, *args: object) -> None:
+        if _devices.gpu_of(args):
+            return self.compiled(*args)
+        run = self.compiled.simulate(*args, on_error="continue")
+        fatal = run.findings[-1] if run.findings and run.findings[-1].name in _FATAL else None
+        for finding in run.findings:
+            key = finding.name, tuple(place.ptx_line for place in finding.places)
+            if finding is not fatal and key not in self._shown:
+                self._shown.add(key)
+                print(finding, file=sys.stderr)
+        if fatal:
+            message = f"{run.kernel} cannot finish\n{fatal}"
+            raise KernelError(message, kind=fatal.kind, findings=run.findings)
+
+
+class Executable:
+    """What `tvm.compile` gives. It stands for TVM's runtime module too, so `mod` is itself."""
+
+    def __init__(self, kernels: Mapping[str, ww.CompiledKernel]) -> None:
+        self._functions = {name: _Function(compiled) for name, compiled in kernels.items()}
+        ptx = "\n".join(compiled.ptx for compiled in kernels.values())
+        self.imports = [SimpleNamespace(inspect_source=lambda format="": ptx)]
+        self.mod = self
+
+    def jit(self) -> Self:
+        return self
+
+    def __call__(self, *args: object) -> None:
+        self[next(iter(self._functions)) if len(self._functions) == 1 else "main"](*args)
+
+    def __getitem__(self, name: str) -> Callable[..., None]:
+        if name not in self._functions:
+            known = ", ".join(self._functions) or "none"
+            raise AttributeError(f"this module has no function {name}; it has {known}")
+        return self._functions[name]
+
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        if name[0] == "_":
+            raise AttributeError(name)
+        return self[name]
+
+
+def compile(
+    mod: Kernel | Mapping[str, Kernel],
+    target: str | Mapping[str, str] | Target | None = None,
+    *,
+    tir_pipeline: str | None = "tirx",
+) -> Executable:
+    """Compiles each kernel as `warpwright.compile` does."""
+    if tir_pipeline not in ("tirx", "default", None):
+        raise ArgumentError(f'tir_pipeline is {tir_pipeline!r}, but the only one here is "tirx"')
+    arch = Target(target or _entered.get() or "cuda").arch
+    kernels = mod if isinstance(mod, Mapping) else {"main": mod}
+    return Executable({name: ww.compile(kernel, arch) for name, kernel in kernels.items()})
+
+
+class _Tensor(np.ndarray[Any, Any]):
+    def numpy(self) -> np.ndarray[Any, Any]:
+        return np.array(self)
+
+
+def cuda(index: int = 0) -> SimpleNamespace:
+    """The device of `tensor` and `empty`, which is the simulator."""
+    return SimpleNamespace(sync=lambda: None)
+
+
+def tensor(array: Any, device: object = None) -> _Tensor:
+    """A copy of `array` in host memory."""
+    return np.array(array, order="C").view(_Tensor)
+
+
+def empty(shape: Sequence[int], dtype: object = "float32", device: object = None) -> _Tensor:
+    """An uninitialised tensor in host memory."""
+    return np.empty(shape, numpy_dtype(type_name(dtype))).view(_Tensor)
+
+
+def assert_allclose(actual: Any, desired: Any, rtol: float = 1e-7, atol: float = 1e-7) -> None:
+    """As NumPy's, but the shapes must be equal."""
+    np.testing.assert_equal(np.shape(actual), np.shape(desired))
+    np.testing.assert_allclose(actual, desired, rtol=rtol, atol=atol)
+
+
+def bench(*args: object, **options: object) -> NoReturn:
+    """Can be imported, so that a script which only may benchmark still runs."""
+    raise Error("Warpwright has no tvm.tirx.bench.bench; time the call with CUDA events on a GPU")

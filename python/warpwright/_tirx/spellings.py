@@ -1,0 +1,71 @@
+"""What TIRx spells differently from `warpwright.lang`."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+from warpwright import lang as T
+from warpwright._frontend.assignments import names_its_result
+from warpwright._frontend.loops import Loop
+from warpwright._frontend.values import Expr, Scalar, Value, is_pointer, type_name
+
+__all__ = ["alloc_scalar", "reinterpret", "shared_scalar", "vectorized"]
+
+
+def PrimType(dtype: object) -> str:
+    return type_name(dtype)
+
+
+@dataclass(frozen=True)
+class PointerType:
+    element_type: str
+    storage_scope: str = "global"
+
+
+def reinterpret(dtype: object, value: Value) -> Expr:
+    """As `T.reinterpret`. Pointers have no element type, and each knows its memory already."""
+    if not isinstance(dtype, PointerType):
+        return T.reinterpret(dtype, value)
+    space = (dtype.storage_scope or "global").removesuffix(".dyn")
+    return T.reinterpret("handle" if is_pointer(value) else f"{space} pointer", value)
+
+
+@names_its_result
+def alloc_scalar(dtype: object = "float32", scope: str = "local") -> Scalar:
+    """A variable that is read and assigned by name, in registers or in shared memory."""
+    return Scalar.within(T.alloc_buffer((1,), dtype, scope=scope, align=1)._buffer)
+
+
+@names_its_result
+def shared_scalar(dtype: object = "float32") -> Scalar:
+    """One variable for the whole CTA."""
+    return alloc_scalar(dtype, "shared")
+
+
+def vectorized(*bounds: Value) -> Loop:
+    """As `T.unroll`."""
+    return T.unroll(*bounds)
+
+
+def any_of(first: Value, *others: Value) -> Any:
+    return reduce(operator.or_, map(T.bool, (first, *others)))
+
+
+def all_of(first: Value, *others: Value) -> Any:
+    return reduce(operator.and_, map(T.bool, (first, *others)))
+
+
+class IketProfiler:
+    """Marks for TVM's in-kernel tracer. As in TVM's ordinary builds, they emit nothing."""
+
+    def _erased(self, *args: object, **options: object) -> None:
+        pass
+
+    def _token(self, *args: object, **options: object) -> Expr:
+        return T.uint32(0)
+
+    mark = range_push = range_pop = range_end = _erased
+    range_start = sentinel_token = _token
