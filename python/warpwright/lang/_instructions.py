@@ -10,7 +10,8 @@ from warpwright._errors import CompileError
 from warpwright._frontend.buffers import argument
 from warpwright._frontend.build import current
 from warpwright._frontend.loops import when
-from warpwright._frontend.values import Expr, Named, Value, node, type_name
+from warpwright._frontend.values import Expr, Named, Value, cast, is_pointer, node, type_name
+from warpwright.lang import _cuda_source
 
 
 class Namespace:
@@ -49,6 +50,46 @@ def _inline(template: str, *args: Value, return_type: object = None, volatile: b
     return _table_inline(template, args, result, volatile)
 
 
+def _func_call(name: str, *args: Value, source_code: str, return_type: object = "void") -> Any:
+    """Calls the CUDA C++ function `name`, which `source_code` defines.
+
+    Unless the function only wraps one `asm` statement, this needs NVRTC.
+    """
+    if not (isinstance(name, str) and name.isidentifier() and isinstance(source_code, str)):
+        raise CompileError("func_call takes a function's name, and its source_code as text")
+    if "\0" in source_code:
+        raise CompileError("source_code contains a NUL character")
+    wanted = None if return_type == "void" else type_name(return_type)
+    values = [Expr(_compiler.literal(node(each), None)) for each in args]
+    dtypes = [_cuda_source.POINTER if is_pointer(each) else each.dtype for each in values]
+    template = _cuda_source.wrapped_asm(name, source_code, len(args))
+    template = template or _cuda_source.compiled(name, source_code, dtypes, wanted)
+    if wanted and not template.result:
+        raise CompileError(f"{name} returns nothing, but return_type is {wanted}")
+    result = _inline(
+        template.text,
+        *(_c_argument(values[position], dtype) for position, dtype in template.operands),
+        return_type=template.result and _register_type(template.result),
+        volatile=template.is_volatile or any(map(is_pointer, values)),
+    )
+    return cast(result, wanted) if wanted else None
+
+
+def _register_type(dtype: str) -> str:
+    return {"bool": "uint16", "uint8": "uint16", "int8": "int16"}.get(dtype, dtype)
+
+
+def _c_argument(value: Expr, dtype: str) -> Any:
+    if dtype != _cuda_source.POINTER:
+        return cast(value, _register_type(dtype))
+    if not is_pointer(value):
+        raise CompileError(f"{value} is passed for a pointer", fix="pass buffer.ptr_to([...])")
+    # The unused operand shows the compiler that the memory may be read and written.
+    address = Expr(_compiler.reinterpret(value._node, "uint64"))
+    space = value.dtype.removesuffix(" pointer")
+    return _inline(f"cvta.{space}.u64 %0, %1;", address, value, return_type="uint64")
+
+
 def _thread_rank() -> Expr:
     """The thread's linear index within its CTA."""
     return Named(_compiler.thread_rank())
@@ -79,6 +120,7 @@ def _namespaces() -> dict[str, Any]:
 _roots = _namespaces()
 ptx, cuda = _roots["ptx"], _roots["cuda"]
 _table_inline, ptx.inline = ptx.inline, _inline
+cuda.func_call = _func_call
 cuda.thread_rank = _thread_rank
 cuda.cluster_rank = _cluster_rank
 cuda.trap_when_assert_failed = _trap_when_assert_failed
