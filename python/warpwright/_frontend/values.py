@@ -28,6 +28,12 @@ def _operators(spelling: str) -> tuple[Callable[[Expr, Value], Expr], ...]:
     return _operator(spelling), _operator(spelling, swapped=True)
 
 
+def _power(base: Value, exponent: Value) -> Expr:
+    from warpwright.lang import pow  # it is written in the language, which is built on this
+
+    return pow(base, exponent)
+
+
 class Expr:
     """A value that is known only when the kernel runs."""
 
@@ -57,6 +63,12 @@ class Expr:
     __eq__ = _operator("==")  # type: ignore[assignment]
     __ne__ = _operator("!=")  # type: ignore[assignment]
     __hash__ = object.__hash__
+
+    def __pow__(self, exponent: Value) -> Expr:
+        return _power(self, exponent)
+
+    def __rpow__(self, base: Value) -> Expr:
+        return _power(base, self)
 
     def __neg__(self) -> Expr:
         return apply("-", self)

@@ -39,6 +39,19 @@ from warpwright.lang._arithmetic import (
     vector,
 )
 from warpwright.lang._control import filter, grid, inline, meta_class, serial, static, unroll
+from warpwright.lang._functions import (
+    clz,
+    cos,
+    erf,
+    isinf,
+    isnan,
+    popcount,
+    pow,
+    rsqrt,
+    sigmoid,
+    sin,
+    tanh,
+)
 from warpwright.lang._instructions import cuda, ptx
 from warpwright.lang._memory import (
     address_of,
@@ -92,17 +105,18 @@ i32, f32 = int32, float32
 
 __all__ = [
     "Buffer", "Expr", "JitKernel", "Kernel", "SMEMPool", "Select", "TMEMPool", "Tile", "abs",
-    "address_of", "alloc_buffer", "alloc_local", "alloc_shared", "attr", "bfloat16",
-    "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "bool", "byte_offset", "cast",
-    "ceil", "ceildiv", "cluster_id", "constexpr", "cta_id", "cta_id_in_cluster", "cuda",
-    "decl_buffer", "device_entry", "exp", "exp2", "f32", "filter", "float4_e2m1fn",
-    "float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu", "float16", "float32", "float64", "floor",
-    "fma", "grid", "handle", "i32", "if_then_else", "inline", "int8", "int16", "int32", "int64",
+    "address_of", "alloc_buffer", "alloc_local", "alloc_shared", "attr", "bfloat16", "bitwise_and",
+    "bitwise_not", "bitwise_or", "bitwise_xor", "bool", "byte_offset", "cast", "ceil", "ceildiv",
+    "cluster_id", "clz", "constexpr", "cos", "cta_id", "cta_id_in_cluster", "cuda", "decl_buffer",
+    "device_entry", "erf", "exp", "exp2", "f32", "filter", "float4_e2m1fn", "float8_e4m3fn",
+    "float8_e5m2", "float8_e8m0fnu", "float16", "float32", "float64", "floor", "fma", "grid",
+    "handle", "i32", "if_then_else", "inline", "int8", "int16", "int32", "int64", "isinf", "isnan",
     "jit", "lane_id", "let", "local_scalar", "log", "log2", "match_buffer", "max", "meta_class",
-    "meta_var", "min", "prim_func", "ptx", "reinterpret", "role", "round", "serial",
-    "shared_base", "shift_left", "shift_right", "sm_count", "sqrt", "static", "tensor_map",
-    "thread_id", "thread_id_in_wg", "tile", "truncdiv", "truncmod", "uint8", "uint16", "uint32",
-    "uint64", "unroll", "vector", "warp_id", "warp_id_in_wg", "warpgroup_id", "wg_reg_tile",
+    "meta_var", "min", "popcount", "pow", "prim_func", "ptx", "reinterpret", "role", "round",
+    "rsqrt", "serial", "shared_base", "shift_left", "shift_right", "sigmoid", "sin", "sm_count",
+    "sqrt", "static", "tanh", "tensor_map", "thread_id", "thread_id_in_wg", "tile", "truncdiv",
+    "truncmod", "uint8", "uint16", "uint32", "uint64", "unroll", "vector", "warp_id",
+    "warp_id_in_wg", "warpgroup_id", "wg_reg_tile",
 ]  # fmt: skip
 
 
