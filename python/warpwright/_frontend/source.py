@@ -13,6 +13,7 @@ from types import CellType, FunctionType
 from typing import Any
 
 from warpwright._errors import CompileError, Frame
+from warpwright._frontend.prompt import recalled
 
 _PACKAGE = Path(__file__).parent.parent
 
@@ -44,7 +45,7 @@ class Source:
             raise CompileError(f"{function!r} is not a function written with `def`")
         code = function.__code__
         self.function = function
-        self.file = code.co_filename
+        self.file = (code.co_filename == "<stdin>" and recalled(code)) or code.co_filename
         linecache.checkcache(self.file)
         self._lines = linecache.getlines(self.file, function.__globals__)
         closure = _Closure(dict(zip(code.co_freevars, function.__closure__ or (), strict=True)))
@@ -60,7 +61,7 @@ class Source:
         if found is None:
             raise CompileError(
                 f"Python has kept no source for {code.co_name}, and kernels are read from source",
-                fix="define it with `def` in a file, a notebook cell, or Python 3.13's prompt",
+                fix="define it with `def` in a file or a notebook cell",
                 frames=[(self.file, code.co_firstlineno, 0, code.co_name)],
             )
         return found
