@@ -11,7 +11,14 @@ from warpwright.cli._output import write_output
 from warpwright.cli._usage import Status, UsageError, require_tools
 
 # Each stage, and the tools that it takes.
-_STAGES = {"ptx": (), "cubin": ("ptxas",), "sass": ("ptxas", "nvdisasm"), "llvm": (), "ir": ()}
+_STAGES = {
+    "ptx": (),
+    "cubin": ("ptxas",),
+    "sass": ("ptxas", "nvdisasm"),
+    "llvm": (),
+    "ir": (),
+    "stages": (),
+}
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -31,11 +38,14 @@ def run(options: argparse.Namespace) -> Status:
 
 
 def _make(options: argparse.Namespace) -> str | bytes:
-    from warpwright._compile import emit
+    from warpwright._compile import _specialized, emit
 
     file, kernel = _kernel_choice.load_kernel(options)
     if os.path.exists(options.output or "") and os.path.samefile(options.output, file.path):
         raise UsageError(f"-o {options.output} would overwrite the kernel's source")
+    if options.emit == "stages":
+        stages = _specialized(kernel)._ir.stages(options.target)
+        return "\n".join(f"# ---- after {name} ----\n{text}" for name, text in stages)
     if options.emit in ("ir", "llvm"):
         return emit(kernel, options.target, options.emit)
 

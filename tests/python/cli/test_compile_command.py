@@ -45,7 +45,13 @@ def instructions(ptx):
 
 @pytest.mark.parametrize(
     ("stage", "sign"),
-    [("ptx", ".entry fill"), ("sass", "STG"), ("llvm", "define "), ("ir", "def fill(")],
+    [
+        ("ptx", ".entry fill"),
+        ("sass", "STG"),
+        ("llvm", "define "),
+        ("ir", "def fill("),
+        ("stages", "# ---- after "),
+    ],
 )
 def test_each_text_stage_goes_to_standard_output(cli, save, stage, sign):
     save("k.py", FILL)
