@@ -23,7 +23,7 @@ def _power_of_two(name: str, value: Any) -> int:
 
 
 def _shuffle(
-    mode: str, mask: Value, value: Value, lane: Value, width: int = 32, warp_size: int = 32
+    mode: Any, mask: Value, value: Value, lane: Value, width: int = 32, warp_size: int = 32
 ) -> Expr:
     """Shuffles a value of any size, within each run of `width` lanes."""
     clamp = (32 - _power_of_two("width", width)) << 8 | (0 if mode == "up" else 31)

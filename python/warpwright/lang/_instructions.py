@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from warpwright import _compiler
 from warpwright._errors import CompileError
@@ -12,6 +12,9 @@ from warpwright._frontend.build import current
 from warpwright._frontend.loops import when
 from warpwright._frontend.values import Expr, Named, Value, cast, is_pointer, node, type_name
 from warpwright.lang import _cuda_source
+
+if TYPE_CHECKING:
+    from warpwright.lang._namespaces import Cuda, Ptx
 
 
 class Namespace:
@@ -118,9 +121,13 @@ def _namespaces() -> dict[str, Any]:
 
 
 _roots = _namespaces()
-ptx, cuda = _roots["ptx"], _roots["cuda"]
-_table_inline, ptx.inline = ptx.inline, _inline
-cuda.func_call = _func_call
-cuda.thread_rank = _thread_rank
-cuda.cluster_rank = _cluster_rank
-cuda.trap_when_assert_failed = _trap_when_assert_failed
+_table_inline = _roots["ptx"].inline
+vars(_roots["ptx"]).update(inline=_inline)
+vars(_roots["cuda"]).update(
+    cluster_rank=_cluster_rank,
+    func_call=_func_call,
+    thread_rank=_thread_rank,
+    trap_when_assert_failed=_trap_when_assert_failed,
+)
+ptx: Ptx = _roots["ptx"]
+cuda: Cuda = _roots["cuda"]

@@ -1,0 +1,79 @@
+# Written by `python -m warpwright.lang._stubs` from the compiler's tables.
+# fmt: off
+# ruff: noqa: E501
+from typing import Any
+
+class _Scope:
+    def copy(self, dst: Any, src: Any, dispatch: Any = ...) -> None:
+        """Copies between global memory, shared memory and registers."""
+    def copy_async(self, dst: Any, src: Any, dispatch: Any = ..., mbar: Any = ..., cta_group: Any = ..., cta_mask: Any = ..., use_tma_reduce: Any = ..., cache_hint: Any = ..., prefetch_tensormap: Any = ..., tensormap_l2_promotion: Any = ...) -> None:
+        """Starts a copy by TMA or cp.async, or between tensor memory and registers."""
+    def gemm_async(self, C: Any, A: Any, B: Any, transA: Any = ..., transB: Any = ..., accum: Any = ..., dispatch: Any = ..., cta_group: Any = ...) -> None:
+        """Starts `C = A @ B.T`, or `C += A @ B.T` if `accum`, on the tensor cores."""
+    def cast(self, dst: Any, src: Any, dispatch: Any = ...) -> None:
+        """`dst = src`, rounded to the nearest."""
+    def zero(self, dst: Any, dispatch: Any = ...) -> None:
+        """`dst = 0`"""
+    def fill(self, dst: Any, value: Any, dispatch: Any = ...) -> None:
+        """`dst = value`"""
+    def add(self, dst: Any, a: Any, b: Any, dispatch: Any = ...) -> None:
+        """`dst = a + b`"""
+    def sub(self, dst: Any, a: Any, b: Any, dispatch: Any = ...) -> None:
+        """`dst = a - b`"""
+    def mul(self, dst: Any, a: Any, b: Any, dispatch: Any = ...) -> None:
+        """`dst = a * b`"""
+    def fdiv(self, dst: Any, a: Any, b: Any, dispatch: Any = ...) -> None:
+        """`dst = a / b`"""
+    def maximum(self, dst: Any, a: Any, b: Any, dispatch: Any = ...) -> None:
+        """`dst = max(a, b)`"""
+    def minimum(self, dst: Any, a: Any, b: Any, dispatch: Any = ...) -> None:
+        """`dst = min(a, b)`"""
+    def fma(self, dst: Any, a: Any, b: Any, c: Any, dispatch: Any = ...) -> None:
+        """`dst = a * b + c`, rounded once."""
+    def reciprocal(self, dst: Any, src: Any, dispatch: Any = ...) -> None:
+        """`dst = 1 / src`"""
+    def silu(self, dst: Any, src: Any, dispatch: Any = ...) -> None:
+        """`dst = src / (1 + exp(-src))`"""
+    def exp(self, dst: Any, src: Any, bias: Any = ..., scale: Any = ..., dispatch: Any = ...) -> None:
+        """`dst = exp(src * scale + bias)`"""
+    def exp2(self, dst: Any, src: Any, bias: Any = ..., scale: Any = ..., dispatch: Any = ...) -> None:
+        """`dst = 2 ** (src * scale + bias)`"""
+    def log2(self, dst: Any, src: Any, bias: Any = ..., scale: Any = ..., dispatch: Any = ...) -> None:
+        """`dst = log2(src * scale + bias)`"""
+    def sqrt(self, dst: Any, src: Any, bias: Any = ..., scale: Any = ..., dispatch: Any = ...) -> None:
+        """`dst = sqrt(src * scale + bias)`"""
+    def sum(self, dst: Any, src: Any, axes: Any = ..., accum: Any = ..., thread_reduce: Any = ..., dispatch: Any = ...) -> None:
+        """Adds up `src` along `axes`, by default the last."""
+    def max(self, dst: Any, src: Any, axes: Any = ..., accum: Any = ..., thread_reduce: Any = ..., dispatch: Any = ...) -> None:
+        """The largest of `src` along `axes`, by default the last."""
+    def min(self, dst: Any, src: Any, axes: Any = ..., accum: Any = ..., thread_reduce: Any = ..., dispatch: Any = ...) -> None:
+        """The smallest of `src` along `axes`, by default the last."""
+
+thread: _Scope
+warp: _Scope
+wg: _Scope
+warpgroup: _Scope
+cta: _Scope
+
+copy = thread.copy
+copy_async = thread.copy_async
+gemm_async = thread.gemm_async
+cast = thread.cast
+zero = thread.zero
+fill = thread.fill
+add = thread.add
+sub = thread.sub
+mul = thread.mul
+fdiv = thread.fdiv
+maximum = thread.maximum
+minimum = thread.minimum
+fma = thread.fma
+reciprocal = thread.reciprocal
+silu = thread.silu
+exp = thread.exp
+exp2 = thread.exp2
+log2 = thread.log2
+sqrt = thread.sqrt
+sum = thread.sum
+max = thread.max
+min = thread.min
