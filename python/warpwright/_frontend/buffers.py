@@ -76,6 +76,16 @@ class Region:
     def __iter__(self) -> NoReturn:
         raise CompileError(f"{self.name} cannot be iterated", fix="loop over its indices")
 
+    def _not_a_number(self, *other: object) -> NoReturn:
+        raise CompileError(
+            f"{self} is a tile, and operators take numbers",
+            fix="index it down to one element, or use a tile operation such as Tx.add",
+        )
+
+    __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __neg__ = _not_a_number
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = _not_a_number
+    __lt__ = __le__ = __gt__ = __ge__ = _not_a_number
+
     def __repr__(self) -> str:
         return repr(self._region())
 

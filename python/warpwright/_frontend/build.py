@@ -12,6 +12,8 @@ from warpwright._errors import CompileError, Frame
 
 # Real kernels nest blocks and inline calls about ten deep. This keeps within Python's own stack.
 MAX_NESTING = 64
+# Real kernels take a few thousand. Loops count once, except those that run at compile time.
+MAX_STEPS = 100_000
 
 _current: ContextVar[Build] = ContextVar("build")
 
@@ -38,6 +40,16 @@ class Build:
         # The compile-time values read from outside the kernel: (namespace, name, value).
         self.captured: list[tuple[Any, str, object]] = []
         self._nesting = 0
+        self._steps = 0
+
+    def step(self) -> None:
+        """Counts a statement, or a round of a comprehension."""
+        self._steps += 1
+        if self._steps > MAX_STEPS:
+            raise CompileError(
+                f"reading this kernel takes more than {MAX_STEPS} statements",
+                fix="T.static and inline calls repeat their bodies; loop with range(...) instead",
+            )
 
     def locate(self, site: Site) -> None:
         if site is not self.site:
@@ -64,7 +76,8 @@ class Build:
         if self._nesting == MAX_NESTING:
             raise CompileError(
                 f"blocks and inline calls are nested more than {MAX_NESTING} deep",
-                fix="an inline function that calls itself must stop on a compile-time condition",
+                fix="each `elif` is a level, and an inline function that calls itself must stop "
+                "on a compile-time condition",
             )
         self._nesting += 1
         try:

@@ -100,6 +100,10 @@ class Evaluator:
             cause, fix = "this is nested too deeply", "assign its parts to variables"
         elif isinstance(error, AttributeError) and error.name:
             cause, fix = str(error), did_you_mean(error.name, dir(error.obj))
+        elif isinstance(error, TypeError) and "incompatible " in str(error):
+            # pybind11 would list the C++ signatures.
+            cause = "an argument here has the wrong type, or is too large"
+            fix = "extents, counts and alignments are compile-time integers, and names are strings"
         else:
             cause, fix = f"{type(error).__name__}: {error}", ""
         raise CompileError(cause, fix=fix, frames=self.site(syntax).frames) from error
@@ -259,6 +263,7 @@ class Evaluator:
                 yield
                 return
             for value in self.evaluate(clauses[0].iter):
+                self.build.step()
                 self.name_target(clauses[0].target, value)
                 if all(self.evaluate(test) for test in clauses[0].ifs):
                     yield from rounds(clauses[1:])

@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial, update_wrapper
+from math import prod
 from typing import TYPE_CHECKING, Any
 
 from warpwright import _compiler, _devices
@@ -41,6 +42,7 @@ class TensorType:
 
     A quoted extent or stride, such as "n", is a size that each call sets: an int32, or with
     "n: int64" a wider one. `align` is what the first element's address must be a multiple of.
+    If `layout` or `elem_offset` leaves gaps, the caller passes the whole storage, as a vector.
     """
 
     shape: Any
@@ -67,9 +69,10 @@ class Handle:
         build = current()
         shape, strides = self._sized(tensor.shape), self._sized(tensor.strides or ())
         name, dtype = build.name(self.name), type_name(tensor.dtype)
-        passed = _compiler.Buffer(name, dtype, "global", shape, None, strides, tensor.align)
-        build.ir.tensor_parameter(self.position, passed)
         layout = raw_layout(tensor.layout)
+        taken = shape if strides else _storage_shape(shape, layout, tensor.elem_offset)
+        passed = _compiler.Buffer(name, dtype, "global", taken, None, strides, tensor.align)
+        build.ir.tensor_parameter(self.position, passed)
         if layout is None and isinstance(tensor.elem_offset, int) and tensor.elem_offset == 0:
             return Buffer(passed)
         view = _compiler.Buffer(name, dtype, "global", shape, layout, strides, 1)
@@ -89,6 +92,14 @@ class Handle:
         if name not in self.sizes:
             self.sizes[name] = Named(current().ir.size(name, dtype or "int32"))
         return self.sizes[name]
+
+
+def _storage_shape(shape: Sequence[Any], layout: _compiler.Layout | None, offset: Any) -> Any:
+    """What the caller passes for a buffer that may reach beyond its own number of elements."""
+    if not all(isinstance(each, int) for each in (*shape, offset)):
+        return shape
+    end = offset + (layout.span("m") if layout else prod(shape))
+    return (end,) if end > prod(shape) else shape
 
 
 def moved(pointer: Expr, dtype: str, elements: Any) -> Expr:

@@ -61,7 +61,7 @@ class Source:
         if found is None:
             raise CompileError(
                 f"Python has kept no source for {code.co_name}, and kernels are read from source",
-                fix="define it with `def` in a file or a notebook cell",
+                fix="define it with `def` in a file, a notebook cell, or a prompt with readline",
                 frames=[(self.file, code.co_firstlineno, 0, code.co_name)],
             )
         return found

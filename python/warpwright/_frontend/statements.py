@@ -53,6 +53,7 @@ class Interpreter(Assigner):
     def run(self, statements: Sequence[ast.stmt]) -> None:
         for syntax in statements:
             try:
+                self.build.step()
                 self.locate(syntax)
                 getattr(self, f"_run_{type(syntax).__name__}", self.refuse)(syntax)
             except Exception as error:

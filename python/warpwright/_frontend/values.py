@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable, Iterable
+from operator import index
 from typing import Any, NoReturn, TypeAlias
 
 from warpwright import _compiler
@@ -84,7 +85,9 @@ class Expr:
 
     def __getitem__(self, lane: int) -> Expr:
         """A lane of a vector."""
-        return Expr(_compiler.extract(self._node, lane))
+        if not isinstance(lane, numbers.Integral | Expr):
+            raise CompileError(f"{self} is a {self.dtype}, not a buffer: [{lane!r}] names no lane")
+        return Expr(_compiler.extract(self._node, index(lane)))
 
     def __iter__(self) -> NoReturn:
         raise CompileError(f"{self} is one value, so it cannot be unpacked or iterated")

@@ -29,6 +29,7 @@ def _function(
         return apply(spelling, *operands)
 
     function.__doc__ = doc
+    function.__name__ = function.__qualname__ = spelling
     return function
 
 

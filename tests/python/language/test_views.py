@@ -66,3 +66,22 @@ def test_a_threads_registers_can_be_seen_through_a_layout(hopper, poisoned):
 def test_a_layout_is_rebuilt_from_its_parts():
     layout = TileLayout(S[(4, 3) : (2 @ laneid, 1)] + R[2 : 4 @ warpid] + 1 @ warpid)
     assert TileLayout.from_iters(layout.shard, layout.replica, layout.offset) == layout
+
+
+@pytest.mark.parametrize(
+    ("strides", "offset", "passed"), [((1, 4), 0, (4, 8)), ((8, 1), 64, 96), ((16, 1), 4, 60)]
+)
+def test_a_parameter_with_gaps_takes_its_whole_storage(hopper, strides, offset, passed):
+    layout = TileLayout(S[(4, 8) : strides])
+
+    @T.prim_func
+    def kernel(y: T.Buffer((4, 8), "int32", layout=layout, elem_offset=offset)):
+        T.device_entry()
+        lane = T.thread_id([32])
+        y[lane // 8, lane % 8] = lane + 1
+
+    y = np.zeros(passed, "int32")
+    hopper(kernel, y)
+    expected = np.zeros(y.size, "int32")
+    expected[offset + np.dot(strides, np.divmod(np.arange(32), 8))] = np.arange(1, 33)
+    np.testing.assert_array_equal(y.ravel(), expected)
