@@ -57,8 +57,9 @@ void Analyzer::bind(const Stmt& stmt) {
     tmem_addresses_[view->buffer] = view->address;
   } else if (view != nullptr) {
     Storage where = storage(view->address);
-    if (!where.byte_offset)
+    if (!where.byte_offset) {
       where.alignment = std::max<int64_t>(where.alignment, view->buffer->alignment);
+    }
     views_[view->buffer] = std::move(where);
   } else if (const auto* loop = stmt.as<For>()) {
     bind_loop(*loop);
@@ -68,10 +69,11 @@ void Analyzer::bind(const Stmt& stmt) {
 void Analyzer::bind_loop(const For& loop) {
   const Facts begin = facts(loop.begin);
   const Facts end = facts(loop.end);
-  Facts index = loop.step.constant().value_or(1) > 0
-                    ? Facts::between(begin.least, std::max(begin.least, end.most - 1))
-                    : Facts::between(std::min(begin.most, end.least + 1), begin.most);
-  index.multiple = begin.either(facts(loop.step)).multiple;
+  const Facts step = facts(loop.step);
+  Facts index = Facts::between(step.least < 0 ? std::min(begin.least, end.least + 1) : begin.least,
+                               step.most > 0 ? std::max(begin.least, end.most - 1) : begin.most);
+  if (step.least < 0) index = index.either(begin);
+  index.multiple = begin.either(step).multiple;
   bind(loop.variable, wrapped(loop.variable.type(), index));
 }
 

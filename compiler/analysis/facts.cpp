@@ -47,8 +47,9 @@ Facts product(const Facts& a, const Facts& b) {
   };
   Facts result = hull({times(a.least, b.least), times(a.least, b.most), times(a.most, b.least),
                        times(a.most, b.most)});
-  if (__builtin_mul_overflow(a.multiple, b.multiple, &result.multiple))
+  if (__builtin_mul_overflow(a.multiple, b.multiple, &result.multiple)) {
     result.multiple = a.multiple;
+  }
   if (b.is_constant() && b.least > 0 && std::has_single_bit(static_cast<uint64_t>(b.least))) {
     result.ones = a.ones * static_cast<uint64_t>(b.least);
   }

@@ -90,8 +90,9 @@ struct ByConstant {
 
 std::optional<ByConstant> by_constant(const Expr& expr, Op op) {
   const Apply* operation = match(expr, op);
-  if (operation == nullptr || operation->operands[1].constant().value_or(0) <= 0)
+  if (operation == nullptr || operation->operands[1].constant().value_or(0) <= 0) {
     return std::nullopt;
+  }
   return ByConstant{operation->operands[0], *operation->operands[1].constant()};
 }
 
@@ -256,8 +257,9 @@ class Simplifier {
     if (c == 1) return x;
     if (const auto step = within_one_step(x, c)) return constant(x.type(), *step);
     if (const auto found = parts(x, c)) return found->high + quotient(found->low, c);
-    if (const auto found = common_factor(x, c))
+    if (const auto found = common_factor(x, c)) {
       return quotient(found->first.high, c / found->second);
+    }
     if (const auto inner = by_constant(x, Op::floor_div);
         inner && fits(x.type(), inner->divisor, c)) {
       return quotient(inner->dividend, inner->divisor * c);

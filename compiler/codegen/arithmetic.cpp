@@ -186,8 +186,9 @@ Value* Arithmetic::convert(Type to, Type from, Value* value) const {
 }
 
 Value* Arithmetic::reinterpret(Type to, Value* value) const {
-  if (value->getType()->isPointerTy())
+  if (value->getType()->isPointerTy()) {
     value = ir_.CreatePtrToInt(value, to.is_pointer() ? ir_.getInt64Ty() : type_of(to));
+  }
   return to.is_pointer() ? ir_.CreateIntToPtr(value, type_of(to))
                          : ir_.CreateBitCast(value, type_of(to));
 }

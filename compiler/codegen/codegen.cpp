@@ -4,6 +4,7 @@
 #include <llvm/IR/DiagnosticInfo.h>
 #include <llvm/IR/DiagnosticPrinter.h>
 #include <llvm/IR/LegacyPassManager.h>
+#include <llvm/IR/OptBisect.h>
 #include <llvm/IR/Verifier.h>
 #include <llvm/InitializePasses.h>
 #include <llvm/MC/TargetRegistry.h>
@@ -69,6 +70,16 @@ void add_middle_end(llvm::legacy::PassManager& passes, const llvm::TargetMachine
   passes.add(llvm::createCFGSimplificationPass());
 }
 
+// The NVPTX back end adds this pass itself. Its time grows faster than the square of a block's
+// length, which unrolled kernels make seconds, and ptxas does the same work again.
+class WithoutStrengthReduction : public llvm::OptPassGate {
+ public:
+  bool isEnabled() const override { return true; }
+  bool shouldRunPass(llvm::StringRef name, llvm::StringRef /*unit*/) const override {
+    return name != "Straight line strength reduction";
+  }
+};
+
 // Drops the lines that only mark where inline assembly begins and ends.
 std::string tidied(std::string_view ptx) {
   std::string text;
@@ -85,7 +96,9 @@ std::string tidied(std::string_view ptx) {
 
 Code generate(const Kernel& kernel, const Entry& entry, const Target& target, Output output) {
   llvm::TargetMachine& machine = machine_for(target);
+  WithoutStrengthReduction gate;
   llvm::LLVMContext context;
+  context.setOptPassGate(gate);
   context.setDiscardValueNames(true);
   context.setDiagnosticHandlerCallBack([](const llvm::DiagnosticInfo* info, void* /*data*/) {
     if (info->getSeverity() != llvm::DS_Error) return;
@@ -105,8 +118,9 @@ Code generate(const Kernel& kernel, const Entry& entry, const Target& target, Ou
   if (llvm::verifyModule(module, &stream)) throw internal_error("LLVM: {}", text.c_str());
   llvm::legacy::PassManager passes;
   add_middle_end(passes, machine);
-  if (output == Output::ptx)
+  if (output == Output::ptx) {
     machine.addPassesToEmitFile(passes, stream, nullptr, llvm::CodeGenFileType::AssemblyFile);
+  }
   passes.run(module);
   if (output == Output::llvm) module.print(stream, nullptr);
   code.text = tidied(text.str());

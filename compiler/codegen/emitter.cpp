@@ -12,6 +12,7 @@
 #include "compiler/ir/buffer.h"
 #include "compiler/ir/ops.h"
 #include "compiler/ir/walk.h"
+#include "compiler/target/print_format.h"
 #include "compiler/target/ptx_template.h"
 
 namespace ww::compiler {
@@ -36,10 +37,12 @@ bool is_harmless(const Expr& expr) {
   walk(expr, [&](const Expr& node) {
     const auto* read = node.as<Load>();
     const auto* operation = node.as<Apply>();
-    if (read != nullptr)
+    if (read != nullptr) {
       harmless &= read->buffer->space == Space::local && read->indices[0].constant();
-    if (operation != nullptr && is_division(operation->op))
+    }
+    if (operation != nullptr && is_division(operation->op)) {
       harmless &= operation->operands[1].constant() > 0;
+    }
   });
   return harmless;
 }
@@ -61,12 +64,15 @@ llvm::Function& declare(const Kernel& kernel, const Entry& entry, const Arithmet
   function->setDoesNotThrow();
   function->addFnAttr("no-builtins");
   function->addFnAttr("nvvm.reqntid", fmt::format("{}", fmt::join(kernel.block, ",")));
-  if (kernel.cluster_size() > 1)
+  if (kernel.cluster_size() > 1) {
     function->addFnAttr("nvvm.cluster_dim", fmt::format("{}", fmt::join(kernel.cluster, ",")));
-  if (kernel.min_ctas_per_sm != 0)
+  }
+  if (kernel.min_ctas_per_sm != 0) {
     function->addFnAttr("nvvm.minctasm", std::to_string(kernel.min_ctas_per_sm));
-  if (kernel.max_registers != 0)
+  }
+  if (kernel.max_registers != 0) {
     function->addFnAttr("nvvm.maxnreg", std::to_string(kernel.max_registers));
+  }
 
   for (unsigned i = 0; i < types.size(); ++i) {
     const auto* value = std::get_if<Expr>(&entry.arguments[i]);
@@ -210,8 +216,9 @@ class Emitter {
   }
 
   static llvm::Align alignment(const Buffer& buffer, Type type) {
-    if (buffer->space == Space::local)
+    if (buffer->space == Space::local) {
       return llvm::Align(std::min(buffer->element.bytes(), type.bytes()));
+    }
     return llvm::Align(std::min(type.bytes(), 16));
   }
 
@@ -246,7 +253,8 @@ class Emitter {
   void emit(const Block& block) {
     const llvm::DebugLoc outer = ir_.getCurrentDebugLocation();
     for (const Stmt& stmt : block) {
-      ir_.SetCurrentDebugLocation(lines_[stmt->location]);
+      location_ = stmt->location;
+      ir_.SetCurrentDebugLocation(lines_[location_]);
       std::visit([&](const auto& kind) { emit(kind); }, stmt->kind);
     }
     ir_.SetCurrentDebugLocation(outer);
@@ -269,11 +277,15 @@ class Emitter {
 
   void bind(const void* name, Value* bound) { values_[name] = bound; }
 
-  void emit(const Allocate& made) {
+  llvm::AllocaInst* stack_bytes(int64_t count) {
     llvm::IRBuilder<> at_entry(prologue_, prologue_->begin());
-    llvm::AllocaInst* storage =
-        at_entry.CreateAlloca(llvm::ArrayType::get(ir_.getInt8Ty(), bytes_of(made.buffer)));
-    storage->setAlignment(llvm::Align(std::clamp(made.buffer->alignment, 16, 32)));
+    llvm::AllocaInst* storage = at_entry.CreateAlloca(llvm::ArrayType::get(ir_.getInt8Ty(), count));
+    storage->setAlignment(llvm::Align(16));
+    return storage;
+  }
+
+  void emit(const Allocate& made) {
+    llvm::AllocaInst* storage = stack_bytes(bytes_of(made.buffer));
     // Its contents do not carry over from the last trip round an enclosing loop.
     ir_.CreateLifetimeStart(storage);
     bind(made.buffer.get(), storage);
@@ -289,14 +301,16 @@ class Emitter {
   void emit(const For& loop) {
     Value* begin = value(loop.begin);
     Value* end = value(loop.end);
-    const bool rises = loop.step.constant().value_or(1) > 0;
     Value* step = value(loop.step);
+    if (!loop.step.constant()) emit(Assert{truth(loop.step), ""});
+    Value* rises = ir_.CreateIsNotNeg(step);
     BasicBlock* before = ir_.GetInsertBlock();
     BasicBlock* body = new_block();
     BasicBlock* next = new_block();
     BasicBlock* done = new_block();
-    ir_.CreateCondBr(rises ? ir_.CreateICmpSLT(begin, end) : ir_.CreateICmpSGT(begin, end), body,
-                     done);
+    ir_.CreateCondBr(
+        ir_.CreateSelect(rises, ir_.CreateICmpSLT(begin, end), ir_.CreateICmpSGT(begin, end)), body,
+        done);
 
     continue_in(body);
     llvm::PHINode* index = ir_.CreatePHI(begin->getType(), 2);
@@ -308,9 +322,12 @@ class Emitter {
     continue_in(next);
     Value* stepped = ir_.CreateAdd(index, step);
     index->addIncoming(stepped, next);
-    Value* goes_on = loop.step.constant() == 1 ? ir_.CreateICmpNE(stepped, end)
-                     : rises ? ir_.CreateICmpUGT(ir_.CreateSub(end, index), step)
-                             : ir_.CreateICmpUGT(ir_.CreateSub(index, end), ir_.CreateNeg(step));
+    const auto forward = [&](Value* distance) {
+      return ir_.CreateSelect(rises, distance, ir_.CreateNeg(distance));
+    };
+    Value* goes_on = loop.step.constant() == 1
+                         ? ir_.CreateICmpNE(stepped, end)
+                         : ir_.CreateICmpUGT(forward(ir_.CreateSub(end, index)), forward(step));
     llvm::Instruction* latch = ir_.CreateCondBr(goes_on, body, done);
     if (loop.unroll == Unroll::never) forbid_unrolling(latch);
     continue_in(done);
@@ -347,7 +364,44 @@ class Emitter {
   }
 
   void emit(const Assert& check) {
-    branch(check.condition, [] {}, [&] { ir_.CreateIntrinsic(Intrinsic::trap, {}); });
+    branch(
+        check.condition, [] {},
+        [&] {
+          if (check.message.empty()) {
+            ir_.CreateIntrinsic(Intrinsic::trap, {});
+            return;
+          }
+          const Site site = location_ ? *location_ : Site{};
+          call_driver("__assertfail", ir_.getVoidTy(),
+                      {text(check.message), text(site.file), ir_.getInt32(site.line),
+                       text(site.function), ir_.getInt64(1)});
+        });
+  }
+
+  void print(const Call& call) {
+    const PrintFormat format = print_format(call);
+    Value* values = stack_bytes(8 * std::max<int64_t>(std::ssize(format.values), 1));
+    for (size_t i = 0; i < format.values.size(); ++i) {
+      ir_.CreateAlignedStore(value(format.values[i]), ir_.CreatePtrAdd(values, ir_.getInt64(8 * i)),
+                             llvm::Align(8));
+    }
+    call_driver("vprintf", ir_.getInt32Ty(), {text(format.text), values});
+  }
+
+  // A C string in global memory.
+  Value* text(const std::string& characters) {
+    const unsigned space =
+        arithmetic_.type_of(Type::pointer(Space::global))->getPointerAddressSpace();
+    return ir_.CreateAddrSpaceCast(ir_.CreateGlobalString(characters, "text$", space),
+                                   ir_.getPtrTy());
+  }
+
+  void call_driver(const char* name, llvm::Type* result, llvm::ArrayRef<Value*> arguments) {
+    std::vector<llvm::Type*> types;
+    for (const Value* argument : arguments) types.push_back(argument->getType());
+    ir_.CreateCall(function_.getParent()->getOrInsertFunction(
+                       name, llvm::FunctionType::get(result, types, false)),
+                   arguments);
   }
 
   // Assembly sees a predicate, a float32 or plain bits.
@@ -361,6 +415,7 @@ class Emitter {
   }
 
   void emit(const Call& call) {
+    if (call.instruction->name == kPrintf) return print(call);
     using Word = InlineAssembly::Word;
     const InlineAssembly assembly = expand_template(call);
     const size_t first_word = call.result ? 1 : 0;
@@ -368,8 +423,9 @@ class Emitter {
     if (call.result) results.push_back(arithmetic_.type_of(register_type(call.result.type())));
     for (const Word& word : assembly.outputs) results.push_back(arithmetic_.type_of(word.type));
     std::vector<std::string> constraints;
-    for (const llvm::Type* result : results)
+    for (const llvm::Type* result : results) {
       constraints.push_back({'=', Arithmetic::constraint(result)});
+    }
 
     const auto read = [&](const Word& word) {
       return value(word.type, Load{word.array, {integer(word.element)}});
@@ -409,8 +465,9 @@ class Emitter {
     const auto result = [&](size_t i) {
       return results.size() == 1 ? made : ir_.CreateExtractValue(made, i);
     };
-    if (call.result)
+    if (call.result) {
       bind(call.result.get(), as(call.result.type(), register_type(call.result.type()), result(0)));
+    }
     for (size_t i = 0; i < assembly.outputs.size(); ++i) {
       const Word& word = assembly.outputs[i];
       store(word.array, {integer(word.element)}, word.type, result(first_word + i));
@@ -428,6 +485,7 @@ class Emitter {
   llvm::Function& function_;
   LineTable lines_;
   BasicBlock* prologue_;
+  Location location_;
   std::unordered_map<const void*, Value*> values_;  // of variables, and the addresses of buffers
   std::unordered_map<Special, Value*> specials_;
   std::vector<LoopExits> loops_;

@@ -89,8 +89,9 @@ Value* Arithmetic::logarithm(Value* x, bool is_natural) const {
   Value* s = ir_.CreateFDiv(ir_.CreateFSub(m, number(1)), ir_.CreateFAdd(m, number(1)));
   Value* squared = ir_.CreateFMul(s, s);
   Value* series = number(0);
-  for (const double coefficient : kAtanhSeries)
+  for (const double coefficient : kAtanhSeries) {
     series = ir_.CreateFMA(series, squared, number(coefficient));
+  }
   Value* fraction = ir_.CreateFMA(ir_.CreateFMul(series, squared), s, ir_.CreateFAdd(s, s));
   Value* result = is_natural ? ir_.CreateFMA(whole, number(std::numbers::ln2), fraction)
                              : ir_.CreateFMA(fraction, number(std::numbers::log2e), whole);

@@ -23,8 +23,9 @@ Exprs as_exprs(const Shape& values) {
 
 // A product of two sizes can pass 2^31 although each is an int32.
 Expr wide_product(const Expr& a, const Expr& b) {
-  if (a.constant() && b.constant())
+  if (a.constant() && b.constant()) {
     return integer(product(std::array{*a.constant(), *b.constant()}));
+  }
   if (a.constant() == 1 || b.constant() == 1) return a * b;
   return cast(kInt64, a) * cast(kInt64, b);
 }
@@ -178,8 +179,9 @@ Buffer make_scalar(std::string name, Type type) {
 }
 
 bool is_row_major(const BufferNode& buffer) {
-  if (!buffer.layout)
+  if (!buffer.layout) {
     return std::ranges::equal(buffer.strides, row_major_strides(buffer.shape), equal);
+  }
   return buffer.layout->canonical() == Layout::row_major(*buffer.static_shape()).canonical();
 }
 

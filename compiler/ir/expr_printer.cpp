@@ -118,8 +118,9 @@ std::string ExprPrinter::print(const Expr& expr, int context) const {
                         [&](const Apply& apply) { return print_apply(expr, apply, context); },
                         [&](const Load& load) { return print_load(expr, load); },
                         [&](const Address& address) {
-                          if (address.buffer->is_scalar)
+                          if (address.buffer->is_scalar) {
                             return fmt::format("T.address_of({})", name(address.buffer));
+                          }
                           if (address.indices.empty()) return name(address.buffer) + ".data";
                           return fmt::format("{}.ptr_to([{}])", name(address.buffer),
                                              joined(address.indices));

@@ -96,6 +96,18 @@ Type operand_type(Op op, const Exprs& operands) {
     }
     if (!is_shift(op) || is_float(operand.type().dtype)) type = common_type(type, operand.type());
   }
+  // Ordering goes by value, as in Python, where C would make a negative number huge.
+  const bool orders = is_comparison(op) || op == Op::min || op == Op::max;
+  const auto may_be_negative = [](const Expr& x) {
+    return is_signed(x.type().dtype) && x.constant().value_or(-1) < 0;
+  };
+  if (orders && is_unsigned(type.dtype) && std::ranges::any_of(operands, may_be_negative)) {
+    if (type.dtype == DType::uint64) {
+      throw error("no type holds both a uint64 and a signed value")
+          .with_fix("convert one of them with T.int64 or T.uint64");
+    }
+    type.dtype = DType::int64;
+  }
   if (type.is_bool() && (row.domain & kBooleans) == 0) type = kInt32;  // True + True is 2
   if ((row.domain & domain_of(type.dtype)) == 0) {
     auto mismatch = error("'{}' cannot take {}", row.syntax.spelling, to_string(type));
@@ -128,6 +140,11 @@ Expr arithmetic(Op op, Exprs operands) {
   if (const auto amount = operands.back().constant(); amount && is_shift(op)) {
     if (*amount < 0) throw error("the shift count {} is negative", *amount);
     operands[1] = integer(std::min<int64_t>(*amount, 64));
+  } else if (const Type count = operands.back().type();
+             is_shift(op) && bits_of(count.dtype) > bits_of(type.dtype)) {
+    // Narrowing it as it is could turn a huge count into a small one.
+    const Type wide(DType::uint64, count.lanes);
+    operands[1] = apply(Op::min, {cast(wide, operands[1]), constant(wide, 64)});
   }
   for (Expr& operand : operands) operand = cast(type, operand);
   const Type result = is_comparison(op) ? kBool : type;

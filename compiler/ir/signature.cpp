@@ -67,7 +67,9 @@ std::optional<Expr> converted(const Expr& value, Type type) {
     const bool widens = type.space == Space::cluster && from == Type::pointer(Space::shared);
     return widens ? std::optional(value) : std::nullopt;
   }
-  if (!from.is_scalar() || (from.is_float() && !type.is_float())) return std::nullopt;
+  if (!from.is_scalar() || type.is_vector() || (from.is_float() && !type.is_float())) {
+    return std::nullopt;
+  }
   if (const auto known = value.constant(); known && type.is_integer() && type.bits() < 32) {
     return literal_beside(type, *known);
   }
@@ -199,6 +201,17 @@ Operand cta_mask() {
   Operand mask = value("cta_mask", DType::uint16).optional();
   mask.is_absent_if_zero = true;
   return mask;
+}
+
+Operand cta_group() { return words("cta_group", {"1", "2"}).or_else("1"); }
+Operand rounding_mode() { return words("rounding_mode", {"rn", "rz", "rm", "rp"}); }
+
+Operand tma_reduction(std::string_view name) {
+  return words(name, {"add", "min", "max", "inc", "dec", "and", "or", "xor"});
+}
+
+Operand eviction_priority(std::string_view name) {
+  return words(name, {"evict_first", "evict_normal", "evict_last"});
 }
 
 }  // namespace operands

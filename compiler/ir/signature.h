@@ -67,6 +67,10 @@ Operand words(std::string_view name, std::initializer_list<std::string_view> wor
 Operand flag(std::string_view name, std::string_view spelling = "");
 // The cluster ranks to multicast to. Without it, or with a constant 0, there is no multicast.
 Operand cta_mask();
+Operand cta_group();
+Operand rounding_mode();
+Operand tma_reduction(std::string_view name);
+Operand eviction_priority(std::string_view name);
 Operand text(std::string_view name);
 Operand registers(std::string_view name, Access access);
 Operand region(std::string_view name, Access access);

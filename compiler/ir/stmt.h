@@ -86,7 +86,7 @@ enum class Unroll : uint8_t {
 };
 
 // As Python's `for variable in range(begin, end, step)`, with the bounds evaluated once. A step
-// that is not a constant must be positive.
+// of zero traps.
 struct For {
   Expr variable;
   Expr begin;

@@ -13,7 +13,6 @@ using Family = TileOperation::Family;
 using Compute = Expr (*)(const Exprs&);
 
 Operand dispatch() { return text("dispatch").optional(); }
-Operand cta_group() { return words("cta_group", {"1", "2"}).or_else("1"); }
 
 TileOperation elementwise(std::string_view name, std::string_view doc, Signature sources,
                           Compute compute) {
@@ -30,6 +29,12 @@ Expr applied(const Exprs& operands) {
 template <Op kOp>
 TileOperation binary(std::string_view name, std::string_view doc) {
   return elementwise(name, doc, {region_or_value("a"), region_or_value("b")}, applied<kOp>);
+}
+
+// For the operations that T.ptx has under the same name, with a choice of rounding.
+TileOperation roundable(TileOperation operation) {
+  operation.operands.push_back(rounding_mode().optional());
+  return operation;
 }
 
 bool is_constant(const Expr& value, double expected) {
@@ -69,13 +74,13 @@ std::vector<TileOperation> make_table() {
        Family::copy,
        {dst, src, dispatch()}},
       {"copy_async",
-       "Starts a copy by TMA or cp.async, or between tensor memory and registers.",
+       "Starts a copy by TMA or cp.async, to a peer CTA, or to or from tensor memory.",
        Family::copy_async,
        {dst, src, dispatch(), pointer("mbar", Space::cluster).optional(), cta_group(), cta_mask(),
-        words("use_tma_reduce", {"add", "min", "max", "inc", "dec", "and", "or", "xor"}).optional(),
-        words("cache_hint", {"evict_first", "evict_normal", "evict_last"}).optional(),
+        tma_reduction("use_tma_reduce").optional(), eviction_priority("cache_hint").optional(),
         flag("prefetch_tensormap"),
-        words("tensormap_l2_promotion", {"0", "64", "128", "256"}).or_else("128")}},
+        words("tensormap_l2_promotion", {"0", "64", "128", "256"}).or_else("128"),
+        value("remote_cta_id", kUInt32).optional()}},
       {"gemm_async",
        "Starts `C = A @ B.T`, or `C += A @ B.T` if `accum`, on the tensor cores.",
        Family::gemm_async,
@@ -87,15 +92,15 @@ std::vector<TileOperation> make_table() {
       elementwise("zero", "`dst = 0`", {}, [](const Exprs&) { return integer(0); }),
       elementwise("fill", "`dst = value`", {region_or_value("value")},
                   [](const Exprs& x) { return x[0]; }),
-      binary<Op::add>("add", "`dst = a + b`"),
-      binary<Op::subtract>("sub", "`dst = a - b`"),
-      binary<Op::multiply>("mul", "`dst = a * b`"),
+      roundable(binary<Op::add>("add", "`dst = a + b`")),
+      roundable(binary<Op::subtract>("sub", "`dst = a - b`")),
+      roundable(binary<Op::multiply>("mul", "`dst = a * b`")),
       binary<Op::divide>("fdiv", "`dst = a / b`"),
       binary<Op::max>("maximum", "`dst = max(a, b)`"),
       binary<Op::min>("minimum", "`dst = min(a, b)`"),
-      elementwise("fma", "`dst = a * b + c`, rounded once.",
-                  {region_or_value("a"), region_or_value("b"), region_or_value("c")},
-                  applied<Op::fma>),
+      roundable(elementwise("fma", "`dst = a * b + c`, rounded once.",
+                            {region_or_value("a"), region_or_value("b"), region_or_value("c")},
+                            applied<Op::fma>)),
       elementwise("reciprocal", "`dst = 1 / src`", {src},
                   [](const Exprs& x) { return one_over(x[0]); }),
       elementwise("silu", "`dst = src / (1 + exp(-src))`", {src},

@@ -116,8 +116,9 @@ void check_host_values(const Kernel& kernel) {
   }
   for (const Expr& extent : given) require_on_host(kernel, extent, "a parameter's shape");
   for (const Expr& size : kernel.sizes) {
-    if (std::ranges::any_of(given, [&](const Expr& value) { return value.same_as(size); }))
+    if (std::ranges::any_of(given, [&](const Expr& value) { return value.same_as(size); })) {
       continue;
+    }
     throw error("the size {} is no tensor's dimension or stride, so nothing sets it",
                 to_source(size))
         .with_fix("use it alone in a shape, or pass it as a T.int32 parameter");

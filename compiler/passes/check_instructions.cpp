@@ -14,10 +14,12 @@ namespace {
 
 void check_conversion(Type type, const Target& target) {
   const std::string what = fmt::format("converting {}", name_of(type.dtype));
-  if (type.dtype == DType::float8_e4m3fn || type.dtype == DType::float8_e5m2)
+  if (type.dtype == DType::float8_e4m3fn || type.dtype == DType::float8_e5m2) {
     target.require(Feature::fp8, what);
-  if (type.dtype == DType::float8_e8m0fnu || type.dtype == DType::float4_e2m1fn)
+  }
+  if (type.dtype == DType::float8_e8m0fnu || type.dtype == DType::float4_e2m1fn) {
     target.require(Feature::fp4, what);
+  }
 }
 
 class Checker {
@@ -61,8 +63,9 @@ class Checker {
   }
 
   void check(const Expr& node, const Stmt& stmt, const Analyzer& known) {
-    if (const auto* read = node.as<Load>())
+    if (const auto* read = node.as<Load>()) {
       check_access(read->buffer, read->indices[0], node.type(), stmt, known);
+    }
     if (match(node, Op::cast) != nullptr) {
       if (node.type().dtype == DType::float8_e8m0fnu) {
         throw error("the hardware cannot round to the nearest float8_e8m0fnu")
@@ -77,8 +80,9 @@ class Checker {
         ((*which >= Special::cta_in_cluster_x && *which <= Special::cluster_z) ||
          *which == Special::cluster_rank);
     if (is_in_cluster) target_.require(Feature::clusters, "a cluster's scope id");
-    if (node.type() == Type::pointer(Space::cluster))
+    if (node.type() == Type::pointer(Space::cluster)) {
       target_.require(Feature::clusters, "a peer's shared memory");
+    }
   }
 
   void check_access(const Buffer& buffer, const Expr& index, Type type, const Stmt& stmt,
@@ -119,8 +123,9 @@ void check_instructions(Kernel& kernel, const Target& target) {
   if (kernel.cluster_size() > kMaxClusterSize) {
     throw error("a cluster has at most {} CTAs, not {}", kMaxClusterSize, kernel.cluster_size());
   }
-  if (kernel.block[2] > 64)
+  if (kernel.block[2] > 64) {
     throw error("a CTA has at most 64 threads along z, not {}", kernel.block[2]);
+  }
   Checker checker(kernel, target);
   Context::rewrite(kernel, [&](const Stmt& stmt, Context& context) {
     checker.check(stmt, context.known());

@@ -72,10 +72,12 @@ class Flattener {
 
   Stmt flatten(const Stmt& original, const Analyzer& known) {
     Stmt stmt = map_exprs(original, [&](const Expr& expr) { return flatten(expr, known); });
-    if (const auto* made = stmt.as<Allocate>())
+    if (const auto* made = stmt.as<Allocate>()) {
       return {Allocate{flat(made->buffer)}, stmt->location};
-    if (const auto* view = stmt.as<View>())
+    }
+    if (const auto* view = stmt.as<View>()) {
       return {View{flat(view->buffer), view->address}, stmt->location};
+    }
     if (const auto* store = stmt.as<Store>()) {
       const Expr index = flat_index(store->buffer, store->indices, known);
       return {Store{flat(store->buffer), {index}, store->value}, stmt->location};

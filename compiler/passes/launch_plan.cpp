@@ -19,8 +19,9 @@ using Step = Formula::Op;
 
 Formula combine(Step op, std::initializer_list<Formula> operands) {
   Formula result;
-  for (const Formula& operand : operands)
+  for (const Formula& operand : operands) {
     result.steps.insert(result.steps.end(), operand.steps.begin(), operand.steps.end());
+  }
   result.steps.push_back({op});
   return result;
 }
@@ -58,7 +59,8 @@ std::string entry_name(std::string_view name) {
   }
   const bool stands_alone =
       result.size() > 1 && std::isdigit(static_cast<unsigned char>(result[0])) == 0 &&
-      result != "WARP_SZ" && result != "function_name" && result != "inlined_at";
+      result != "WARP_SZ" && result != "vprintf" && result != "__assertfail" &&
+      result != "function_name" && result != "inlined_at";
   return stands_alone ||
                  (result.size() == 1 && std::isalpha(static_cast<unsigned char>(result[0])) != 0)
              ? result
@@ -77,20 +79,23 @@ std::unordered_set<Buffer> written_tensors(const Kernel& kernel) {
         if (map.variable.same_as(pointer)) written.insert(map.tensor);
       }
     };
-    if (const auto* store = stmt.as<Store>())
+    if (const auto* store = stmt.as<Store>()) {
       written.insert(context.known().storage(store->buffer).root);
+    }
     for_each_expr(stmt, [&](const Expr& expr) {
       walk(expr, [&](const Expr& node) {
-        if (match(node, Op::reinterpret) || match(node, Op::select))
+        if (match(node, Op::reinterpret) || match(node, Op::select)) {
           std::ranges::for_each(children(node), mark);
+        }
       });
     });
     const auto* call = stmt.as<Call>();
     for (size_t i = 0; call != nullptr && i < call->arguments.size(); ++i) {
       if (call->instruction->operands[i].access < Access::writes) continue;
       if (const auto* value = std::get_if<Expr>(&call->arguments[i])) mark(*value);
-      if (const auto* values = std::get_if<Exprs>(&call->arguments[i]))
+      if (const auto* values = std::get_if<Exprs>(&call->arguments[i])) {
         std::ranges::for_each(*values, mark);
+      }
     }
     context.emit(stmt);
   });
@@ -104,8 +109,9 @@ std::vector<SourceNames::SharedRange> shared_ranges(const Kernel& kernel) {
     context.emit(stmt);
     const auto* view = stmt.as<View>();
     if (view == nullptr || view->buffer->space != Space::shared ||
-        !seen.insert(view->buffer).second)
+        !seen.insert(view->buffer).second) {
       return;
+    }
     const Expr offset = context.known().storage(view->buffer).byte_offset;
     if (const auto start = offset ? constant_value(offset, context.known()) : std::nullopt) {
       ranges.push_back({view->buffer->name, static_cast<int>(*start),
@@ -130,9 +136,15 @@ class Planner {
     artifact_.cluster = kernel_.cluster;
     artifact_.block = kernel_.block;
     artifact_.shared_bytes = kernel_.shared_bytes;
+    walk(kernel_.body, [&](const Stmt& stmt) {
+      const auto* call = stmt.as<Call>();
+      artifact_.starts_early |=
+          call != nullptr && call->instruction->name == "ptx.griddepcontrol.wait";
+    });
     artifact_.names.shared = shared_ranges(kernel_);
-    for (const auto& [name, first, count] : kernel_.roles)
+    for (const auto& [name, first, count] : kernel_.roles) {
       artifact_.names.roles.push_back({name, first, count});
+    }
     return {std::move(entry_), std::move(artifact_)};
   }
 
@@ -199,8 +211,9 @@ class Planner {
     for (const Stmt& stmt : kernel_.host) values.push_back(bound_variable(stmt));
     values.push_back(sm_count);
     for (const Expr& value : values) {
-      if (used.contains(value.get()))
+      if (used.contains(value.get())) {
         pass(value, ComputedArgument{to_source(value), value.type().dtype, formula(value)});
+      }
     }
   }
 
@@ -239,8 +252,9 @@ class Planner {
     if (expr.as<Special>()) return {{{Step::sm_count}}};
     if (expr.as<Variable>()) return formulas_.at(expr.get());
     const Formula result = applied(expr.as<Apply>()->op, expr.type(), formulas(children(expr)));
-    if (result.steps.size() > kMaxSteps)
+    if (result.steps.size() > kMaxSteps) {
       throw error("host code may take at most {} operations", kMaxSteps);
+    }
     forbid_wrapping(expr, result);
     return result;
   }

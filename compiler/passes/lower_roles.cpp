@@ -104,8 +104,9 @@ void lower_roles(Kernel& kernel, const Target& /*target*/) {
   if (first == last) return;
 
   const std::vector<Crew> crews = crews_of({first, last}, kernel.threads() / kWarpThreads);
-  if (std::ranges::any_of(crews, &Crew::registers))
+  if (std::ranges::any_of(crews, &Crew::registers)) {
     kernel.max_registers = entry_registers(kernel, crews);
+  }
   std::vector<Arm> arms;
   for (const Crew& crew : crews) {
     arms.push_back({crew.end, lower_crew(crew, kernel.max_registers)});

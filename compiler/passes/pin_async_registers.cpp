@@ -59,8 +59,9 @@ class Pinner {
                   stmt, out);
       }
       out.push_back(map_blocks(stmt, [&](const Block& inner) { return pin(inner); }));
-      if (row != nullptr && row->awaits != AsyncUnit::none)
+      if (row != nullptr && row->awaits != AsyncUnit::none) {
         emit_pins(all_, row->awaits, true, stmt, out);
+      }
     }
     in_scope_.resize(outer);
     return out;
@@ -104,8 +105,9 @@ class Pinner {
                  Block& out) const {
     for (const Span& span : spans) {
       if (span.unit != unit || (only_written && !span.is_written) ||
-          std::ranges::count(in_scope_, span.root) == 0)
+          std::ranges::count(in_scope_, span.root) == 0) {
         continue;
+      }
       const int bits = span.root->element.bits();
       const Region registers{span.root,
                              {{integer(span.first_bit / bits), integer(span.bits / bits)}}};

@@ -25,8 +25,9 @@ void find_initialised(const Block& block, Promoted& found) {
     const auto* made = block[i].as<Allocate>();
     const auto* store = i + 1 < block.size() ? block[i + 1].as<Store>() : nullptr;
     if (made == nullptr || store == nullptr || store->buffer != made->buffer ||
-        !made->buffer->is_scalar)
+        !made->buffer->is_scalar) {
       continue;
+    }
     bool reads_itself = false;
     walk(store->value, [&](const Expr& node) {
       reads_itself |= node.as<Load>() != nullptr && node.as<Load>()->buffer == made->buffer;
@@ -40,8 +41,9 @@ Promoted find_promotable(const Block& body) {
   find_initialised(body, found);
   std::unordered_map<Buffer, int> stores;
   walk(body, [&](const Stmt& stmt) {
-    if (const auto* store = stmt.as<Store>(); store && ++stores[store->buffer] > 1)
+    if (const auto* store = stmt.as<Store>(); store && ++stores[store->buffer] > 1) {
       found.erase(store->buffer);
+    }
     for_each_region(stmt, [&](const Region& region) { found.erase(region.buffer); });
     for_each_expr(stmt, [&](const Expr& expr) {
       walk(expr, [&](const Expr& node) {

@@ -50,10 +50,12 @@ class Variance {
       const bool varying = diverges(stmt);
       const auto* call = stmt.as<Call>();
       const Expr bound = bound_variable(stmt);
-      if (bound && (varying || (call != nullptr && call->instruction->varies_by_lane)))
+      if (bound && (varying || (call != nullptr && call->instruction->varies_by_lane))) {
         varying_.insert(bound.get());
-      if (const auto* store = stmt.as<Store>(); store && (varying || is_divergent))
+      }
+      if (const auto* store = stmt.as<Store>(); store && (varying || is_divergent)) {
         varying_.insert(store->buffer.get());
+      }
       if (stmt.as<Jump>() && is_divergent && loop != nullptr) varying_.insert(loop);
       for_each_region(stmt, [&](const Region& region) { varying_.insert(region.buffer.get()); });
       for_each_expr(stmt, [&](const Expr& expr) {
@@ -75,8 +77,9 @@ Block reconverge(const Block& block, const Variance& variance, bool& is_apart) {
   for (const Stmt& stmt : block) {
     if (const auto* call = stmt.as<Call>()) {
       const bool is_collective = call->instruction->issuer != Scope::thread;
-      if (is_collective && is_apart)
+      if (is_collective && is_apart) {
         out.emplace_back(make_call("cuda.warp_sync", {}), stmt->location);
+      }
       if (is_collective || call->instruction->name == "cuda.warp_sync") is_apart = false;
     }
     if (blocks_of(stmt).empty()) {

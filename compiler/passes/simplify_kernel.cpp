@@ -69,8 +69,9 @@ Block without_unused(const Block& block, std::unordered_set<const void*>& used) 
     const Stmt pruned =
         map_blocks(*stmt, [&](const Block& inner) { return without_unused(inner, used); });
     if (const auto* branch = pruned.as<If>();
-        branch && branch->then.empty() && branch->otherwise.empty())
+        branch && branch->then.empty() && branch->otherwise.empty()) {
       continue;
+    }
     for_each_use(
         pruned, [&](const Expr& variable) { used.insert(variable.get()); },
         [&](const Buffer& buffer) { used.insert(buffer.get()); });

@@ -25,6 +25,7 @@ void check_mbarrier(const Call& call) {
   constexpr int64_t kMost = (1 << 20) - 1;
   check_range(call, "count", 1, kMost);
   check_range(call, "bytes", 0, kMost);
+  check_range(call, "phase", 0, 1);
 }
 
 void check_named_barrier(const Call& call) {
@@ -125,7 +126,8 @@ Rows barrier_rows() {
        .ptx = "fence.acq_rel.$scope;"},
 
       {.name = "ptx.griddepcontrol.wait",
-       .doc = "Waits until the kernels that this one depends on have finished.",
+       .doc = "Waits until the stream's previous kernel has finished. A kernel that calls it is "
+              "launched early, so it must do so before touching what that kernel uses.",
        .needs = clusters,
        .ptx = "griddepcontrol.wait;"},
       {.name = "ptx.griddepcontrol.launch_dependents",
@@ -144,7 +146,8 @@ Rows barrier_rows() {
        .needs = clusters,
        .ptx = "{ .reg .pred done; WAIT: "
               "mbarrier.try_wait.parity.$sem.$scope.shared::cta.b64 done, [$bar], $phase; "
-              "@!done bra WAIT; }"},
+              "@!done bra WAIT; }",
+       .check = check_mbarrier},
   };
   add_arrival(rows, "ptx.mbarrier.arrive", "Arrives `count` times, in CTA `remote` if it is given.",
               value("count", kUInt32).optional(),

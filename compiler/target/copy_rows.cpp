@@ -82,13 +82,20 @@ Rows copy_rows() {
       {.name = "ptx.cp_async.bulk.tensor.reduce",
        .doc = "Starts to combine one box into global memory, in this thread's bulk group.",
        .operands = {tensor_map(writes), coordinates(), pointer("src", Space::shared, reads),
-                    words("op", {"add", "min", "max", "inc", "dec", "and", "or", "xor"}),
-                    cache_policy()},
+                    tma_reduction("op"), cache_policy()},
        .needs = clusters,
        .ptx = "cp.reduce.async.bulk.tensor.${coordinates:count}d.global.shared::cta.$op.bulk_group"
               "<${cache_policy:given}.L2::cache_hint> [$map, $coordinates], [$src]"
               "<, $cache_policy>;",
        .check = check_coordinates},
+      {.name = "ptx.cp_async.bulk.to_peer",
+       .doc =
+           "Starts a copy into another CTA's shared memory, whose bytes complete on `mbar` there.",
+       .operands = {pointer("dst", Space::cluster, writes), pointer("src", Space::shared, reads),
+                    value("bytes", kUInt32), pointer("mbar", Space::cluster)},
+       .needs = clusters,
+       .ptx = "cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [$dst], "
+              "[$src], $bytes, [$mbar];"},
       {.name = "ptx.cp_async.bulk.commit_group",
        .doc = "Closes a group of this thread's bulk stores.",
        .needs = clusters,
@@ -107,7 +114,7 @@ Rows copy_rows() {
        .ptx = "prefetch.tensormap [$map];"},
       {.name = "ptx.createpolicy",
        .doc = "An L2 cache policy for TMA.",
-       .operands = {words("priority", {"evict_first", "evict_normal", "evict_last"})},
+       .operands = {eviction_priority("priority")},
        .result = kUInt64,
        .is_pure = true,
        .varies_by_lane = false,

@@ -28,7 +28,8 @@ struct Instruction {
 
   // $name or ${name}  an operand: lists and registers in braces, choices as PTX spells them
   // ${name:count}     how many values or registers it has
-  // ${name:type}      its PTX type, such as f32
+  // ${name:type}      its PTX type, such as f32, or a pointer's state space
+  // ${name:bits}      its width
   // ${name:word}      a choice as the DSL spells it
   // $result           the result
   // <...>             dropped unless the operands within are all given; ${name:given} only asks
@@ -55,7 +56,9 @@ const Kind* argument(const Call& call, std::string_view name) {
 // How many 32-bit registers a `registers` argument spans.
 int register_count(const Region& registers);
 
-// The row for T.ptx.inline, whose PTX is its first argument.
+// The two rows without a template: one is given its PTX, and the other is a call to the driver's
+// vprintf.
 constexpr std::string_view kInlinePtx = "ptx.inline";
+constexpr std::string_view kPrintf = "cuda.printf";
 
 }  // namespace ww::compiler

@@ -19,6 +19,12 @@ std::vector<InlineAssembly::Word> words_of(const Region& span) {
   return words;
 }
 
+std::string ptx_type(Type type) {
+  if (type.is_pointer()) return std::string(name_of(type.space));
+  const char kind = is_float(type.dtype) ? 'f' : is_signed(type.dtype) ? 's' : 'u';
+  return fmt::format("{}{}{}", kind, bits_of(type.dtype), type.is_vector() ? "x2" : "");
+}
+
 class Expander {
  public:
   explicit Expander(const Call& call) : call_(call), row_(*call.instruction) {
@@ -39,8 +45,9 @@ class Expander {
       const size_t open = std::min(rest.find('<'), rest.size());
       const size_t close = std::min(rest.find('>'), rest.size());
       assembly_.text += substituted(rest.substr(0, open)).value_or("");
-      if (open < close)
+      if (open < close) {
         assembly_.text += substituted(rest.substr(open + 1, close - open - 1)).value_or("");
+      }
       rest.remove_prefix(std::min(close + 1, rest.size()));
     }
     return std::move(assembly_);
@@ -77,8 +84,9 @@ class Expander {
 
   std::string add_inputs(const Operand& operand, const Argument& argument) {
     std::vector<std::string> names;
-    if (const auto* word = std::get_if<std::string>(&argument))
+    if (const auto* word = std::get_if<std::string>(&argument)) {
       return std::string(operand.spelling_of(*word));
+    }
     if (const auto* value = std::get_if<Expr>(&argument)) {
       // An address must be in a register, and tensor-memory addresses are plain integers.
       const bool is_address =
@@ -107,14 +115,8 @@ class Expander {
       return span != nullptr ? std::to_string(register_count(*span))
                              : std::to_string(std::get<Exprs>(argument).size());
     }
-    if (aspect == "type") {
-      const Type type = std::get<Expr>(argument).type();
-      return fmt::format("{}{}",
-                         type.is_float()         ? 'f'
-                         : is_signed(type.dtype) ? 's'
-                                                 : 'u',
-                         type.bits());
-    }
+    if (aspect == "bits") return std::to_string(std::get<Expr>(argument).type().bits());
+    if (aspect == "type") return ptx_type(std::get<Expr>(argument).type());
     return spellings_[*position];
   }
 

@@ -10,7 +10,6 @@ using namespace operands;
 using enum Access;
 using enum Feature;
 
-Operand cta_group() { return words("cta_group", {"1", "2"}).or_else("1"); }
 Operand tmem(std::string_view name) { return value(name, kUInt32); }
 Operand descriptor(std::string_view name) { return value(name, kUInt64); }
 Operand tmem_shape() { return words("shape", {"32x32b", "16x64b", "16x128b", "16x256b"}); }
@@ -160,6 +159,16 @@ Rows tensor_core_rows() {
       tcgen05_mma_row(
           "ptx.tcgen05.mma.tmem_a", "The same, with `a` in tensor memory.", tmem("a"),
           "tcgen05.mma.cta_group::$cta_group.kind::$kind [$d], [$a], $b, $idesc, $accum;"),
+      {.name = "ptx.tcgen05.cp",
+       .doc = "Starts a copy of a matrix from shared to tensor memory; 32 rows go to every warp's "
+              "lanes.",
+       .operands = {tmem("taddr"), descriptor("src"),
+                    choice("shape", {{"128x256b", "128x256b"},
+                                     {"128x128b", "128x128b"},
+                                     {"32x128b", "32x128b.warpx4"}}),
+                    cta_group()},
+       .needs = tcgen05,
+       .ptx = "tcgen05.cp.cta_group::$cta_group.$shape [$taddr], $src;"},
       {.name = "ptx.tcgen05.commit",
        .doc = "Arrives on `bar`, in each CTA of `cta_mask` if it is given, once this thread's "
               "earlier MMAs have finished.",

@@ -1,6 +1,7 @@
 // Instructions on a thread's own values, and those between the lanes of a warp.
 #include <cctype>
 
+#include "compiler/target/print_format.h"
 #include "compiler/target/rows.h"
 
 namespace ww::compiler {
@@ -44,6 +45,24 @@ Instruction approximate(std::string_view name, std::string_view doc, std::string
           .ptx = ptx};
 }
 
+// One row for a float32, and one for the pairs that Blackwell computes at once.
+void add_rounded(Rows& rows, std::string_view name, std::string_view doc, size_t count,
+                 std::string_view ptx) {
+  for (const Type type : {Type(float32, 2), kFloat32}) {
+    Signature operands{value("a", type), value("b", type), value("c", type)};
+    operands.resize(count);
+    operands.push_back(rounding_mode().or_else("rn"));
+    rows.push_back({.name = name,
+                    .doc = doc,
+                    .operands = std::move(operands),
+                    .result = type,
+                    .needs = type.is_vector() ? Feature::packed_float32 : Feature::portable,
+                    .is_pure = true,
+                    .varies_by_lane = false,
+                    .ptx = ptx});
+  }
+}
+
 Instruction vote(std::string_view name, std::string_view doc, Type result, std::string_view ptx) {
   return {.name = name,
           .doc = doc,
@@ -52,32 +71,60 @@ Instruction vote(std::string_view name, std::string_view doc, Type result, std::
           .ptx = ptx};
 }
 
-Instruction atomic(Space space, std::string_view ptx) {
-  return {
-      .name = "ptx.atom",
-      .doc = "Combines `value` into `*ptr` atomically, and gives what was there.",
-      .operands = {words("op", {"add", "min", "max"}), pointer("ptr", space),
-                   number("value", {int32, uint32, uint64, float32}),
-                   words("sem", {"relaxed", "acquire", "release", "acq_rel"}).or_else("relaxed"),
-                   words("scope", {"cta", "gpu", "sys"}).or_else("gpu")},
-      .result_like = "value",
-      .ptx = ptx,
-      .check = [](const Call& call) {
-        if (call.result.type().is_float() && *argument<std::string>(call, "op") != "add") {
-          throw error("the only atomic operation on floats is 'add'");
-        }
-      }};
+void check_atomic(const Call& call) {
+  const Type type = call.result.type();
+  const auto* op = argument<std::string>(call, "op");
+  if (type.is_float() && op != nullptr && (*op == "min" || *op == "max")) {
+    throw error("there is no atomic '{}' of floats", *op).with_fix("loop on T.ptx.atom.cas");
+  }
+  const Expr* expected = argument<Expr>(call, "expected");
+  if (expected != nullptr && expected->type().bits() != type.bits()) {
+    throw error("'expected' is a {}, but 'value' is a {}", to_string(expected->type()),
+                to_string(type));
+  }
+}
+
+void add_atomics(Rows& rows, Space space) {
+  const auto add = [&](std::string_view name, std::string_view doc, Signature operands,
+                       std::string_view ptx) {
+    operands.push_back(
+        words("sem", {"relaxed", "acquire", "release", "acq_rel"}).or_else("relaxed"));
+    operands.push_back(words("scope", {"cta", "gpu", "sys"}).or_else("gpu"));
+    rows.push_back({.name = name,
+                    .doc = doc,
+                    .operands = std::move(operands),
+                    .result_like = "value",
+                    .ptx = ptx,
+                    .check = check_atomic});
+  };
+  const Operand place = pointer("ptr", space);
+  const std::vector types{int32, uint32, uint64, float32};
+  add("ptx.atom", "Combines `value` into `*ptr` atomically, and gives what was there.",
+      {words("op", {"add", "min", "max"}), place, number("value", types)},
+      "atom.$sem.$scope.${ptr:type}.$op.${value:type} $result, [$ptr], $value;");
+  add("ptx.atom.bits", "The same, for the operations on bits.",
+      {words("op", {"and", "or", "xor", "exch"}), place, number("value", types)},
+      "atom.$sem.$scope.${ptr:type}.$op.b${value:bits} $result, [$ptr], $value;");
+  add("ptx.atom.cas",
+      "Stores `value` if `*ptr` has the bits of `expected`, and gives what was there.",
+      {place, number("expected", types), number("value", types)},
+      "atom.$sem.$scope.${ptr:type}.cas.b${value:bits} $result, [$ptr], $expected, $value;");
 }
 
 }  // namespace
 
 Rows thread_rows() {
-  return {
+  Rows rows{
       {.name = kInlinePtx,
        .doc = "Any PTX. `%0` is the result, if there is one, and the arguments follow.",
        .operands = {text("template"), anything("args"), text("return_type").optional(),
                     flag("volatile")},
        .check = check_inline},
+      {.name = kPrintf,
+       .doc =
+           "Prints numbers as C's printf does. It is a call, around which ptxas serialises wgmma.",
+       .operands = {text("format"), anything("values")},
+       .check = [](const Call& call) { print_format(call); }},
 
       approximate("ptx.exp2", "An approximate `2 ** x`; subnormal results become 0.",
                   "ex2.approx.ftz.f32 $result, $x;"),
@@ -109,10 +156,6 @@ Rows thread_rows() {
        .result_like = "value",
        .ptx = "shfl.sync.$mode.b32 $result, $value, $lane, $clamp, $mask;"},
 
-      atomic(Space::shared,
-             "atom.$sem.$scope.shared::cta.$op.${value:type} $result, [$ptr], $value;"),
-      atomic(Space::global, "atom.$sem.$scope.global.$op.${value:type} $result, [$ptr], $value;"),
-
       {.name = "ptx.map_shared_rank",
        .doc = "The address of `ptr`'s twin in the cluster's CTA `rank`.",
        .operands = {pointer("ptr", Space::cluster, Access::none), value("rank", kUInt32)},
@@ -132,6 +175,16 @@ Rows thread_rows() {
        .operands = {registers("registers", Access::updates)},
        .ptx = "${registers:given}"},
   };
+  add_rounded(rows, "ptx.add", "`a + b`, rounded to the nearest, toward zero, down or up.", 2,
+              "add.$rounding_mode.${a:type} $result, $a, $b;");
+  add_rounded(rows, "ptx.sub", "`a - b`, rounded likewise.", 2,
+              "sub.$rounding_mode.${a:type} $result, $a, $b;");
+  add_rounded(rows, "ptx.mul", "`a * b`, rounded likewise.", 2,
+              "mul.$rounding_mode.${a:type} $result, $a, $b;");
+  add_rounded(rows, "ptx.fma", "`a * b + c`, rounded likewise, once.", 3,
+              "fma.$rounding_mode.${a:type} $result, $a, $b, $c;");
+  for (const Space space : {Space::shared, Space::global}) add_atomics(rows, space);
+  return rows;
 }
 
 }  // namespace ww::compiler

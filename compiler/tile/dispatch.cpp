@@ -26,11 +26,14 @@ constexpr auto kRules = std::to_array<Rule>({
     {Family::copy_async, "tmem", copy_tensor_memory},
     {Family::copy_async, "ldgsts", copy_with_cp_async},
     {Family::copy_async, "tma", copy_with_tma},
+    {Family::copy_async, "dsmem", copy_to_peer},
+    {Family::copy_async, "tcgen05.cp", copy_to_tensor_memory},
     {Family::gemm_async, "tcgen05", gemm_with_tcgen05},
     {Family::gemm_async, "wgmma", gemm_with_wgmma},
     {Family::elementwise, "registers", elementwise_in_registers},
     {Family::elementwise, "memory", elementwise_in_memory},
     {Family::reduction, "registers", reduce_in_registers},
+    {Family::reduction, "memory", reduce_in_memory},
 });
 
 bool selects(const std::string* dispatch, const Rule& rule) {

@@ -53,7 +53,7 @@ struct Elementwise {
   Tile result;
   std::vector<Input> inputs;
   DType working = DType::float32;
-  Expr (*compute)(const Exprs&) = nullptr;
+  std::function<Expr(const Exprs&)> compute;
 
   // `lanes` elements of the result, from a function that reads as many of a source.
   Expr evaluate(int lanes, const std::function<Expr(const Source&)>& read) const {
@@ -76,16 +76,37 @@ DType working_type(const Elementwise& work) {
     if (rank(dtype) > rank(widest)) widest = dtype;
   };
   for (const Input& input : work.inputs) {
-    if (const auto* source = std::get_if<Source>(&input))
+    if (const auto* source = std::get_if<Source>(&input)) {
       include(source->tile.buffer->element.dtype);
+    }
   }
   for (const Input& input : work.inputs) {
     const auto* value = std::get_if<Expr>(&input);
-    if (value == nullptr || value->constant() || (value->as<FloatConstant>() && is_float(widest)))
+    if (value == nullptr || value->constant() || (value->as<FloatConstant>() && is_float(widest))) {
       continue;
+    }
     include(value->type().dtype);
   }
   return Type(widest).is_storage_only() ? DType::float32 : widest;
+}
+
+// The operation as the instruction of its name, which takes a rounding mode.
+Expr rounded(const TileSite& site, Builder& code, const Exprs& values) {
+  const auto call = [&](Arguments operands) {
+    operands.emplace_back(site.choice("rounding_mode"));
+    return code.call(fmt::format("ptx.{}", site.op.operation->name), {operands});
+  };
+  const int lanes = values[0].type().lanes;
+  if (lanes == 2 && site.target.has(Feature::packed_float32)) {
+    return call({values.begin(), values.end()});
+  }
+  Exprs results;
+  for (int lane = 0; lane < lanes; ++lane) {
+    Arguments operands;
+    for (const Expr& value : values) operands.emplace_back(extract(value, lane));
+    results.push_back(call(operands));
+  }
+  return vector_of(results);
 }
 
 OrRefusal<Elementwise> gather(const TileSite& site, Builder& code) {
@@ -93,19 +114,26 @@ OrRefusal<Elementwise> gather(const TileSite& site, Builder& code) {
   work.compute = site.op.operation->compute;
   for (size_t i = 0; i < site.op.arguments.size(); ++i) {
     const Argument& argument = site.op.arguments[i];
-    if (const auto* value = std::get_if<Expr>(&argument))
+    if (const auto* value = std::get_if<Expr>(&argument)) {
       work.inputs.emplace_back(code.let("scalar", *value));
+    }
     const auto* region = std::get_if<Region>(&argument);
     if (region == nullptr) continue;
-    if (region->buffer->space == Space::tmem)
+    if (region->buffer->space == Space::tmem) {
       return refuse("cannot reach {} in tensor memory", region->buffer->name);
-    if (!region->buffer->element.is_scalar())
+    }
+    if (!region->buffer->element.is_scalar()) {
       return refuse("{} holds vectors: view it as scalars", region->buffer->name);
+    }
     if (i == 0) continue;
     work.inputs.emplace_back(
         lined_up(make_tile(*region, site.known, UnitDimensions::keep), work.result));
   }
   work.working = working_type(work);
+  if (argument<std::string>(site.op, "rounding_mode") != nullptr) {
+    if (work.working != DType::float32) return refuse("rounding_mode= is for float32");
+    work.compute = [&](const Exprs& values) { return rounded(site, code, values); };
+  }
   return work;
 }
 
@@ -139,8 +167,9 @@ class LocalSource {
   bool is_beside(const Fragment& result) const {
     const int threads = std::max(result.threads(), fragment_.threads());
     for (int thread = 0; thread < threads; ++thread) {
-      if (fragment_.coordinates(thread) != source_.coordinates(result.coordinates(thread), 0))
+      if (fragment_.coordinates(thread) != source_.coordinates(result.coordinates(thread), 0)) {
         return false;
+      }
     }
     return std::ranges::all_of(result.slots(),
                                [&](const auto& slot) { return index(slot).has_value(); });
@@ -150,10 +179,12 @@ class LocalSource {
     const Type element = source_.tile.buffer->element;
     const int64_t first = index(slots[0]).value_or(0);
     bool is_packed = element.bits() < 32;
-    for (size_t i = 0; i < slots.size(); ++i)
+    for (size_t i = 0; i < slots.size(); ++i) {
       is_packed &= index(slots[i]) == first + static_cast<int64_t>(i);
-    if (is_packed)
+    }
+    if (is_packed) {
       return registers_.read(first, Type(element.dtype, static_cast<int>(slots.size())));
+    }
     Exprs lanes;
     for (const auto& slot : slots) lanes.push_back(registers_.read(index(slot).value_or(0)));
     return vector_of(lanes);
@@ -177,8 +208,9 @@ Expr read_memory(const Source& source, const Exprs& coordinates, const Location&
 }  // namespace
 
 Lowering elementwise_in_registers(const TileSite& site) {
-  if (site.region("dst").buffer->space != Space::local)
+  if (site.region("dst").buffer->space != Space::local) {
     return refuse("needs its result in registers");
+  }
   Builder code = site.builder();
   const auto work = gather(site, code);
   if (!work) return work.refusal();
@@ -206,29 +238,31 @@ Lowering elementwise_in_registers(const TileSite& site) {
   for (size_t i = 0; i < fragment->slots().size(); i += lanes) {
     const auto slots = std::span(fragment->slots()).subspan(i, lanes);
     const Expr value = work->evaluate(lanes, [&](const Source& source) {
-      if (const auto local = locals.find(&source); local != locals.end())
+      if (const auto local = locals.find(&source); local != locals.end()) {
         return local->second.read(slots);
+      }
       Exprs elements;
-      for (const auto& slot : slots)
+      for (const auto& slot : slots) {
         elements.push_back(read_memory(source, own + slot.coordinates, site.location));
+      }
       return vector_of(elements);
     });
     // Where the result overlaps a source, all is read before anything is written.
     const bool is_split = lanes > 1 && work->result.bits() >= 32;
     const Expr held = is_in_place || is_split ? code.let("value", value) : value;
     if (!is_split) results.emplace_back(slots[0].index, held);
-    for (int lane = 0; is_split && lane < lanes; ++lane)
+    for (int lane = 0; is_split && lane < lanes; ++lane) {
       results.emplace_back(slots[lane].index, extract(held, lane));
+    }
   }
   for (const auto& [index, value] : results) registers.write(index, value);
   return code.close();
 }
 
 Lowering elementwise_in_memory(const TileSite& site) {
-  // The named barrier on which a warpgroup meets afterwards.
-  constexpr int kBarrier = 8;
-  if (site.region("dst").buffer->space == Space::local)
+  if (site.region("dst").buffer->space == Space::local) {
     return refuse("needs its result in shared or global memory");
+  }
   Builder code = site.builder();
   const auto work = gather(site, code);
   if (!work) return work.refusal();
@@ -243,12 +277,7 @@ Lowering elementwise_in_memory(const TileSite& site) {
       return read_memory(source, at, site.location);
     }));
   });
-  if (site.op.scope == Scope::warp) code.call("cuda.warp_sync");
-  if (site.op.scope == Scope::warpgroup) {
-    // Each warpgroup needs a barrier of its own, since several may be here at once.
-    code.call("cuda.warpgroup_sync", {{special(Special::warp_rank) / kWarpgroupWarps + kBarrier}});
-  }
-  if (site.op.scope == Scope::cta) code.call("cuda.cta_sync");
+  synchronise(site, code);
   return code.close();
 }
 

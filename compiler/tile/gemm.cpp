@@ -80,8 +80,9 @@ OrRefusal<Product> make_product(const TileSite& site) {
             "C is (M, N), A is (M, K) and B is (N / cta_group, K); transA and transB swap "
             "an operand's two");
   }
-  if (c.buffer->element != kFloat32)
+  if (c.buffer->element != kFloat32) {
     return refuse("accumulates in float32, but {} is {}", c.name(), to_string(c.buffer->element));
+  }
   const bool is_known =
       a.dtype() == DType::float16 || a.dtype() == DType::bfloat16 || a.dtype() == DType::float32;
   if (!(is_known && a.dtype() == b.dtype()) && !(is_fp8(a.dtype()) && is_fp8(b.dtype()))) {
@@ -89,11 +90,13 @@ OrRefusal<Product> make_product(const TileSite& site) {
         "multiplies float16, bfloat16, float32 (as tf32) or fp8 by its like, not {} by {}",
         name_of(a.dtype()), name_of(b.dtype()));
   }
-  if (!a.tile.buffer->element.is_scalar() || !b.tile.buffer->element.is_scalar())
+  if (!a.tile.buffer->element.is_scalar() || !b.tile.buffer->element.is_scalar()) {
     return refuse("cannot multiply vector types");
+  }
   product.k_step = 256 / a.tile.bits();
-  if (product.k() % k_step != 0)
+  if (product.k() % k_step != 0) {
     return refuse("K is {}, not a multiple of {}", product.k(), k_step);
+  }
   product.accumulates = *argument<Expr>(site.op, "accum");
   return product;
 }

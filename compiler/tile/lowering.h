@@ -68,10 +68,13 @@ Lowering copy_memory(const TileSite& site);
 Lowering copy_with_cp_async(const TileSite& site);
 Lowering copy_with_tma(const TileSite& site);
 Lowering copy_tensor_memory(const TileSite& site);
+Lowering copy_to_peer(const TileSite& site);
+Lowering copy_to_tensor_memory(const TileSite& site);
 Lowering gemm_with_wgmma(const TileSite& site);
 Lowering gemm_with_tcgen05(const TileSite& site);
 Lowering elementwise_in_registers(const TileSite& site);
 Lowering elementwise_in_memory(const TileSite& site);
 Lowering reduce_in_registers(const TileSite& site);
+Lowering reduce_in_memory(const TileSite& site);
 
 }  // namespace ww::compiler

@@ -41,8 +41,9 @@ OrRefusal<MemoryCopy> memory_copy(const TileSite& site) {
     copy.dimension = d;
     copy.width = width;
   }
-  if (copy.bytes() == 0)
+  if (copy.bytes() == 0) {
     return refuse("the tile of {} is not made of whole bytes", copy.dst.name());
+  }
   return copy;
 }
 

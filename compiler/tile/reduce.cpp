@@ -1,28 +1,72 @@
-// Reductions of a tile in registers: each thread combines its own elements and then, with
-// `thread_reduce`, the lanes that share a result exchange theirs by butterfly shuffles.
+// Reductions. Each thread combines its own elements, and the lanes that share a result then
+// exchange theirs by butterfly shuffles; in registers, only with `thread_reduce`.
 #include <algorithm>
 #include <bit>
 #include <map>
 
 #include "compiler/analysis/simplify.h"
+#include "compiler/ir/buffer.h"
 #include "compiler/ir/ops.h"
 #include "compiler/tile/fragment.h"
 
 namespace ww::compiler {
 namespace {
 
-std::vector<bool> reduced_dimensions(const TileSite& site, const Tile& src) {
+struct Reduction {
+  Tile dst;
+  Tile src;  // with its unit dimensions, which the axes count
+  std::vector<bool> is_reduced;
+
+  bool keeps(int dimension) const { return !is_reduced[dimension] && src.shape[dimension] != 1; }
+
+  // The coordinates in `dst` of the result that this element of `src` goes into.
+  Shape kept(const Shape& coordinates) const {
+    Shape rest;
+    for (int d = 0; d < src.rank(); ++d) {
+      if (keeps(d)) rest.push_back(coordinates[d]);
+    }
+    return rest;
+  }
+};
+
+Reduction make_reduction(const TileSite& site) {
+  Reduction reduction{make_tile(site.region("dst"), site.known),
+                      make_tile(site.region("src"), site.known, UnitDimensions::keep)};
+  const auto& [dst, src, _] = reduction;
+  reduction.is_reduced.resize(src.rank());
   const auto* axes = argument<Exprs>(site.op, "axes");
-  std::vector<bool> reduced(src.rank());
   for (const Expr& axis : axes != nullptr ? *axes : Exprs{integer(-1)}) {
     const auto value = constant_value(axis, site.known);
     if (!value || *value < -src.rank() || *value >= src.rank()) {
       throw error("the axes must be constants that name dimensions of the {} tile of {}",
                   src.shape_text(), src.name());
     }
-    reduced[(*value + src.rank()) % src.rank()] = true;
+    reduction.is_reduced[(*value + src.rank()) % src.rank()] = true;
   }
-  return reduced;
+  if (reduction.kept(src.shape) != dst.shape) {
+    throw error("reducing the {} tile of {} does not give the {} tile of {}", src.shape_text(),
+                src.name(), dst.shape_text(), dst.name());
+  }
+  return reduction;
+}
+
+// Combines `value` with that of the lane at each of these XOR distances, in turn.
+Expr across_lanes(const TileSite& site, Builder& code, Expr value,
+                  const std::vector<int>& distances) {
+  for (const int distance : distances) {
+    const Expr other = code.call("ptx.shfl_sync", {{"bfly", value, integer(distance)}});
+    value = code.let("total", site.op.operation->compute({value, other}));
+  }
+  return value;
+}
+
+Exprs unflattened(const Expr& index, const Shape& shape) {
+  Exprs coordinates(shape.size());
+  int64_t weight = 1;
+  for (size_t d = shape.size(); d-- > 0; weight *= shape[d]) {
+    coordinates[d] = index / weight % shape[d];
+  }
+  return coordinates;
 }
 
 // A tree keeps the chain of dependent instructions short.
@@ -35,22 +79,12 @@ Expr combined(std::span<const Expr> values, Expr (*combine)(const Exprs&)) {
 }  // namespace
 
 Lowering reduce_in_registers(const TileSite& site) {
-  const Tile dst = make_tile(site.region("dst"), site.known);
-  const Tile src = make_tile(site.region("src"), site.known, UnitDimensions::keep);
-  if (dst.space() != Space::local || src.space() != Space::local)
+  const Reduction reduction = make_reduction(site);
+  const auto& [dst, src, _] = reduction;
+  if (dst.space() != Space::local || src.space() != Space::local) {
     return refuse("needs both tiles in registers");
-  const std::vector<bool> reduced = reduced_dimensions(site, src);
-  const auto kept = [&](const Shape& coordinates) {
-    Shape rest;
-    for (int d = 0; d < src.rank(); ++d) {
-      if (!reduced[d] && src.shape[d] != 1) rest.push_back(coordinates[d]);
-    }
-    return rest;
-  };
-  if (kept(src.shape) != dst.shape) {
-    throw error("reducing the {} tile of {} does not give the {} tile of {}", src.shape_text(),
-                src.name(), dst.shape_text(), dst.name());
   }
+  const auto kept = [&](const Shape& coordinates) { return reduction.kept(coordinates); };
   const auto from = Fragment::of(src, site.known);
   if (!from) return from.refusal();
   const auto to = Fragment::of(dst, site.known);
@@ -85,23 +119,79 @@ Lowering reduce_in_registers(const TileSite& site) {
   std::map<int64_t, Exprs> parts;
   for (const auto& [index, coordinates] : from->slots()) {
     const auto result = to->register_at(kept(coordinates));
-    if (!result)
+    if (!result) {
       return refuse("{} has no register for a result that its thread computes", dst.name());
+    }
     parts[*result].push_back(cast(type, sources.read(index)));
   }
   std::map<int64_t, Expr> totals;
   for (const auto& [index, values] : parts) {
-    Expr total = code.let("total", combined(values, combine));
-    for (const int distance : partners) {
-      total = code.let(
-          "total",
-          combine({total, code.call("ptx.shfl_sync", {{"bfly", total, integer(distance)}})}));
-    }
-    totals[index] = total;
+    totals[index] =
+        across_lanes(site, code, code.let("total", combined(values, combine)), partners);
   }
   for (const auto& [index, total] : totals) {
     results.write(index, site.flag("accum") ? combine({results.read(index), total}) : total);
   }
+  return code.close();
+}
+
+Lowering reduce_in_memory(const TileSite& site) {
+  const Reduction reduction = make_reduction(site);
+  const Tile& dst = reduction.dst;
+  const Tile& src = reduction.src;
+  for (const Tile* tile : {&dst, &src}) {
+    if (tile->space() == Space::local || tile->space() == Space::tmem) {
+      return refuse("needs both tiles in shared or global memory");
+    }
+  }
+  const Type type = dst.buffer->element;
+  const auto combine = site.op.operation->compute;
+  const int64_t results = product(dst.shape);
+  const int64_t terms = product(src.shape) / results;
+
+  // A team of neighbouring lanes makes each result, and is as large as keeps the threads busy.
+  int team = 1;
+  std::vector<int> distances;
+  const bool can_shuffle =
+      site.threads() % kWarpThreads == 0 && type.is_scalar() && type.bits() == 32;
+  for (; can_shuffle && team < kWarpThreads &&
+         int64_t{2} * team <= std::min(terms, site.threads() / results);
+       team *= 2) {
+    distances.push_back(team);
+  }
+  const int teams = site.threads() / team;
+
+  Builder code = site.builder();
+  const Expr member = code.let("member", site.thread() % team);
+  code.loop("round", integer(0), integer((results + teams - 1) / teams), [&](const Expr& round) {
+    // A team without a result repeats the last, since a shuffle takes the whole warp.
+    const Expr wanted = code.let("result", round * teams + site.thread() / team);
+    const Exprs at = unflattened(apply(Op::min, {wanted, integer(results - 1)}), dst.shape);
+    const auto term = [&](const Expr& index) {
+      Shape summed = src.shape;
+      for (int d = 0; d < src.rank(); ++d) summed[d] = reduction.keeps(d) ? 1 : summed[d];
+      Exprs coordinates = unflattened(index, summed);
+      for (int d = 0, next = 0; d < src.rank(); ++d) {
+        if (reduction.keeps(d)) coordinates[d] = at[next++];
+      }
+      return cast(type, load(src.buffer, src.indices(coordinates), {}, site.location));
+    };
+    const Buffer partial = code.allocate(make_scalar("partial", type));
+    const Expr so_far = load(partial, {integer(0)});
+    code.store(partial, {integer(0)}, term(member));
+    code.loop("step", integer(1), (integer(terms + team - 1) - member) / team,
+              [&](const Expr& step) {
+                code.store(partial, {integer(0)}, combine({so_far, term(step * team + member)}));
+              });
+    const Expr total = across_lanes(site, code, so_far, distances);
+    code.when(apply(Op::logical_and, {member < 1, wanted < results}), [&] {
+      const Exprs place = dst.indices(at);
+      code.store(dst.buffer, place,
+                 site.flag("accum") ? combine({load(dst.buffer, place, {}, site.location), total})
+                                    : total);
+    });
+  });
+  synchronise(site, code);
   return code.close();
 }
 

@@ -137,8 +137,9 @@ Lowering copy_registers(const TileSite& site) {
   const Type element = memory.buffer->element;
   const int64_t limit = element.is_vector() ? 1 : memory.vector_limit(dimension, site.known);
   const auto width = static_cast<int>(std::gcd(length, limit));
-  if (width * memory.bits() < 8)
+  if (width * memory.bits() < 8) {
     return refuse("a thread's elements of {} are not whole bytes", memory.name());
+  }
 
   // Narrow elements travel as whole words, which is how registers hold them.
   const int bytes = width * memory.bits() / 8;
@@ -163,8 +164,9 @@ Lowering copy_registers(const TileSite& site) {
         }
       } else {
         Exprs parts;
-        for (int64_t p = 0; p < pieces; ++p)
+        for (int64_t p = 0; p < pieces; ++p) {
           parts.push_back(registers.read(index + p * per_piece, piece));
+        }
         code.store_raw(memory.buffer, indices, vector_of(parts));
       }
     }

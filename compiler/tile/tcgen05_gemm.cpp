@@ -28,9 +28,10 @@ Lowering gemm_with_tcgen05(const TileSite& site) {
   const auto& [c, a, b, cta_group, k_step, accumulates] = *product;
   const int64_t m = product->m();
   const int64_t n = product->n();
-  if (c.space() != Space::tmem)
+  if (c.space() != Space::tmem) {
     return refuse("accumulates in tensor memory, but {} is in {} memory", c.name(),
                   name_of(c.space()));
+  }
   if (site.op.scope > Scope::warp) return refuse("is issued by one thread: call Tx.gemm_async");
   if (m != 64 && m != 128) return refuse("needs 64 or 128 rows in each CTA, but C has {}", m);
 
@@ -40,8 +41,9 @@ Lowering gemm_with_tcgen05(const TileSite& site) {
       SharedMatrix::of(b, b.rows(), k_step, TensorCore::tcgen05, site.known, code);
   if (!shared_b) return shared_b.refusal();
   const int n_step = 8 * cta_group * (shared_b->is_mn_major() && b.tile.bits() == 8 ? 2 : 1);
-  if (n % n_step != 0 || n > 256)
+  if (n % n_step != 0 || n > 256) {
     return refuse("needs N a multiple of {} up to 256, but C has {}", n_step, n);
+  }
   const char path = cta_group == 1 ? (m == 128 ? 'D' : 'F') : (m == 128 ? 'A' : 'B');
   const auto d = on_datapath(c, path, site.known);
   if (!d) return d.refusal();
@@ -49,8 +51,9 @@ Lowering gemm_with_tcgen05(const TileSite& site) {
   std::optional<SharedMatrix> shared_a;
   Expr tmem_a;
   if (a.tile.space() == Space::tmem) {
-    if (m != 128 || a.k_dimension != 1)
+    if (m != 128 || a.k_dimension != 1) {
       return refuse("{} in tensor memory must be 128 rows by K", a.tile.name());
+    }
     const auto found = on_datapath(a.tile, path, site.known);
     if (!found) return found.refusal();
     tmem_a = code.let("a_taddr", *found);

@@ -134,6 +134,15 @@ OrRefusal<Expr> tmem_start(const Tile& tile, const Analyzer& known) {
   return known.tmem_address(tile.buffer) + cast(kUInt32, offset);
 }
 
+void synchronise(const TileSite& site, Builder& code) {
+  constexpr int kFirstBarrier = 8;
+  if (site.op.scope == Scope::warp) code.call("cuda.warp_sync");
+  if (site.op.scope == Scope::cta) code.call("cuda.cta_sync");
+  if (site.op.scope != Scope::warpgroup) return;
+  code.call("cuda.warpgroup_sync",
+            {{special(Special::warp_rank) / kWarpgroupWarps + kFirstBarrier}});
+}
+
 void deal_out(const TileSite& site, Builder& code, const Shape& shape, int dimension, int width,
               const std::function<void(const Exprs&)>& body) {
   // Enough accesses in flight to hide their latency, and not so many as to bloat the code.

@@ -52,6 +52,9 @@ OrRefusal<int> hardware_row_bytes(const Tile& tile, const Analyzer& known);
 // The address of the tile's first element in tensor memory, or why it is not on a whole column.
 OrRefusal<Expr> tmem_start(const Tile& tile, const Analyzer& known);
 
+// Has the site's threads wait for each other. Warpgroup w meets at named barrier 8 + w.
+void synchronise(const TileSite& site, Builder& code);
+
 // Calls `body` with the coordinates of every `width` elements along `dimension` of a tile of
 // `shape`, dealing them out to the site's threads so that neighbours take neighbouring ones.
 void deal_out(const TileSite& site, Builder& code, const Shape& shape, int dimension, int width,

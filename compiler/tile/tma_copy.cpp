@@ -74,8 +74,9 @@ OrRefusal<Plan> plan_box(const Tile& global, const Tile& shared, int row_bytes,
     }
     plan.box.push_back({piece.dimension, 1, taken, elements});
     elements *= taken;
-    if (taken < piece.extent)
+    if (taken < piece.extent) {
       plan.repeats.push_back({piece.dimension, taken, piece.extent / taken, elements});
+    }
   }
 
   if (plan.box.empty() ||
@@ -112,10 +113,12 @@ std::vector<int> map_dimensions(const Tile& global, const Plan& plan) {
 OrRefusal<TensorMapDecl> describe(const TileSite& site, const Tile& global, const Plan& plan,
                                   const std::vector<int>& order, int row_bytes) {
   const Storage storage = site.known.storage(global.buffer);
-  if (!storage.root || !storage.byte_offset)
+  if (!storage.root || !storage.byte_offset) {
     return refuse("{} is no view of a parameter", global.name());
-  if (order.size() > kMaxRank)
+  }
+  if (order.size() > kMaxRank) {
     return refuse("{} has more than {} dimensions", global.name(), kMaxRank);
+  }
 
   std::optional<Refusal> refusal;
   // Run-time strides and offsets are checked at each launch.
@@ -174,8 +177,9 @@ std::optional<Refusal> check_options(const TileSite& site, bool loads) {
   const bool is_paired = site.choice("cta_group") == "2";
   if (site.op.scope != Scope::thread) return refuse("is issued by one thread: call Tx.copy_async");
   if (loads && !has_barrier) return refuse("needs mbar=, on which a load completes");
-  if (loads && argument<std::string>(site.op, "use_tma_reduce"))
+  if (loads && argument<std::string>(site.op, "use_tma_reduce")) {
     return refuse("reduces only into global memory");
+  }
   if (!loads && (has_barrier || is_paired || argument<Expr>(site.op, "cta_mask"))) {
     return refuse("a store completes in a bulk group, and takes no mbar, cta_mask or cta_group");
   }
@@ -210,8 +214,9 @@ Lowering copy_with_tma(const TileSite& site) {
     return refuse("copies only between global and shared memory");
   }
   if (auto refusal = check_options(site, loads)) return *refusal;
-  if (global.buffer->layout)
+  if (global.buffer->layout) {
     return refuse("{} has a layout that strides cannot describe", global.name());
+  }
   if (!global.buffer->element.is_scalar() || global.bits() < 8) {
     return refuse("cannot move {}: view both buffers as uint8", to_string(global.buffer->element));
   }
@@ -234,8 +239,9 @@ Lowering copy_with_tma(const TileSite& site) {
   for (const Piece& piece : plan->repeats) instructions *= piece.extent;
   const auto* dispatch = argument<std::string>(site.op, "dispatch");
   const int64_t most = dispatch != nullptr && *dispatch == "tma_explicit" ? 1 : kMaxInstructions;
-  if (instructions > most)
+  if (instructions > most) {
     return refuse("would take {} instructions, and may take {}", instructions, most);
+  }
   const std::vector<int> order = map_dimensions(global, *plan);
   const auto described = describe(site, global, *plan, order, *row_bytes);
   if (!described) return described.refusal();

@@ -49,8 +49,9 @@ class Placement {
         cells.push_back({step[Axis::TLane], step[Axis::TCol]});
       }
     }
-    for (int thread = 0; thread < fragment.threads(); ++thread)
+    for (int thread = 0; thread < fragment.threads(); ++thread) {
       threads_.push_back(fragment.coordinates(thread));
+    }
   }
 
   Cell at(size_t thread, size_t slot) const {
@@ -114,8 +115,9 @@ Lowering copy_tensor_memory(const TileSite& site) {
   const Expr first_lane = tmem.start(Axis::TLane);
   const auto lane =
       constant_value(is_warpgroup ? first_lane : first_lane % kWarpThreads, site.known);
-  if (!lane)
+  if (!lane) {
     return refuse("the tile of {} starts at a lane that is known only at run time", tmem.name());
+  }
   const Expr quarter = is_warpgroup ? special(Special::warp_rank) % kWarpgroupWarps : integer(0);
 
   Builder code = site.builder();

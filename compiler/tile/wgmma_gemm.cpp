@@ -33,8 +33,9 @@ class RegisterMatrix {
     const auto first = fragment_.register_at({row, column});
     if (!first) return std::nullopt;
     for (const auto& [index, at] : block_.slots()) {
-      if (fragment_.register_at({row + at[0], column + at[1]}) != *first + index)
+      if (fragment_.register_at({row + at[0], column + at[1]}) != *first + index) {
         return std::nullopt;
+      }
     }
     return registers_.span(*first, static_cast<int64_t>(block_.slots().size()));
   }
@@ -61,8 +62,9 @@ Lowering gemm_with_wgmma(const TileSite& site) {
   const auto& [c, a, b, cta_group, k_step, accumulates] = *product;
   const int64_t n = product->n();
   if (site.op.scope != Scope::warpgroup) return refuse("takes a warpgroup: call Tx.wg.gemm_async");
-  if (c.space() != Space::local)
+  if (c.space() != Space::local) {
     return refuse("accumulates in registers, but {} is in {} memory", c.name(), name_of(c.space()));
+  }
   if (cta_group != 1) return refuse("cannot pair CTAs");
   if (product->m() % kRows != 0 || n % 8 != 0 || n > 256) {
     return refuse("needs M a multiple of 64, and N a multiple of 8 up to 256, but C is {}",

@@ -122,6 +122,10 @@ struct Artifact {
   int shared_bytes = 0;  // dynamic
 
   SourceNames names;
+
+  // It waits for the stream's previous kernel itself, and so may be launched before that has
+  // finished.
+  bool starts_early = false;
 };
 
 // Throws std::invalid_argument unless every index, formula and tensor-map box makes sense and the

@@ -50,13 +50,20 @@ void Kernel::launch(std::span<const Argument> arguments, abi::Stream stream) con
     }
   }
 
-  abi::LaunchAttribute cluster{.id = abi::LaunchAttributeId::cluster};
-  std::ranges::copy(artifact.cluster, cluster.value.begin());
+  std::array<abi::LaunchAttribute, 2> attributes{};
+  uint32_t count = 0;
+  if (artifact.cluster != std::array{1, 1, 1}) {
+    attributes[count].id = abi::LaunchAttributeId::cluster;
+    std::ranges::copy(artifact.cluster, attributes[count++].value.begin());
+  }
+  if (artifact.starts_early) {
+    attributes[count++] = {abi::LaunchAttributeId::programmatic_serialization, {1}};
+  }
   abi::LaunchConfig config{.grid = launch.grid,
                            .shared_bytes = static_cast<uint32_t>(artifact.shared_bytes),
                            .stream = stream,
-                           .attributes = &cluster,
-                           .attribute_count = artifact.cluster != std::array{1, 1, 1} ? 1U : 0U};
+                           .attributes = attributes.data(),
+                           .attribute_count = count};
   std::ranges::copy(artifact.block, config.block.begin());
 
   const Driver& cu = driver();

@@ -20,8 +20,9 @@ Argument to_argument(py::handle value) {
 CallArguments to_arguments(const py::sequence& positional, const py::dict& named) {
   CallArguments given;
   for (const auto& value : positional) given.positional.push_back(to_argument(value));
-  for (const auto& [name, value] : named)
+  for (const auto& [name, value] : named) {
     given.named.emplace_back(name.cast<std::string>(), to_argument(value));
+  }
   return given;
 }
 

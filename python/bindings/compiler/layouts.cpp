@@ -19,23 +19,26 @@ Axis to_axis(const std::string& name) {
 
 Iters to_iters(const std::vector<IterTuple>& tuples) {
   Iters iters;
-  for (const auto& [extent, stride, axis] : tuples)
+  for (const auto& [extent, stride, axis] : tuples) {
     iters.push_back({extent, stride, to_axis(axis)});
+  }
   return iters;
 }
 
 std::vector<IterTuple> to_tuples(const Iters& iters) {
   std::vector<IterTuple> tuples;
-  for (const auto& [extent, stride, axis] : iters)
+  for (const auto& [extent, stride, axis] : iters) {
     tuples.emplace_back(extent, stride, name_of(axis));
+  }
   return tuples;
 }
 
 Coordinates on_axes(const Point& point, const std::function<bool(Axis)>& is_wanted) {
   Coordinates coordinates;
   for (int i = 0; i < kAxisCount; ++i) {
-    if (const auto axis = static_cast<Axis>(i); is_wanted(axis))
+    if (const auto axis = static_cast<Axis>(i); is_wanted(axis)) {
       coordinates.emplace(name_of(axis), point[axis]);
+    }
   }
   return coordinates;
 }

@@ -36,8 +36,9 @@ py::tuple compile_kernel(const Kernel& kernel, const std::string& target, bool a
     return compile(kernel, Target::named(target), as_llvm ? Output::llvm : Output::ptx);
   }();
   py::list warnings;
-  for (const auto& [cause, fix, location] : done.warnings)
+  for (const auto& [cause, fix, location] : done.warnings) {
     warnings.append(py::make_tuple(cause, fix, frames_of(location)));
+  }
   return py::make_tuple(std::make_shared<Artifact>(std::move(done.artifact)), warnings,
                         done.time_in_passes.count(), done.time_in_llvm.count());
 }
@@ -106,8 +107,9 @@ void bind_tables(py::module_& module) {
   });
   module.def("tile_operations", [] {
     py::list rows;
-    for (const TileOperation& row : tile_operations())
+    for (const TileOperation& row : tile_operations()) {
       rows.append(py::make_tuple(row.name, to_string(row.operands), row.doc));
+    }
     return rows;
   });
 }

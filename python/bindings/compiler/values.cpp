@@ -15,8 +15,9 @@ std::pair<int64_t, bool> to_integer(py::handle value) {
   int overflow = 0;
   const int64_t number = PyLong_AsLongLongAndOverflow(value.ptr(), &overflow);
   if (overflow == 0) return {number, false};
-  if (overflow < 0 || value.attr("bit_length")().cast<int>() > 64)
+  if (overflow < 0 || value.attr("bit_length")().cast<int>() > 64) {
     throw error("this integer does not fit in 64 bits");
+  }
   return {static_cast<int64_t>(PyLong_AsUnsignedLongLongMask(value.ptr())), true};
 }
 
@@ -28,6 +29,7 @@ Expr apply_by_name(const std::string& spelling, const py::tuple& operands) {
   for (size_t i = operands.size(); i-- > (*op == Op::select ? 1 : 0);) {
     if (py::isinstance<Expr>(operands[i])) other = operands[i].cast<Expr>().type();
   }
+  if (is_shift(*op) && other && other->bits() < 32) other.reset();  // 1 << n needs room
   Exprs values;
   for (const py::handle operand : operands) {
     const bool is_condition = *op == Op::select && values.empty();
@@ -40,8 +42,9 @@ Expr apply_by_name(const std::string& spelling, const py::tuple& operands) {
 // A conversion that the author asked for, so a literal need not fit.
 Expr convert(py::handle value, const std::string& dtype) {
   const Type type = Type::parse(dtype);
-  if (py::isinstance<py::float_>(value) && is_float(type.dtype))
+  if (py::isinstance<py::float_>(value) && is_float(type.dtype)) {
     return float_constant(type, value.cast<double>());
+  }
   return cast(type, to_expr(value));
 }
 
@@ -133,8 +136,9 @@ void bind_buffers(py::module_& module) {
       .def("region",
            [](const Box& self, const py::sequence& starts, const py::sequence& extents) {
              std::vector<Region::Slice> slices;
-             for (size_t i = 0; i < starts.size(); ++i)
+             for (size_t i = 0; i < starts.size(); ++i) {
                slices.push_back({to_expr(starts[i]), to_expr(extents[i])});
+             }
              return make_region(self.buffer, std::move(slices));
            })
       .def("coordinates",
@@ -164,8 +168,9 @@ void bind_buffers(py::module_& module) {
 Expr to_expr(py::handle value, std::optional<Type> other) {
   if (py::isinstance<Expr>(value)) return value.cast<Expr>();
   if (py::isinstance<py::bool_>(value)) return boolean(value.cast<bool>());
-  if (py::isinstance<py::float_>(value))
+  if (py::isinstance<py::float_>(value)) {
     return literal_beside(other.value_or(kFloat32), value.cast<double>());
+  }
   if (!py::isinstance<py::int_>(value)) {
     throw error("a number is needed here, not a {}",
                 py::type::of(value).attr("__name__").cast<std::string>());

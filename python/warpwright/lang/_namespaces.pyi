@@ -6,6 +6,14 @@ from typing import Any, Literal, overload
 
 from warpwright._frontend.values import Expr, Value
 
+class PtxAtom:
+    def __call__(self, op: Literal["add", "min", "max"], ptr: Any, value: Any, sem: Literal["relaxed", "acquire", "release", "acq_rel"] = ..., scope: Literal["cta", "gpu", "sys"] = ..., *, pred: Value | None = ...) -> Any:
+        """Combines `value` into `*ptr` atomically, and gives what was there."""
+    def bits(self, op: Literal["and", "or", "xor", "exch"], ptr: Any, value: Any, sem: Literal["relaxed", "acquire", "release", "acq_rel"] = ..., scope: Literal["cta", "gpu", "sys"] = ..., *, pred: Value | None = ...) -> Any:
+        """The same, for the operations on bits."""
+    def cas(self, ptr: Any, expected: Any, value: Any, sem: Literal["relaxed", "acquire", "release", "acq_rel"] = ..., scope: Literal["cta", "gpu", "sys"] = ..., *, pred: Value | None = ...) -> Any:
+        """Stores `value` if `*ptr` has the bits of `expected`, and gives what was there."""
+
 class PtxBar:
     def arrive(self, id: Any, threads: Any, *, pred: Value | None = ...) -> Any:
         """Arrives at named barrier `id`, and goes on."""
@@ -39,6 +47,8 @@ class PtxCpAsyncBulk:
     def commit_group(self, *, pred: Value | None = ...) -> Any:
         """Closes a group of this thread's bulk stores."""
     tensor: PtxCpAsyncBulkTensor
+    def to_peer(self, dst: Any, src: Any, bytes: Any, mbar: Any, *, pred: Value | None = ...) -> Any:
+        """Starts a copy into another CTA's shared memory, whose bytes complete on `mbar` there."""
     def wait_group(self, n: Any = ..., read: bool = ..., *, pred: Value | None = ...) -> Any:
         """Waits until all but the newest `n` groups have read their sources or, without `read`, have finished."""
 
@@ -65,7 +75,7 @@ class PtxGriddepcontrol:
     def launch_dependents(self, *, pred: Value | None = ...) -> Any:
         """Lets the kernels that depend on this one start."""
     def wait(self, *, pred: Value | None = ...) -> Any:
-        """Waits until the kernels that this one depends on have finished."""
+        """Waits until the stream's previous kernel has finished. A kernel that calls it is launched early, so it must do so before touching what that kernel uses."""
 
 class PtxMbarrierArrive:
     @overload
@@ -115,6 +125,8 @@ class PtxTcgen05:
         """Waits for `n_cols` free columns of tensor memory, and writes their address to `ptr`."""
     def commit(self, bar: Any, cta_group: int = ..., cta_mask: Any = ..., *, pred: Value | None = ...) -> Any:
         """Arrives on `bar`, in each CTA of `cta_mask` if it is given, once this thread's earlier MMAs have finished."""
+    def cp(self, taddr: Any, src: Any, shape: Literal["128x256b", "128x128b", "32x128b"], cta_group: int = ..., *, pred: Value | None = ...) -> Any:
+        """Starts a copy of a matrix from shared to tensor memory; 32 rows go to every warp's lanes."""
     def dealloc(self, taddr: Any, n_cols: Any, cta_group: int = ..., *, pred: Value | None = ...) -> Any:
         """Frees tensor memory."""
     fence: PtxTcgen05Fence
@@ -142,12 +154,13 @@ class PtxWgmma:
         """Waits for all but the newest `n` groups."""
 
 class Ptx:
+    def add(self, a: Any, b: Any, rounding_mode: Literal["rn", "rz", "rm", "rp"] = ..., *, pred: Value | None = ...) -> Any:
+        """`a + b`, rounded to the nearest, toward zero, down or up."""
     def all_sync(self, mask: Any, predicate: Any, *, pred: Value | None = ...) -> Any:
         """Whether `predicate` holds in every lane of `mask`."""
     def any_sync(self, mask: Any, predicate: Any, *, pred: Value | None = ...) -> Any:
         """Whether `predicate` holds in any lane of `mask`."""
-    def atom(self, op: Literal["add", "min", "max"], ptr: Any, value: Any, sem: Literal["relaxed", "acquire", "release", "acq_rel"] = ..., scope: Literal["cta", "gpu", "sys"] = ..., *, pred: Value | None = ...) -> Any:
-        """Combines `value` into `*ptr` atomically, and gives what was there."""
+    atom: PtxAtom
     def ballot_sync(self, mask: Any, predicate: Any, *, pred: Value | None = ...) -> Any:
         """A bit for each lane of `mask` in which `predicate` holds."""
     bar: PtxBar
@@ -161,6 +174,8 @@ class Ptx:
     def exp2(self, x: Any, *, pred: Value | None = ...) -> Any:
         """An approximate `2 ** x`; subnormal results become 0."""
     fence: PtxFence
+    def fma(self, a: Any, b: Any, c: Any, rounding_mode: Literal["rn", "rz", "rm", "rp"] = ..., *, pred: Value | None = ...) -> Any:
+        """`a * b + c`, rounded likewise, once."""
     griddepcontrol: PtxGriddepcontrol
     def inline(self, template: str, *args: Value, return_type: object=None, volatile: bool=False) -> Any:
         """Any PTX. `%0` is the result, if there is one, and the arguments follow.
@@ -174,6 +189,8 @@ class Ptx:
         """The address of `ptr`'s twin in the cluster's CTA `rank`."""
     mbarrier: PtxMbarrier
     mma: PtxMma
+    def mul(self, a: Any, b: Any, rounding_mode: Literal["rn", "rz", "rm", "rp"] = ..., *, pred: Value | None = ...) -> Any:
+        """`a * b`, rounded likewise."""
     def pin(self, registers: Any, *, pred: Value | None = ...) -> Any:
         """Emits nothing, but keeps the compiler from moving uses of `registers` across it."""
     def prefetch_tensormap(self, map: Any, *, pred: Value | None = ...) -> Any:
@@ -188,6 +205,8 @@ class Ptx:
         """Another lane's `value`: lane `lane`'s for 'idx', or that of the lane at a distance for 'bfly' (an XOR), 'up' and 'down'."""
     def stmatrix(self, row: Any, registers: Any, trans: bool = ..., *, pred: Value | None = ...) -> Any:
         """The reverse of ldmatrix."""
+    def sub(self, a: Any, b: Any, rounding_mode: Literal["rn", "rz", "rm", "rp"] = ..., *, pred: Value | None = ...) -> Any:
+        """`a - b`, rounded likewise."""
     def tanh(self, x: Any, *, pred: Value | None = ...) -> Any:
         """An approximate hyperbolic tangent."""
     tcgen05: PtxTcgen05
@@ -204,6 +223,8 @@ class Cuda:
         """Calls the CUDA C++ function `name`, which `source_code` defines.
 
         Unless the function only wraps one `asm` statement, this needs NVRTC."""
+    def printf(self, format: Any, values: Any, *, pred: Value | None = ...) -> Any:
+        """Prints numbers as C's printf does. It is a call, around which ptxas serialises wgmma."""
     def thread_rank(self) -> Expr:
         """The thread's linear index within its CTA."""
     def trap_when_assert_failed(self, condition: Value) -> None:

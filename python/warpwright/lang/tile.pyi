@@ -6,8 +6,8 @@ from typing import Any
 class _Scope:
     def copy(self, dst: Any, src: Any, dispatch: Any = ...) -> None:
         """Copies between global memory, shared memory and registers."""
-    def copy_async(self, dst: Any, src: Any, dispatch: Any = ..., mbar: Any = ..., cta_group: Any = ..., cta_mask: Any = ..., use_tma_reduce: Any = ..., cache_hint: Any = ..., prefetch_tensormap: Any = ..., tensormap_l2_promotion: Any = ...) -> None:
-        """Starts a copy by TMA or cp.async, or between tensor memory and registers."""
+    def copy_async(self, dst: Any, src: Any, dispatch: Any = ..., mbar: Any = ..., cta_group: Any = ..., cta_mask: Any = ..., use_tma_reduce: Any = ..., cache_hint: Any = ..., prefetch_tensormap: Any = ..., tensormap_l2_promotion: Any = ..., remote_cta_id: Any = ...) -> None:
+        """Starts a copy by TMA or cp.async, to a peer CTA, or to or from tensor memory."""
     def gemm_async(self, C: Any, A: Any, B: Any, transA: Any = ..., transB: Any = ..., accum: Any = ..., dispatch: Any = ..., cta_group: Any = ...) -> None:
         """Starts `C = A @ B.T`, or `C += A @ B.T` if `accum`, on the tensor cores."""
     def cast(self, dst: Any, src: Any, dispatch: Any = ...) -> None:
@@ -16,11 +16,11 @@ class _Scope:
         """`dst = 0`"""
     def fill(self, dst: Any, value: Any, dispatch: Any = ...) -> None:
         """`dst = value`"""
-    def add(self, dst: Any, a: Any, b: Any, dispatch: Any = ...) -> None:
+    def add(self, dst: Any, a: Any, b: Any, dispatch: Any = ..., rounding_mode: Any = ...) -> None:
         """`dst = a + b`"""
-    def sub(self, dst: Any, a: Any, b: Any, dispatch: Any = ...) -> None:
+    def sub(self, dst: Any, a: Any, b: Any, dispatch: Any = ..., rounding_mode: Any = ...) -> None:
         """`dst = a - b`"""
-    def mul(self, dst: Any, a: Any, b: Any, dispatch: Any = ...) -> None:
+    def mul(self, dst: Any, a: Any, b: Any, dispatch: Any = ..., rounding_mode: Any = ...) -> None:
         """`dst = a * b`"""
     def fdiv(self, dst: Any, a: Any, b: Any, dispatch: Any = ...) -> None:
         """`dst = a / b`"""
@@ -28,7 +28,7 @@ class _Scope:
         """`dst = max(a, b)`"""
     def minimum(self, dst: Any, a: Any, b: Any, dispatch: Any = ...) -> None:
         """`dst = min(a, b)`"""
-    def fma(self, dst: Any, a: Any, b: Any, c: Any, dispatch: Any = ...) -> None:
+    def fma(self, dst: Any, a: Any, b: Any, c: Any, dispatch: Any = ..., rounding_mode: Any = ...) -> None:
         """`dst = a * b + c`, rounded once."""
     def reciprocal(self, dst: Any, src: Any, dispatch: Any = ...) -> None:
         """`dst = 1 / src`"""

@@ -30,8 +30,9 @@ Layout random_layout(Random& random) {
 Shape random_shape(Random& random, int64_t size, size_t rank) {
   Shape shape(rank, 1);
   for (const int64_t prime : {2, 3}) {
-    for (; size % prime == 0; size /= prime)
+    for (; size % prime == 0; size /= prime) {
       shape[random.between(0, static_cast<int64_t>(rank) - 1)] *= prime;
+    }
   }
   return shape;
 }
@@ -58,8 +59,9 @@ TEST_CASE("the span is one more than the largest coordinate") {
     Layout layout = random_layout(random);
     if (i % 2 == 0) layout.swizzle = Swizzle(1, 2, 2, random.one_in(2));
     int64_t largest = 0;
-    for (int64_t index = 0; index < layout.size(); ++index)
+    for (int64_t index = 0; index < layout.size(); ++index) {
       largest = std::max(largest, layout.apply(index)[Axis::m]);
+    }
     INFO(to_string(layout));
     REQUIRE(layout.span(Axis::m) > largest);
     if (!layout.swizzle) REQUIRE(layout.span(Axis::m) == largest + 1);

@@ -46,8 +46,9 @@ class Generator {
       Unknown unknown{variable(name, type), random_.among<int64_t>({0, 0, 0, -9, 5}),
                       random_.among<int64_t>({7, 31, 40, 127})};
       if (random_.one_in(5)) unknown.most = static_cast<int64_t>(limits.most);
-      if (random_.one_in(9) || unknown.least < limits.least)
+      if (random_.one_in(9) || unknown.least < limits.least) {
         unknown.least = static_cast<int64_t>(limits.least);
+      }
       if (unknown.least == 0) unknown.step = random_.among<int64_t>({1, 1, 2, 3, 4});
       Facts facts = Facts::between(unknown.least, unknown.most);
       facts.multiple = unknown.step;

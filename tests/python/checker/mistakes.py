@@ -296,7 +296,11 @@ LAUNCH_FAILURES = [
     Mistake(
         "one lane allocates tensor memory",
         BLACKWELL_GEMM,
-        {"tmem.commit()": "if T.thread_id() == 0: T.ptx.tcgen05.alloc(tmem.addr.data, 32)"},
+        # The compiler would refuse a guard that it could see through.
+        {
+            "tmem.commit()": "if T.thread_id() * T.sm_count() == 0:"
+            " T.ptx.tcgen05.alloc(tmem.addr.data, 32)"
+        },
         "divergent-collective",
         at="tcgen05.alloc(",
         says=("lane 0", "the whole warp"),

@@ -135,6 +135,78 @@ def test_atomics_take_turns_and_give_what_was_there(kernel):
 
 
 @T.jit
+def swap(
+    x: T.Buffer(4, dtype),
+    cell: T.Buffer(1, dtype),
+    op: T.constexpr,
+    dtype: T.constexpr,
+    space: T.constexpr,
+    sem: T.constexpr,
+    scope: T.constexpr,
+):
+    T.device_entry()
+    T.thread_id([1])
+    place = cell if space == "global" else T.alloc_shared(1, dtype)
+    place[0] = cell[0]
+    x[0] = T.ptx.atom.cas(place.data, x[0], x[1], sem, scope)
+    x[1] = T.ptx.atom.cas(place.data, x[0], x[2], sem, scope)
+    x[2] = T.ptx.atom.bits(op, place.data, x[3], sem, scope)
+    cell[0] = place[0]
+
+
+BITWISE = [
+    case | {"op": op} for case, op in zip(ATOMICS, ("exch", "and", "or", "xor"), strict=True)
+]
+
+
+@exercises(swap, cases=BITWISE, space=["shared", "global"])
+def test_a_swap_happens_only_where_it_was_expected_and_bits_combine(kernel):
+    combined = {"exch": 10, "and": 12 & 10, "or": 12 | 10, "xor": 12 ^ 10}[kernel.op]
+    for x, cell in kernel.results(
+        np.array([1, 2, 12, 10], kernel.dtype), np.array([7], kernel.dtype)
+    ):
+        assert [*x[:3], *cell] == [7, 7, 12, combined]
+
+
+@T.jit
+def round_each_way(x: T.Buffer((3, 2)), out: T.Buffer((4, 2, 2)), mode: T.constexpr):
+    T.device_entry()
+    T.thread_id([1])
+    for row, name in T.static(enumerate(("add", "sub", "mul", "fma"))):
+        given = T.meta_var(range(3 if name == "fma" else 2))
+        instruction = getattr(T.ptx, name)
+        out[row, 0, 0] = instruction(*[x.vload([i, 0], "float32x2") for i in given], mode)
+        for lane in T.unroll(2):
+            out[row, 1, lane] = instruction(*[x[i, lane] for i in given], mode)
+
+
+@exercises(round_each_way, target="sm_100a", mode=["rn", "rz", "rm", "rp"])
+def test_arithmetic_rounds_as_it_is_told(kernel):
+    x = np.array([[100.1, -100.1], [0.003, 0.007], [0.5, 0.25]], np.float32)
+    a, b, c = x.astype(np.float64)
+    exact = np.array([a + b, a - b, a * b, a * b + c])
+    nearest = exact.astype(np.float32)
+    down = np.where(nearest > exact, np.nextafter(nearest, np.float32(-np.inf)), nearest)
+    up = np.nextafter(down, np.float32(np.inf))
+    expected = {"rn": nearest, "rm": down, "rp": up, "rz": np.where(exact > 0, down, up)}
+    for _, out in kernel.results(x, np.zeros((4, 2, 2), np.float32)):
+        assert_array_equal(out, np.stack([expected[kernel.mode]] * 2, 1))
+
+
+@T.jit
+def announce(x: T.Buffer(1, "int8")):
+    T.device_entry()
+    T.thread_id([1])
+    T.cuda.printf('%d%% "%04x" %.2f %ld\n', [x[0], x[0], T.float16(x[0]), T.int64(x[0]) << 40])
+
+
+@exercises(announce)
+def test_printf_widens_each_value_for_its_conversion(kernel, capfd):
+    for _ in kernel.results(np.array([-2], np.int8)):
+        assert capfd.readouterr().out == f'-2% "00fe" -2.00 {-2 << 40}\n'
+
+
+@T.jit
 def trade_registers(x: T.Buffer(256, "int32")):
     T.device_entry()
     T.attr({"max_registers": 64})

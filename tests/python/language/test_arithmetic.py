@@ -98,6 +98,18 @@ def test_dividing_by_a_constant_rounds_down(run, dtype):
         np.testing.assert_array_equal(row, wrapped([function(int(x), 0) for x in a], dtype))
 
 
+def test_a_wide_count_shifts_a_narrow_value_out(run):
+    a, count = np.full(4, 3, "int64"), np.array([1, 8, 256, 2**32], "int64")
+    functions = [lambda a, n: T.uint8(a) << n, lambda a, n: 1 << T.uint8(a * 3)]
+    assert evaluate(run, functions, a, count).tolist() == [[6, 0, 0, 0], [512] * 4]
+
+
+def test_signed_and_unsigned_values_are_ordered_by_value(run):
+    a = np.array([-1, 9], "int32")
+    functions = [lambda a, _: T.uint32(5) < a, lambda a, _: T.min(T.uint32(5), a)]
+    assert evaluate(run, functions, a, a).tolist() == [[0, 1], [-1, 5]]
+
+
 def test_constants_fold_to_what_the_gpu_would_compute(run):
     @T.prim_func
     def kernel(out: T.Buffer((6,), "int32")):

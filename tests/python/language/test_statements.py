@@ -87,6 +87,15 @@ def test_a_loop_visits_what_range_would(outcome, loop, bounds):
     assert outcome(body, 2) == [len(visited), visited[-1] if visited else 0]
 
 
+@pytest.mark.parametrize("bounds", [(5, 0, -2), (0, 5, -1), (-4, 5, 3), (5, 0, 1)], ids=str)
+def test_a_step_that_is_known_only_at_run_time_may_have_either_sign(outcome, bounds):
+    def body(out):
+        for i in range(bounds[0], bounds[1], out[1] + bounds[2]):
+            out[0] += 100 + i % 7
+
+    assert outcome(body, 2)[0] == sum(100 + i % 7 for i in range(*bounds))
+
+
 def test_a_loop_evaluates_its_bounds_once_and_can_be_left(outcome):
     def body(out):
         n = 10
@@ -249,8 +258,31 @@ def test_a_failed_device_assertion_stops_the_kernel():
     def kernel(a: T.Buffer((1,), "int32")):
         T.device_entry()
         T.thread_id([1])
+        assert a[0] < 2, "100% too large"
         assert a[0] == 0
 
     kernel(np.zeros(1, "int32"))
     with pytest.raises(ww.KernelError, match=r"assert a\[0\] == 0"):
         kernel(np.ones(1, "int32"))
+    with pytest.raises(ww.KernelError, match="assertion failed: 100% too large"):
+        kernel(np.full(1, 2, "int32"))
+    assert ww.compile(kernel).cubin
+
+
+@pytest.mark.gpu("sm_90a")
+def test_a_kernel_that_starts_early_still_sees_its_predecessors_results():
+    import torch
+
+    @T.prim_func
+    def step(source: T.Buffer((4096,), "int32"), out: T.Buffer((4096,), "int32")):
+        T.device_entry()
+        i = T.cta_id([32]) * 128 + T.thread_id([128])
+        T.ptx.griddepcontrol.launch_dependents()
+        T.ptx.griddepcontrol.wait()
+        out[i] = source[4095 - i] + 1
+
+    a, b = torch.zeros(2, 4096, dtype=torch.int32, device="cuda")
+    for _ in range(500):
+        step(a, b)
+        step(b, a)
+    assert (a == 1000).all()

@@ -287,4 +287,6 @@ def test_a_copy_that_no_rule_fits_gives_each_rules_reason():
         "tmem: copies only between tensor memory and registers",
         "ldgsts: can neither report bytes to an mbarrier nor multicast",
         "tma: rows of A are 2008 bytes apart, not a multiple of 16",
+        "dsmem: copies only from shared to shared memory",
+        "tcgen05.cp: copies only from shared to tensor memory",
     )

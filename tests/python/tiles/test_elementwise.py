@@ -145,6 +145,43 @@ def test_rows_are_reduced_across_lanes_and_broadcast_back(run, random, poisoned)
     np.testing.assert_array_equal(sums, largest + out.sum(1, keepdims=True))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+@pytest.mark.parametrize("axes", [(0,), (1,), (2,), (0, 2), (0, 1, 2)], ids=str)
+@pytest.mark.parametrize(("scope", "name"), [("cta", "sum"), ("wg", "max"), ("warp", "min")])
+def test_shared_tiles_are_reduced_along_any_axes(hopper, scope, name, axes, dtype):
+    a = np.random.default_rng(0).integers(-999, 999, (3, 5, 37)).astype(dtype)
+    expected = getattr(np, name)(a, axes, keepdims=True)
+
+    @T.prim_func
+    def kernel(A: T.Buffer(a.shape, dtype), out: T.Buffer(expected.shape, dtype)):
+        T.device_entry()
+        T.thread_id([32 if scope == "warp" else 128])
+        tile, result = T.alloc_shared(a.shape, dtype), T.alloc_shared(expected.shape, dtype)
+        Tx.cta.copy(tile, A)
+        T.cuda.cta_sync()
+        getattr(getattr(Tx, scope), name)(result, tile, axes=axes)
+        Tx.cta.copy(out, result)
+
+    out = np.zeros_like(expected)
+    hopper(kernel, a, out)
+    np.testing.assert_array_equal(out, expected)
+
+
+def test_a_rounding_mode_is_honoured(run):
+    @T.prim_func
+    def kernel(A: T.Buffer((4,))):
+        T.device_entry()
+        T.thread_id([1])
+        a = T.alloc_local((4,))
+        Tx.add(a, A, 2.0**23, rounding_mode="rm")
+        Tx.sub(a, a, 2.0**23)
+        Tx.copy(A, a)
+
+    a = np.array([0.9, 1.5, 2.5, 7.99], "float32")
+    run(kernel, a)
+    assert a.tolist() == [0, 1, 2, 7]
+
+
 def test_overlapping_registers_are_all_read_before_any_is_written(run):
     @T.prim_func
     def kernel(A: T.Buffer((8,), "int32")):

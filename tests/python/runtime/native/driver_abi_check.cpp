@@ -49,6 +49,8 @@ static_assert(kSame<JitOption::error_log_bytes, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYT
 static_assert(kSame<CaptureMode::global, CU_STREAM_CAPTURE_MODE_GLOBAL>);
 static_assert(kSame<CaptureMode::relaxed, CU_STREAM_CAPTURE_MODE_RELAXED>);
 static_assert(kSame<LaunchAttributeId::cluster, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION>);
+static_assert(kSame<LaunchAttributeId::programmatic_serialization,
+                    CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION>);
 
 static_assert(kSame<MapElement::uint8, CU_TENSOR_MAP_DATA_TYPE_UINT8>);
 static_assert(kSame<MapElement::uint16, CU_TENSOR_MAP_DATA_TYPE_UINT16>);

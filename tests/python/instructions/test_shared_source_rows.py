@@ -1,0 +1,106 @@
+"""Copies out of shared memory: to a peer's, and to tensor memory."""
+
+from __future__ import annotations
+
+import numpy as np
+from exercising import exercises
+from numpy.testing import assert_array_equal
+
+from warpwright import lang as T
+from warpwright.kernels.common.barriers import synchronise_cluster
+from warpwright.lang import tile as Tx
+from warpwright.layout import R, S, TCol, TileLayout, TLane
+from warpwright.pipeline import TCGen05Bar, TMABar
+
+
+@T.jit
+def exchange(x: T.Buffer((2, 16, 64), "float16"), by_tile_operation: T.constexpr):
+    T.device_entry()
+    rank = T.cta_id_in_cluster([2])
+    pool = T.SMEMPool()
+    own, received = [pool.alloc_mma((16, 64), "float16") for _ in range(2)]
+    landed = TMABar(pool, 1)
+    landed.init(1)
+    Tx.cta.copy(own, x[rank])
+    T.ptx.fence.proxy_async()
+    T.ptx.fence.mbarrier_init()
+    T.cuda.cluster_sync()
+    if T.thread_id([32]) == 0:
+        landed.arrive(0, own.nbytes)
+        if by_tile_operation:
+            Tx.copy_async(received, own, mbar=landed.ptr_to([0]), remote_cta_id=rank ^ 1)
+        else:
+            theirs = T.ptx.map_shared_rank(received.data, rank ^ 1)
+            T.ptx.cp_async.bulk.to_peer(
+                theirs, own.data, own.nbytes, landed.remote_view(rank ^ 1).ptr_to([0])
+            )
+    T.ptx.mbarrier.try_wait(landed.ptr_to([0]), 0, scope="cluster")
+    Tx.cta.copy(x[rank], received)
+    T.cuda.cluster_sync()
+
+
+@exercises(exchange, by_tile_operation=[False, True])
+def test_two_ctas_exchange_tiles(kernel):
+    x = np.arange(2048, dtype=np.float16).reshape(2, 16, 64)
+    for (y,) in kernel.results(x):
+        assert_array_equal(y, x[::-1])
+
+
+@T.jit
+def to_tensor_memory(
+    x: T.Buffer((2, rows, columns), "int32"),
+    out: T.Buffer((2, 128, columns), "int32"),
+    rows: T.constexpr,
+    columns: T.constexpr,
+    cta_group: T.constexpr,
+    shape: T.constexpr = None,
+):
+    """By the instruction of this `shape`, or without one by the tile operation."""
+    T.device_entry()
+    rank = T.cta_id_in_cluster([2])
+    pool = T.SMEMPool()
+    staged = pool.alloc_mma((rows, columns), "int32", 0 if shape is not None else "auto")
+    done = TCGen05Bar(pool, 1)
+    done.init(1)
+    tmem = T.TMEMPool(pool, cta_group=cta_group)
+    tile = tmem.alloc((128, columns), "int32")
+    tmem.commit()
+    Tx.cta.copy(staged, x[rank])
+    T.ptx.fence.proxy_async()
+    T.ptx.fence.mbarrier_init()
+    synchronise_cluster()
+    if T.thread_id([128]) == 0 and rank % cta_group == 0:
+        if shape is not None:
+            start = T.uint64(T.reinterpret("uint32", staged.data) >> 4 & 0x3FFF)
+            T.ptx.tcgen05.cp(0, start | rows << 16 | 8 << 32 | 1 << 46, shape, cta_group)
+        else:
+            placed = S[(rows, columns) : (1 @ TLane, 1 @ TCol)] + R[128 // rows : rows @ TLane]
+            Tx.copy_async(
+                tile.view(rows, columns, layout=TileLayout(placed)), staged, cta_group=cta_group
+            )
+        done.arrive(0, cta_group, 3 if cta_group == 2 else None)
+    T.ptx.mbarrier.try_wait(done.ptr_to([0]), 0, scope="cluster")
+    T.ptx.tcgen05.fence.after_thread_sync()
+    held = T.wg_reg_tile(columns, "int32")
+    Tx.wg.copy_async(held, tile)
+    T.ptx.tcgen05.wait.ld()
+    Tx.wg.copy(out[rank], held)
+    synchronise_cluster()
+    tmem.dealloc()
+
+
+SHAPES = [
+    {"rows": 128, "columns": 8, "shape": "128x256b"},
+    {"rows": 128, "columns": 4, "shape": "128x128b"},
+    {"rows": 32, "columns": 4, "shape": "32x128b"},
+    {"rows": 128, "columns": 64},
+    {"rows": 128, "columns": 12},
+    {"rows": 32, "columns": 16},
+]
+
+
+@exercises(to_tensor_memory, target="sm_100a", cases=SHAPES, cta_group=[1, 2])
+def test_rows_reach_their_lanes_of_tensor_memory(kernel):
+    x = np.arange(2 * kernel.rows * kernel.columns, dtype=np.int32).reshape(2, kernel.rows, -1)
+    for _, out in kernel.results(x, np.zeros((2, 128, kernel.columns), np.int32)):
+        assert_array_equal(out, np.tile(x, (1, 128 // kernel.rows, 1)))
