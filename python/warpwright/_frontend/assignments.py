@@ -79,6 +79,12 @@ def _name_in(target: ast.expr) -> str:
     return target.id if isinstance(target, ast.Name) else ""
 
 
+def _is_parallel(syntax: ast.Assign) -> bool:
+    """Whether it is of the form `a, b = c, d`."""
+    is_starred = any(isinstance(part, ast.Starred) for part in ast.iter_child_nodes(syntax.value))
+    return isinstance(syntax.targets[0], ast.Tuple) and not is_starred
+
+
 class Assigner(Evaluator):
     def _run_Assign(self, syntax: ast.Assign) -> None:
         callee = None
@@ -86,6 +92,8 @@ class Assigner(Evaluator):
             if isinstance(syntax.value, ast.Call):
                 callee = self.evaluate(syntax.value.func)
                 value = self._called(callee, syntax.value)
+            elif isinstance(syntax.value, ast.Tuple) and _is_parallel(syntax):
+                value = tuple(self.in_order(syntax.value.elts, is_numeric))
             else:
                 value = self.evaluate(syntax.value)
         self.locate(syntax)

@@ -70,6 +70,19 @@ def _contains(items: Any, item: object) -> Any:
     return _folded("or", False, *(item == each for each in items))
 
 
+class Substituting:
+    """A function whose arguments are evaluated again at each use."""
+
+
+def _copied(callee: object) -> Callable[[Any], bool]:
+    """Which arguments are taken by value. Plain Python may keep a variable, to assign it later."""
+    callee = callee.func if isinstance(callee, partial) else callee
+    if isinstance(callee, Substituting):
+        return lambda value: False
+    is_ours = str(getattr(callee, "__module__", "")).startswith(("warpwright.lang", "builtins"))
+    return lambda value: isinstance(value, Expr) and (is_ours or not isinstance(value, Scalar))
+
+
 class Evaluator:
     """The expressions of one call of a kernel or an inline function."""
 
@@ -148,6 +161,20 @@ class Evaluator:
             earlier = frozen(earlier)
             self.build.ir.splice(effects)
         return earlier, value
+
+    def in_order(self, parts: Sequence[ast.expr], is_copied: Callable[[Any], bool]) -> list[Any]:
+        """As `after`, for a list: no value that `is_copied` sees the effects of later parts."""
+        values: list[Any] = []
+        for part in parts:
+            if not any(map(is_copied, values)) or isinstance(part, ast.Name | ast.Constant):
+                values.append(self.evaluate(part))
+                continue
+            value, effects = self.captured(partial(self.evaluate, part))
+            if effects:
+                values = [frozen(each) if is_copied(each) else each for each in values]
+                self.build.ir.splice(effects)
+            values.append(value)
+        return values
 
     def _choose(self, test: Expr, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Expr:
         """A run-time choice that evaluates only the arm that it takes."""
@@ -293,11 +320,15 @@ class Evaluator:
         return self.call(self.evaluate(syntax.func), syntax)
 
     def call(self, callee: Any, syntax: ast.Call) -> Any:
-        arguments = self.items(syntax.args)
+        given = [each.value if isinstance(each, ast.Starred) else each for each in syntax.args]
+        values = self.in_order([*given, *(each.value for each in syntax.keywords)], _copied(callee))
+        arguments: list[Any] = []
         keywords: dict[str, Any] = {}
-        for keyword in syntax.keywords:
-            value = self.evaluate(keyword.value)
-            keywords |= {keyword.arg: value} if keyword.arg else value
+        for each, value in zip([*syntax.args, *syntax.keywords], values, strict=True):
+            if isinstance(each, ast.keyword):
+                keywords |= {each.arg: value} if each.arg else value
+            else:
+                arguments += value if isinstance(each, ast.Starred) else [value]
         self.locate(syntax)
         if any(callee is builtin for builtin in _BUILTINS) and any(
             isinstance(argument, Expr) for argument in arguments

@@ -15,6 +15,7 @@ from warpwright._compiler import Block, Jump
 from warpwright._errors import CompileError
 from warpwright._frontend.assignments import Assigner
 from warpwright._frontend.build import current
+from warpwright._frontend.expressions import Substituting
 from warpwright._frontend.loops import Grid, Loop, Range, Static, when
 from warpwright._frontend.names import Names
 from warpwright._frontend.source import Source
@@ -247,7 +248,7 @@ def _refuse_else(loop: ast.For | ast.While) -> None:
 
 
 @dataclass(eq=False, repr=False)
-class InlineFunction:
+class InlineFunction(Substituting):
     """A function of the language, whose body is built anew at each call."""
 
     name: str
