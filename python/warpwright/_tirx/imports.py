@@ -52,7 +52,7 @@ def _contents() -> dict[str, dict[str, Any]]:
         **_public(lang),
         **_public(spellings),
         **collectives.SHUFFLES,
-        "cuda": _extended("T.cuda", lang.cuda, collectives.CUDA),
+        "cuda": _extended("T.cuda", lang.cuda, {**collectives.CUDA, "printf": lang.printf}),
         "ptx": _extended("T.ptx", lang.ptx, {}),
     }
     del language["tile"]

@@ -93,6 +93,11 @@ def _c_argument(value: Expr, dtype: str) -> Any:
     return _inline(f"cvta.{space}.u64 %0, %1;", address, value, return_type="uint64")
 
 
+def printf(format: str, *values: Value) -> None:
+    """Prints as C's printf does, once for each thread that reaches it."""
+    cuda.printf(format, values)
+
+
 def _thread_rank() -> Expr:
     """The thread's linear index within its CTA."""
     return Named(_compiler.thread_rank())
