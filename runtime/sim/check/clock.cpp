@@ -32,7 +32,7 @@ void Horizon::learn(Event event) {
   timelines_[event.timeline] = std::max(timelines_[event.timeline], event.time);
 }
 
-void Horizon::fence(Channel channel) {
+void Horizon::copy_seen_to(Channel channel) {
   for (auto& channels : strands_) channels[static_cast<int>(channel)].join(channels[0]);
 }
 
@@ -76,11 +76,11 @@ const Horizon* Clock::of_other(ClusterId cluster) const {
 }
 
 void Clock::fence(Channel channel) {
-  Horizon::fence(channel);
+  copy_seen_to(channel);
   if (channel != Channel::global_proxy_fence) return;
   for (auto& [cluster, horizon] : others_) {
     auto fenced = std::make_shared<Horizon>(*horizon);
-    fenced->fence(channel);
+    fenced->copy_seen_to(channel);
     horizon = std::move(fenced);
   }
 }

@@ -72,7 +72,7 @@ class Horizon {
 
   void learn(Strand strand, Lanes lanes, Time time, Channel channel = Channel::seen);
   void learn(Event event);
-  void fence(Channel channel);
+  void copy_seen_to(Channel channel);
 
   void join(const Horizon& other);
   void join_timelines(const Horizon& other);

@@ -73,18 +73,18 @@ Action store_and_signal(Decoder& d) {
   const Address barrier_address = d.address(space);
 
   return [=](Warp& warp, Lanes lanes) {
-    PerLane<MBarrier*> barriers{};
-    for (int lane : Each(lanes))
-      if ((barriers[lane] = live_barrier(warp, lane, barrier_address)) == nullptr) return;
+    const auto barriers = live_barriers(warp, lanes, barrier_address);
+    if (!barriers) return;
     value.require_defined(warp, lanes);
     for (int lane : Each(lanes)) {
       const Location location = locate_shared(warp, lane, address, value.span(true));
-      if (location.cta != &barriers[lane]->cta)
+      MBarrier& barrier = *(*barriers)[lane];
+      if (location.cta != &barrier.cta)
         warp.fault(Rule::invalid_operand, lane_bit(lane),
                    "the barrier and the data are in different CTAs");
       reduction.apply(location.data, value.get(warp.registers, lane).data(), value.bytes());
       warp.counters().shared_bytes_written += value.bytes();
-      const Event end = barriers[lane]->start_copy(warp, lane, value.bytes());
+      const Event end = barrier.start_copy(warp, lane, value.bytes());
       Access access = async_access(warp, lane_bit(lane), Path::remote_store, end, Touch::write);
       access.reads = Reduces;
       access.scope = Reduces ? Scope::cluster : Scope::none;

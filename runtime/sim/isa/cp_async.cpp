@@ -76,11 +76,10 @@ Action arrive_when_done(Decoder& d) {
   d.expect("b64");
   const Address address = d.address(d.space());
   return [=](Warp& warp, Lanes lanes) {
-    PerLane<MBarrier*> barriers{};
-    for (int lane : Each(lanes))
-      if ((barriers[lane] = live_barrier(warp, lane, address)) == nullptr) return;
+    const auto barriers = live_barriers(warp, lanes, address);
+    if (!barriers) return;
     CpAsyncGroups& groups = groups_of(warp);
-    for_each_distinct(barriers, lanes, [&](MBarrier* barrier, Lanes same) {
+    for_each_distinct(*barriers, lanes, [&](MBarrier* barrier, Lanes same) {
       if (adds_own_arrival) barrier->expect_arrivals(std::popcount(same), 0);
       warp.cluster.later(groups.busy_until,
                          [barrier, who = warp.witness(same), strand = groups.strand,

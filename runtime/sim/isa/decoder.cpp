@@ -216,6 +216,7 @@ Operand Decoder::result(const ptx::Term& term, const Type& type, Width width) {
 std::vector<const ptx::Term*> Decoder::elements(int count) {
   const ptx::Term& whole = term();
   std::vector<const ptx::Term*> parts;
+  parts.reserve(whole.parts.size());
   for (const ptx::Term& part : whole.parts) parts.push_back(&part);
   if (whole.kind != Kind::vector) parts = {&whole};
   if (std::ssize(parts) != count)

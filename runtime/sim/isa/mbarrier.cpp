@@ -12,21 +12,6 @@ Address barrier_address(Decoder& d) {
   return d.address(d.space());
 }
 
-// Each lane's barrier, or nothing if the instruction is to be retried.
-std::optional<PerLane<MBarrier*>> barriers_at(Warp& warp, Lanes lanes, const Address& address) {
-  PerLane<MBarrier*> barriers{};
-  MBarrier* last = nullptr;
-  uint64_t last_address = 0;
-  for (int lane : Each(lanes)) {
-    const uint64_t own = address.of(warp, lane);
-    if (last == nullptr || own != last_address) last = live_barrier(warp, lane, address);
-    if (last == nullptr) return std::nullopt;
-    barriers[lane] = last;
-    last_address = own;
-  }
-  return barriers;
-}
-
 int64_t checked_count(const Warp& warp, int lane, Operand operand, int64_t least,
                       std::string_view name) {
   const int64_t count = warp.registers.word(operand, lane);
@@ -68,7 +53,7 @@ Action initialize(Decoder& d) {
 
 Action invalidate(Decoder& d) {
   return [address = barrier_address(d)](Warp& warp, Lanes lanes) {
-    const auto barriers = barriers_at(warp, lanes, address);
+    const auto barriers = live_barriers(warp, lanes, address);
     if (!barriers) return;
     for_each_distinct(*barriers, lanes, [&](MBarrier* barrier, Lanes same) {
       barrier->invalidate();
@@ -100,7 +85,7 @@ Action arrive(Decoder& d) {
   const Operand amount = d.peek() != nullptr ? d.source(kB32) : d.symbols.constant(1, false);
 
   return [=](Warp& warp, Lanes lanes) {
-    const auto barriers = barriers_at(warp, lanes, address);
+    const auto barriers = live_barriers(warp, lanes, address);
     if (!barriers) return;
     for_each_distinct(*barriers, lanes, [&](MBarrier* barrier, Lanes same) {
       note_if_remote(warp, same, *barrier, ordering.scope);
@@ -131,7 +116,7 @@ Action adjust_bytes(Decoder& d) {
   const Address address = barrier_address(d);
   const Operand bytes = d.source(kB32);
   return [=](Warp& warp, Lanes lanes) {
-    const auto barriers = barriers_at(warp, lanes, address);
+    const auto barriers = live_barriers(warp, lanes, address);
     if (!barriers) return;
     for (int lane : Each(lanes)) {
       MBarrier& barrier = *(*barriers)[lane];
@@ -153,7 +138,7 @@ Action wait(Decoder& d) {
   if (d.peek() != nullptr) d.source(kB32);  // the time limit
 
   return [=](Warp& warp, Lanes lanes) {
-    const auto barriers = barriers_at(warp, lanes, address);
+    const auto barriers = live_barriers(warp, lanes, address);
     if (!barriers) return;
     Lanes passed = 0;
     for (int lane : Each(lanes)) {

@@ -72,8 +72,9 @@ bool Cluster::tick() {
     const int executed = warp->run(1 + static_cast<int>(random.below(kLongestRun)));
     ran |= executed > 0;
     work_done_ += executed;
+    warp->cta.instructions_executed += executed;
     const uint64_t budget = grid.options.instruction_budget;
-    if (executed > 0 && (warp->cta.instructions_executed += executed) > budget)
+    if (executed > 0 && warp->cta.instructions_executed > budget)
       warp->fault(
           Rule::endless_loop, kAllLanes,
           message("a CTA is still running after {} instructions", budget),

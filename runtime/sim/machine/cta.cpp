@@ -1,5 +1,7 @@
 #include "runtime/sim/machine/cta.h"
 
+#include <ranges>
+
 #include "runtime/sim/machine/address_map.h"
 #include "runtime/sim/machine/cluster.h"
 
@@ -117,12 +119,11 @@ std::string Cta::name_of(uint64_t offset) const {
   const Grid& grid = cluster.grid;
   const std::string owner = grid.ctas_per_cluster > 1 ? message(" of rank {}", rank) : "";
   const auto dynamic = static_cast<int64_t>(offset) - grid.program.dynamic_shared_base;
-  const auto& ranges = grid.artifact.names.shared;
-  for (auto range = ranges.rbegin(); range != ranges.rend(); ++range) {
-    const int64_t within = dynamic - range->offset;
-    if (within < 0 || within >= range->bytes) continue;
-    if (range->bytes <= range->element_bytes) return range->name + owner;
-    return message("{}[{}]{}", range->name, within / std::max(range->element_bytes, 1), owner);
+  for (const SourceNames::SharedRange& range : std::views::reverse(grid.artifact.names.shared)) {
+    const int64_t within = dynamic - range.offset;
+    if (within < 0 || within >= range.bytes) continue;
+    if (range.bytes <= range.element_bytes) return range.name + owner;
+    return message("{}[{}]{}", range.name, within / std::max(range.element_bytes, 1), owner);
   }
   for (const Region& region : grid.program.static_shared)
     if (offset - region.offset < region.bytes)

@@ -43,6 +43,7 @@ class Cta {
   Clock noticed;                       // by relaxed reads, and waiting for a fence to be acquired
   std::set<uint64_t> acquired_tensor_maps;
 
+  uint64_t instructions_executed = 0;
   int spare_registers = 0;     // for each thread of a warpgroup, as setmaxnreg counts them
   int pair_allocations = 0;    // tcgen05.alloc and dealloc for a CTA pair, so far
   bool cancel_failed = false;  // a thread has seen a try_cancel fail
@@ -65,8 +66,6 @@ class Cta {
 
   // The author's name for a byte of shared memory, such as "full[2]".
   [[nodiscard]] std::string name_of(uint64_t offset) const;
-
-  uint64_t instructions_executed = 0;
 
  private:
   struct Visit {

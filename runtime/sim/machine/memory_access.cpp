@@ -127,9 +127,21 @@ MBarrier* live_barrier(Warp& warp, int lane, Cta& cta, uint32_t offset) {
   return nullptr;
 }
 
-MBarrier* live_barrier(Warp& warp, int lane, const Address& address) {
-  const Location location = locate_shared(warp, lane, address, {8, 8, true});
-  return live_barrier(warp, lane, *location.cta, static_cast<uint32_t>(location.address));
+std::optional<PerLane<MBarrier*>> live_barriers(Warp& warp, Lanes lanes, const Address& address) {
+  PerLane<MBarrier*> barriers{};
+  MBarrier* last = nullptr;
+  uint64_t last_address = 0;
+  for (int lane : Each(lanes)) {
+    const uint64_t own = address.of(warp, lane);
+    if (last == nullptr || own != last_address) {
+      const Location location = locate_shared(warp, lane, address, {8, 8, true});
+      last = live_barrier(warp, lane, *location.cta, static_cast<uint32_t>(location.address));
+    }
+    if (last == nullptr) return std::nullopt;
+    barriers[lane] = last;
+    last_address = own;
+  }
+  return barriers;
 }
 
 Access thread_access(const Warp& warp, Lanes lanes) {

@@ -47,7 +47,8 @@ Location locate_shared(Warp& warp, int lane, const Address& address, const Span&
 // The barrier at an address. If it is not initialised, that is reported, the instruction is set to
 // be retried once it is, and the result is null.
 MBarrier* live_barrier(Warp& warp, int lane, Cta& cta, uint32_t offset);
-MBarrier* live_barrier(Warp& warp, int lane, const Address& address);
+// Each lane's, or nothing if the instruction is to be retried.
+std::optional<PerLane<MBarrier*>> live_barriers(Warp& warp, Lanes lanes, const Address& address);
 
 Access thread_access(const Warp& warp, Lanes lanes);
 // An operation that is in flight until `end`.

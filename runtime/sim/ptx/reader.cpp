@@ -115,7 +115,8 @@ class Reader {
       if (in_.at(end)) in_.fail_expecting("'}'");
       const std::string_view text = in_.take().text;
       if (text == "{") ++depth;
-      if ((text == "}" && --depth <= 0) || (text == ";" && depth == 0)) return;
+      if (text == "}") --depth;
+      if ((text == "}" || text == ";") && depth <= 0) return;
     }
   }
 
