@@ -1,0 +1,471 @@
+"""Random chains of tile operations over random layouts and views, with what NumPy makes of them.
+
+Each group of threads takes a tile of its own from global memory, hands it on through shared
+memory, registers and tensor memory, and writes it to a window of the output.
+"""
+
+import random
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from warpwright._dtypes import BITS, numpy_dtype
+
+SHIFT = 1  # the kernel's run-time argument, of which slices' starts are made
+DTYPES = ["uint8", "int16", "float16", "float16", "bfloat16", "int32", "float32", "int64"]
+OPERATIONS = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "maximum": np.maximum}
+THREAD_AXES = {
+    "thread": [[]],
+    "warp": [[("laneid", 32)]],
+    "wg": [[("tid_in_wg", 128)], [("laneid", 32), ("wid_in_wg", 4)]],
+    "cta": [[("tx", 64)], [("laneid", 32), ("warpid", 2)]],
+}
+
+
+@dataclass
+class Tile:
+    text: str
+    values: np.ndarray  # group, row, column
+    dtype: str
+    space: str
+    layout: str = ""  # of a tile in registers
+
+
+def _spelled(term, digits):
+    extents = "".join(f"{extent}, " for extent, _, _ in digits)
+    strides = "".join(f"{stride} @ {axis}, " for _, stride, axis in digits)
+    return f"{term}[({extents}) : ({strides})]"
+
+
+class TileProgram:
+    def __init__(self, seed, target):
+        self.random = random.Random(seed)
+        self.generator = np.random.default_rng(seed)
+        self.target = target
+        self.scope = self.pick("thread", "warp", "wg", "wg", "cta")
+        self.groups = 1 if self.scope == "cta" else self.pick(1, 2)
+        self.size = {"thread": 1, "warp": 32, "wg": 128, "cta": 64}[self.scope]
+        self.parameters = []
+        self.tensors = []
+        self.expected = []
+        self.lines = []
+        self.rules = set()  # family, rule, scope
+        self.uses_tensor_memory = False
+        special = {"wg": [self.product] * 2, "warp": [self.exchange]}.get(self.scope, [])
+        self.pick(*[self.chain] * 6, *special)()
+        self.source = self._kernel()
+
+    def arguments(self):
+        return [*(tensor.copy() for tensor in self.tensors), SHIFT]
+
+    def pick(self, *choices):
+        return self.random.choice(choices)
+
+    def chance(self, probability):
+        return self.random.random() < probability
+
+    def emit(self, *lines):
+        self.lines += lines
+
+    def named(self, prefix, value):
+        name = f"{prefix}{len(self.lines)}"
+        self.emit(f"{name} = {value}")
+        return name
+
+    def call(self, family, rule, operation, *args, scope=None, indent=""):
+        scope = scope or self.scope
+        self.rules.add((family, rule, scope))
+        self.emit(f'{indent}Tx.{scope}.{operation}({", ".join(args)}, dispatch="{rule}")')
+
+    def numbers(self, shape, dtype, limit=100):
+        low = 0 if dtype.startswith("u") else -limit
+        return self.generator.integers(low, limit, (self.groups, *shape)).astype(numpy_dtype(dtype))
+
+    # Places for a tile
+
+    def window(self, shape, steps):
+        """The shape of a buffer that holds the tile, and the slices to it, as text and values."""
+        whole, texts, slices = [], [], []
+        for extent, step in zip(shape, steps, strict=True):
+            start = step * self.pick(0, 0, 1, 2)
+            text = f"shift * {start}" if self.chance(0.5) else str(start)
+            whole.append(start + extent + step * self.pick(0, 0, 1))
+            texts.append(f"{text} : {text} + {extent}")
+            slices.append(slice(start, start + extent))
+        return whole, ", ".join(texts), slices
+
+    def tensor(self, values, dtype, is_output=False, is_plain=False):
+        """A window of a new parameter, which holds `values` at the start or else at the end."""
+        vector = 128 // BITS[dtype]
+        is_transposed = not is_plain and self.chance(0.15)
+        steps = self.pick(1, 8), vector if is_plain else self.pick(1, 2, vector, vector)
+        whole, text, slices = self.window(values.shape[1:], steps)
+        before = self.numbers(whole, dtype)
+        after = before.copy()
+        after[:, slices[0], slices[1]] = values
+        name = f"G{len(self.tensors)}"
+        if is_transposed:
+            before, after = (each.transpose(0, 2, 1).copy() for each in (before, after))
+        self.parameters.append(f'{name}: T.Buffer({after.shape}, "{dtype}")')
+        self.tensors.append(before if is_output else after)
+        self.expected.append(after)
+        if is_transposed:
+            name = self.named("view", f"{name}.permute(0, 2, 1)")
+        return Tile(f"{name}[group, {text}]", values, dtype, "global")
+
+    def shared(self, values, dtype, is_plain=False):
+        vector = 128 // BITS[dtype]
+        kind = self.pick("mma", "mma", "rows", *[] if is_plain else ["digits", "retyped"])
+        is_transposed = not is_plain and self.chance(0.25)
+        shape = values.shape[1:][:: -1 if is_transposed else 1]
+        mode = self.pick(0, 1, 2, 3)
+        while mode and is_plain and shape[1] % (vector << mode):
+            mode -= 1
+        steps = (8, vector << mode) if is_plain else (self.pick(1, 8), self.pick(1, vector, vector))
+        (rows, columns), text, _ = self.window(shape, steps)
+        if kind == "mma" or is_plain:
+            rows, columns = rows + -rows % 8, columns + -columns % (vector << mode)
+        elif kind == "retyped":
+            columns += -columns % vector
+        whole = self.groups, rows, columns
+        layout = None
+        if kind == "mma":
+            layout = f'mma_shared_layout("{dtype}", {mode}, {whole})'
+        elif kind == "digits":
+            layout = self.memory_layout(whole)
+        if kind == "retyped":
+            raw = self.pick("uint8", "uint16", "uint32", "uint64")
+            whole = self.groups, rows, columns * BITS[dtype] // BITS[raw]
+            name = self.named("raw", f'T.alloc_shared({whole}, "{raw}")')
+            name = self.named("shared", f'{name}.view("{dtype}")')
+        else:
+            name = self.named("shared", f'T.alloc_shared({whole}, "{dtype}", layout={layout})')
+        if is_transposed:
+            name = self.named("view", f"{name}.permute(0, 2, 1)")
+            text = ", ".join(text.split(", ")[::-1])
+        return Tile(f"{name}[group, {text}]", values, dtype, "shared")
+
+    def factors(self, extent):
+        inner = self.pick(*(k for k in (1, 2, 3, 4, 8, 16) if extent % k == 0))
+        return [extent // inner, inner]
+
+    def memory_layout(self, shape):
+        """The digits of each dimension, nested in any order, with padding or a swizzle."""
+        extents = [factor for extent in shape for factor in self.factors(extent)]
+        order = self.random.sample(range(len(extents)), len(extents))
+        if self.chance(0.5):
+            order.sort(key=lambda digit: digit != len(extents) - 1)
+        strides, stride = {}, 1
+        for digit in order:
+            strides[digit] = stride
+            stride = stride * extents[digit] + (self.pick(1, 8) if self.chance(0.05) else 0)
+        digits = [(extent, strides[digit], "m") for digit, extent in enumerate(extents)]
+        layout = f"TileLayout({_spelled('S', digits)} + {self.pick(0, 0, 0, 1, 8)})"
+        if self.chance(0.4):
+            swizzle = f"{self.pick(0, 1, 2, 3)}, {self.pick(1, 2)}, {self.pick(2, 3)}"
+            return f"ComposeLayout({swizzle}, {layout}, {self.chance(0.8)})"
+        return layout
+
+    def spread(self, shape, axes):
+        """Deals the bits of some thread axes to the digits of a tile; the rest are replicas."""
+        bits = [(2, 1 << k, axis) for axis, size in axes for k in range(size.bit_length() - 1)]
+        self.random.shuffle(bits)
+        dimensions = []
+        for extent in shape:
+            digits = []
+            while bits and extent % 2 == 0 and self.chance(0.85):
+                digits.append(bits.pop())
+                extent //= 2
+            for factor in self.factors(extent):
+                digits.insert(self.pick(0, len(digits), len(digits)), (factor, None, "m"))
+            dimensions.append(digits)
+        return dimensions, bits
+
+    def register_layout(self, dimensions, replicas):
+        digits = [digit for dimension in dimensions for digit in dimension]
+        own = [i for i, digit in enumerate(digits) if digit[2] == "m"][::-1]
+        if self.chance(0.3):
+            self.random.shuffle(own)
+        stride = 1
+        for i in own:
+            digits[i] = digits[i][0], stride, "m"
+            stride *= digits[i][0]
+        terms = [_spelled("S", digits), *([_spelled("R", replicas)] if replicas else [])]
+        return f"TileLayout({' + '.join(terms)})"
+
+    def any_register_layout(self, shape):
+        while True:
+            dimensions, replicas = self.spread(shape, self.pick(*THREAD_AXES[self.scope]))
+            if prod(n for digits in dimensions for n, _, axis in digits if axis == "m") <= 96:
+                return self.register_layout(dimensions, replicas)
+
+    def registers(self, values, dtype, layout=None):
+        layout = layout or self.any_register_layout(values.shape[1:])
+        name = self.named("held", f'T.alloc_local({values.shape[1:]}, "{dtype}", layout={layout})')
+        return Tile(name, values, dtype, "local", layout)
+
+    def tensor_memory(self, values, dtype):
+        self.uses_tensor_memory = True
+        rows, columns = values.shape[1:]
+        shape = rows, self.groups * columns
+        layout = f"tmem_datapath_layout({'D' if rows == 128 else 'F'!r}, *{shape})"
+        name = self.named("columns", f'tmem.alloc({shape}, "{dtype}", layout={layout})')
+        text = f"{name}[:, group * {columns} : group * {columns} + {columns}]"
+        return Tile(text, values, dtype, "tmem")
+
+    # Steps, each of which gives the tile that it made
+
+    def copy(self, dst, src, rule=None):
+        rule = rule or ("registers" if "local" in (dst.space, src.space) else "memory")
+        self.call("copy", rule, "copy", dst.text, src.text)
+        self.emit("T.cuda.cta_sync()")
+        return dst
+
+    def moved(self, tile):
+        if tile.space == "local" or self.chance(0.5):
+            return self.copy(self.shared(tile.values, tile.dtype), tile)
+        return self.copy(self.registers(tile.values, tile.dtype), tile)
+
+    def in_memory(self, tile):
+        return self.moved(tile) if tile.space == "local" else tile
+
+    def by_cp_async(self, values, dtype):
+        source = self.tensor(values, dtype, is_plain=True)
+        tile = self.shared(values, dtype, is_plain=self.chance(0.7))
+        self.call("copy_async", "ldgsts", "copy_async", tile.text, source.text)
+        self.emit("T.ptx.cp_async.commit_group()", "T.ptx.cp_async.wait_group(0)")
+        self.emit("T.cuda.cta_sync()")
+        return tile
+
+    def by_tma(self, values, dtype):
+        source = self.tensor(values, dtype, is_plain=True)
+        tile = self.shared(values, dtype, is_plain=self.chance(0.8))
+        landed = self.barrier("TMABar")
+        self.emit(f"if tid % {self.size} == 0:", f"    {landed}.arrive(group, {values[0].nbytes})")
+        arguments = tile.text, source.text, f"mbar={landed}.ptr_to([group])"
+        self.call("copy_async", "tma", "copy_async", *arguments, scope="thread", indent="    ")
+        self.emit(f"{landed}.wait(group, 0)")
+        return tile
+
+    def out_by_tma(self, tile):
+        staged = self.copy(self.shared(tile.values, tile.dtype, is_plain=True), tile)
+        out = self.tensor(tile.values, tile.dtype, is_output=True, is_plain=True)
+        self.emit("T.ptx.fence.proxy_async()", "T.cuda.cta_sync()", f"if tid % {self.size} == 0:")
+        arguments = out.text, staged.text
+        self.call("copy_async", "tma", "copy_async", *arguments, scope="thread", indent="    ")
+        self.emit("    T.ptx.cp_async.bulk.commit_group()")
+        self.emit("    T.ptx.cp_async.bulk.wait_group(0, read=False)")
+
+    def barrier(self, kind):
+        name = self.named("barrier", f"{kind}(pool, {self.groups})")
+        self.emit(f"{name}.init(1)", "T.ptx.fence.mbarrier_init()", "T.cuda.cta_sync()")
+        return name
+
+    def by_matrix_moves(self, tile):
+        rows, columns = tile.values.shape[1:]
+        warps = {"warp": [], "wg": [(4, 1, "wid_in_wg")], "cta": [(2, 1, "warpid")]}[self.scope]
+        down = [(rows * 32 // self.size // 8, None, "m"), *warps, (8, 4, "laneid")]
+        across = [(columns // 8, None, "m"), (4, 1, "laneid"), (2, None, "m")]
+        layout = self.register_layout([down, across], [])
+        first = self.copy(self.shared(tile.values, tile.dtype, self.chance(0.7)), tile)
+        held = self.copy(self.registers(tile.values, tile.dtype, layout), first, "ldstmatrix")
+        return self.copy(self.shared(tile.values, tile.dtype, self.chance(0.7)), held, "ldstmatrix")
+
+    def tensor_memory_registers(self, values, dtype):
+        shape = values.shape[1:]
+        kinds = ["16x64b", "16x128b", "16x256b", *(["32x32b"] if shape[0] == 128 else [])]
+        layout = f'tcgen05_atom_layout("{self.pick(*kinds)}", {shape}, "{dtype}")'
+        return self.registers(values, dtype, layout)
+
+    def out_of_tensor_memory(self, tile):
+        taken = self.tensor_memory_registers(tile.values, tile.dtype)
+        self.call("copy_async", "tmem", "copy_async", taken.text, tile.text)
+        self.emit("T.ptx.tcgen05.wait.ld()")
+        return taken
+
+    def through_tensor_memory(self, tile):
+        tile = self.in_memory(tile)
+        given = self.copy(self.tensor_memory_registers(tile.values, tile.dtype), tile)
+        stored = self.tensor_memory(tile.values, tile.dtype)
+        self.call("copy_async", "tmem", "copy_async", stored.text, given.text)
+        self.emit("T.ptx.tcgen05.wait.st()")
+        return self.out_of_tensor_memory(stored)
+
+    def by_tcgen05_cp(self, tile):
+        source = self.operand(tile.values, tile.dtype, is_transposed=False)
+        self.emit("T.ptx.fence.proxy_async()")
+        stored, done = self.tensor_memory(tile.values, tile.dtype), self.barrier("TCGen05Bar")
+        self.emit("if tid % 128 == 0:")
+        where = {"scope": "thread", "indent": "    "}
+        self.call("copy_async", "tcgen05.cp", "copy_async", stored.text, source, **where)
+        self.emit(f"    {done}.arrive(group)", f"{done}.wait(group, 0)")
+        self.emit("T.ptx.tcgen05.fence.after_thread_sync()")
+        return self.out_of_tensor_memory(stored)
+
+    def like(self, tile, values, dtype):
+        if tile.space == "local":
+            return self.registers(values, dtype, tile.layout), "registers"
+        if self.chance(0.3):
+            return self.registers(values, dtype), "registers"
+        return self.shared(values, dtype), "memory"
+
+    def computed(self, tile):
+        name = self.pick(*OPERATIONS)
+        rows, columns = tile.values.shape[1:]
+        if self.chance(0.3):
+            text, other = self.pick(("3", 3), ("shift + 1", SHIFT + 1))
+            text, other = f"T.{tile.dtype}({text})", np.array(other, tile.values.dtype)
+        else:
+            shape = self.pick((rows, columns), (1, columns), (rows, 1))
+            other = self.numbers(shape, tile.dtype, 4)
+            text = self.tensor(other, tile.dtype).text
+        values = OPERATIONS[name](tile.values, other)
+        result, rule = self.like(tile, values, tile.dtype)
+        self.call("elementwise", rule, name, result.text, tile.text, text)
+        return result
+
+    def converted(self, tile):
+        dtype = self.pick(*(DTYPES if "int" in tile.dtype else ["float16", "bfloat16", "float32"]))
+        wide = tile.values.astype("int64" if "int" in dtype else "float32")
+        result, rule = self.like(tile, wide.astype(numpy_dtype(dtype)), dtype)
+        self.call("elementwise", rule, "cast", result.text, tile.text)
+        return result
+
+    def reduced(self, tile):
+        tile, axis = self.in_memory(tile), self.pick(0, 1)
+        # A sum of floats depends on its order.
+        name = self.pick("max", "min", *(["sum"] if "int" in tile.dtype else []))
+        values = getattr(tile.values, name)(axis + 1, keepdims=True).astype(tile.values.dtype)
+        if self.chance(0.5):
+            result = self.shared(values, tile.dtype)
+            self.call("reduction", "memory", name, result.text, tile.text, f"axes={axis - 2}")
+            return result
+        lanes = [("laneid", 32)] if self.scope != "thread" else []
+        dimensions, replicas = self.spread(tile.values.shape[1:], lanes)
+        if self.size > 32:
+            replicas.append((self.size // 32, 1, "wid_in_wg" if self.scope == "wg" else "warpid"))
+        if prod(n for digits in dimensions for n, _, its in digits if its == "m") > 128:
+            return tile
+        layout = self.register_layout(dimensions, replicas)
+        source = self.copy(self.registers(tile.values, tile.dtype, layout), tile)
+        replicas += [digit for digit in dimensions[axis] if digit[2] != "m"]
+        layout = self.register_layout([dimensions[1 - axis]], replicas)
+        result = self.registers(values, tile.dtype, layout)
+        arguments = result.text, source.text, f"axes={axis}", "thread_reduce=True"
+        self.call("reduction", "registers", name, *arguments)
+        return result
+
+    # Whole programs
+
+    def chain(self):
+        dtype = self.pick(*DTYPES)
+        steps = [self.moved, self.moved, self.computed, self.computed, self.converted]
+        steps = self.random.choices(steps, k=self.pick(0, 1, 2))
+        shape = {
+            "thread": (self.pick(1, 2, 3, 8), self.pick(1, 4, 6, 8)),
+            "warp": (self.pick(1, 5, 8, 16), self.pick(3, 8, 16, 24, 64)),
+        }.get(self.scope, (self.pick(7, 16, 32), self.pick(8, 16, 20, 32)))
+        kind = self.pick("plain", "async", "async", "matrix", "reduction", "tmem")
+        load = self.pick(self.by_cp_async, self.by_tma) if kind == "async" else None
+        if kind == "async":
+            shape = self.pick(8, shape[0]), 128 // BITS[dtype] * self.pick(1, 1, 2)
+            shape = (2, shape[1]) if self.scope == "thread" else shape
+        elif kind == "matrix" and self.scope != "thread":
+            dtype = self.pick("float16", "int16")
+            shape = self.size // 4 * self.pick(1, 2), self.pick(8, 16, 24)
+            steps.insert(0, self.by_matrix_moves)
+        elif kind == "reduction":
+            dtype = self.pick("int32", "float32", dtype)
+            steps.insert(0, self.reduced)
+        elif kind == "tmem" and (self.scope, self.target) == ("wg", "sm_100a"):
+            dtype = self.pick("float16", "int32", "float32")
+            shape = self.pick(64, 128), self.pick(16, 32, 48)
+            by_copy = shape[0] == 128 and self.chance(0.6)
+            steps = [self.by_tcgen05_cp if by_copy else self.through_tensor_memory]
+        values = self.numbers(shape, dtype)
+        tile = (load or self.tensor)(values, dtype)
+        for step in steps:
+            with np.errstate(all="ignore"):
+                tile = step(tile)
+        if kind == "async" and self.chance(0.5) and tile.values[0, 0].nbytes % 16 == 0:
+            self.out_by_tma(tile)
+        else:
+            self.copy(self.tensor(tile.values, tile.dtype, is_output=True), tile)
+
+    def operand(self, values, dtype, is_transposed):
+        values = values.transpose(0, 2, 1) if is_transposed else values
+        rows, columns = values.shape[1:]
+        vector = 128 // BITS[dtype]
+        mode = self.pick(*(mode for mode in range(4) if columns % (vector << mode) == 0))
+        (rows, columns), text, _ = self.window((rows, columns), (8, vector << mode))
+        whole = self.groups, rows, columns
+        layout = f'mma_shared_layout("{dtype}", {mode}, {whole})'
+        name = self.named("operand", f'T.alloc_shared({whole}, "{dtype}", layout={layout})')
+        tile = Tile(f"{name}[group, {text}]", values, dtype, "shared")
+        return self.copy(tile, self.tensor(values, dtype)).text
+
+    def product(self):
+        dtype = self.pick("float16", "bfloat16", "float8_e4m3fn", "float32")
+        m, n, k = self.pick(64, 128), self.pick(16, 32, 48), 256 // BITS[dtype] * self.pick(1, 2, 4)
+        a, b = self.numbers((m, k), dtype, 4), self.numbers((n, k), dtype, 4)
+        flips = [BITS[dtype] == 16 and self.chance(0.4) for _ in "ab"]
+        operands = [self.operand(x, dtype, flip) for x, flip in zip((a, b), flips, strict=True)]
+        operands += [f"transA={flips[0]}", f"transB={flips[1]}", "accum=again"]
+        repeats = self.pick(1, 2)
+        values = repeats * a.astype("float32") @ b.astype("float32").transpose(0, 2, 1) + 0
+        loop = f"for again in {self.pick('range', 'T.unroll')}({repeats}):"
+        self.emit("T.ptx.fence.proxy_async()", "T.cuda.cta_sync()")
+        if self.target == "sm_90a":
+            total = self.registers(values, "float32", f"wgmma_accumulator_layout({m, n})")
+            self.emit("T.ptx.wgmma.fence()", loop)
+            self.call("gemm_async", "wgmma", "gemm_async", total.text, *operands, indent="    ")
+            self.emit("T.ptx.wgmma.commit_group()", "T.ptx.wgmma.wait_group(0)")
+        else:
+            total, done = self.tensor_memory(values, "float32"), self.barrier("TCGen05Bar")
+            self.emit("if tid % 128 == 0:", f"    {loop}")
+            where = {"scope": "thread", "indent": " " * 8}
+            self.call("gemm_async", "tcgen05", "gemm_async", total.text, *operands, **where)
+            self.emit(f"    {done}.arrive(group)", f"{done}.wait(group, 0)")
+            self.emit("T.ptx.tcgen05.fence.after_thread_sync()")
+            total = self.out_of_tensor_memory(total)
+        self.copy(self.tensor(values, "float32", is_output=True), total)
+
+    def exchange(self):
+        """The second CTA of a pair sends its tile to the first."""
+        dtype, mode = self.pick(*DTYPES), self.pick(0, 1, 2, 3)
+        shape = self.pick(8, 16), (128 // BITS[dtype] << mode) * self.pick(1, 2)
+        values = self.numbers(shape, dtype)
+        layout = f'mma_shared_layout("{dtype}", {mode}, {values.shape})'
+        allocation = f'T.alloc_shared({values.shape}, "{dtype}", layout={layout})'
+        sent, received = (f"{self.named(name, allocation)}[group]" for name in ("sent", "received"))
+        source, out = self.tensor(values, dtype), self.tensor(values, dtype, is_output=True)
+        landed = self.barrier("TMABar")
+        self.emit("rank = T.cta_id_in_cluster([2])", "if rank == 1:")
+        self.call("copy", "memory", "copy", sent, source.text, indent="    ")
+        self.emit("T.ptx.fence.proxy_async()", "T.cuda.cluster_sync()")
+        self.emit("if rank == 1 and tid % 32 == 0:")
+        arguments = received, sent, f"mbar={landed}.ptr_to([group])", "remote_cta_id=0"
+        self.call("copy_async", "dsmem", "copy_async", *arguments, scope="thread", indent="    ")
+        self.emit("if rank == 0:", "    if tid % 32 == 0:")
+        self.emit(f"        {landed}.arrive(group, {values[0].nbytes})")
+        self.emit(f'    T.ptx.mbarrier.try_wait({landed}.ptr_to([group]), 0, scope="cluster")')
+        self.call("copy", "memory", "copy", out.text, received, indent="    ")
+        self.emit("T.cuda.cluster_sync()")
+
+    def _kernel(self):
+        lines = [
+            "T.device_entry()",
+            f"tid = T.thread_id([{self.groups * self.size}])",
+            f"group: T.let = tid // {self.size}",
+            "pool = T.SMEMPool()",
+        ]
+        if self.uses_tensor_memory:
+            allocations = [line for line in self.lines if "tmem.alloc" in line]
+            lines += ["tmem = T.TMEMPool(pool, 128)", *allocations, "tmem.commit()"]
+            lines += ["synchronise_cta()", *(x for x in self.lines if x not in allocations)]
+            lines += ["synchronise_cta()", "tmem.dealloc()"]
+        else:
+            lines += self.lines
+        heading = f"@T.prim_func\ndef kernel({', '.join(self.parameters)}, shift: T.int32):\n"
+        return heading + "".join(f"    {line}\n" for line in lines)
