@@ -17,6 +17,11 @@ SCOPES = ("cta", "gpu", "sys")
 DTYPES = ("int8", "uint16", "int32", "uint32", "int64", "float16", "bfloat16", "float32", "float64")
 
 
+def rounded_each_way(value):
+    product = T.ptx.mul(T.ptx.add(value, value, "rz"), T.ptx.sub(value, value, "rm"), "rp")
+    return T.ptx.fma(product, value, value)
+
+
 @T.inline
 def on_any_target(x, words, shared, bar, tiles):
     value, lane = x[0], T.thread_id()
@@ -32,6 +37,11 @@ def on_any_target(x, words, shared, bar, tiles):
         for op in T.static(("add", "min", "max")):
             words[1] = T.ptx.atom(op, words.ptr_to([2]), lane, sem="acq_rel", scope=scope)
     x[4] = T.ptx.atom("add", x.ptr_to([5]), value)
+    for op in T.static(("and", "or", "xor", "exch")):
+        words[1] = T.ptx.atom.bits(op, words.ptr_to([2]), lane)
+    words[1] = T.ptx.atom.cas(words.ptr_to([2]), lane, lane + 1)
+    x[8] = rounded_each_way(value)
+    T.cuda.printf("%d %f\n", [lane, value])
 
     T.ptx.setmaxnreg(False, 40)
     T.ptx.griddepcontrol.wait()
@@ -74,6 +84,9 @@ def on_any_target(x, words, shared, bar, tiles):
     T.ptx.cp_async.bulk.tensor.load(shared, tiles, [0], bar, cta_mask=3, cache_policy=policy)
     T.ptx.cp_async.bulk.tensor.store(tiles, [0], shared, cache_policy=policy)
     T.ptx.cp_async.bulk.tensor.reduce(tiles, [0], shared, "add")
+    T.ptx.cp_async.bulk.to_peer(
+        T.ptx.map_shared_rank(shared, 1), shared, 16, T.ptx.map_shared_rank(bar, 1)
+    )
     T.ptx.cp_async.bulk.commit_group()
     T.ptx.cp_async.bulk.wait_group(0, read=False)
 
@@ -96,11 +109,14 @@ def on_blackwell(x, words, shared, bar, tiles):
     cells = T.alloc_local((4,), "uint32")
     address, descriptor = T.uint32(words[0]), T.uint64(words[1])
     T.ptx.cp_async.bulk.tensor.load(shared, tiles, [0], bar, cta_group=2)
+    x.vstore([10], rounded_each_way(x.vload([12], "float32x2")))
     T.ptx.tcgen05.alloc(shared, 32, 2)
     T.ptx.tcgen05.relinquish_alloc_permit(2)
     for kind in T.static(("f16", "tf32", "f8f6f4")):
         T.ptx.tcgen05.mma(address, descriptor, descriptor, address, True, kind, 2)
         T.ptx.tcgen05.mma.tmem_a(address, address, descriptor, address, words[2] > 0, kind, 2)
+    for shape in T.static(("128x256b", "128x128b", "32x128b")):
+        T.ptx.tcgen05.cp(address, descriptor, shape, 2)
     T.ptx.tcgen05.commit(bar, 2)
     T.ptx.tcgen05.commit(bar, 2, 3)
     for shape, repeats in T.static((("32x32b", 4), ("16x64b", 4), ("16x128b", 2), ("16x256b", 1))):
