@@ -56,6 +56,10 @@ def _contents() -> dict[str, dict[str, Any]]:
         "ptx": _extended("T.ptx", lang.ptx, {}),
     }
     del language["tile"]
+    scopes = {
+        name: _Module(f"Tx.{name}", tiles.operations(getattr(lang.tile, name)))
+        for name in ("thread", "warp", "wg", "warpgroup", "cta")
+    }
     return {
         "tvm": {
             "__version__": f"0.26.0+warpwright.{warpwright.__version__}",
@@ -73,7 +77,7 @@ def _contents() -> dict[str, dict[str, Any]]:
         "tvm.ir": _named(spellings, ["PointerType", "PrimType"]),
         "tvm.runtime": _named(host, ["empty", "tensor"]),
         "tvm.script.tirx": language,
-        "tvm.script.tirx.tile": tiles.NAMES,
+        "tvm.script.tirx.tile": {**tiles.operations(lang.tile.thread), **scopes},
         "tvm.target": _named(host, ["Target"]),
         "tvm.testing": _named(host, ["assert_allclose"]),
         "tvm.tirx": {"all": spellings.all_of, "any": spellings.any_of},

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import wraps
-from types import SimpleNamespace
 from typing import Any
 
 from warpwright._errors import CompileError
-from warpwright.lang import tile
 
 
-def _operations(scope: object) -> dict[str, Any]:
+def operations(scope: object) -> dict[str, Any]:
+    """The tile operations of `Tx.warp` or another scope, by name."""
     own: dict[str, Callable[..., None]] = vars(scope)
 
     @wraps(own["copy"])
@@ -36,9 +35,3 @@ def _operations(scope: object) -> dict[str, Any]:
         own["gemm_async"](C, A, B, *args, **options)
 
     return own | {"copy": copy, "gemm_async": gemm_async}
-
-
-NAMES = _operations(tile.thread) | {
-    scope: SimpleNamespace(**_operations(getattr(tile, scope)))
-    for scope in ("thread", "warp", "wg", "warpgroup", "cta")
-}

@@ -56,6 +56,8 @@ def test_a_missing_name_says_that_warpwright_lacks_it(tvm, T):
         from tvm.tirx.layout import TiledLayout  # noqa: F401
     with pytest.raises(AttributeError, match=r"tvm\.te is not among"):
         _ = tvm.te
+    with pytest.raises(AttributeError, match=r"Tx\.wg\.permute_layout is not among"):
+        _ = T.tile.wg.permute_layout
     with pytest.raises(ww.CompileError, match=r"T\.cuda\.grid_sync is not among"):
 
         @T.prim_func
