@@ -70,13 +70,14 @@ void add_middle_end(llvm::legacy::PassManager& passes, const llvm::TargetMachine
   passes.add(llvm::createCFGSimplificationPass());
 }
 
-// The NVPTX back end adds this pass itself. Its time grows faster than the square of a block's
-// length, which unrolled kernels make seconds, and ptxas does the same work again.
+// The NVPTX back end adds straight-line strength reduction itself. Its time grows faster than the
+// square of a block's length, which unrolled kernels make seconds, and ptxas does the same work
+// again.
 class WithoutStrengthReduction : public llvm::OptPassGate {
  public:
   bool isEnabled() const override { return true; }
   bool shouldRunPass(llvm::StringRef name, llvm::StringRef /*unit*/) const override {
-    return name != "Straight line strength reduction";
+    return name != "slsr";
   }
 };
 

@@ -17,6 +17,13 @@ void check_coordinates(const Call& call) {
   if (rank < 1 || rank > 5) throw error("TMA takes 1 to 5 coordinates, not {}", rank);
 }
 
+void check_bulk_size(const Call& call) {
+  if (const auto bytes = argument<Expr>(call, "bytes")->constant();
+      bytes && (*bytes % 16 != 0 || *bytes >= 1 << 20)) {
+    throw error("a bulk copy moves a multiple of 16 bytes below 2^20, not {}", *bytes);
+  }
+}
+
 void check_matrices(const Call& call) {
   const int count = register_count(*argument<Region>(call, "registers"));
   if (count != 1 && count != 2 && count != 4) {
@@ -95,7 +102,8 @@ Rows copy_rows() {
                     value("bytes", kUInt32), pointer("mbar", Space::cluster)},
        .needs = clusters,
        .ptx = "cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [$dst], "
-              "[$src], $bytes, [$mbar];"},
+              "[$src], $bytes, [$mbar];",
+       .check = check_bulk_size},
       {.name = "ptx.cp_async.bulk.commit_group",
        .doc = "Closes a group of this thread's bulk stores.",
        .needs = clusters,
