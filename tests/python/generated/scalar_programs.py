@@ -276,7 +276,9 @@ class ScalarProgram:
         elif kind == "range":
             start = self.pick(start, f"{self.index(1)} % 8")
             count = self.pick(3, f"{self.value('int32', 1)} % 5")
-            step = self.pick(step, step, f"({self.index(1)} % 3 + 1)")
+            step = self.pick(
+                step, step, f"({self.index(1)} % 3 + 1)", f"({self.index(0)} % 2 * 3 - 2)"
+            )
             heading = f"for {index} in range({start}, {start} + {count} * {step}, {step}):"
         elif kind == "grid":
             indices.append(self.fresh("i"))
