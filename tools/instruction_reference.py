@@ -1,0 +1,49 @@
+"""Writes docs/instructions.md from the compiler's tables."""
+
+from pathlib import Path
+
+from warpwright import _compiler
+
+PAGE = Path(__file__).parent.parent / "docs" / "instructions.md"
+INTRODUCTION = """\
+<!-- Written by tools/instruction_reference.py. -->
+
+# Tile operations and instructions
+
+An argument shown as `name=...` may be left out. [language.md](language.md#tile-operations) says how
+tile operations are lowered.
+
+## Tile operations
+
+| `Tx.`, `Tx.warp.`, `Tx.wg.` or `Tx.cta.` | Does |
+|---|---|
+"""
+INSTRUCTIONS = """
+## Instructions
+
+None adds a guard or a barrier. One without a result also takes `pred=`, and runs only where that
+holds. Defaults are PTX's own.
+
+| `T.` | Does | Choices | Targets |
+|---|---|---|---|
+"""
+
+
+def page() -> str:
+    tiles = [f"| `{name}{taken}` | {doc} |\n" for name, taken, doc in _compiler.tile_operations()]
+    everywhere = _compiler.targets()
+    rows = []
+    table = zip(_compiler.instructions(), _compiler.instruction_operands(), strict=True)
+    for (name, taken, doc, targets), operands in table:
+        choices = "; ".join(
+            f"`{operand}`: {', '.join(word or 'none' for word in words)}"
+            for operand, words in operands.items()
+            if words and words != ["False", "True"]
+        )
+        where = "all" if all(target in targets for target in everywhere) else targets
+        rows.append(f"| `{name}{taken}` | {doc} | {choices} | {where} |\n")
+    return "".join([INTRODUCTION, *tiles, INSTRUCTIONS, *dict.fromkeys(rows)])
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
