@@ -78,7 +78,6 @@ def test_a_signed_and_an_unsigned_value_compare_as_numbers(run):
     assert first_element(run, "A[0] = 1 + (T.uint32(5) < x)", -1) == 1
 
 
-@pytest.mark.xfail(strict=True, reason="a constant byte count is left for ptxas to refuse")
 def test_a_copy_to_a_peer_moves_multiples_of_16_bytes():
     s = 'T.alloc_shared(16, "uint64").data'
     assert "16" in refusal(f"T.ptx.cp_async.bulk.to_peer({s}, {s}, 1, {s})").cause
