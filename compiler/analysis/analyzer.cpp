@@ -101,9 +101,9 @@ void Analyzer::assume(const Expr& condition, bool holds) {
   }
 }
 
-void Analyzer::assume_within(const Expr& expr, const Facts& known) {
+void Analyzer::assume_within(const Expr& expr, const Facts& facts) {
   if (expr->reads_memory || expr.constant()) return;
-  assumptions_.emplace_back(expr, known);
+  assumptions_.emplace_back(expr, facts);
 }
 
 void Analyzer::assume_less(const Expr& a, const Expr& b, int gap) {

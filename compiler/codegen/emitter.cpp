@@ -423,6 +423,7 @@ class Emitter {
     if (call.result) results.push_back(arithmetic_.type_of(register_type(call.result.type())));
     for (const Word& word : assembly.outputs) results.push_back(arithmetic_.type_of(word.type));
     std::vector<std::string> constraints;
+    constraints.reserve(results.size() + assembly.inputs.size() + 1);
     for (const llvm::Type* result : results) {
       constraints.push_back({'=', Arithmetic::constraint(result)});
     }

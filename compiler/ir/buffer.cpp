@@ -205,8 +205,9 @@ Buffer reshaped(const Buffer& buffer, std::string name, Exprs shape, std::option
   BufferNode spec = alias(buffer, std::move(name));
   spec.shape = std::move(shape);
   spec.strides.clear();
-  spec.layout = layout ? layout : layout_of(*buffer);
-  if (!layout && is_row_major(*buffer) && !(spec.layout && spec.static_shape())) {
+  const bool keeps_layout = !layout;
+  spec.layout = keeps_layout ? layout_of(*buffer) : std::move(layout);
+  if (keeps_layout && is_row_major(*buffer) && !(spec.layout && spec.static_shape())) {
     spec.layout.reset();
   } else if (!spec.layout) {
     throw error("{} has run-time strides, so it cannot take another shape", buffer->name);

@@ -225,14 +225,16 @@ void KernelBuilder::settle_block() {
 void KernelBuilder::settle_grid() {
   kernel_.cluster = cluster_.value_or(kernel_.cluster);
   for (size_t i = 0; i < 3; ++i) {
-    const auto ctas = grid_.empty() ? std::nullopt : grid_[i].constant();
-    const auto clusters = clusters_.empty() ? std::nullopt : clusters_[i].constant();
+    // Zero stands for a count that is not declared, or not a constant.
+    const int64_t ctas = grid_.empty() ? 0 : grid_[i].constant().value_or(0);
+    const int64_t clusters = clusters_.empty() ? 0 : clusters_[i].constant().value_or(0);
     int& cluster = kernel_.cluster[i];
-    if (!cluster_ && ctas && clusters > 0) {
-      cluster = static_cast<int>(std::clamp<int64_t>(*ctas / *clusters, 1, kMaxThreads));
+    const bool has_both = ctas != 0 && clusters != 0;
+    if (!cluster_ && has_both) {
+      cluster = static_cast<int>(std::clamp<int64_t>(ctas / clusters, 1, kMaxThreads));
     }
-    if (ctas && (*ctas % cluster != 0 || *ctas / cluster != clusters.value_or(*ctas / cluster))) {
-      throw error("a grid of {} CTAs does not divide into the clusters that are declared", *ctas);
+    if (ctas % cluster != 0 || (has_both && ctas / cluster != clusters)) {
+      throw error("a grid of {} CTAs does not divide into the clusters that are declared", ctas);
     }
     kernel_.grid[i] = !grid_.empty()       ? grid_[i]
                       : !clusters_.empty() ? clusters_[i] * cluster

@@ -64,6 +64,7 @@ class KernelPrinter {
 
   void signature() {
     std::vector<std::string> parameters;
+    parameters.reserve(kernel_.parameters.size());
     for (const auto& parameter : kernel_.parameters) {
       parameters.push_back(
           std::visit(Overloaded{
@@ -119,6 +120,7 @@ class KernelPrinter {
         extents.pop_back();
       }
       std::vector<std::string_view> names;
+      names.reserve(extents.size());
       for (size_t i = 0; i < extents.size(); ++i) {
         names.push_back(ExprPrinter::name(along(x, static_cast<int>(i))));
       }

@@ -30,7 +30,7 @@ Expr swizzled_cheaply(const Swizzle& swizzle, const Expr& offset, const Analyzer
 Expr flat_index(const Buffer& buffer, const Exprs& indices, const Analyzer& known) {
   const bool is_small =
       buffer->space != Space::global || buffer->storage_elements().value_or(INT64_MAX) <= INT32_MAX;
-  const Expr offset = position(buffer, indices, Axis::m, is_small ? kInt32 : kInt64);
+  Expr offset = position(buffer, indices, Axis::m, is_small ? kInt32 : kInt64);
   if (!buffer->layout || !buffer->layout->swizzle) return offset;
   return swizzled_cheaply(buffer->layout->swizzle, offset, known);
 }

@@ -12,6 +12,7 @@ namespace {
 std::vector<InlineAssembly::Word> words_of(const Region& span) {
   const Type element = span.buffer->element;
   std::vector<InlineAssembly::Word> words;
+  words.reserve(register_count(span));
   for (int64_t i = 0; i < register_count(span); ++i) {
     words.push_back({span.buffer, *span.slices[0].start.constant() + i * 32 / element.bits(),
                      element == kFloat32 ? kFloat32 : kUInt32});

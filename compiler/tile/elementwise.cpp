@@ -15,8 +15,10 @@ struct Source {
   std::vector<int> follows;  // for each dimension, the result's that it follows, or -1 if it is 1
 
   template <class Coordinates>
-  Coordinates coordinates(const Coordinates& result, typename Coordinates::value_type zero) const {
+  Coordinates coordinates(const Coordinates& result,
+                          const typename Coordinates::value_type& zero) const {
     Coordinates own;
+    own.reserve(follows.size());
     for (const int dimension : follows) own.push_back(dimension < 0 ? zero : result[dimension]);
     return own;
   }

@@ -100,6 +100,7 @@ OrRefusal<Plan> plan_box(const Tile& global, const Tile& shared, int row_bytes,
 // The global buffer's dimensions in the tensor map's order: the box's, then the rest.
 std::vector<int> map_dimensions(const Tile& global, const Plan& plan) {
   std::vector<int> order;
+  order.reserve(global.buffer->rank());
   for (const Piece& piece : plan.box) order.push_back(piece.dimension);
   for (int d = global.buffer->rank(); d-- > 0;) {
     const bool is_trivial = global.buffer->shape[d].constant() == 1 &&

@@ -92,6 +92,7 @@ void bind_layouts(py::module_& module) {
            [](const Layout& self, const Shape& shape,
               const std::vector<std::pair<int64_t, int64_t>>& box) {
              std::vector<Range> ranges;
+             ranges.reserve(box.size());
              for (const auto& [begin, end] : box) ranges.push_back({begin, end});
              return self.slice(shape, ranges);
            })

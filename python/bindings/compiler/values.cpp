@@ -136,6 +136,7 @@ void bind_buffers(py::module_& module) {
       .def("region",
            [](const Box& self, const py::sequence& starts, const py::sequence& extents) {
              std::vector<Region::Slice> slices;
+             slices.reserve(starts.size());
              for (size_t i = 0; i < starts.size(); ++i) {
                slices.push_back({to_expr(starts[i]), to_expr(extents[i])});
              }
