@@ -96,6 +96,12 @@ Value* Arithmetic::on_integers(Op op, Type type, Value* a, Value* b) const {
     case Op::bit_not: return ir_.CreateNot(a);
     case Op::negate: return ir_.CreateNeg(a);
     case Op::abs:
+      // ptxas takes a 16-bit abs to be positive when it widens it, and that of -32768 is not.
+      if (has_sign && type.is_scalar() && width < 32) {
+        Value* wide = ir_.CreateSExt(a, ir_.getInt32Ty());
+        return ir_.CreateTrunc(ptx(wide->getType(), "abs.s32 $0, $1;", std::array{wide}),
+                               a->getType());
+      }
       return has_sign ? ir_.CreateBinaryIntrinsic(Intrinsic::abs, a, ir_.getFalse()) : a;
     case Op::shift_left: return or_zero(ir_.CreateShl(a, b));
     case Op::shift_right:

@@ -34,7 +34,8 @@ Type Type::parse(std::string_view name) {
 
 int Type::bits() const {
   if (!is_pointer()) return bits_of(dtype) * lanes;
-  return space == Space::global || space == Space::tensor_map ? 64 : 32;
+  // A pointer to local memory is a generic address.
+  return space == Space::shared || space == Space::cluster || space == Space::tmem ? 32 : 64;
 }
 
 Type raw_type(int bytes) {

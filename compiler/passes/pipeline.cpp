@@ -18,8 +18,9 @@ std::span<const Pass> pipeline() {
       {"simplify_addresses", simplify_kernel},
       {"lower_roles", lower_roles},
 
-      // Make plain instructions safe in LLVM's hands.
+      // Make plain instructions safe in the hands of LLVM and ptxas.
       {"check_instructions", check_instructions},
+      {"separate_wgmmas", separate_wgmmas},
       {"pin_async_registers", pin_async_registers},
       {"reconverge_warps", reconverge_warps},
       {"cheapen_division", cheapen_division},

@@ -90,7 +90,8 @@ def _c_argument(value: Expr, dtype: str) -> Any:
     # The unused operand shows the compiler that the memory may be read and written.
     address = Expr(_compiler.reinterpret(value._node, "uint64"))
     space = value.dtype.removesuffix(" pointer")
-    return _inline(f"cvta.{space}.u64 %0, %1;", address, value, return_type="uint64")
+    to_generic = "mov" if space == "local" else f"cvta.{space}"  # a local pointer is generic
+    return _inline(f"{to_generic}.u64 %0, %1;", address, value, return_type="uint64")
 
 
 def printf(format: str, *values: Value) -> None:

@@ -32,10 +32,10 @@ def test_the_stubs_match_the_compilers_tables():
         assert path.read_text("utf-8") == text, "run `python -m warpwright.lang._stubs`"
 
 
-def test_a_type_checker_finds_exactly_the_wrong_calls(tmp_path, monkeypatch):
+def test_a_type_checker_finds_exactly_the_wrong_calls(tmp_path):
     pytest.importorskip("mypy", reason="needs mypy")
     (tmp_path / "uses.py").write_text(USES)
-    monkeypatch.setenv("MYPYPATH", str(next(iter(stubs())).parents[2]))
+    (tmp_path / "warpwright").symlink_to(next(iter(stubs())).parents[1])
     options = ["--follow-imports=silent", "--no-site-packages", "--ignore-missing-imports"]
     command = [sys.executable, "-m", "mypy", *options, "uses.py"]
     report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)

@@ -146,12 +146,15 @@ def test_an_endless_loop_meets_the_budget():
         kernel("forever: bra forever;", WORDS).simulate(words(), instruction_budget=50_000)
 
 
-def test_ctrl_c_stops_a_run():
+def test_ctrl_c_stops_a_run(request):
+    # A shell's background job starts with SIGINT ignored, and Python then leaves it so.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     endless = kernel("forever: bra forever;", WORDS)
     started = threading.Event()
     threading.Thread(target=lambda: started.wait() and os.kill(os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
-        endless.simulate(words(), instruction_budget=2**62, progress=lambda *_: started.set())
+        endless.simulate(words(), instruction_budget=2**32, progress=lambda *_: started.set())
 
 
 def test_progress_counts_ctas():

@@ -169,6 +169,27 @@ def test_wgmma_takes_a_from_registers(hopper, dtype, m, random, poisoned):
     check_product(hopper, on_wgmma, case, random, poisoned)
 
 
+@pytest.mark.parametrize("loop", [range, T.unroll])
+def test_the_same_product_twice_is_added_twice(hopper, loop, random, poisoned):
+    @T.prim_func
+    def kernel(A: T.Buffer((64, 32), "float16"), D: T.Buffer((64, 64), "float32")):
+        T.device_entry()
+        T.warpgroup_id([1])
+        a, b = load_operands(T.SMEMPool(), A, A, B64)
+        total = T.alloc_local((64, 64), layout=wgmma_accumulator_layout((64, 64)))
+        T.ptx.wgmma.fence()
+        for again in loop(2):
+            Tx.wg.gemm_async(total, a, b, accum=again)
+        T.ptx.wgmma.commit_group()
+        T.ptx.wgmma.wait_group(0)
+        Tx.wg.copy(D, total)
+
+    a, d = random((64, 32), "float16"), poisoned((64, 64), "float32")
+    sass = hopper(kernel, a, d).sass
+    np.testing.assert_array_equal(d, 2 * a.astype("float64") @ a.T)
+    assert sass.count("HGMMA") == 4  # ptxas would merge them, which the simulator cannot show
+
+
 TCGEN05_SWEEP = sweep(("float16", "bfloat16", "float8_e4m3fn"))
 
 
