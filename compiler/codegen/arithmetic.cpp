@@ -17,6 +17,13 @@ unsigned address_space(Space space) {
   }
 }
 
+// LLVM leaves the least value divided by -1 undefined, where ours wraps.
+Value* wrapping_quotient(llvm::IRBuilder<>& ir, Value* a, Value* b) {
+  Value* negates = ir.CreateICmpEQ(b, llvm::Constant::getAllOnesValue(b->getType()));
+  Value* divisor = ir.CreateSelect(negates, llvm::ConstantInt::get(b->getType(), 1), b);
+  return ir.CreateSelect(negates, ir.CreateNeg(a), ir.CreateSDiv(a, divisor));
+}
+
 }  // namespace
 
 llvm::Type* Arithmetic::type_of(Type type) const {
@@ -96,12 +103,6 @@ Value* Arithmetic::on_integers(Op op, Type type, Value* a, Value* b) const {
     case Op::bit_not: return ir_.CreateNot(a);
     case Op::negate: return ir_.CreateNeg(a);
     case Op::abs:
-      // ptxas takes a 16-bit abs to be positive when it widens it, and that of -32768 is not.
-      if (has_sign && type.is_scalar() && width < 32) {
-        Value* wide = ir_.CreateSExt(a, ir_.getInt32Ty());
-        return ir_.CreateTrunc(ptx(wide->getType(), "abs.s32 $0, $1;", std::array{wide}),
-                               a->getType());
-      }
       return has_sign ? ir_.CreateBinaryIntrinsic(Intrinsic::abs, a, ir_.getFalse()) : a;
     case Op::shift_left: return or_zero(ir_.CreateShl(a, b));
     case Op::shift_right:
@@ -123,7 +124,7 @@ Value* Arithmetic::divide(Op op, bool is_signed, Value* a, Value* b) const {
     if (op == Op::floor_div) return ir_.CreateAShr(a, known->getValue().logBase2());
     if (op == Op::floor_mod) return ir_.CreateAnd(a, known->getValue() - 1);
   }
-  Value* quotient = is_signed ? ir_.CreateSDiv(a, b) : ir_.CreateUDiv(a, b);
+  Value* quotient = is_signed ? wrapping_quotient(ir_, a, b) : ir_.CreateUDiv(a, b);
   Value* rest = ir_.CreateSub(a, ir_.CreateMul(quotient, b));
   if (op == Op::trunc_div || (op == Op::floor_div && !is_signed)) return quotient;
   if (op == Op::trunc_mod || (op == Op::floor_mod && !is_signed)) return rest;

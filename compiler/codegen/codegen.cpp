@@ -81,13 +81,28 @@ class WithoutStrengthReduction : public llvm::OptPassGate {
   }
 };
 
-// Drops the lines that only mark where inline assembly begins and ends.
+// ptxas 13.0 forgets that a 16-bit neg or abs of -32768 wraps when it widens the result. LLVM forms
+// these by itself, so they are made 32-bit here, in the text.
+std::string without_narrow_negation(std::string_view line) {
+  const size_t comma = line.find(", ");
+  if (!(line.starts_with("\tneg.s16 \t") || line.starts_with("\tabs.s16 \t")) ||
+      !line.ends_with(";\n")) {
+    return std::string(line);
+  }
+  const size_t first = line.find('\t', 1) + 1;
+  return fmt::format(
+      "\t{{ .reg .b32 wide; cvt.s32.s16 wide, {}; {}.s32 wide, wide; cvt.u16.u32 {}, wide; }}\n",
+      line.substr(comma + 2, line.size() - comma - 4), line.substr(1, 3),
+      line.substr(first, comma - first));
+}
+
+// Also drops the lines that only mark where inline assembly begins and ends.
 std::string tidied(std::string_view ptx) {
   std::string text;
   text.reserve(ptx.size());
   while (!ptx.empty()) {
     const std::string_view line = ptx.substr(0, std::min(ptx.find('\n'), ptx.size() - 1) + 1);
-    if (!line.ends_with(" inline asm\n")) text += line;
+    if (!line.ends_with(" inline asm\n")) text += without_narrow_negation(line);
     ptx.remove_prefix(line.size());
   }
   return text;

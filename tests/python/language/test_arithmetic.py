@@ -110,6 +110,19 @@ def test_signed_and_unsigned_values_are_ordered_by_value(run):
     assert evaluate(run, functions, a, a).tolist() == [[0, 1], [-1, 5]]
 
 
+@pytest.mark.parametrize("dtype", ["int8", "int16", "int32"])
+def test_the_least_integer_is_its_own_negation_even_when_widened(run, dtype):
+    functions = [
+        lambda a, _: -a,
+        lambda a, _: abs(a),
+        lambda a, _: T.truncdiv(a, -1),
+        operator.floordiv,
+    ]
+    least = np.iinfo(dtype).min
+    a, b = np.array([least, -5], dtype), np.array([-1, -1], dtype)
+    assert evaluate(run, functions, a, b, "int64").tolist() == [[least, 5]] * 4
+
+
 def test_constants_fold_to_what_the_gpu_would_compute(run):
     @T.prim_func
     def kernel(out: T.Buffer((6,), "int32")):
