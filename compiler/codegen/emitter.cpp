@@ -325,7 +325,8 @@ class Emitter {
     const auto forward = [&](Value* distance) {
       return ir_.CreateSelect(rises, distance, ir_.CreateNeg(distance));
     };
-    Value* goes_on = loop.step.constant() == 1
+    const bool hits_end = loop.step.constant() == 1 || loop.step.constant() == -1;
+    Value* goes_on = hits_end
                          ? ir_.CreateICmpNE(stepped, end)
                          : ir_.CreateICmpUGT(forward(ir_.CreateSub(end, index)), forward(step));
     llvm::Instruction* latch = ir_.CreateCondBr(goes_on, body, done);
