@@ -1,0 +1,90 @@
+"""Step 7: a warp for each job.
+
+The ring ran dry between tiles, and a warp that multiplied also had to load. Now loading and
+multiplying are roles that run at once and meet only at the ring, so the next tile's operands arrive
+while the last is stored. `Ring` is step 5's barriers and laps, and `TileStore` is step 4's store,
+in chunks.
+"""
+
+from __future__ import annotations
+
+from warpwright import lang as T
+from warpwright.kernels.common.tile_store import TileStore
+from warpwright.lang import tile as Tx
+from warpwright.layout import wgmma_accumulator_layout
+from warpwright.pipeline import Ring, Tma, Warps
+from warpwright.scheduler import ClusterPersistentScheduler2D
+
+WARPGROUPS = 2
+SHARE = 64  # the rows of one wgmma, and so of each warpgroup
+BLOCK_M = WARPGROUPS * SHARE
+BLOCK_N = 128
+BLOCK_K = 64  # 128 bytes, the widest row that can be swizzled
+FRAGMENT = wgmma_accumulator_layout((SHARE, BLOCK_N))
+CHUNK = 64  # the columns that are rounded and stored at a time
+CHUNK_FRAGMENT = wgmma_accumulator_layout((SHARE, CHUNK))
+
+
+@T.jit
+def gemm(
+    A: T.Buffer(("M", "K"), dtype),
+    B: T.Buffer(("N", "K"), dtype),
+    D: T.Buffer(("M", "N"), dtype),
+    dtype: T.constexpr = "float16",
+    stages: T.constexpr = 4,
+) -> None:
+    M, K = A.shape
+    N = B.shape[0]
+    assert K > 0, "the first MMA is what clears the accumulator"
+    assert stages >= 2, "one stage loads while another is multiplied"
+    steps = T.ceildiv(K, BLOCK_K)
+    m_tiles = T.ceildiv(M, BLOCK_M)
+    n_tiles = T.ceildiv(N, BLOCK_N)
+    ctas = T.min(m_tiles * n_tiles, T.sm_count())
+
+    T.device_entry()
+    pool = T.SMEMPool()
+    a = pool.alloc_mma((stages, BLOCK_M, BLOCK_K), dtype)
+    b = pool.alloc_mma((stages, BLOCK_N, BLOCK_K), dtype)
+    output = TileStore(pool, WARPGROUPS, (SHARE, CHUNK), dtype)
+    loads = Tma(a[0].nbytes + b[0].nbytes)
+    operands = Ring(pool, stages, filled_by=loads, drained_by=Warps(4 * WARPGROUPS))
+    pool.commit()
+    tiles = ClusterPersistentScheduler2D("tiles", m_tiles, n_tiles, ctas)
+    tiles.init(T.cta_id([ctas]))
+    T.ptx.fence.mbarrier_init()
+    T.cuda.cta_sync()
+
+    with T.role("loader"):
+        if T.ptx.elect_sync():
+            for m, n in tiles:
+                rows = slice(m * BLOCK_M, (m + 1) * BLOCK_M)
+                columns = slice(n * BLOCK_N, (n + 1) * BLOCK_N)
+                for step in range(steps):
+                    k = slice(step * BLOCK_K, (step + 1) * BLOCK_K)
+                    with operands.fill() as slot:
+                        Tx.copy_async(a[slot.stage], A[rows, k], mbar=slot.full)
+                        Tx.copy_async(b[slot.stage], B[columns, k], mbar=slot.full)
+
+    with T.role("math", warps=4 * WARPGROUPS) as math:
+        share = slice(math.warpgroup * SHARE, (math.warpgroup + 1) * SHARE)
+        for m, n in tiles:
+            total = T.alloc_local((SHARE, BLOCK_N), layout=FRAGMENT)
+            for step in range(steps):
+                stage = operands.take().stage
+                T.ptx.wgmma.fence()
+                Tx.wg.gemm_async(total, a[stage, share], b[stage], accum=step > 0)
+                T.ptx.wgmma.commit_group()
+                T.ptx.wgmma.wait_group(1)  # this step's MMA runs on, and the one before is over
+                if step > 0:
+                    operands.release()
+            T.ptx.wgmma.wait_group(0)
+            operands.release()
+
+            rows = slice(m * BLOCK_M, (m + 1) * BLOCK_M)
+            for j in T.unroll(0, BLOCK_N, CHUNK):
+                rounded = T.alloc_local((SHARE, CHUNK), dtype, layout=CHUNK_FRAGMENT)
+                Tx.wg.cast(rounded, total[:, j : j + CHUNK])
+                column = n * BLOCK_N + j
+                output.store(D[rows, column : column + CHUNK][share], rounded, math.warpgroup)
+        output.finish()
