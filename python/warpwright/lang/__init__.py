@@ -80,6 +80,7 @@ from warpwright.lang._threads import (
     warp_id_in_wg,
     warpgroup_id,
 )
+from warpwright.lang._warps import warp_reduce, warp_scan
 
 Buffer = _TensorType
 let = _Let()
@@ -116,7 +117,7 @@ __all__ = [
     "round", "rsqrt", "serial", "shared_base", "shift_left", "shift_right", "sigmoid", "sin",
     "sm_count", "sqrt", "static", "tanh", "tensor_map", "thread_id", "thread_id_in_wg", "tile",
     "truncdiv", "truncmod", "uint8", "uint16", "uint32", "uint64", "unroll", "vector", "warp_id",
-    "warp_id_in_wg", "warpgroup_id", "wg_reg_tile",
+    "warp_id_in_wg", "warp_reduce", "warp_scan", "warpgroup_id", "wg_reg_tile",
 ]  # fmt: skip
 
 
