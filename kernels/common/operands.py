@@ -8,8 +8,8 @@ maps and descriptors, so a kernel's body is the same for both.
 from __future__ import annotations
 
 from warpwright import lang as T
+from warpwright._frontend.build import current
 from warpwright.lang import tile as Tx
-from warpwright.pipeline import Slot
 
 
 def operand(rows: str, dtype: str, major: str) -> T.Buffer:
@@ -25,23 +25,34 @@ def result(dtype: str) -> T.Buffer:
     return T.Buffer(("M", "N"), dtype, strides=("MN_pitch", 1))
 
 
-def staged(pool: T.SMEMPool, shape: tuple[int, ...], dtype: str, major: str) -> T.Tile:
+def pair(value: object) -> tuple[object, object]:
+    """What holds for A and for B, from one value for both or from a pair."""
+    return value if isinstance(value, tuple) else (value, value)
+
+
+def staged(
+    pool: T.SMEMPool, shape: tuple[int, ...], dtype: str, major: str, name: str = "stages"
+) -> T.Tile:
     """Shared (..., rows, k) tiles for an operand, contiguous along the same dimension as it is."""
-    if major == "K":
-        return pool.alloc_mma(shape, dtype)
-    *stages, rows, depth = shape
-    last = len(shape) - 1
-    return pool.alloc_mma((*stages, depth, rows), dtype).permute(*range(last - 1), last, last - 1)
+    with current().naming_part(name):
+        if major == "K":
+            return pool.alloc_mma(shape, dtype)
+        *stages, rows, depth = shape
+        last = len(shape) - 1
+        transposed = pool.alloc_mma((*stages, depth, rows), dtype)
+        return transposed.permute(*range(last - 1), last, last - 1)
 
 
-def load_shared(stages: T.Tile, source: T.Tile, slot: Slot, major: str, ctas: int) -> None:
+def load_shared(
+    stage: T.Tile, source: T.Tile, full: T.Expr, major: str, ctas: int, **options: object
+) -> None:
     """Loads a (rows, k) tile that the cluster's `ctas` CTAs all need, each a share for everyone.
 
     Shares are cut across the contiguous dimension, which keeps swizzled rows whole.
     """
     size = source.shape[0 if major == "K" else 1] // ctas
-    rank = T.cuda.cluster_rank() % ctas
+    rank = T.cuda.cluster_rank() % ctas if ctas > 1 else 0
     cut = slice(rank * size, (rank + 1) * size)
     share = (cut, slice(None)) if major == "K" else (slice(None), cut)
     everyone = 2**ctas - 1 if ctas > 1 else None
-    Tx.copy_async(stages[slot.stage][share], source[share], mbar=slot.full, cta_mask=everyone)
+    Tx.copy_async(stage[share], source[share], mbar=full, cta_mask=everyone, **options)

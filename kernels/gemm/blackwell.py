@@ -9,105 +9,81 @@ from __future__ import annotations
 
 from warpwright import lang as T
 from warpwright.kernels.common.barriers import synchronise_cluster
-from warpwright.kernels.common.operands import operand, result, staged
+from warpwright.kernels.common.operands import operand, pair, result
 from warpwright.kernels.common.tile_store import TileStore
-from warpwright.lang import tile as Tx
-from warpwright.pipeline import Ring, TensorCore, Tma, Warps
+from warpwright.kernels.gemm.epilogue import Window, rounded
+from warpwright.kernels.gemm.main_loop import TMEM_ROWS, BlackwellMainLoop, TmemAccumulators
 from warpwright.scheduler import ClusterPersistentScheduler2D
-
-PAIR = 2
-ROWS = 128  # of each CTA: one for each lane of tensor memory
-CHUNK = 64  # the columns that the epilogue converts and stores at a time
 
 
 @T.jit
 def gemm(
-    A: operand("M", dtype, a_major),
-    B: operand("N", dtype, b_major),
-    D: result(dtype),
+    A: operand("M", pair(dtype)[0], a_major),
+    B: operand("N", pair(dtype)[1], b_major),
+    D: result(out_dtype or dtype),
     dtype: T.constexpr = "float16",
+    out_dtype: T.constexpr = None,
     a_major: T.constexpr = "K",
     b_major: T.constexpr = "K",
     block_n: T.constexpr = 256,
     block_k: T.constexpr = 64,
     stages: T.constexpr = 6,
+    cta_group: T.constexpr = 2,
     band: T.constexpr = 8,
     epilogue: T.constexpr = None,
+    epilogue_columns: T.constexpr = 64,
 ) -> None:
-    """D = A @ B.T. `epilogue(tile, row, column)` may change each float32 tile before its store."""
+    """D = A @ B.T. `epilogue(tile, at)` may change each float32 tile before its store."""
     M, K = A.shape
     N = B.shape[0]
     assert K > 0, "the first MMA is what clears the accumulator"
-    assert block_n % CHUNK == 0
-    half_n: T.let = block_n // PAIR
+    assert block_n % epilogue_columns == 0
+    own_n = block_n // cta_group
     steps = T.ceildiv(K, block_k)
-    m_tiles = T.ceildiv(M, PAIR * ROWS)
+    m_tiles = T.ceildiv(M, cta_group * TMEM_ROWS)
     n_tiles = T.ceildiv(N, block_n)
-    pairs = T.min(m_tiles * n_tiles, T.max(T.sm_count() // PAIR, 1))
+    clusters = T.min(m_tiles * n_tiles, T.max(T.sm_count() // cta_group, 1))
 
     T.device_entry()
-    rank = T.cta_id_in_cluster([PAIR])
+    rank = T.cta_id_in_cluster([cta_group])
     pool = T.SMEMPool()
-    a = staged(pool, (stages, ROWS, block_k), dtype, a_major)
-    b = staged(pool, (stages, half_n, block_k), dtype, b_major)
-    output = TileStore(pool, 1, (ROWS, CHUNK), dtype)
-    operands = Ring(
-        pool,
-        stages,
-        filled_by=Tma(a[0].nbytes + b[0].nbytes),
-        drained_by=TensorCore(),
-        cta_group=PAIR,
-    )
-    products = Ring(pool, 2, filled_by=TensorCore(), drained_by=Warps(4), cta_group=PAIR)
-    tmem = T.TMEMPool(pool, cta_group=PAIR)
-    totals = tmem.alloc((products.stages, ROWS, block_n))
+    shape = TMEM_ROWS, block_n, block_k
+    loop = BlackwellMainLoop(pool, shape, stages, dtype, (a_major, b_major), cta_group=cta_group)
+    output = TileStore(pool, 1, (TMEM_ROWS, epilogue_columns), D.dtype)
+    tmem = T.TMEMPool(pool, cta_group=cta_group)
+    totals = TmemAccumulators(pool, tmem, block_n, cta_group=cta_group)
     pool.commit()
     tmem.commit()
-    tiles = ClusterPersistentScheduler2D("tiles", m_tiles, n_tiles, pairs, band)
-    tiles.init(T.cluster_id([pairs]))
+    tiles = ClusterPersistentScheduler2D("tiles", m_tiles, n_tiles, clusters, band)
+    tiles.init(T.cluster_id([clusters]))
     T.ptx.fence.mbarrier_init()
     synchronise_cluster()
 
     with T.role("loader"):
         if T.ptx.elect_sync():
             for m, n in tiles:
-                row = (m * PAIR + rank) * ROWS
-                column = n * block_n + rank * half_n
+                row = (m * cta_group + rank) * TMEM_ROWS
+                column = n * block_n + rank * own_n
                 for step in range(steps):
                     k = slice(step * block_k, (step + 1) * block_k)
-                    with operands.fill() as slot:
-                        to_even = T.meta_var({"mbar": slot.full, "cta_group": PAIR})
-                        Tx.copy_async(a[slot.stage], A[row : row + ROWS, k], **to_even)
-                        Tx.copy_async(b[slot.stage], B[column : column + half_n, k], **to_even)
+                    loop.load(A[row : row + TMEM_ROWS, k], B[column : column + own_n, k])
 
     with T.role("mma"):
         if rank == 0 and T.ptx.elect_sync():
             for _ in tiles:
-                with products.fill() as product:
+                with totals.fill() as total:
                     for step in range(steps):
-                        with operands.drain() as slot:
-                            Tx.gemm_async(
-                                totals[product.stage],
-                                a[slot.stage],
-                                b[slot.stage],
-                                accum=step > 0,
-                                cta_group=PAIR,
-                            )
+                        loop.multiply(total, accum=step > 0)
 
     with T.role("epilogue", warps=4):
         for m, n in tiles:
-            row = (m * PAIR + rank) * ROWS
-            with products.drain() as product:
-                for j in T.unroll(0, block_n, CHUNK):
-                    total = T.wg_reg_tile(CHUNK)
-                    Tx.wg.copy_async(total, totals[product.stage, :, j : j + CHUNK])
-                    T.ptx.tcgen05.wait.ld()
-                    column = n * block_n + j
+            with totals.drain() as total:
+                for j in T.unroll(0, block_n, epilogue_columns):
+                    tile = totals.read(total, j, epilogue_columns)
+                    at = Window(tile, (m * cta_group + rank) * TMEM_ROWS, n * block_n + j)
                     if epilogue is not None:
-                        epilogue(total, row, column)
-                    rounded = T.wg_reg_tile(CHUNK, dtype)
-                    Tx.wg.cast(rounded, total)
-                    output.store(D[row : row + ROWS, column : column + CHUNK], rounded, 0)
+                        epilogue(tile, at)
+                    output.store(at.of(D), rounded(tile, D.dtype), 0)
         output.finish()
 
     synchronise_cluster()

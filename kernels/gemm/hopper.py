@@ -7,14 +7,12 @@ loads only its share of the operand that they have in common, and multicasts it 
 
 from __future__ import annotations
 
-from math import gcd
-
 from warpwright import lang as T
-from warpwright.kernels.common.operands import load_shared, operand, result, staged
+from warpwright.kernels.common.operands import operand, pair, result
 from warpwright.kernels.common.tile_store import TileStore
+from warpwright.kernels.gemm.epilogue import Window, rounded
+from warpwright.kernels.gemm.main_loop import HopperMainLoop, corners
 from warpwright.lang import tile as Tx
-from warpwright.layout import wgmma_accumulator_layout
-from warpwright.pipeline import Ring, Tma, Warps
 from warpwright.scheduler import ClusterPersistentScheduler2D
 
 WARPGROUPS = 2
@@ -22,10 +20,11 @@ WARPGROUPS = 2
 
 @T.jit
 def gemm(
-    A: operand("M", dtype, a_major),
-    B: operand("N", dtype, b_major),
-    D: result(dtype),
+    A: operand("M", pair(dtype)[0], a_major),
+    B: operand("N", pair(dtype)[1], b_major),
+    D: result(out_dtype or dtype),
     dtype: T.constexpr = "float16",
+    out_dtype: T.constexpr = None,
     a_major: T.constexpr = "K",
     b_major: T.constexpr = "K",
     block_m: T.constexpr = 128,
@@ -35,16 +34,15 @@ def gemm(
     cluster_m: T.constexpr = 2,
     cluster_n: T.constexpr = 1,
     band: T.constexpr = 8,
+    promote: T.constexpr = False,
     epilogue: T.constexpr = None,
+    epilogue_columns: T.constexpr = 64,
 ) -> None:
-    """D = A @ B.T. `epilogue(tile, row, column)` may change each float32 tile before its store."""
+    """D = A @ B.T. `epilogue(tile, at)` may change each float32 tile before its store."""
     M, K = A.shape
     N = B.shape[0]
     assert K > 0, "the first MMA is what clears the accumulator"
-    assert min(cluster_m, cluster_n) == 1, "a cluster is one column of tiles, or one row"
     cluster = cluster_m * cluster_n
-    rows = block_m // WARPGROUPS
-    chunk = 64, gcd(block_n, 64)  # what the epilogue rounds and stores at a time
     steps = T.ceildiv(K, block_k)
     m_tiles = T.ceildiv(M, cluster_m * block_m)
     n_tiles = T.ceildiv(N, cluster_n * block_n)
@@ -53,16 +51,16 @@ def gemm(
     T.device_entry()
     rank = T.cta_id_in_cluster([cluster])
     pool = T.SMEMPool()
-    a = staged(pool, (stages, block_m, block_k), dtype, a_major)
-    b = staged(pool, (stages, block_n, block_k), dtype, b_major)
-    output = TileStore(pool, WARPGROUPS, chunk, dtype)
-    ring = Ring(
+    loop = HopperMainLoop(
         pool,
+        (block_m, block_n, block_k),
         stages,
-        filled_by=Tma(a[0].nbytes + b[0].nbytes),
-        drained_by=Warps(4 * WARPGROUPS),
-        multicast=cluster,
+        dtype,
+        (a_major, b_major),
+        cluster=(cluster_m, cluster_n),
     )
+    chunk = loop.chunk(epilogue_columns)
+    output = TileStore(pool, WARPGROUPS, chunk, D.dtype)
     pool.commit()
     tiles = ClusterPersistentScheduler2D("tiles", m_tiles, n_tiles, clusters, band)
     tiles.init(T.cluster_id([clusters]))
@@ -80,36 +78,27 @@ def gemm(
                 row, column = corner(m, n)
                 for step in range(steps):
                     k = slice(step * block_k, (step + 1) * block_k)
-                    with ring.fill() as slot:
-                        load_shared(a, A[row : row + block_m, k], slot, a_major, cluster_n)
-                        load_shared(b, B[column : column + block_n, k], slot, b_major, cluster_m)
+                    loop.load(A[row : row + block_m, k], B[column : column + block_n, k])
 
     with T.role("math", warps=4 * WARPGROUPS, registers=232) as math:
-        first = math.warpgroup * rows
         for m, n in tiles:
-            total = T.alloc_local((rows, block_n), layout=wgmma_accumulator_layout((rows, block_n)))
-            for step in range(steps):
-                stage = ring.take().stage
-                T.ptx.wgmma.fence()
-                Tx.wg.gemm_async(total, a[stage, first : first + rows], b[stage], accum=step > 0)
-                T.ptx.wgmma.commit_group()
-                # The tensor cores stay busy with this stage while the one before goes back.
-                T.ptx.wgmma.wait_group(1)
-                if step > 0:
-                    ring.release()
-            T.ptx.wgmma.wait_group(0)
-            ring.release()
+            total = loop.accumulator()
+            if promote:
+                Tx.wg.zero(total)
+                for _ in range(steps):
+                    loop.promote(total, math.warpgroup)
+            else:
+                for step in range(steps):
+                    loop.multiply(total, math.warpgroup, accum=step > 0)
+                loop.finish()
 
             row, column = corner(m, n)
-            if epilogue is not None:
-                epilogue(total, row + first, column)
-            destination = D[row + first : row + first + rows, column : column + block_n]
-            for i in T.unroll(0, rows, chunk[0]):
-                for j in T.unroll(0, block_n, chunk[1]):
-                    part = slice(i, i + chunk[0]), slice(j, j + chunk[1])
-                    rounded = T.alloc_local(chunk, dtype, layout=wgmma_accumulator_layout(chunk))
-                    Tx.wg.cast(rounded, total[part])
-                    output.store(destination[part], rounded, math.warpgroup)
+            for i, j in T.static(corners(total.shape, chunk)):
+                tile = loop.read(total, i, j, chunk[1])
+                at = Window(tile, row + math.warpgroup * loop.rows + i, column + j)
+                if epilogue is not None:
+                    epilogue(tile, at)
+                output.store(at.of(D), rounded(tile, D.dtype), math.warpgroup)
         output.finish()
 
     # A peer may still be releasing slots into this CTA's barriers.

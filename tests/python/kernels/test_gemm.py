@@ -23,7 +23,7 @@ VARIANTS = {
     "sm_100a": [
         {},
         {"block_n": 128},
-        {"block_n": 64},
+        {"block_n": 64, "cta_group": 1},
         {"block_k": 32},
         {"block_k": 128, "stages": 2},
     ],
@@ -63,11 +63,8 @@ def test_small_and_empty_shapes(run, shape, operands):
 
 def test_an_epilogue_brings_its_own_tensors(run, operands, random):
     @T.inline
-    def bias_and_relu(tile, row, column, *, bias: T.Buffer(("N",)), floor: T.float32):
-        own = tile.local()
-        for i in T.unroll(own.shape[0]):
-            j = column + tile.coordinates(i)[1]
-            own[i] += bias[j] if j < bias.shape[0] else 0.0
+    def bias_and_relu(tile, at, *, bias: T.Buffer(("N",)), floor: T.float32):
+        Tx.wg.add(tile, tile, at.per_column(bias))
         Tx.wg.maximum(tile, tile, floor)
 
     a, b, d, exact = operands(300, 264, 72, "float16")

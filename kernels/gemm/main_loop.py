@@ -1,0 +1,247 @@
+"""The main loop of a product, for each target: its stages, their ring, and a step of each role.
+
+The kernel keeps its roles and its loops, and slices whichever tiles it likes. Both operands are
+indexed (row, k). `dtype` and `major` are one value for both, or a pair.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from math import gcd
+
+from warpwright import lang as T
+from warpwright.kernels.common.operands import load_shared, pair, staged
+from warpwright.lang import tile as Tx
+from warpwright.layout import wgmma_accumulator_layout
+from warpwright.pipeline import Ring, Slot, TensorCore, Tma, Warps
+
+WGMMA_ROWS = 64
+TMEM_ROWS = 128  # one for each lane
+
+# One tile, or several that lie one under another in a stage, as a gate and an up projection do.
+Tiles = T.Tile | Sequence[T.Tile]
+
+
+class HopperMainLoop:
+    """Multiplies (block_m, block_n, block_k) tiles by wgmma. `warpgroups` share out their rows.
+
+    A `cluster` of (m, 1) CTAs lies down a column of tiles and shares the loading of B; one of
+    (1, n) lies along a row and shares A's. `extra_bytes` are what the loader adds to each slot.
+    """
+
+    def __init__(
+        self,
+        pool: T.SMEMPool,
+        tile: tuple[int, int, int],
+        stages: int,
+        dtype: str | tuple[str, str],
+        major: str | tuple[str, str] = "K",
+        *,
+        warpgroups: int = 2,
+        cluster: tuple[int, int] = (1, 1),
+        extra_bytes: int = 0,
+        cache_hint: str | tuple[str | None, str | None] | None = None,
+    ) -> None:
+        if min(cluster) != 1:
+            raise ValueError(f"a cluster is one column of tiles or one row, but this is {cluster}")
+        block_m, block_n, block_k = tile
+        self._majors, self._hints, self._cluster = pair(major), pair(cache_hint), cluster
+        self.rows, self.columns = block_m // warpgroups, block_n
+        self.a, self.b = _stages(pool, stages, (block_m, block_n), block_k, dtype, major)
+        self.ring = Ring(
+            pool,
+            stages,
+            filled_by=Tma(self.a[0].nbytes + self.b[0].nbytes + extra_bytes),
+            drained_by=Warps(4 * warpgroups),
+            multicast=max(cluster),
+        )
+
+    def load(self, a: Tiles, b: Tiles) -> Slot:
+        """One thread fills the next slot. Any extra copies follow, with `mbar=slot.full`."""
+        with self.ring.fill() as slot:
+            sides = (self.a, self.b), (a, b), self._majors, self._cluster[::-1], self._hints
+            for stages, tiles, major, sharers, hint in zip(*sides, strict=True):
+                for place, tile in _stacked(stages[slot.stage], tiles):
+                    load_shared(place, tile, slot.full, major, sharers, cache_hint=hint)
+        return slot
+
+    def accumulator(self) -> T.Tile:
+        """Uninitialised registers for one warpgroup's rows."""
+        return _accumulator((self.rows, self.columns))
+
+    @T.inline
+    def multiply(self, total: T.Tile, warpgroup: T.Expr | int, accum: T.Expr | bool) -> None:
+        """Starts the next slot's product. The first after `finish` has `accum` false."""
+        stage: T.let = self.ring.take().stage
+        first: T.let = warpgroup * self.rows
+        _start(total, self.a[stage, first : first + self.rows], self.b[stage], accum)
+        # The tensor cores stay busy with this slot while the one before goes back.
+        T.ptx.wgmma.wait_group(1)
+        if accum:
+            self.ring.release()
+
+    def finish(self) -> None:
+        """Waits for the last `multiply`, after which the accumulator may be read."""
+        T.ptx.wgmma.wait_group(0)
+        self.ring.release()
+
+    def promote(
+        self,
+        total: T.Tile,
+        warpgroup: T.Expr | int,
+        scale: Callable[[T.Expr, int, int], T.Tile | T.Expr] | None = None,
+    ) -> None:
+        """Adds the next slot's product to `total`, which starts at zero, in true float32.
+
+        The tensor cores keep only about 14 bits of an fp8 sum, so each slot's starts afresh. It is
+        made in parts of 64 rows and at most 128 columns, and the part at (i, j) of `total` is
+        multiplied by `scale(stage, i, j)`.
+        """
+        stage = self.ring.take().stage
+        width = self.columns if self.columns <= 128 else self.columns // 2
+        places = corners(total.shape, (WGMMA_ROWS, width))
+        for i, j in places:
+            first = warpgroup * self.rows + i
+            product = _accumulator((WGMMA_ROWS, width))
+            a, b = self.a[stage, first : first + WGMMA_ROWS], self.b[stage, j : j + width]
+            _start(product, a, b, False)
+            factor = scale and scale(stage, i, j)
+            T.ptx.wgmma.wait_group(0)
+            if (i, j) == places[-1]:
+                self.ring.release()
+            part = total[i : i + WGMMA_ROWS, j : j + width]
+            if factor is None:
+                Tx.wg.add(part, part, product)
+            else:
+                Tx.wg.fma(part, product, factor, part)
+
+    def chunk(self, columns: int = 64) -> tuple[int, int]:
+        """The shape, at most `columns` wide, in which an epilogue can take the accumulator."""
+        return WGMMA_ROWS, gcd(self.columns, columns)
+
+    def read(self, total: T.Tile, row: int, column: int, columns: int) -> T.Tile:
+        """64 rows of a finished accumulator, as a tile of their own."""
+        tile = _accumulator((WGMMA_ROWS, columns))
+        Tx.wg.copy(tile, total[row : row + WGMMA_ROWS, column : column + columns])
+        return tile
+
+
+class BlackwellMainLoop:
+    """Multiplies (128, block_n, block_k) tiles by tcgen05, into tensor memory.
+
+    With `cta_group=2`, each CTA of a pair loads its own 128 rows of A and its half of B, and the
+    even one multiplies for both. `extra_bytes` are what each CTA's loader adds to each slot.
+    """
+
+    def __init__(
+        self,
+        pool: T.SMEMPool,
+        tile: tuple[int, int, int],
+        stages: int,
+        dtype: str | tuple[str, str],
+        major: str | tuple[str, str] = "K",
+        *,
+        cta_group: int = 1,
+        extra_bytes: int = 0,
+    ) -> None:
+        block_m, block_n, block_k = tile
+        self.cta_group = cta_group
+        rows = block_m, block_n // cta_group
+        self.a, self.b = _stages(pool, stages, rows, block_k, dtype, major)
+        self.ring = Ring(
+            pool,
+            stages,
+            filled_by=Tma(self.a[0].nbytes + self.b[0].nbytes + extra_bytes),
+            drained_by=TensorCore(),
+            cta_group=cta_group,
+        )
+
+    def load(self, a: Tiles, b: Tiles) -> Slot:
+        """One thread fills the next slot. Any extra copies follow, with `mbar=slot.full`."""
+        with self.ring.fill() as slot:
+            for stages, tiles in ((self.a, a), (self.b, b)):
+                for place, tile in _stacked(stages[slot.stage], tiles):
+                    Tx.copy_async(place, tile, mbar=slot.full, cta_group=self.cta_group)
+        return slot
+
+    def multiply(self, total: T.Tile, accum: T.Expr | bool) -> None:
+        """One thread starts the next slot's product. The slot goes back when that is done."""
+        with self.ring.drain() as slot:
+            a, b = self.a[slot.stage], self.b[slot.stage]
+            Tx.gemm_async(total, a, b, accum=accum, cta_group=self.cta_group)
+
+
+class TmemAccumulators:
+    """A ring of (128, columns) tiles, so that a warpgroup reads one while the next is summed."""
+
+    def __init__(
+        self,
+        pool: T.SMEMPool,
+        tmem: T.TMEMPool,
+        columns: int,
+        count: int = 2,
+        *,
+        cta_group: int = 1,
+    ) -> None:
+        self.ring = Ring(
+            pool, count, filled_by=TensorCore(), drained_by=Warps(4), cta_group=cta_group
+        )
+        self.totals = tmem.alloc((count, TMEM_ROWS, columns))
+
+    @contextmanager
+    def fill(self) -> Iterator[T.Tile]:
+        """Gives the thread that multiplies a free accumulator, and hands it on once it is full."""
+        with self.ring.fill() as slot:
+            yield self.totals[slot.stage]
+
+    @contextmanager
+    def drain(self) -> Iterator[T.Tile]:
+        """Gives a warpgroup the next finished accumulator, and then frees it."""
+        with self.ring.drain() as slot:
+            yield self.totals[slot.stage]
+
+    @staticmethod
+    def read(total: T.Tile, column: T.Expr | int, columns: int) -> T.Tile:
+        """Some columns of an accumulator in registers, a row to each thread."""
+        tile = T.wg_reg_tile(columns)
+        Tx.wg.copy_async(tile, total[:, column : column + columns])
+        T.ptx.tcgen05.wait.ld()
+        return tile
+
+
+def corners(shape: Sequence[int], chunk: Sequence[int]) -> list[tuple[int, int]]:
+    """Where each `chunk` of a tile starts, row by row."""
+    return [(i, j) for i in range(0, shape[0], chunk[0]) for j in range(0, shape[1], chunk[1])]
+
+
+def _stages(
+    pool: T.SMEMPool,
+    stages: int,
+    rows: tuple[int, int],
+    block_k: int,
+    dtype: str | tuple[str, str],
+    major: str | tuple[str, str],
+) -> list[T.Tile]:
+    sides = zip("ab", rows, pair(dtype), pair(major), strict=True)
+    return [staged(pool, (stages, n, block_k), *kind, name=name) for name, n, *kind in sides]
+
+
+def _stacked(stage: T.Tile, tiles: Tiles) -> Iterator[tuple[T.Tile, T.Tile]]:
+    """Each tile with its place in the stage."""
+    first = 0
+    for tile in tiles if isinstance(tiles, Sequence) else [tiles]:
+        yield stage[first : first + tile.shape[0]], tile
+        first += tile.shape[0]
+    if first != stage.shape[0]:
+        raise ValueError(f"these tiles have {first} rows, but a stage has {stage.shape[0]}")
+
+
+def _accumulator(shape: tuple[int, int]) -> T.Tile:
+    return T.alloc_local(shape, layout=wgmma_accumulator_layout(shape))
+
+
+def _start(total: T.Tile, a: T.Tile, b: T.Tile, accum: T.Expr | bool) -> None:
+    T.ptx.wgmma.fence()
+    Tx.wg.gemm_async(total, a, b, accum=accum)
+    T.ptx.wgmma.commit_group()
