@@ -1,13 +1,14 @@
-"""Timing GPU work so that the figures of rivals can be compared."""
+"""Timing work so that the figures of rivals can be compared."""
 
 import statistics
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-
-import torch
+from typing import Any
 
 _WARM_UP_ROUNDS = 3
 _MAX_FLUSHES = 1024
+_HOST_CALLS = 200  # few enough that the stream's queue never fills
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Timing:
     def spread(self) -> float:
         """The interquartile range, as a fraction of the median."""
         low, _, high = statistics.quantiles(self.samples, n=4, method="inclusive")
-        return (high - low) / self.median
+        return (high - low) / self.median if high > low else 0.0
 
 
 def time_interleaved(
@@ -34,15 +35,16 @@ def time_interleaved(
     call starts with a cold L2, and is wholly queued before the GPU reaches it, so that no host time
     is counted.
     """
+    import torch
+
     if rounds < 2:
         raise ValueError(f"a spread needs at least 2 rounds, not {rounds}")
     for call in candidates.values():
         call()  # compiles and loads
     stopwatch = _Stopwatch()
-    laps: dict[str, list[tuple[torch.cuda.Event, torch.cuda.Event]]] = {n: [] for n in candidates}
-    for turn in range(_WARM_UP_ROUNDS + rounds):
-        for name in reversed(laps) if turn % 2 else laps:
-            laps[name].append(stopwatch.lap(name, candidates[name]))
+    laps: dict[str, list[Any]] = {name: [] for name in candidates}
+    for name in _turns(candidates, _WARM_UP_ROUNDS + rounds):
+        laps[name].append(stopwatch.lap(name, candidates[name]))
     torch.cuda.synchronize()
     return {
         name: Timing(
@@ -52,17 +54,53 @@ def time_interleaved(
     }
 
 
+def time_on_host(
+    candidates: Mapping[str, Callable[[], object]], *, rounds: int
+) -> dict[str, Timing]:
+    """The time that the host takes to queue one warm call of each candidate."""
+    import torch
+
+    def timed(call: Callable[[], object]) -> Callable[[], float]:
+        def seconds_each() -> float:
+            call()
+            torch.cuda.synchronize()
+            start = time.perf_counter()
+            for _ in range(_HOST_CALLS):
+                call()
+            return (time.perf_counter() - start) / _HOST_CALLS
+
+        return seconds_each
+
+    return take_turns({name: timed(call) for name, call in candidates.items()}, rounds=rounds)
+
+
+def take_turns(candidates: Mapping[str, Callable[[], Any]], *, rounds: int) -> dict[str, Timing]:
+    """The figures that candidates return, which measure themselves."""
+    samples: dict[str, list[float]] = {name: [] for name in candidates}
+    for name in _turns(candidates, rounds):
+        samples[name].append(float(candidates[name]()))
+    return {name: Timing(tuple(figures)) for name, figures in samples.items()}
+
+
+def _turns(candidates: Mapping[str, object], rounds: int) -> Iterator[str]:
+    names = list(candidates)
+    for turn in range(rounds):
+        yield from reversed(names) if turn % 2 else names
+
+
 class _Stopwatch:
     def __init__(self) -> None:
+        import torch
+
+        self._cuda = torch.cuda
         l2_bytes = torch.cuda.get_device_properties(torch.cuda.current_device()).L2_cache_size
         self._ballast = torch.zeros(l2_bytes, dtype=torch.float32, device="cuda")  # four L2s
         self._flushes = 1
 
-    def lap(
-        self, name: str, call: Callable[[], object]
-    ) -> tuple[torch.cuda.Event, torch.cuda.Event]:
+    def lap(self, name: str, call: Callable[[], object]) -> tuple[Any, Any]:
+        """The events before and after the call."""
         while self._flushes <= _MAX_FLUSHES:
-            start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+            start, end = self._cuda.Event(enable_timing=True), self._cuda.Event(enable_timing=True)
             for _ in range(self._flushes):
                 # Reading leaves clean lines. Writing would bill their eviction to the candidate.
                 self._ballast.sum()

@@ -1,101 +1,126 @@
-"""Time ops.matmul beside cuBLAS on this machine's GPU."""
-
-from __future__ import annotations
+"""Time our kernels, launches and compiles beside their peers."""
 
 import argparse
-import dataclasses
+import inspect
 import json
-import math
 import re
-import statistics
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import redirect_stdout
+from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
 
 import warpwright as ww
+from warpwright import _devices
+from warpwright.cli._bench_results import Result, mean_speedup, measure, print_results
+from warpwright.cli._suites import SUITES, Case
 from warpwright.cli._usage import Status, UsageError, at_least
 
-if TYPE_CHECKING:
-    from warpwright.cli._matmul_bench import Result
-
-_SHAPES = [
-    (1024, 1024, 1024),
-    (2048, 2048, 2048),
-    (4096, 4096, 4096),
-    (8192, 8192, 8192),
-    (4096, 14336, 4096),
-    (4096, 4096, 14336),
-    (4000, 4104, 4056),
-    (128, 8192, 8192),
-    (16, 14336, 4096),
-]
+_JSON_VERSION = 1
+_SUITE_OPTIONS = {"shapes": "--shape", "dtype": "--dtype", "layout": "--layout"}
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
+    suites = "; ".join(f"{name}: {suite.summary}" for name, suite in SUITES.items())
+    add("suites", metavar="SUITE", nargs="*", help=f"default: all that can run here. {suites}")
+    add("--only", metavar="TEXT", default="", help="the cases whose names contain this")
     add("--shape", dest="shapes", metavar="MxNxK", type=_shape, action="append", help="repeatable")
-    add("--dtype", choices=["bfloat16", "float16"], default="bfloat16", help="default: %(default)s")
+    add("--dtype", choices=["bfloat16", "float16"], help="default: bfloat16")
     add(
         "--layout",
         choices=["nt", "nn", "tn", "tt"],
-        default="nt",
         help="of A, then B: n is row-major and t is transposed; default: nt, as in a linear layer",
     )
-    add("--rounds", metavar="N", type=at_least(2), default=50, help="default: %(default)s")
-    add("--json", action="store_true", help="print JSON in place of the table")
+    add("--rounds", metavar="N", type=at_least(2), help="samples of each side")
+    add("--json", action="store_true", help="print JSON in place of the tables")
 
 
 def run(options: argparse.Namespace) -> Status:
-    from warpwright._devices import current_gpu
-
-    gpu = current_gpu()
-    if gpu is None:
-        raise UsageError("bench needs a GPU, and found none; the simulator gives no timings")
-    if find_spec("torch") is None:
-        raise UsageError("bench needs PyTorch, for cuBLAS: run `pip install torch`")
-    import torch
-
-    from warpwright.cli._matmul_bench import measure
-
-    if not torch.cuda.is_available():
-        raise UsageError(f"torch {torch.__version__} cannot use the {gpu.name}")
-    results = [
-        measure(shape, options.dtype, options.layout, options.rounds)
-        for shape in options.shapes or _SHAPES
-    ]
-    setting = {
-        "gpu": gpu.name,
-        "warpwright": ww.__version__,
-        "torch": torch.__version__,
-        "dtype": options.dtype,
-        "layout": options.layout,
-        "rounds": options.rounds,
-    }
-    if options.json:
-        print(json.dumps({**setting, "results": list(map(dataclasses.asdict, results))}, indent=2))
-    else:
+    suites = {name: _load(name, options) for name in _choose(options)}
+    setting = _setting(list(suites))
+    if not options.json:
         print(", ".join(f"{key} {value}" for key, value in setting.items()).removeprefix("gpu "))
-        _print_table(results)
+    results = {}
+    for name, cases in suites.items():
+        with redirect_stdout(sys.stderr):  # peers print
+            results[name] = _measure_suite(name, cases, options)
+        if results[name] and not options.json:
+            print(f"\n{name}: {SUITES[name].summary}")
+            print_results(results[name])
+            sys.stdout.flush()
+    if not any(results.values()):
+        raise UsageError(f"no case has {options.only!r} in its name")
+    if options.json:
+        reports = {
+            name: {"speedup": mean_speedup(rows), "cases": [row.as_json() for row in rows]}
+            for name, rows in results.items()
+        }
+        print(json.dumps({"version": _JSON_VERSION, **setting, "suites": reports}, indent=2))
     return Status.FINE
 
 
 def _shape(text: str) -> tuple[int, ...]:
-    if not re.fullmatch(r"[1-9]\d*(x[1-9]\d*){2}", text):
+    if not re.fullmatch(r"[1-9]\d*(x[1-9]\d*)+", text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a shape such as 4096x4096x4096")
     return tuple(map(int, text.split("x")))
 
 
-def _print_table(results: list[Result]) -> None:
-    from warpwright.cli._table import print_table
+def _choose(options: argparse.Namespace) -> list[str]:
+    for name in options.suites:
+        if name not in SUITES:
+            raise UsageError(f"there is no suite {name!r}; choose from {', '.join(SUITES)}")
+        if lack := _lack(name):
+            raise UsageError(lack)
+    if options.suites:
+        return list(options.suites)
+    for option, flag in _SUITE_OPTIONS.items():
+        if getattr(options, option):
+            raise UsageError(f"{flag} is for a suite; name one, as in `warpwright bench matmul`")
+    lacks = {name: _lack(name) for name in SUITES}
+    for lack in filter(None, lacks.values()):
+        print(f"left out: {lack}", file=sys.stderr)
+    if all(lacks.values()):
+        raise UsageError("no suite can run on this machine")
+    return [name for name, lack in lacks.items() if not lack]
 
-    def row(result: Result) -> list[str]:
-        cells = ["x".join(map(str, result.shape))]
-        for side in (result.warpwright, result.cublas):
-            rate = 2 * math.prod(result.shape) / side.seconds / 1e12
-            cells += [f"{side.seconds * 1e6:.1f}", f"{side.spread:.1%}", f"{rate:.0f}"]
-        return [*cells, f"{result.speedup:.3f}"]
 
-    figures = ["spread", "TFLOP/s"]
-    heading = ["MxNxK", "Warpwright µs", *figures, "cuBLAS µs", *figures, "speed-up"]
-    print_table(heading, map(row, results))
-    mean = statistics.geometric_mean(result.speedup for result in results)
-    print(f"geometric mean of the speed-ups: {mean:.3f}")
+def _lack(name: str) -> str | None:
+    needs = SUITES[name].needs
+    if "gpu" in needs and _devices.current_gpu() is None:
+        return f"{name} needs a GPU, and found none; the simulator gives no timings"
+    if missing := [module for module in needs if module != "gpu" and not find_spec(module)]:
+        return f"{name} needs the Python module {missing[0]}"
+    if {"gpu", "torch"} <= set(needs) and not (torch := import_module("torch")).cuda.is_available():
+        return f"{name} needs a torch that can use the GPU, which {torch.__version__} cannot"
+    return None
+
+
+def _load(name: str, options: argparse.Namespace) -> Callable[[], Iterator[Case]]:
+    cases = import_module(f"warpwright.cli._suites.{name.replace('-', '_')}").cases
+    parameters = inspect.signature(cases).parameters
+    given = {key: value for key in _SUITE_OPTIONS if (value := getattr(options, key))}
+    for key in given.keys() - parameters.keys():
+        raise UsageError(f"{name} takes no {_SUITE_OPTIONS[key]}")
+    for shape in given.get("shapes", ()):
+        if len(shape) != (rank := len(parameters["shapes"].default[0])):
+            raise UsageError(f"a --shape of {name} has {rank} sizes, not {len(shape)}")
+    return partial(cases, **given)
+
+
+def _setting(names: list[str]) -> dict[str, str]:
+    needs = dict.fromkeys(need for name in names for need in SUITES[name].needs)
+    gpu = _devices.current_gpu() if "gpu" in needs else None
+    versions = {need: str(import_module(need).__version__) for need in needs if need != "gpu"}
+    return ({"gpu": gpu.name} if gpu else {}) | {"warpwright": ww.__version__} | versions
+
+
+def _measure_suite(
+    name: str, cases: Callable[[], Iterator[Case]], options: argparse.Namespace
+) -> list[Result]:
+    rounds = options.rounds or SUITES[name].rounds
+    try:
+        return [measure(name, case, rounds) for case in cases() if options.only in case.name]
+    except getattr(sys.modules.get("torch"), "OutOfMemoryError", ()):
+        raise UsageError(f"a case of {name} and its reference do not fit on the GPU") from None

@@ -1,0 +1,37 @@
+"""The suites of `warpwright bench`.
+
+A suite is a module of this package with a generator `cases()`, and a line in SUITES. If `cases`
+has a parameter `shapes`, `dtype` or `layout`, the option of that name replaces its default.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Suite:
+    summary: str
+    needs: tuple[str, ...] = ("gpu", "torch")  # a "gpu", and modules to import
+    rounds: int = 50
+
+
+SUITES = {
+    "matmul": Suite("ops.matmul beside cuBLAS"),
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    """One row of a table. It is finished with before the suite makes the next."""
+
+    name: str
+    ours: Callable[[], object]
+    peers: Mapping[str, Callable[[], object]]  # the speed-up is over the best of them
+    # Runs ours, and returns its error and the most that is right. A wrong result is not timed.
+    check: Callable[[], tuple[float, float]]
+    flop: int = 0
+    bytes: int = 0  # that must cross the memory bus
+    # "gpu": the GPU's time for a call. "host": the host's time to queue one.
+    # "seconds", "count": the call measures itself, and returns the figure. Less is better.
+    measure: Literal["gpu", "host", "seconds", "count"] = "gpu"
