@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
+from warpwright._devices import Gpu
+from warpwright._dtypes import numpy_dtype
 from warpwright._errors import ArgumentError
 
 # TMA needs a tensor's address, and every stride but the innermost, to be a multiple of this.
 TMA_BYTES = 16
+_TARGETS = ("sm_90a", "sm_100a", "sm_103a")
 
 
 def is_torch(array: object) -> bool:
@@ -17,8 +21,29 @@ def is_torch(array: object) -> bool:
     return torch is not None and isinstance(array, torch.Tensor)
 
 
+def dtype_of(array: Any) -> str:
+    return str(array.dtype).removeprefix("torch.")
+
+
+def check_dtype(op: str, name: str, array: Any, allowed: Sequence[str]) -> None:
+    if (dtype := dtype_of(array)) not in allowed:
+        raise ArgumentError(f"{op}: {name} is {dtype}, but must be {' or '.join(allowed)}")
+
+
 def check_alike(op: str, **arrays: Any) -> None:
     """Refuses arrays that are not all of one library, device and dtype."""
+    check_together(op, **arrays)
+    (first_name, first), *others = arrays.items()
+    for name, array in others:
+        if array.dtype != first.dtype:
+            raise ArgumentError(
+                f"{op}: the dtype of {name} is {array.dtype}, "
+                f"but that of {first_name} is {first.dtype}"
+            )
+
+
+def check_together(op: str, **arrays: Any) -> None:
+    """Refuses arrays that are not all of one library and device."""
     import numpy as np
 
     (first_name, first), *_ = arrays.items()
@@ -28,12 +53,10 @@ def check_alike(op: str, **arrays: Any) -> None:
             raise ArgumentError(
                 f"{op}: {name} is a {kind}, but must be a torch tensor or a NumPy array"
             )
-        for what, read in (("kind", _kind), ("dtype", lambda each: each.dtype)):
-            if read(array) != read(first):
-                raise ArgumentError(
-                    f"{op}: the {what} of {name} is {read(array)}, "
-                    f"but that of {first_name} is {read(first)}"
-                )
+        if array.device != first.device:  # NumPy's is a string, and so equals none of torch's
+            raise ArgumentError(
+                f"{op}: {name} is {_kind(array)}, but {first_name} is {_kind(first)}"
+            )
         if is_torch(array) and array.requires_grad and sys.modules["torch"].is_grad_enabled():
             raise ArgumentError(
                 f"{op}: {name} requires a gradient, which {op} does not give; detach it"
@@ -52,12 +75,20 @@ def _kind(array: Any) -> str:
     return f"a torch tensor on {array.device}" if is_torch(array) else "a NumPy array"
 
 
-def empty(shape: Sequence[int], like: Any) -> Any:
+def choose_target(op: str, gpu: Gpu | None, asked: str | None) -> str:
+    target = asked or (gpu.target if gpu else "sm_100a")
+    if target not in _TARGETS:
+        way_on = "; pass CPU tensors to run it in the simulator" if gpu else ""
+        raise ArgumentError(f"{op}: runs on {', '.join(_TARGETS)}, but not on {target}{way_on}")
+    return target
+
+
+def empty(shape: Sequence[int], like: Any, dtype: str | None = None) -> Any:
     if is_torch(like):
-        return like.new_empty(shape)
+        return like.new_empty(shape, dtype=dtype and getattr(sys.modules["torch"], dtype))
     import numpy as np
 
-    return np.empty(shape, like.dtype)
+    return np.empty(shape, numpy_dtype(dtype) if dtype else like.dtype)
 
 
 def broadcast(array: Any, shape: Sequence[int]) -> Any:
@@ -86,25 +117,42 @@ def may_overlap(a: Any, b: Any) -> bool:
     return a_start < b_end and b_start < a_end
 
 
-def has_tma_rows(matrix: Any) -> bool:
-    """Whether TMA can walk the matrix row by row."""
-    pitch, step = byte_strides(matrix)
-    rows, columns = matrix.shape
-    is_lazy = is_torch(matrix) and matrix.is_neg()
-    steps_well = pitch % TMA_BYTES == 0 and columns * matrix.itemsize <= pitch < 2**31
+def has_tma_rows(matrices: Any) -> bool:
+    """Whether TMA can walk a matrix, or each of a stack of them, row by row."""
+    *leaps, pitch, step = byte_strides(matrices)
+    *stack, rows, columns = matrices.shape
+    is_lazy = is_torch(matrices) and matrices.is_neg()
+    steps_well = pitch % TMA_BYTES == 0 and columns * matrices.itemsize <= pitch < 2**31
     return (
         not is_lazy
-        and address(matrix) % TMA_BYTES == 0
-        and (step == matrix.itemsize or columns == 1)
+        and address(matrices) % TMA_BYTES == 0
+        and (step == matrices.itemsize or columns == 1)
         and (steps_well or rows == 1)
+        and all(n == 1 or (s > 0 and s % TMA_BYTES == 0) for n, s in zip(stack, leaps, strict=True))
     )
 
 
 def empty_for_tma(shape: Sequence[int], like: Any) -> Any:
-    """An uninitialised matrix whose rows are padded so that TMA can walk them."""
-    rows, columns = shape
+    """Uninitialised matrices whose rows are padded so that TMA can walk them."""
+    *leading, columns = shape
     unit = TMA_BYTES // like.itemsize
-    pitch = columns + -columns % unit
-    storage = empty((rows * pitch + unit,), like)
+    padded = *leading, columns + -columns % unit
+    storage = empty((prod(padded) + unit,), like)
     skipped = -address(storage) % TMA_BYTES // like.itemsize
-    return storage[skipped : skipped + rows * pitch].reshape(rows, pitch)[:, :columns]
+    return storage[skipped : skipped + prod(padded)].reshape(padded)[..., :columns]
+
+
+def with_tma_rows(matrices: Any) -> Any:
+    """The matrices themselves if TMA can walk their rows, and otherwise a copy that it can."""
+    if has_tma_rows(matrices):
+        return matrices
+    padded = empty_for_tma(matrices.shape, like=matrices)
+    padded[...] = matrices
+    return padded
+
+
+def as_operand(matrices: Any) -> tuple[Any, str]:
+    """(..., rows, K) matrices that TMA can walk, copied only if need be, and their majorness."""
+    if has_tma_rows(matrices):
+        return matrices, "K"
+    return (matrices, "MN") if has_tma_rows(matrices.mT) else (with_tma_rows(matrices), "K")

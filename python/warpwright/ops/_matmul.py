@@ -26,14 +26,13 @@ def matmul(a: Any, b: Any, out: Any = None, target: str | None = None) -> Any:
     GPU tensors run on their GPU. NumPy arrays and CPU tensors run in the simulator, as `target`.
     """
     _arrays.check_alike("matmul", a=a, b=b, **({} if out is None else {"out": out}))
-    dtype = str(a.dtype).removeprefix("torch.")
-    if dtype not in _DTYPES:
-        raise ArgumentError(f"matmul: a and b are {dtype}, but must be {' or '.join(_DTYPES)}")
+    _arrays.check_dtype("matmul", "a", a, _DTYPES)
+    dtype = _arrays.dtype_of(a)
     batch, shape = _shapes(a, b)
     if out is not None:
         _arrays.check_out("matmul", out, shape)
     gpu = _devices.gpu_of((a,))
-    target = _target(gpu, target)
+    target = _arrays.choose_target("matmul", gpu, target)
 
     is_direct = out is not None and not any(_arrays.may_overlap(out, each) for each in (a, b))
     result = out if is_direct else _arrays.empty(shape, like=a)
@@ -66,14 +65,6 @@ def _shapes(a: Any, b: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
     return batch, (*batch, *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ()))
 
 
-def _target(gpu: _devices.Gpu | None, asked: str | None) -> str:
-    target = asked or (gpu.target if gpu else "sm_100a")
-    if target not in _KERNELS:
-        way_on = "; pass CPU tensors to run it in the simulator" if gpu else ""
-        raise ArgumentError(f"matmul: runs on {', '.join(_KERNELS)}, but not on {target}{way_on}")
-    return target
-
-
 def _matrices(a: Any, b: Any, result: Any, batch: tuple[int, ...]) -> list[tuple[Any, Any, Any]]:
     """Views of the three, one triple for each product of two matrices."""
     if b.ndim == 1:
@@ -87,7 +78,7 @@ def _matrices(a: Any, b: Any, result: Any, batch: tuple[int, ...]) -> list[tuple
 
 
 def _multiply(a: Any, b: Any, out: Any, dtype: str, target: str, sm_count: int) -> None:
-    (a, a_major), (b, b_major) = _operand(a), _operand(b.T)
+    (a, a_major), (b, b_major) = _arrays.as_operand(a), _arrays.as_operand(b.T)
     tiling = None
     if target == "sm_90a":
         straddles = any(max(_arrays.byte_strides(each)) % L2_LINE_BYTES for each in (a, b))
@@ -99,17 +90,6 @@ def _multiply(a: Any, b: Any, out: Any, dtype: str, target: str, sm_count: int) 
         padded = _arrays.empty_for_tma(out.shape, like=out)
         kernel(a, b, padded)
         out[...] = padded
-
-
-def _operand(matrix: Any) -> tuple[Any, str]:
-    """A (rows, K) matrix that TMA can walk, copied only if it must be, and its majorness."""
-    if _arrays.has_tma_rows(matrix):
-        return matrix, "K"
-    if _arrays.has_tma_rows(matrix.T):
-        return matrix, "MN"
-    padded = _arrays.empty_for_tma(matrix.shape, like=matrix)
-    padded[...] = matrix
-    return padded, "K"
 
 
 @cache
