@@ -18,6 +18,7 @@ class Suite:
 
 SUITES = {
     "matmul": Suite("ops.matmul beside cuBLAS"),
+    "ladder": Suite("each rung of the GEMM ladder beside cuBLAS"),
 }
 
 
