@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial, update_wrapper
@@ -24,6 +24,13 @@ from warpwright._frontend.values import apply, describe, node
 
 class RunTimeBlock:
     """A context manager whose `with` body is a block of its own, as a branch's is."""
+
+
+@dataclass(frozen=True)
+class _Generator:
+    """A call of an inline function that yields. It is built once a `for` gives it a body."""
+
+    run: Callable[[Callable[[object], None]], object]
 
 
 class _Return(BaseException):
@@ -46,6 +53,7 @@ class Interpreter(Assigner):
     """The statements of one call of a kernel or an inline function."""
 
     is_kernel = False
+    on_yield: Callable[[object], None] | None = None
 
     @cached_property
     def _enclosures(self) -> list[_Enclosure]:
@@ -79,7 +87,11 @@ class Interpreter(Assigner):
         return self.build.ir.close()
 
     def _run_Expr(self, syntax: ast.Expr) -> None:
+        if isinstance(syntax.value, ast.Yield) and self.on_yield:
+            return self.on_yield(syntax.value.value and self.evaluate(syntax.value.value))
         value = self.evaluate(syntax.value)
+        if isinstance(value, _Generator):
+            raise CompileError("this function yields, and nothing takes it", fix="loop over it")
         if callable(value) and not isinstance(syntax.value, ast.Call):
             raise CompileError("this names a function without calling it", fix="add ()")
 
@@ -119,6 +131,9 @@ class Interpreter(Assigner):
                     self.name_target(syntax.target, value)
                     self.run(syntax.body)
             return
+        if isinstance(loop, _Generator):
+            loop.run(partial(self._run_on_yield, syntax))
+            return
         names = [each.id for each in ast.walk(syntax.target) if isinstance(each, ast.Name)]
         is_nest = isinstance(loop, Grid) and len(loop.ranges) > 1
         enclosure = _Enclosure(can_break=not is_nest, before_continue=loop._before_continue)
@@ -127,7 +142,12 @@ class Interpreter(Assigner):
             self.name_target(syntax.target, value)
             self.run(syntax.body)
 
-    def _iterable(self, syntax: ast.expr) -> Loop | Static:
+    def _run_on_yield(self, syntax: ast.For, value: object) -> None:
+        with self._enclosed(_Enclosure(forbids="a loop over a generator")), self._block(syntax):
+            self.name_target(syntax.target, value)
+            self.run(syntax.body)
+
+    def _iterable(self, syntax: ast.expr) -> Loop | Static | _Generator:
         if isinstance(syntax, ast.Call):
             callee = self.evaluate(syntax.func)
             loop = self.call((lambda *bounds: Range(bounds)) if callee is range else callee, syntax)
@@ -135,7 +155,7 @@ class Interpreter(Assigner):
             loop = self.evaluate(syntax)
         if isinstance(loop, range):
             return Range((loop.start, loop.stop, loop.step))
-        if not isinstance(loop, Loop | Static):
+        if not isinstance(loop, Loop | Static | _Generator):
             raise CompileError(
                 f"a kernel cannot loop over {describe(loop)}",
                 fix="use range(...), or T.static(values) to repeat the body at compile time",
@@ -256,6 +276,7 @@ class InlineFunction(Substituting):
     _signature: inspect.Signature
     _body: Callable[[], Sequence[ast.stmt]]
     _fresh_names: Callable[[], Names]
+    _yields: bool = False
 
     @classmethod
     def of(cls, function: Callable[..., Any]) -> InlineFunction:
@@ -268,6 +289,7 @@ class InlineFunction(Substituting):
             inspect.signature(function),
             lambda: source.definition.body,
             lambda: Names(source.namespaces),
+            inspect.isgeneratorfunction(function),
         )
         update_wrapper(inline, function)
         return inline
@@ -276,19 +298,28 @@ class InlineFunction(Substituting):
         return self if instance is None else partial(self, instance)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        build = current()
         try:
             given = self._signature.bind(*args, **kwargs)
         except TypeError as misuse:
             fix = f"its parameters are {', '.join(self._signature.parameters) or 'none'}"
             raise CompileError(f"in this call of {self.name}: {misuse}", fix=fix) from None
         given.apply_defaults()
+        if self._yields:
+            return _Generator(partial(self._build, given.arguments))
+        return self._build(given.arguments)
+
+    def _build(
+        self, arguments: Mapping[str, object], on_yield: Callable[[object], None] | None = None
+    ) -> Any:
+        build = current()
         names = self._fresh_names()
-        for name, value in given.arguments.items():
+        for name, value in arguments.items():
             names.bind(name, value)
         caller = build.site
+        interpreter = Interpreter(self._source, self.name, names, caller)
+        interpreter.on_yield = on_yield
         with build.nested(), build.naming(""):
-            result = Interpreter(self._source, self.name, names, caller).run_function(self._body())
+            result = interpreter.run_function(self._body())
         build.locate(caller)
         return result
 

@@ -44,6 +44,7 @@ MISTAKES = [
     ("T.cuda.cta_synk() #!", "has nothing called cta_synk", "did you mean cta_sync?"),
     ("T.alloc_lokal((4,)) #!", "nothing called alloc_lokal", "did you mean alloc_local?"),
     ("Tx.coppy(A, A) #!", "no tile operation coppy", "did you mean copy?"),
+    ("yield tx #!", "has no meaning in a kernel", ""),
     ("T.cuda.cta_sync #!", "without calling it", "add ()"),
     ("if tx == 0:\n    y = 1\nB[0] = y #!", "only inside the block", "declare it before"),
     ("k: T.let = tx + 1\nfor i in range(3):\n    k = k + 1 #!", "k cannot change", "T.int32"),

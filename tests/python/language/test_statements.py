@@ -145,6 +145,22 @@ def test_only_the_chosen_arm_of_a_compile_time_branch_is_read(outcome):
     assert outcome(body, 1) == [4]
 
 
+@T.inline
+def odd_then_last(stop):
+    for i in range(stop):
+        if i % 2 == 1:
+            yield i
+    yield stop
+
+
+def test_a_loop_over_a_generator_runs_its_body_at_each_yield(outcome):
+    def body(out):
+        for i in odd_then_last(6):
+            out[0] = 10 * out[0] + i
+
+    assert outcome(body, 1) == [1356]
+
+
 def test_objects_keep_variables_and_have_inline_methods(outcome):
     @T.meta_class
     class Counter:
