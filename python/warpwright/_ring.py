@@ -101,21 +101,12 @@ class Ring:
             raise CompileError("a multicast ring is filled by Tma and drained by Warps")
         self.stages = stages
         self._filled_by = filled_by
-        self._drained_by = drained_by
-        self._multicast = multicast
         self._cta_group = cta_group
-        self._uses_tensor_core = uses_tensor_core
-        self._spans_ctas = multicast * cta_group > 1
-
         build = current()
         with build.naming_part("full"):
-            self._full = pool.alloc((stages,), "uint64")
+            self._full = _Barriers(pool, stages, filled_by, drained_by, multicast, cta_group)
         with build.naming_part("empty"):
-            self._empty = pool.alloc((stages,), "uint64")
-        with when(T.cuda.thread_rank() == 0):
-            for stage in range(stages):
-                T.ptx.mbarrier.init(self._full.ptr_to([stage]), self._arrivals(filled_by))
-                T.ptx.mbarrier.init(self._empty.ptr_to([stage]), self._arrivals(drained_by))
+            self._empty = _Barriers(pool, stages, drained_by, filled_by, multicast, cta_group)
         with build.naming_part("fill"):
             self._next_fill = PipelineState(stages, phase=1)
         with build.naming_part("take"):
@@ -126,15 +117,15 @@ class Ring:
     @contextmanager
     def fill(self) -> Iterator[Slot]:
         """Waits for the next slot to be free, and hands it to the consumer at the end."""
-        stage = self._wait(self._empty, self._next_fill)
-        full = self._full.ptr_to([stage])
+        stage = self._empty.wait(self._next_fill)
         if isinstance(self._filled_by, Tma):
+            full = self._full.at(stage)
             with when(T.cuda.cluster_rank() % 2 == 0 if self._cta_group == 2 else True):
                 T.ptx.mbarrier.arrive.expect_tx(full, self._filled_by.bytes * self._cta_group)
             yield Slot(stage, self._in_even_cta(full))
         else:
             yield Slot(stage)
-            self._signal(self._filled_by, full)
+            self._full.arrive(stage)
 
     @contextmanager
     def drain(self) -> Iterator[Slot]:
@@ -142,22 +133,17 @@ class Ring:
         slot = self.take()
         yield slot
         # Not through release(), so that a loop of drains keeps one stage counter alive, not two.
-        self._signal(self._drained_by, self._empty.ptr_to([slot.stage]))
+        self._empty.arrive(slot.stage)
         self._next_release.advance()
 
     def take(self) -> Slot:
         """Waits for the next slot to be full. A consumer may hold several."""
-        return Slot(self._wait(self._full, self._next_take))
+        return Slot(self._full.wait(self._next_take))
 
     def release(self) -> None:
         """Hands the oldest slot that the consumer holds back to the producer."""
-        self._signal(self._drained_by, self._empty.ptr_to([self._next_release.stage]))
+        self._empty.arrive(self._next_release.stage)
         self._next_release.advance()
-
-    def _arrivals(self, side: Tma | Warps | TensorCore) -> int:
-        if isinstance(side, Warps):
-            return side.count * self._multicast * self._cta_group
-        return side.issuers if isinstance(side, TensorCore) else 1
 
     def _in_even_cta(self, barrier: Expr) -> Any:
         if self._cta_group == 1:
@@ -165,21 +151,85 @@ class Ring:
         with current().naming(""):
             return T.ptx.map_shared_rank(barrier, T.cuda.cluster_rank() & ~1)
 
-    def _wait(self, barriers: Any, place: PipelineState) -> Any:
+
+class Signal:
+    """One direction of a ring: one role sends, and another waits, each going round `stages`.
+
+    Nothing holds the sender back, so something else must keep it within `stages` of the receiver.
+    It is published as a ring is.
+    """
+
+    def __init__(
+        self,
+        pool: T.SMEMPool,
+        stages: int,
+        *,
+        sent_by: Warps | TensorCore,
+        received_by: Warps | TensorCore,
+    ) -> None:
+        if Tma in (type(sent_by), type(received_by)):
+            raise CompileError("a signal passes between Warps and TensorCore", fix="use a Ring")
+        self._barriers = _Barriers(pool, stages, sent_by, received_by)
+        with current().naming_part("send"):
+            self._next_send = PipelineState(stages, phase=0)
+        with current().naming_part("wait"):
+            self._next_wait = PipelineState(stages, phase=0)
+
+    @property
+    def stage(self) -> Any:
+        """The stage that the next send() is for."""
+        return frozen(self._next_send.stage, "stage")
+
+    def send(self) -> None:
+        self._barriers.arrive(self._next_send.stage)
+        self._next_send.advance()
+
+    def wait(self) -> Any:
+        """Waits for the next send(), and gives its stage."""
+        return self._barriers.wait(self._next_wait)
+
+
+class _Barriers:
+    """An mbarrier for each stage, on which `sender` arrives and `receiver` waits."""
+
+    def __init__(
+        self,
+        pool: T.SMEMPool,
+        stages: int,
+        sender: Tma | Warps | TensorCore,
+        receiver: Tma | Warps | TensorCore,
+        multicast: int = 1,
+        cta_group: int = 1,
+    ) -> None:
+        self._sender = sender
+        self._multicast = multicast
+        self._cta_group = cta_group
+        self._uses_tensor_core = TensorCore in (type(sender), type(receiver))
+        self._spans_ctas = multicast * cta_group > 1
+        self._words = pool.alloc((stages,), "uint64")
+        with when(T.cuda.thread_rank() == 0):
+            for stage in range(stages):
+                T.ptx.mbarrier.init(self.at(stage), self._arrivals())
+
+    def at(self, stage: Value) -> Expr:
+        return self._words.ptr_to([stage])
+
+    def wait(self, place: PipelineState) -> Any:
         stage = frozen(place.stage, "stage")
         if self._spans_ctas:
             # A full acquire at cluster scope would also empty the L1 cache.
-            T.ptx.mbarrier.try_wait(barriers.ptr_to([stage]), place.phase, "relaxed", "cluster")
+            T.ptx.mbarrier.try_wait(self.at(stage), place.phase, "relaxed", "cluster")
             T.ptx.fence.sync_restrict("acquire")
         else:
-            T.ptx.mbarrier.try_wait(barriers.ptr_to([stage]), place.phase)
+            T.ptx.mbarrier.try_wait(self.at(stage), place.phase)
         if self._uses_tensor_core:
             T.ptx.tcgen05.fence.after_thread_sync()
         place.advance()
         return stage
 
-    def _signal(self, side: Warps | TensorCore, barrier: Expr) -> None:
-        if isinstance(side, TensorCore):
+    def arrive(self, stage: Value) -> None:
+        barrier = self.at(stage)
+        if isinstance(self._sender, TensorCore):
             pair = 3 << (T.cuda.cluster_rank() & ~1) if self._cta_group == 2 else None
             T.ptx.tcgen05.commit(barrier, self._cta_group, pair)
             return
@@ -195,3 +245,8 @@ class Ring:
             T.ptx.fence.sync_restrict("release")
             rank = lane if self._multicast > 1 else T.cuda.cluster_rank() & ~1
             T.ptx.mbarrier.arrive(barrier, remote=rank, sem="relaxed", scope="cluster")
+
+    def _arrivals(self) -> int:
+        if isinstance(self._sender, Warps):
+            return self._sender.count * self._multicast * self._cta_group
+        return self._sender.issuers if isinstance(self._sender, TensorCore) else 1

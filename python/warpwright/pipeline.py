@@ -14,11 +14,11 @@ from warpwright._errors import CompileError
 from warpwright._frontend.build import current
 from warpwright._frontend.loops import when
 from warpwright._frontend.values import Expr, Value
-from warpwright._ring import PipelineState, Ring, Slot, TensorCore, Tma, Warps
+from warpwright._ring import PipelineState, Ring, Signal, Slot, TensorCore, Tma, Warps
 
 __all__ = [
-    "MBarrier", "Pipeline", "PipelineState", "Ring", "Slot", "TCGen05Bar", "TMABar", "TensorCore",
-    "Tma", "Warps",
+    "MBarrier", "Pipeline", "PipelineState", "Ring", "Signal", "Slot", "TCGen05Bar", "TMABar",
+    "TensorCore", "Tma", "Warps",
 ]  # fmt: skip
 
 
