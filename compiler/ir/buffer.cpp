@@ -194,7 +194,7 @@ Buffer flattened(const Buffer& buffer) {
   Expr span = integer(buffer->storage_elements().value_or(1));
   if (!buffer->storage_elements()) {
     for (int i = 0; i < buffer->rank(); ++i) {
-      span = span + wide_product(buffer->shape[i] - 1, buffer->strides[i]);
+      span = span + cast(kInt64, buffer->shape[i] - 1) * cast(kInt64, buffer->strides[i]);
     }
   }
   spec.shape = {span};

@@ -72,7 +72,12 @@ std::optional<int64_t> BufferNode::storage_elements() const {
     const auto stride = strides[i].constant();
     if (!extent || !stride) return std::nullopt;
     if (*extent == 0) return 0;
-    last += product(std::array{*extent - 1, *stride});
+    // A view for TMA may go all the way round the address space.
+    int64_t reach = 0;
+    if (__builtin_mul_overflow(*extent - 1, *stride, &reach) ||
+        __builtin_add_overflow(last, reach, &last) || last >= int64_t{1} << 56) {
+      return std::nullopt;
+    }
   }
   return last + 1;
 }

@@ -79,6 +79,7 @@ class Buffer:
     dtype: str
     space: str
     shape: list[Expr]
+    strides: list[Expr]
     layout: Layout | None
     bytes: int
     def address(self, indices: _Values) -> Expr: ...

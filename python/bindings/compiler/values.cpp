@@ -127,6 +127,7 @@ void bind_buffers(py::module_& module) {
                              [](const Box& self) { return to_string(self.buffer->element); })
       .def_property_readonly("space", [](const Box& self) { return name_of(self.buffer->space); })
       .def_property_readonly("shape", [](const Box& self) { return self.buffer->shape; })
+      .def_property_readonly("strides", [](const Box& self) { return self.buffer->strides; })
       .def_property_readonly("layout", [](const Box& self) { return self.buffer->layout; })
       .def_property_readonly("bytes", [](const Box& self) { return bytes_of(self.buffer); })
       .def("address",

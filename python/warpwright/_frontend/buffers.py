@@ -149,6 +149,11 @@ class Buffer(Region):
         return None if layout is None else TileLayout._of(layout)
 
     @property
+    def strides(self) -> Extents:
+        """In elements. Empty for a buffer that has a layout instead."""
+        return Extents(map(settled, self._buffer.strides))
+
+    @property
     def data(self) -> Expr:
         """The address of the storage."""
         return Expr(self._buffer.address(()))
