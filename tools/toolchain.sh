@@ -57,7 +57,8 @@ missing() {
   need g++ cxx
   need llvm-22-dev llvm
   need libfmt-dev header fmt/core.h "FMT_VERSION >= 90000"
-  need libeigen3-dev header eigen3/Eigen/Core
+  need nlohmann-json3-dev header nlohmann/json.hpp "NLOHMANN_JSON_VERSION_MINOR >= 11"
+  need libxxhash-dev header xxhash.h
   need zlib1g-dev header zlib.h
   need libzstd-dev header zstd.h
   header catch2/catch.hpp >/dev/null || need catch2 header catch2/catch_all.hpp
@@ -79,7 +80,7 @@ from_debian() {
 from_conda_forge() {
   local client packages=(clang-tools=22)
   if [[ $group == build ]]; then
-    packages=(gxx=14 python=3.12 fmt catch2 "eigen=3.4" zlib zstd)
+    packages=(gxx=14 python=3.12 fmt nlohmann_json xxhash catch2 zlib zstd)
     llvm >/dev/null || packages+=(llvmdev=22)
   fi
   client=$(first true micromamba mamba conda) || return 1

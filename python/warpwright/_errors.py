@@ -35,6 +35,10 @@ class ToolError(Error, RuntimeError):
     """ptxas or nvdisasm is missing, or it failed."""
 
 
+class FormatError(Error, ValueError):
+    """A kernel file is foreign, truncated, damaged, or from a later release."""
+
+
 class KernelError(Error):
     """The simulator found a mistake that would hang a GPU or corrupt its results.
 

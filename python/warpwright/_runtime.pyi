@@ -129,6 +129,7 @@ class Artifact:
     cluster: list[int]
     block: list[int]
     shared_bytes: int
+    starts_early: bool
     names: SourceNames
     def __init__(
         self,
@@ -169,6 +170,13 @@ class Launch:
 def bind(artifact: Artifact, args: Iterable[object], sm_count: int) -> Launch:
     """Checks a call on CPU tensors, which the result keeps alive."""
 
+def write_artifacts(artifacts: Sequence[Artifact]) -> bytes: ...
+def read_artifacts(file: bytes) -> list[Artifact]: ...
+def with_code(artifact: Artifact, ptx: str, cubin: bytes) -> Artifact: ...
+def with_files(artifact: Artifact, renamed: dict[str, str]) -> Artifact: ...
+def notes_of(path: str) -> bytes:
+    """The ELF notes of a loaded library, which hold its build ID."""
+
 def first_gpu_among(args: tuple[object, ...]) -> int:
     """The GPU of the first argument that is on one, else -1."""
 
@@ -179,6 +187,10 @@ class Device:
     sm_count: int
 
 def describe_device(index: int) -> Device: ...
+def device_count() -> int: ...
+def driver_version() -> int: ...
+def runs(major: int, minor: int, target: str) -> bool: ...
+def runs_cubin(major: int, minor: int, target: str) -> bool: ...
 def current_device() -> int | None: ...
 
 class Launcher:
@@ -187,4 +199,5 @@ class Launcher:
         """Puts a cubin, or PTX, on that GPU."""
     def try_launch(self, args: tuple[object, ...]) -> bool:
         """False, with nothing done, unless the tensors are on a GPU that has the code."""
-    def run_on_copies(self, device: int, args: tuple[object, ...]) -> None: ...
+    def run_on_copies(self, device: int, args: tuple[object, ...], map_last: bool = False) -> None:
+        """Copies the CPU tensors to the GPU and back. runtime/cuda/round_trip.h has the rest."""

@@ -41,14 +41,18 @@ Device describe_device(int index) {
           .sm_count = attribute(abi::DeviceAttribute::sm_count)};
 }
 
-std::optional<int> current_device() {
-  if (!has_driver()) return std::nullopt;
-  const Driver& cu = driver();
+int device_count() {
   int count = 0;
-  cu.check(cu.cuDeviceGetCount(&count), "count the GPUs");
+  if (has_driver()) driver().check(driver().cuDeviceGetCount(&count), "count the GPUs");
+  return count;
+}
+
+std::optional<int> current_device() {
+  const int count = device_count();
   if (count == 0) return std::nullopt;
   if (current_context() == nullptr) return 0;
 
+  const Driver& cu = driver();
   int handle = 0;
   cu.check(cu.cuCtxGetDevice(&handle), "read the current GPU");
   for (int index = 0; index < count; ++index) {

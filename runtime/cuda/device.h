@@ -19,6 +19,9 @@ struct Device {
 // Creates no context, so it takes none of the GPU's memory.
 Device describe_device(int index);
 
+// Zero if there is no driver.
+int device_count();
+
 // The GPU of this thread's current context, else the first; nothing if there is no GPU.
 std::optional<int> current_device();
 

@@ -56,6 +56,8 @@ struct LaunchConfig {
   uint32_t attribute_count;
 };
 
+constexpr unsigned kMapToDevice = 2;  // a flag of cuMemHostAlloc
+
 // Each function's exported name, then its parameters. All return a Result.
 #define WW_CUDA_FUNCTIONS(X)                                                                    \
   X(cuInit, unsigned)                                                                           \
@@ -74,6 +76,8 @@ struct LaunchConfig {
   X(cuThreadExchangeStreamCaptureMode, CaptureMode*)                                            \
   X(cuMemAlloc_v2, uint64_t*, size_t)                                                           \
   X(cuMemFree_v2, uint64_t)                                                                     \
+  X(cuMemHostAlloc, void**, size_t, unsigned)                                                   \
+  X(cuMemFreeHost, void*)                                                                       \
   X(cuMemcpyHtoD_v2, uint64_t, const void*, size_t)                                             \
   X(cuMemcpyDtoH_v2, void*, uint64_t, size_t)                                                   \
   X(cuModuleLoadDataEx, Module*, const void*, unsigned, JitOption*, void**)                     \

@@ -1,6 +1,7 @@
 #include "runtime/cuda/round_trip.h"
 
 #include <algorithm>
+#include <cstring>
 #include <memory>
 #include <vector>
 
@@ -10,39 +11,77 @@
 namespace ww::cuda {
 namespace {
 
-struct Free {
-  void operator()(void* memory) const { driver().cuMemFree_v2(reinterpret_cast<uint64_t>(memory)); }
-};
+using Copy = std::shared_ptr<void>;
+
+void* host_pointer(const TensorSpan& tensor) { return reinterpret_cast<void*>(tensor.address); }
+
+Copy upload(const TensorSpan& tensor, const std::string& name) {
+  const Driver& cu = driver();
+  uint64_t address = 0;
+  cu.check(cu.cuMemAlloc_v2(&address, std::max<uint64_t>(tensor.bytes, 1)), "allocate", name);
+  Copy copy(reinterpret_cast<void*>(address), [=](void*) { driver().cuMemFree_v2(address); });
+  cu.check(cu.cuMemcpyHtoD_v2(address, host_pointer(tensor), tensor.bytes), "upload", name);
+  return copy;
+}
+
+// Host and GPU know it by one address. It is copied back as it is freed.
+Copy map(const TensorSpan& tensor, const std::string& name) {
+  const Driver& cu = driver();
+  void* memory = nullptr;
+  cu.check(cu.cuMemHostAlloc(&memory, std::max<uint64_t>(tensor.bytes, 1), abi::kMapToDevice),
+           "allocate", name);
+  std::memcpy(memory, host_pointer(tensor), tensor.bytes);
+  return {memory, [=](void* copy) {
+            std::memcpy(host_pointer(tensor), copy, tensor.bytes);
+            driver().cuMemFreeHost(copy);
+          }};
+}
+
+// Checks the call as it will be once every tensor is on the GPU.
+std::vector<TensorSpan> cpu_tensors(const Kernel& kernel, std::span<const Argument> arguments,
+                                    std::vector<Argument>& moved) {
+  for (Argument& argument : moved) {
+    auto* tensor = std::get_if<TensorArgument>(&argument);
+    if (tensor != nullptr && tensor->device == kCpu) tensor->device = kernel.device().index;
+  }
+  auto tensors = ww::bind(kernel.artifact(), moved, kernel.device().sm_count).tensors;
+  std::erase_if(tensors, [&](const TensorSpan& tensor) {
+    return std::get<TensorArgument>(arguments[tensor.parameter]).device != kCpu;
+  });
+  return tensors;
+}
 
 }  // namespace
 
-void run_on_copies(const Kernel& kernel, std::span<const Argument> arguments) {
-  const Artifact& artifact = kernel.artifact();
-  const std::vector<TensorSpan> tensors =
-      bind_on_cpu(artifact, arguments, kernel.device().sm_count).tensors;
+void run_on_copies(const Kernel& kernel, std::span<const Argument> arguments, abi::Stream stream,
+                   bool map_last) {
+  const auto& parameters = kernel.artifact().parameters;
+  std::vector<Argument> moved(arguments.begin(), arguments.end());
+  const auto address_of = [&](const TensorSpan& tensor) -> uint64_t& {
+    return std::get<TensorArgument>(moved[tensor.parameter]).address;
+  };
+  const auto is_mapped = [&](const TensorSpan& tensor) {
+    return map_last && tensor.parameter + size_t{1} == arguments.size();
+  };
+  const std::vector<TensorSpan> tensors = cpu_tensors(kernel, arguments, moved);
+
+  const ContextScope scope(kernel.context());
+  std::vector<Copy> copies;
+  for (const TensorSpan& tensor : tensors) {
+    copies.push_back((is_mapped(tensor) ? map : upload)(tensor, parameters[tensor.parameter].name));
+    address_of(tensor) = reinterpret_cast<uint64_t>(copies.back().get());
+  }
+  if (stream != nullptr) kernel.wait(nullptr);  // an upload returns before it has landed
+
+  kernel.launch(moved, stream);
+  kernel.wait(stream);
 
   const Driver& cu = driver();
-  const ContextScope scope(kernel.context());
-  std::vector<std::unique_ptr<void, Free>> allocations;
-  std::vector<Argument> copies(arguments.begin(), arguments.end());
-  for (const auto& [i, address, bytes] : tensors) {
-    auto& copy = std::get<TensorArgument>(copies[i]);
-    copy.device = kernel.device().index;
-    cu.check(cu.cuMemAlloc_v2(&copy.address, std::max<uint64_t>(bytes, 1)), "allocate",
-             artifact.parameters[i].name);
-    allocations.emplace_back(reinterpret_cast<void*>(copy.address));
-    cu.check(cu.cuMemcpyHtoD_v2(copy.address, reinterpret_cast<void*>(address), bytes), "upload",
-             artifact.parameters[i].name);
-  }
-
-  kernel.launch(copies, nullptr);
-  kernel.wait(nullptr);
-
-  for (const auto& [i, address, bytes] : tensors) {
-    if (!std::get<TensorParameter>(artifact.parameters[i].kind).written) continue;
-    cu.check(cu.cuMemcpyDtoH_v2(reinterpret_cast<void*>(address),
-                                std::get<TensorArgument>(copies[i]).address, bytes),
-             "download", artifact.parameters[i].name);
+  for (const TensorSpan& tensor : tensors) {
+    const auto& [name, kind] = parameters[tensor.parameter];
+    if (is_mapped(tensor) || !std::get<TensorParameter>(kind).written) continue;
+    cu.check(cu.cuMemcpyDtoH_v2(host_pointer(tensor), address_of(tensor), tensor.bytes), "download",
+             name);
   }
 }
 

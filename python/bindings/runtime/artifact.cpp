@@ -206,6 +206,7 @@ void define_artifact(py::module_& module) {
       .def_readonly("cluster", &Artifact::cluster)
       .def_readonly("block", &Artifact::block)
       .def_readonly("shared_bytes", &Artifact::shared_bytes)
+      .def_readonly("starts_early", &Artifact::starts_early)
       .def_readonly("names", &Artifact::names);
 }
 

@@ -9,14 +9,20 @@
 #include "python/bindings/runtime/call.h"
 #include "python/bindings/runtime/module.h"
 #include "runtime/cuda/device.h"
+#include "runtime/cuda/driver.h"
 #include "runtime/cuda/kernel.h"
 #include "runtime/cuda/round_trip.h"
+#include "runtime/cuda/targets.h"
 
 namespace py = pybind11;
 using namespace pybind11::literals;
 
 namespace ww::python {
 namespace {
+
+cuda::abi::Stream stream_of(const Call& call) {
+  return reinterpret_cast<cuda::abi::Stream>(call.stream.value_or(0));
+}
 
 // One artifact on each GPU that it has been loaded on. The GIL guards the map, whose entries never
 // change or move.
@@ -38,18 +44,18 @@ class Launcher {
     if (found == kernels_.end()) return false;
 
     const cuda::Kernel& kernel = found->second;
-    auto* const stream = reinterpret_cast<cuda::abi::Stream>(call.stream.value_or(0));
+    auto* const stream = stream_of(call);
     const py::gil_scoped_release unlocked;  // a launch blocks when the stream's queue is full
     kernel.launch(call.arguments, stream);
     if (call.must_wait) kernel.wait(stream);
     return true;
   }
 
-  void run_on_copies(int device, const py::tuple& args) const {
+  void run_on_copies(int device, const py::tuple& args, bool map_last) const {
     const Call call = read_call(*artifact_, args);
     const cuda::Kernel& kernel = kernels_.at(device);
     const py::gil_scoped_release unlocked;
-    cuda::run_on_copies(kernel, call.arguments);
+    cuda::run_on_copies(kernel, call.arguments, stream_of(call), map_last);
   }
 
  private:
@@ -66,6 +72,10 @@ void define_cuda(py::module_& module) {
       .def_readonly("minor", &cuda::Device::minor)
       .def_readonly("sm_count", &cuda::Device::sm_count);
   module.def("describe_device", &cuda::describe_device, "index"_a);
+  module.def("device_count", &cuda::device_count);
+  module.def("driver_version", [] { return cuda::driver().version; });
+  module.def("runs", &cuda::runs, "major"_a, "minor"_a, "target"_a);
+  module.def("runs_cubin", &cuda::runs_cubin, "major"_a, "minor"_a, "target"_a);
   module.def("current_device", &cuda::current_device);
   module.def("first_gpu_among", &first_gpu_among, "args"_a);
 
@@ -73,7 +83,7 @@ void define_cuda(py::module_& module) {
       .def(py::init<std::shared_ptr<Artifact>>(), "artifact"_a.none(false))
       .def("load", &Launcher::load, "device"_a, "image"_a)
       .def("try_launch", &Launcher::try_launch, "args"_a)
-      .def("run_on_copies", &Launcher::run_on_copies, "device"_a, "args"_a);
+      .def("run_on_copies", &Launcher::run_on_copies, "device"_a, "args"_a, "map_last"_a = false);
 }
 
 }  // namespace ww::python

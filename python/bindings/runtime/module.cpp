@@ -7,6 +7,7 @@
 
 #include "python/bindings/runtime/call.h"
 #include "runtime/artifact/bind.h"
+#include "runtime/artifact/file.h"
 #include "runtime/cuda/driver.h"
 
 namespace py = pybind11;
@@ -20,6 +21,11 @@ void translate_errors(std::exception_ptr thrown) {
     std::rethrow_exception(std::move(thrown));
   } catch (const ArgumentError& error) {
     py::set_error(py::module_::import("warpwright._errors").attr("ArgumentError"), error.what());
+  } catch (const FormatError& error) {
+    // It may quote the damaged bytes.
+    const std::string_view text = error.what();
+    py::set_error(py::module_::import("warpwright._errors").attr("FormatError"),
+                  py::bytes(text).attr("decode")("utf-8", "replace"));
   } catch (const cuda::DriverError& error) {
     py::set_error(py::module_::import("warpwright._errors").attr("DriverError"), error.what());
   }
@@ -60,5 +66,6 @@ PYBIND11_MODULE(_runtime, module) {
   py::register_exception_translator(&ww::python::translate_errors);
   ww::python::define_artifact(module);
   ww::python::define_launch(module);
+  ww::python::define_storage(module);
   ww::python::define_cuda(module);
 }

@@ -206,6 +206,19 @@ def a_round_trip_brings_back_only_outputs_and_frees_its_copies(driver):
 
 
 @scenario
+def a_mapped_tensor_comes_back_even_from_a_kernel_that_faults(driver):
+    relay, (source, target, ranks) = load_relay(), relay_arguments()
+    relay._load(_devices.gpu(H100))
+    driver.library.mock_write_on_launch(7)
+    driver.fail("wait")
+    with pytest.raises(ww.DriverError, match="cannot finish relay"):
+        relay._launcher.run_on_copies(H100, (source, target, ranks.array), map_last=True)
+    assert ranks.array.tolist() == [7, 0]
+    steps = [line.split()[0] for line in driver.take_log()]
+    assert steps == ["load", "map", "encode", "encode", "launch", "unmap"]
+
+
+@scenario
 def many_threads_can_load_and_launch_one_kernel(driver):
     scale = load_scale()
     tensors = [OnGpu(n, device=n % 2) for n in range(1, 129)]

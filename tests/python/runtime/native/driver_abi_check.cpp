@@ -46,6 +46,7 @@ static_assert(kSame<FunctionAttribute::non_portable_cluster,
                     CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED>);
 static_assert(kSame<JitOption::error_log, CU_JIT_ERROR_LOG_BUFFER>);
 static_assert(kSame<JitOption::error_log_bytes, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES>);
+static_assert(kSame<kMapToDevice, CU_MEMHOSTALLOC_DEVICEMAP>);
 static_assert(kSame<CaptureMode::global, CU_STREAM_CAPTURE_MODE_GLOBAL>);
 static_assert(kSame<CaptureMode::relaxed, CU_STREAM_CAPTURE_MODE_RELAXED>);
 static_assert(kSame<LaunchAttributeId::cluster, CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION>);

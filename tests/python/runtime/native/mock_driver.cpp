@@ -42,6 +42,8 @@ std::mutex mutex;  // guards the next three
 std::deque<OpaqueFunction> functions;
 std::string log_text;
 std::string failing;
+thread_local void* mapped = nullptr;
+thread_local char written_on_launch = 0;
 
 Context current() { return context_stack.empty() ? nullptr : context_stack.back(); }
 
@@ -81,6 +83,9 @@ const char* mock_take_log() {
   taken = std::exchange(log_text, "");
   return taken.c_str();
 }
+
+// As a kernel would, in the latest page-locked memory.
+void mock_write_on_launch(char byte) { written_on_launch = byte; }
 
 void mock_fail(const char* start_of_line) {
   const std::scoped_lock lock(mutex);
@@ -142,6 +147,16 @@ Result cuMemFree_v2(uint64_t address) {
   return perform("free");
 }
 
+Result cuMemHostAlloc(void** memory, size_t bytes, unsigned /*flags*/) {
+  *memory = mapped = std::malloc(bytes);
+  return perform("map", bytes);
+}
+
+Result cuMemFreeHost(void* memory) {
+  std::free(memory);
+  return perform("unmap");
+}
+
 Result cuMemcpyHtoD_v2(uint64_t /*to*/, const void* /*from*/, size_t bytes) {
   return perform("upload", bytes);
 }
@@ -189,6 +204,7 @@ Result cuLaunchKernelEx(const LaunchConfig* config, Function function, void** pa
                         void** /*extra*/) {
   if (function->context != current()) return kInvalidContext;
   if (std::cmp_greater(config->shared_bytes, function->shared_limit)) return kInvalidValue;
+  if (written_on_launch != 0) *static_cast<char*>(mapped) = std::exchange(written_on_launch, 0);
   std::vector<uint64_t> values(function->parameters);
   for (size_t i = 0; i < values.size(); ++i)
     std::memcpy(&values[i], parameters[i], sizeof(uint64_t));
