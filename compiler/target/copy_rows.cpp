@@ -55,8 +55,15 @@ Rows copy_rows() {
        .doc = "Starts a copy of `bytes`, of which all after the first `src_bytes` are zeros.",
        .operands = {pointer("dst", Space::shared, writes), pointer("src", Space::global, reads),
                     choice("bytes", {{"4", "ca"}, {"8", "ca"}, {"16", "cg"}}),
-                    value("src_bytes", kUInt32).optional()},
-       .ptx = "cp.async.$bytes.shared.global [$dst], [$src], ${bytes:word}<, $src_bytes>;"},
+                    value("src_bytes", kUInt32).optional(), cache_policy()},
+       .ptx = "cp.async.$bytes.shared.global<${cache_policy:given}.L2::cache_hint> [$dst], [$src], "
+              "${bytes:word}<, $src_bytes><, $cache_policy>;"},
+      {.name = "ptx.cp_async.mbarrier.arrive",
+       .doc =
+           "Holds `bar`'s phase open until this thread's earlier cp.async copies have landed. It "
+           "is not one of the phase's `count` arrivals.",
+       .operands = {pointer("bar", Space::shared)},
+       .ptx = "cp.async.mbarrier.arrive.shared.b64 [$bar];"},
       {.name = "ptx.cp_async.commit_group",
        .doc = "Closes a group of this thread's cp.async copies.",
        .ptx = "cp.async.commit_group;"},

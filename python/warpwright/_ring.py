@@ -60,7 +60,7 @@ class TensorCore:
 
 @dataclass(frozen=True)
 class Slot:
-    """One turn in a ring: which stage it is and, for a TMA load, the barrier to complete on."""
+    """One turn in a ring: which stage it is and, for its copies, the barrier to complete on."""
 
     stage: Expr
     full: Expr | None = None
@@ -124,7 +124,7 @@ class Ring:
                 T.ptx.mbarrier.arrive.expect_tx(full, self._filled_by.bytes * self._cta_group)
             yield Slot(stage, self._in_even_cta(full))
         else:
-            yield Slot(stage)
+            yield Slot(stage, self._full.at(stage))
             self._full.arrive(stage)
 
     @contextmanager

@@ -52,12 +52,17 @@ class PtxCpAsyncBulk:
     def wait_group(self, n: Any = ..., read: bool = ..., *, pred: Value | None = ...) -> Any:
         """Waits until all but the newest `n` groups have read their sources or, without `read`, have finished."""
 
+class PtxCpAsyncMbarrier:
+    def arrive(self, bar: Any, *, pred: Value | None = ...) -> Any:
+        """Holds `bar`'s phase open until this thread's earlier cp.async copies have landed. It is not one of the phase's `count` arrivals."""
+
 class PtxCpAsync:
-    def __call__(self, dst: Any, src: Any, bytes: int, src_bytes: Any = ..., *, pred: Value | None = ...) -> Any:
+    def __call__(self, dst: Any, src: Any, bytes: int, src_bytes: Any = ..., cache_policy: Any = ..., *, pred: Value | None = ...) -> Any:
         """Starts a copy of `bytes`, of which all after the first `src_bytes` are zeros."""
     bulk: PtxCpAsyncBulk
     def commit_group(self, *, pred: Value | None = ...) -> Any:
         """Closes a group of this thread's cp.async copies."""
+    mbarrier: PtxCpAsyncMbarrier
     def wait_group(self, n: Any = ..., *, pred: Value | None = ...) -> Any:
         """Waits for all but this thread's newest `n` groups."""
 

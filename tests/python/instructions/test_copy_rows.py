@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 
 from warpwright import lang as T
 from warpwright.lang import tile as Tx
+from warpwright.pipeline import Ring, Warps
 
 
 @T.jit
@@ -63,6 +64,31 @@ def test_cp_async_copies_its_source_bytes_and_zeroes_the_rest(kernel):
     is_copied = np.arange(kernel.size) < np.arange(32)[:, None] % kernel.size
     for (y,) in kernel.results(x):
         assert_array_equal(y, [x[0] + 1, x[1] * is_copied + 1])
+
+
+@T.jit
+def copy_to_another_warp(x: T.Buffer((32, 4), "uint32"), y: T.Buffer((32, 4), "uint32")):
+    T.device_entry()
+    pool = T.SMEMPool()
+    staged = pool.alloc(x.shape, "uint32")
+    ring = Ring(pool, 1, filled_by=Warps(1), drained_by=Warps(1))
+    T.cuda.cta_sync()
+    with T.role("loader") as me:
+        once = T.ptx.createpolicy("evict_first")
+        with ring.fill() as slot:
+            row = me.thread, 0
+            T.ptx.cp_async(staged.ptr_to(row), x.ptr_to(row), 16, cache_policy=once)
+            T.ptx.cp_async.mbarrier.arrive(slot.full)
+    with T.role("reader") as me:
+        with ring.drain():
+            T.tile.copy(y[me.thread], staged[31 - me.thread])
+
+
+@exercises(copy_to_another_warp)
+def test_cp_async_holds_a_barrier_open_until_it_lands(kernel):
+    x = np.arange(128, dtype=np.uint32).reshape(32, 4)
+    for _, y in kernel.results(x, 0 * x):
+        assert_array_equal(y, x[::-1])
 
 
 BOX = 4, 8

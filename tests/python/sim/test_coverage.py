@@ -76,6 +76,8 @@ def on_any_target(x, words, shared, bar, tiles):
     T.ptx.pin(total)
     x[6] = total[0]
     T.ptx.cp_async(shared, x.ptr_to([0]), 16, lane)
+    T.ptx.cp_async(shared, x.ptr_to([0]), 16, cache_policy=T.ptx.createpolicy("evict_last"))
+    T.ptx.cp_async.mbarrier.arrive(bar)
     T.ptx.cp_async.commit_group()
     T.ptx.cp_async.wait_group(1)
 
