@@ -16,6 +16,7 @@ _HOMES = {
     "DriverError": "_errors",
     "Error": "_errors",
     "Finding": "_simulation",
+    "FormatError": "_errors",
     "KernelError": "_errors",
     "KernelWarning": "_simulation",
     "Run": "_simulation",
@@ -23,6 +24,7 @@ _HOMES = {
     "ToolError": "_errors",
     "cache_info": "_compile",
     "compile": "_compile",
+    "load": "_export",
     "load_ptx": "_load_ptx",
     "record": "_simulation",
     "use_as_tvm": "_tirx",
@@ -42,8 +44,10 @@ if TYPE_CHECKING:
     from warpwright._errors import CompileWarning as CompileWarning
     from warpwright._errors import DriverError as DriverError
     from warpwright._errors import Error as Error
+    from warpwright._errors import FormatError as FormatError
     from warpwright._errors import KernelError as KernelError
     from warpwright._errors import ToolError as ToolError
+    from warpwright._export import load as load
     from warpwright._load_ptx import TensorMap as TensorMap
     from warpwright._load_ptx import load_ptx as load_ptx
     from warpwright._simulation import Counters as Counters

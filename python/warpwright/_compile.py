@@ -1,23 +1,23 @@
-"""Compiles kernels, each once in a process."""
+"""Compiles kernels, each once: what has been compiled is kept in memory and on disk."""
 
 from __future__ import annotations
 
-import hashlib
 import threading
 import warnings
 from collections import OrderedDict
 from typing import Literal, NamedTuple
 
-from warpwright import _compiler, _devices
+from warpwright import _cache, _compiler, _devices, _runtime
 from warpwright._compiled import CompiledKernel
 from warpwright._errors import CompileWarning
 from warpwright._frontend.kernels import JitKernel, Kernel
 
 TARGETS = tuple(_compiler.targets())
+_BUILD = _runtime.notes_of(_compiler.__file__)
 
 # Kernels keep their own results. This serves one that is defined again, as a factory's is.
 _RECENT_LIMIT = 256
-_recent: OrderedDict[tuple[bytes, str], CompiledKernel] = OrderedDict()
+_recent: OrderedDict[str, CompiledKernel] = OrderedDict()
 _lock = threading.Lock()
 _counts = {"hits": 0, "compiles": 0}
 
@@ -28,7 +28,7 @@ class CacheInfo(NamedTuple):
 
 
 def cache_info() -> CacheInfo:
-    """How many requests to compile this process has answered from memory, and how many anew."""
+    """How many requests to compile this process has answered from a cache, and how many anew."""
     return CacheInfo(**_counts)
 
 
@@ -67,26 +67,38 @@ def _specialized(kernel: object) -> Kernel:
 
 
 def _cached(kernel: Kernel, target: str) -> CompiledKernel:
-    if target not in kernel._compiled:
-        key = hashlib.sha256(kernel._ir.fingerprint()).digest(), target
-        with _lock:
-            found = _recent.get(key)
-        kernel._compiled[target] = found or _compile(kernel, target)
-        with _lock:
-            _recent[key] = kernel._compiled[target]
-            _recent.move_to_end(key)
-            if len(_recent) > _RECENT_LIMIT:
-                _recent.popitem(last=False)
-            _counts["hits" if found else "compiles"] += 1
+    if compiled := kernel._compiled.get(target):
+        _count("hits")
+        return compiled
+    key = _cache.key_of(kernel._ir.fingerprint(), target, _BUILD)
+    with _lock:
+        compiled = _recent.get(key)
+    if compiled:
+        _count("hits")
     else:
-        with _lock:
-            _counts["hits"] += 1
-    return kernel._compiled[target]
+        compiled = _load_or_compile(kernel, target, key)
+    with _lock:
+        _recent[key] = compiled
+        _recent.move_to_end(key)
+        if len(_recent) > _RECENT_LIMIT:
+            _recent.popitem(last=False)
+    return kernel._compiled.setdefault(target, compiled)
 
 
-def _compile(kernel: Kernel, target: str) -> CompiledKernel:
-    artifact, found, _, _ = kernel._ir.compile(target, False)
+def _load_or_compile(kernel: Kernel, target: str, key: str) -> CompiledKernel:
+    if entry := _cache.load(key):
+        found, [artifact] = entry[0], _runtime.read_artifacts(entry[1])
+        _count("hits")
+    else:
+        artifact, found, _, _ = kernel._ir.compile(target, False)
+        _cache.store(key, found, _runtime.write_artifacts([artifact]))
+        _count("compiles")
     for cause, fix, frames in found:
         file, line = frames[0][:2]
         warnings.warn_explicit(f"{cause}; {fix}", CompileWarning, file, line)
     return CompiledKernel(artifact)
+
+
+def _count(what: str) -> None:
+    with _lock:
+        _counts[what] += 1

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import os
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from warpwright import _devices, _runtime, _toolkit
 from warpwright._errors import ArgumentError, DriverError, ToolError
+from warpwright._files import replace_file
 
 if TYPE_CHECKING:
     from warpwright._simulation import Run
@@ -70,6 +73,15 @@ class CompiledKernel:
     def resources(self) -> _toolkit.Resources:
         """Registers, spills, shared memory and notices, from ptxas."""
         return self._assembly.resources
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a file for `ww.load` or the C++ runtime. With a ptxas, it holds the cubin."""
+        replace_file(Path(path), _runtime.write_artifacts([self._exported()]))
+
+    def _exported(self) -> _runtime.Artifact:
+        if self._artifact.cubin or not _toolkit.find_tool("ptxas"):
+            return self._artifact
+        return _runtime.with_code(self._artifact, self.ptx, self.cubin)
 
     @cached_property
     def _assembly(self) -> _toolkit.Assembly:

@@ -1,6 +1,5 @@
 """The GPUs of this machine, and which targets each can run."""
 
-import re
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -18,20 +17,10 @@ class Gpu:
     target: str  # the one with all of this GPU's instructions, such as "sm_90a"
 
     def runs(self, target: str) -> bool:
-        """Whether PTX for the target runs here.
-
-        "sm_90a" needs that very chip, "sm_100f" its family, and plain "sm_80" that or any later.
-        """
-        capability, suffix = _parse_target(target)
-        if suffix == "a":
-            return self.capability == capability
-        same_family = self.capability[0] == capability[0]
-        return self.capability >= capability and (same_family or suffix != "f")
+        return _runtime.runs(*self.capability, target)
 
     def runs_cubin(self, target: str) -> bool:
-        """Unlike PTX, machine code never carries over to a later generation."""
-        (major, _), _ = _parse_target(target)
-        return self.runs(target) and self.capability[0] == major
+        return _runtime.runs_cubin(*self.capability, target)
 
 
 @cache
@@ -55,11 +44,3 @@ def gpu_of(args: Iterable[object]) -> Gpu | None:
     """The GPU of the first tensor that is on one. Binding the call refuses mixed devices."""
     index = _runtime.first_gpu_among(tuple(args))
     return None if index < 0 else gpu(index)
-
-
-@cache
-def _parse_target(target: str) -> tuple[tuple[int, int], str]:
-    match = re.fullmatch(r"sm_(\d+)(\d)([af]?)", target)
-    if match is None:
-        raise ValueError(f"{target!r} is not a target; one looks like sm_90a")
-    return (int(match[1]), int(match[2])), match[3]

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from warpwright import _cache
 from warpwright._errors import ToolError
 
 _PACKAGES = {"ptxas": "nvidia-cuda-nvcc", "nvdisasm": "nvidia-cuda-nvdisasm"}
@@ -61,14 +62,24 @@ def _tool_folders() -> Iterator[str]:
 
 
 def assemble(ptx: str, *, entry: str, target: str, dynamic_shared_bytes: int) -> Assembly:
+    options = [f"--gpu-name={target}", f"--entry={entry}", "--verbose"]
+    if re.search(r"^\s*\.loc\s", ptx, re.MULTILINE):
+        options.append("--generate-line-info")
+    tool = require_tool("ptxas").resolve()
+    status = tool.stat()  # asking for its version would take a process
+    key = _cache.key_of(ptx, options, str(tool), status.st_size, status.st_mtime_ns)
+    if not (assembled := _cache.load(key)):
+        assembled = _run_ptxas(ptx, options)
+        _cache.store(key, *assembled)
+    report, cubin = assembled
+    return Assembly(cubin, read_report(report, dynamic_shared_bytes))
+
+
+def _run_ptxas(ptx: str, options: list[str]) -> tuple[str, bytes]:
     with tempfile.TemporaryDirectory(prefix="warpwright-") as folder:
         Path(folder, "kernel.ptx").write_text(ptx, encoding="utf-8")
-        options = [f"--gpu-name={target}", f"--entry={entry}", "--verbose"]
-        if re.search(r"^\s*\.loc\s", ptx, re.MULTILINE):
-            options.append("--generate-line-info")
         report = _run("ptxas", [*options, "kernel.ptx", "-o", "kernel.cubin"], folder).stderr
-        cubin = Path(folder, "kernel.cubin").read_bytes()
-    return Assembly(cubin, read_report(report, dynamic_shared_bytes))
+        return report, Path(folder, "kernel.cubin").read_bytes()
 
 
 def disassemble(cubin: bytes) -> str:

@@ -1,11 +1,22 @@
 """`@pytest.mark.gpu` skips a test without a GPU; `gpu("sm_90a")` asks for one that suits."""
 
+import os
+import tempfile
+
 import numpy as np
 import pytest
 
 import warpwright as ww
 from warpwright._devices import current_gpu
 from warpwright._dtypes import numpy_dtype
+
+
+def pytest_configure(config):
+    """Each process has an empty cache, from before collection, when modules already compile."""
+    cache = tempfile.TemporaryDirectory(prefix="warpwright-tests-")
+    config.add_cleanup(cache.cleanup)
+    os.environ["WARPWRIGHT_CACHE_DIR"] = cache.name
+    os.environ.pop("WARPWRIGHT_CACHE_MB", None)
 
 
 def pytest_runtest_setup(item):
