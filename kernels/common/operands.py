@@ -12,17 +12,46 @@ from warpwright._frontend.build import current
 from warpwright.lang import tile as Tx
 
 
-def operand(rows: str, dtype: str, major: str) -> T.Buffer:
-    """A (rows, K) parameter, with any pitch that TMA can step by."""
+def operand(rows: str, dtype: str, major: str = "K", batch_dims: int = 0) -> T.Buffer:
+    """A (..., rows, K) parameter, with any strides that TMA can step by."""
     if major not in ("K", "MN"):
         raise ValueError(f'an operand is "K"- or "MN"-major, not {major!r}')
-    pitch = f"{rows}K_pitch"
-    return T.Buffer((rows, "K"), dtype, strides=(pitch, 1) if major == "K" else (1, pitch))
+    pitch = f"{rows}K_pitch: int64"
+    strides = (pitch, 1) if major == "K" else (1, pitch)
+    return _batched((rows, "K"), dtype, strides, batch_dims)
 
 
-def result(dtype: str) -> T.Buffer:
-    """The (M, N) result, in rows of any pitch that TMA can step by."""
-    return T.Buffer(("M", "N"), dtype, strides=("MN_pitch", 1))
+def result(dtype: str, store: str = "tma", batch_dims: int = 0) -> T.Buffer:
+    """The (..., M, N) result: rows that "tma" can step by, or any view if "threads" store it."""
+    if store not in ("tma", "threads"):
+        raise ValueError(f'a result is stored by "tma" or "threads", not {store!r}')
+    if store == "tma":
+        return _batched(("M", "N"), dtype, ("MN_pitch: int64", 1), batch_dims)
+    strides = "MN_pitch: int64", "MN_step: int64"
+    return _batched(("M", "N"), dtype, strides, batch_dims, align=1)
+
+
+def _batched(
+    shape: tuple[str, str], dtype: str, strides: tuple[object, ...], dims: int, **options: int
+) -> T.Buffer:
+    batch = [f"{''.join(shape)}_batch{i}" for i in range(dims)]
+    steps = [f"{name}_step: int64" for name in batch]
+    return T.Buffer((*batch, *shape), dtype, strides=(*steps, *strides), **options)
+
+
+def matrix(tensor: T.Tile, batch: tuple[T.Expr, ...]) -> T.Tile:
+    """One matrix of a batch. A batch dimension of extent 1 is broadcast."""
+    extents = tensor.shape[: len(batch)]
+    return tensor[tuple(T.min(i, extent - 1) for i, extent in zip(batch, extents, strict=True))]
+
+
+@T.inline
+def check_product(a: T.Tile, b: T.Tile, d: T.Tile) -> None:
+    """What every kernel asks of its sizes, beyond their names. Call it in the host's code."""
+    assert a.shape[-1] > 0, "the first MMA is what clears the accumulator"
+    for i, extent in T.static(enumerate(d.shape[:-2])):
+        for each in T.static((a, b)):
+            assert each.shape[i] == 1 or each.shape[i] == extent, "the batches must broadcast"
 
 
 def pair(value: object) -> tuple[object, object]:

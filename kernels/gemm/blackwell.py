@@ -8,65 +8,64 @@ next is being multiplied.
 from __future__ import annotations
 
 from warpwright import lang as T
-from warpwright.kernels.common.barriers import synchronise_cluster
-from warpwright.kernels.common.operands import operand, pair, result
-from warpwright.kernels.common.tile_store import TileStore
-from warpwright.kernels.gemm.epilogue import Window, rounded
+from warpwright.kernels.common.barriers import follow_previous_kernel, synchronise_cluster
+from warpwright.kernels.common.operands import check_product, matrix, operand, pair, result
+from warpwright.kernels.gemm.epilogue import Window
 from warpwright.kernels.gemm.main_loop import TMEM_ROWS, BlackwellMainLoop, TmemAccumulators
-from warpwright.scheduler import ClusterPersistentScheduler2D
+from warpwright.kernels.gemm.output import Output
+from warpwright.kernels.gemm.tile_grid import TileGrid
 
 
 @T.jit
 def gemm(
-    A: operand("M", pair(dtype)[0], a_major),
-    B: operand("N", pair(dtype)[1], b_major),
-    D: result(out_dtype or dtype),
+    A: operand("M", pair(dtype)[0], a_major, batch_dims),
+    B: operand("N", pair(dtype)[1], b_major, batch_dims),
+    D: result(out_dtype or dtype, store, batch_dims),
     dtype: T.constexpr = "float16",
     out_dtype: T.constexpr = None,
     a_major: T.constexpr = "K",
     b_major: T.constexpr = "K",
+    store: T.constexpr = "tma",
+    batch_dims: T.constexpr = 0,
+    scaling: T.constexpr = None,
+    epilogue: T.constexpr = None,
+    epilogue_columns: T.constexpr = 64,
     block_n: T.constexpr = 256,
     block_k: T.constexpr = 64,
     stages: T.constexpr = 6,
     cta_group: T.constexpr = 2,
-    band: T.constexpr = 8,
-    epilogue: T.constexpr = None,
-    epilogue_columns: T.constexpr = 64,
 ) -> None:
-    """D = A @ B.T. `epilogue(tile, at)` may change each float32 tile before its store."""
-    M, K = A.shape
-    N = B.shape[0]
-    assert K > 0, "the first MMA is what clears the accumulator"
+    """D = A @ B.T. Each float32 tile passes through `scaling` and `epilogue` before its store."""
+    check_product(A, B, D)
     assert block_n % epilogue_columns == 0
     own_n = block_n // cta_group
-    steps = T.ceildiv(K, block_k)
-    m_tiles = T.ceildiv(M, cta_group * TMEM_ROWS)
-    n_tiles = T.ceildiv(N, block_n)
-    clusters = T.min(m_tiles * n_tiles, T.max(T.sm_count() // cta_group, 1))
+    steps = T.ceildiv(A.shape[-1], block_k)
+    grid = TileGrid(D, (TMEM_ROWS, block_n), (cta_group, 1))
 
     T.device_entry()
     rank = T.cta_id_in_cluster([cta_group])
     pool = T.SMEMPool()
     shape = TMEM_ROWS, block_n, block_k
     loop = BlackwellMainLoop(pool, shape, stages, dtype, (a_major, b_major), cta_group=cta_group)
-    output = TileStore(pool, 1, (TMEM_ROWS, epilogue_columns), D.dtype)
+    output = Output(pool, D, (TMEM_ROWS, epilogue_columns), 1, store, (scaling, epilogue))
     tmem = T.TMEMPool(pool, cta_group=cta_group)
     totals = TmemAccumulators(pool, tmem, block_n, cta_group=cta_group)
     pool.commit()
     tmem.commit()
-    tiles = ClusterPersistentScheduler2D("tiles", m_tiles, n_tiles, clusters, band)
-    tiles.init(T.cluster_id([clusters]))
+    tiles = grid.scheduler()
     T.ptx.fence.mbarrier_init()
     synchronise_cluster()
+    follow_previous_kernel()
 
     with T.role("loader"):
         if T.ptx.elect_sync():
             for m, n in tiles:
-                row = (m * cta_group + rank) * TMEM_ROWS
-                column = n * block_n + rank * own_n
+                row, column, batch = grid.corner(m, n, rank)
+                a = matrix(A, batch)[row : row + TMEM_ROWS]
+                b = matrix(B, batch)[column + rank * own_n : column + (rank + 1) * own_n]
                 for step in range(steps):
                     k = slice(step * block_k, (step + 1) * block_k)
-                    loop.load(A[row : row + TMEM_ROWS, k], B[column : column + own_n, k])
+                    loop.load(a[:, k], b[:, k])
 
     with T.role("mma"):
         if rank == 0 and T.ptx.elect_sync():
@@ -77,13 +76,11 @@ def gemm(
 
     with T.role("epilogue", warps=4):
         for m, n in tiles:
+            row, column, batch = grid.corner(m, n, rank)
             with totals.drain() as total:
                 for j in T.unroll(0, block_n, epilogue_columns):
                     tile = totals.read(total, j, epilogue_columns)
-                    at = Window(tile, (m * cta_group + rank) * TMEM_ROWS, n * block_n + j)
-                    if epilogue is not None:
-                        epilogue(tile, at)
-                    output.store(at.of(D), rounded(tile, D.dtype), 0)
+                    output.write(tile, Window(tile, row, column + j, batch), 0)
         output.finish()
 
     synchronise_cluster()

@@ -58,19 +58,30 @@ class Window:
     def store(self, matrix: T.Tile, tile: T.Tile) -> None:
         """Rounds a tile like this one into `matrix`, which may have any strides."""
         own = rounded(tile, matrix.dtype).local()
-        for i in T.unroll(own.shape[0]):
-            index = self.coordinates(i)
-            if _is_within(matrix, index):
-                matrix[index] = own[i]
+        if _is_within(matrix, self._last()):
+            for i in T.unroll(own.shape[0]):
+                matrix[self.coordinates(i)] = own[i]
+        else:
+            for i in T.unroll(own.shape[0]):
+                if _is_within(matrix, self.coordinates(i)):
+                    matrix[self.coordinates(i)] = own[i]
 
     @T.inline
     def _gather(self, tensor: T.Tile, pick: Callable[..., tuple[T.Expr, ...]]) -> T.Tile:
         gathered = like(self._tile)
         own = gathered.local()
-        for i in T.unroll(own.shape[0]):
-            index = pick(*self.coordinates(i))
-            own[i] = T.float32(tensor[index]) if _is_within(tensor, index) else 0.0
+        if _is_within(tensor, pick(*self._last())):
+            for i in T.unroll(own.shape[0]):
+                own[i] = T.float32(tensor[pick(*self.coordinates(i))])
+        else:
+            for i in T.unroll(own.shape[0]):
+                index = pick(*self.coordinates(i))
+                own[i] = T.float32(tensor[index]) if _is_within(tensor, index) else 0.0
         return gathered
+
+    def _last(self) -> tuple[T.Expr, T.Expr]:
+        rows, columns = self._tile.shape
+        return self.row + (rows - 1), self.column + (columns - 1)
 
 
 def like(tile: T.Tile, dtype: str = "float32") -> T.Tile:
@@ -89,8 +100,6 @@ def rounded(tile: T.Tile, dtype: str) -> T.Tile:
 
 def _is_within(tensor: T.Tile, index: tuple[T.Expr, ...]) -> T.Expr:
     if len(index) != len(tensor.shape):
-        raise ValueError(
-            f"{tensor.name} has {len(tensor.shape)} dimensions, but needs {len(index)}"
-        )
+        raise ValueError(f"{tensor} has {len(tensor.shape)} dimensions, but needs {len(index)}")
     first, *others = (i < extent for i, extent in zip(index, tensor.shape, strict=True))
     return first & others[0] if others else first

@@ -12,6 +12,8 @@ from math import gcd
 
 from warpwright import lang as T
 from warpwright.kernels.common.operands import load_shared, pair, staged
+from warpwright.kernels.gemm.epilogue import Window
+from warpwright.kernels.gemm.tile_grid import Corner
 from warpwright.lang import tile as Tx
 from warpwright.layout import wgmma_accumulator_layout
 from warpwright.pipeline import Ring, Slot, TensorCore, Tma, Warps
@@ -19,6 +21,7 @@ from warpwright.pipeline import Ring, Slot, TensorCore, Tma, Warps
 WGMMA_ROWS = 64
 TMEM_ROWS = 128  # one for each lane
 
+Index = T.Expr | int
 # One tile, or several that lie one under another in a stage, as a gate and an up projection do.
 Tiles = T.Tile | Sequence[T.Tile]
 
@@ -28,6 +31,9 @@ class HopperMainLoop:
 
     A `cluster` of (m, 1) CTAs lies down a column of tiles and shares the loading of B; one of
     (1, n) lies along a row and shares A's. `extra_bytes` are what the loader adds to each slot.
+
+    wgmma takes 64 rows at a time, but as few as 8 columns. So where A has few rows, `swap` sums
+    the transpose instead: B's rows are then the accumulator's, and `read` turns it back.
     """
 
     def __init__(
@@ -40,6 +46,7 @@ class HopperMainLoop:
         *,
         warpgroups: int = 2,
         cluster: tuple[int, int] = (1, 1),
+        swap: bool = False,
         extra_bytes: int = 0,
         cache_hint: str | tuple[str | None, str | None] | None = None,
     ) -> None:
@@ -47,7 +54,9 @@ class HopperMainLoop:
             raise ValueError(f"a cluster is one column of tiles or one row, but this is {cluster}")
         block_m, block_n, block_k = tile
         self._majors, self._hints, self._cluster = pair(major), pair(cache_hint), cluster
-        self.rows, self.columns = block_m // warpgroups, block_n
+        self.warpgroups, self._swap = warpgroups, swap
+        rows, self.columns = self.oriented(block_m, block_n)
+        self.rows = rows // warpgroups
         self.a, self.b = _stages(pool, stages, (block_m, block_n), block_k, dtype, major)
         self.ring = Ring(
             pool,
@@ -71,11 +80,10 @@ class HopperMainLoop:
         return _accumulator((self.rows, self.columns))
 
     @T.inline
-    def multiply(self, total: T.Tile, warpgroup: T.Expr | int, accum: T.Expr | bool) -> None:
+    def multiply(self, total: T.Tile, warpgroup: Index, accum: T.Expr | bool) -> None:
         """Starts the next slot's product. The first after `finish` has `accum` false."""
         stage: T.let = self.ring.take().stage
-        first: T.let = warpgroup * self.rows
-        _start(total, self.a[stage, first : first + self.rows], self.b[stage], accum)
+        self._start(total, stage, warpgroup * self.rows, 0, accum)
         # The tensor cores stay busy with this slot while the one before goes back.
         T.ptx.wgmma.wait_group(1)
         if accum:
@@ -89,32 +97,38 @@ class HopperMainLoop:
     def promote(
         self,
         total: T.Tile,
-        warpgroup: T.Expr | int,
-        scale: Callable[[T.Expr, int, int], T.Tile | T.Expr] | None = None,
+        warpgroup: Index,
+        scale: Callable[[T.Expr, Window], T.Tile] | None = None,
     ) -> None:
         """Adds the next slot's product to `total`, which starts at zero, in true float32.
 
         The tensor cores keep only about 14 bits of an fp8 sum, so each slot's starts afresh. It is
-        made in parts of 64 rows and at most 128 columns, and the part at (i, j) of `total` is
-        multiplied by `scale(stage, i, j)`.
+        made in parts of 64 rows and at most 128 columns, and each is multiplied by
+        `scale(stage, at)`, where `at` is the part's place in the CTA's tile.
         """
         stage = self.ring.take().stage
         width = self.columns if self.columns <= 128 else self.columns // 2
         places = corners(total.shape, (WGMMA_ROWS, width))
+        product = _accumulator((WGMMA_ROWS, width))
         for i, j in places:
-            first = warpgroup * self.rows + i
-            product = _accumulator((WGMMA_ROWS, width))
-            a, b = self.a[stage, first : first + WGMMA_ROWS], self.b[stage, j : j + width]
-            _start(product, a, b, False)
-            factor = scale and scale(stage, i, j)
+            self._start(product, stage, warpgroup * self.rows + i, j, False)
+            if scale:
+                at = self.window(self._turned(product), Corner(0, 0), warpgroup, i, j)
+                factor = self._turned(scale(stage, at))
             T.ptx.wgmma.wait_group(0)
             if (i, j) == places[-1]:
                 self.ring.release()
             part = total[i : i + WGMMA_ROWS, j : j + width]
-            if factor is None:
-                Tx.wg.add(part, part, product)
-            else:
+            if scale:
                 Tx.wg.fma(part, product, factor, part)
+            else:
+                Tx.wg.add(part, part, product)
+            # Otherwise the sums sink below the next product, which then needs registers of its own.
+            T.ptx.pin(total.local())
+
+    def budgets(self) -> tuple[int | None, int | None]:
+        """The registers of a loader's threads and of the warpgroups', for `T.role`."""
+        return (40, 232) if self.warpgroups == 2 else (None, None)
 
     def chunk(self, columns: int = 64) -> tuple[int, int]:
         """The shape, at most `columns` wide, in which an epilogue can take the accumulator."""
@@ -124,7 +138,36 @@ class HopperMainLoop:
         """64 rows of a finished accumulator, as a tile of their own."""
         tile = _accumulator((WGMMA_ROWS, columns))
         Tx.wg.copy(tile, total[row : row + WGMMA_ROWS, column : column + columns])
-        return tile
+        return self._turned(tile)
+
+    def tile(self, columns: int, dtype: str = "float32") -> T.Tile:
+        """Uninitialised registers, like those that `read` gives."""
+        return self._turned(_accumulator((WGMMA_ROWS, columns), dtype))
+
+    def window(
+        self, tile: T.Tile, corner: Corner, warpgroup: Index, row: Index, column: Index
+    ) -> Window:
+        """The place of `tile`, read from (row, column) of a warpgroup's accumulator."""
+        down, across = self.oriented(warpgroup * self.rows + row, column)
+        return Window(tile, corner.row + down, corner.column + across, corner.batch)
+
+    def oriented(self, first: object, second: object) -> tuple[object, object]:
+        """What stands for the result's rows and columns, in the accumulator's order; or back."""
+        return (second, first) if self._swap else (first, second)
+
+    def _turned(self, tile: T.Tile) -> T.Tile:
+        return tile.permute(1, 0) if self._swap else tile
+
+    def _start(
+        self, total: T.Tile, stage: T.Expr, row: Index, column: int, accum: T.Expr | bool
+    ) -> None:
+        left, right = self.oriented(self.a[stage], self.b[stage])
+        rows, columns = total.shape
+        T.ptx.wgmma.fence()
+        Tx.wg.gemm_async(
+            total, left[row : row + rows], right[column : column + columns], accum=accum
+        )
+        T.ptx.wgmma.commit_group()
 
 
 class BlackwellMainLoop:
@@ -202,7 +245,7 @@ class TmemAccumulators:
             yield self.totals[slot.stage]
 
     @staticmethod
-    def read(total: T.Tile, column: T.Expr | int, columns: int) -> T.Tile:
+    def read(total: T.Tile, column: Index, columns: int) -> T.Tile:
         """Some columns of an accumulator in registers, a row to each thread."""
         tile = T.wg_reg_tile(columns)
         Tx.wg.copy_async(tile, total[:, column : column + columns])
@@ -237,11 +280,5 @@ def _stacked(stage: T.Tile, tiles: Tiles) -> Iterator[tuple[T.Tile, T.Tile]]:
         raise ValueError(f"these tiles have {first} rows, but a stage has {stage.shape[0]}")
 
 
-def _accumulator(shape: tuple[int, int]) -> T.Tile:
-    return T.alloc_local(shape, layout=wgmma_accumulator_layout(shape))
-
-
-def _start(total: T.Tile, a: T.Tile, b: T.Tile, accum: T.Expr | bool) -> None:
-    T.ptx.wgmma.fence()
-    Tx.wg.gemm_async(total, a, b, accum=accum)
-    T.ptx.wgmma.commit_group()
+def _accumulator(shape: tuple[int, int], dtype: str = "float32") -> T.Tile:
+    return T.alloc_local(shape, dtype, layout=wgmma_accumulator_layout(shape))

@@ -13,6 +13,7 @@ from warpwright._errors import ArgumentError
 
 # TMA needs a tensor's address, and every stride but the innermost, to be a multiple of this.
 TMA_BYTES = 16
+L2_LINE_BYTES = 128
 _TARGETS = ("sm_90a", "sm_100a", "sm_103a")
 
 
@@ -89,6 +90,32 @@ def empty(shape: Sequence[int], like: Any, dtype: str | None = None) -> Any:
     import numpy as np
 
     return np.empty(shape, numpy_dtype(dtype) if dtype else like.dtype)
+
+
+def copy(array: Any) -> Any:
+    return array.clone() if is_torch(array) else array.copy()
+
+
+def is_plain(array: Any) -> bool:
+    """Whether an address and strides that count elements upwards say all about the array."""
+    if is_torch(array):
+        return not array.is_neg()
+    return all(step >= 0 and step % array.itemsize == 0 for step in array.strides)
+
+
+def plain(array: Any) -> Any:
+    return array if is_plain(array) else copy(array)
+
+
+def strided(array: Any, shape: Sequence[int], strides: Sequence[int]) -> Any:
+    """A view from the array's first element, with strides that count elements."""
+    if is_torch(array):
+        return array.as_strided(shape, strides)
+    from numpy.lib.stride_tricks import as_strided
+
+    # By way of integers, since NumPy cannot describe the dtypes of ml_dtypes to itself.
+    bits = array.view(f"uint{8 * array.itemsize}")
+    return as_strided(bits, shape, [step * array.itemsize for step in strides]).view(array.dtype)
 
 
 def broadcast(array: Any, shape: Sequence[int]) -> Any:

@@ -1,101 +1,132 @@
-"""`ops.matmul`: brings its arguments to matrices that TMA can walk, and picks a kernel for them."""
+"""`ops.matmul`: checks a call, and keeps its plan for the next one that looks the same."""
 
 from __future__ import annotations
 
-from functools import cache
-from itertools import product
-from math import prod
+import sys
+from contextlib import suppress
 from typing import Any
 
 from warpwright import _devices
-from warpwright._compile import compile
-from warpwright._compiled import CompiledKernel
+from warpwright._dtypes import dtype_name
 from warpwright._errors import ArgumentError
-from warpwright.kernels.gemm import blackwell, hopper
 from warpwright.ops import _arrays
-from warpwright.ops._tiling import L2_LINE_BYTES, Tiling, hopper_tiling
+from warpwright.ops._epilogues import own_arguments
+from warpwright.ops._matmul_plan import Plan
+from warpwright.ops._tiling import Epilogue
 
-_KERNELS = {"sm_90a": hopper.gemm, "sm_100a": blackwell.gemm, "sm_103a": blackwell.gemm}
+_OP = "matmul"
 _DTYPES = ("float16", "bfloat16")
-_H100_SMS = 132  # what a tiling is chosen for where there is no GPU
+_OUT_DTYPES = (*_DTYPES, "float32", "float8_e4m3fn", "float8_e5m2")
+_EPILOGUE_COLUMNS = (32, 64, 128)
+_MOST_PLANS = 4096
+_plans: dict[object, Plan] = {}
 
 
-def matmul(a: Any, b: Any, out: Any = None, target: str | None = None) -> Any:
+def matmul(
+    a: Any,
+    b: Any,
+    out: Any = None,
+    target: str | None = None,
+    *,
+    out_dtype: object = None,
+    epilogue: Any = None,
+    epilogue_columns: int = 64,
+    **epilogue_arguments: Any,
+) -> Any:
     """`a @ b` as torch.matmul defines it, in float16 or bfloat16, accumulated in float32.
 
-    GPU tensors run on their GPU. NumPy arrays and CPU tensors run in the simulator, as `target`.
+    The result has their dtype, unless `out_dtype` gives another. `epilogue(tile, at, ...)` may
+    change each float32 tile, `epilogue_columns` wide, before it is rounded, and gets the remaining
+    keywords. GPU tensors run on their GPU. NumPy arrays and CPU tensors run in the simulator, as
+    `target`.
     """
-    _arrays.check_alike("matmul", a=a, b=b, **({} if out is None else {"out": out}))
-    _arrays.check_dtype("matmul", "a", a, _DTYPES)
-    dtype = _arrays.dtype_of(a)
-    batch, shape = _shapes(a, b)
-    if out is not None:
-        _arrays.check_out("matmul", out, shape)
-    gpu = _devices.gpu_of((a,))
-    target = _arrays.choose_target("matmul", gpu, target)
-
-    is_direct = out is not None and not any(_arrays.may_overlap(out, each) for each in (a, b))
-    result = out if is_direct else _arrays.empty(shape, like=a)
-    if a.shape[-1] == 0 or prod(shape) == 0:
-        result[...] = 0
+    extras = own_arguments(_OP, epilogue, epilogue_arguments)
+    options = target, out_dtype, epilogue, epilogue_columns
+    key = _key(a, b, out, options)
+    try:
+        plan = _plans.get(key)
+    except TypeError:  # an option cannot be hashed, and the checks will name it
+        plan = None
+    if plan is None:
+        shape, dtype = _checked(a, b, out, out_dtype)
+        a, b = _arrays.plain(a), _arrays.plain(b)
+        result = (
+            out if out is not None and _arrays.is_plain(out) else _arrays.empty(shape, a, dtype)
+        )
+        target = _arrays.choose_target(_OP, _devices.gpu_of((a,)), target)
+        plan = Plan(a, b, result, target, _epilogue(epilogue, epilogue_columns))
+        if key is not None:
+            if len(_plans) >= _MOST_PLANS:
+                _plans.clear()
+            _plans[key] = plan
     else:
-        for matrices in _matrices(a, b, result, batch):
-            _multiply(*matrices, dtype, target, gpu.sm_count if gpu else _H100_SMS)
-    if out is None or is_direct:
+        result = _arrays.empty(plan.shape, a, plan.dtype) if out is None else out
+
+    if result is out and plan.would_clobber(a, b, out):
+        a, b = _arrays.copy(a), _arrays.copy(b)
+        plan = Plan(a, b, out, plan.target, plan.epilogue)
+    plan.run(a, b, result, extras)
+    if out is None or result is out:
         return result
     out[...] = result
     return out
 
 
-def _shapes(a: Any, b: Any) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The batch's shape, and the result's."""
-    described = f"a has shape {tuple(a.shape)} and b has {tuple(b.shape)}"
+def _key(a: Any, b: Any, out: Any, options: tuple[object, ...]) -> object:
+    """All that a plan depends on, or None if the call is not one of plain torch tensors."""
+    torch = sys.modules.get("torch")
+    key = [options]
+    for array in (a, b) if out is None else (a, b, out):
+        if torch is None or not isinstance(array, torch.Tensor) or array.is_neg():
+            return None
+        if array.requires_grad and torch.is_grad_enabled():
+            return None
+        start = array.data_ptr() % _arrays.L2_LINE_BYTES
+        key.append((array.shape, array.stride(), array.dtype, array.device, start))
+    return tuple(key)
+
+
+def _checked(a: Any, b: Any, out: Any, out_dtype: object) -> tuple[tuple[int, ...], str]:
+    """The result's shape and dtype."""
+    _arrays.check_alike(_OP, a=a, b=b)
+    _arrays.check_dtype(_OP, "a", a, _DTYPES)
+    shape = _result_shape(a, b)
+    dtype = _arrays.dtype_of(a) if out_dtype is None else _out_dtype(out_dtype)
+    if out is not None:
+        _arrays.check_together(_OP, a=a, out=out)
+        _arrays.check_dtype(_OP, "out", out, (dtype,))
+        _arrays.check_out(_OP, out, shape)
+    return shape, dtype
+
+
+def _result_shape(a: Any, b: Any) -> tuple[int, ...]:
+    def refusal(reason: str) -> ArgumentError:
+        return ArgumentError(
+            f"{_OP}: a has shape {tuple(a.shape)} and b has {tuple(b.shape)}, but {reason}"
+        )
+
+    import numpy as np
+
     if a.ndim == 0 or b.ndim == 0:
-        raise ArgumentError(f"matmul: {described}, but each needs at least one dimension")
+        raise refusal("each needs at least one dimension")
     if a.shape[-1] != b.shape[-min(b.ndim, 2)]:
-        raise ArgumentError(f"matmul: {described}, but a's columns must be as many as b's rows")
-    batch: tuple[int, ...] = ()
-    if a.ndim > 2 or b.ndim > 2:
-        import numpy as np
-
-        try:
-            batch = np.broadcast_shapes(tuple(a.shape[:-2]), tuple(b.shape[:-2]))
-        except ValueError:
-            raise ArgumentError(f"matmul: {described}, whose batches do not broadcast") from None
-    return batch, (*batch, *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ()))
+        raise refusal("a's columns must be as many as b's rows")
+    try:
+        batch = np.broadcast_shapes(tuple(a.shape[:-2]), tuple(b.shape[:-2]))
+    except ValueError:
+        raise refusal("their batches do not broadcast") from None
+    return (*batch, *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ()))
 
 
-def _matrices(a: Any, b: Any, result: Any, batch: tuple[int, ...]) -> list[tuple[Any, Any, Any]]:
-    """Views of the three, one triple for each product of two matrices."""
-    if b.ndim == 1:
-        b, result = b[:, None], result[..., None]
-    if a.ndim == 1:
-        a, result = a[None], result[..., None, :]
-    if not batch:
-        return [(a, b, result)]
-    a, b = (_arrays.broadcast(each, (*batch, *each.shape[-2:])) for each in (a, b))
-    return [(a[index], b[index], result[index]) for index in product(*map(range, batch))]
+def _out_dtype(asked: object) -> str:
+    with suppress(ValueError):
+        if (dtype := dtype_name(asked)) in _OUT_DTYPES:
+            return dtype
+    raise ArgumentError(f"{_OP}: out_dtype is {asked!r}, but must be {' or '.join(_OUT_DTYPES)}")
 
 
-def _multiply(a: Any, b: Any, out: Any, dtype: str, target: str, sm_count: int) -> None:
-    (a, a_major), (b, b_major) = _arrays.as_operand(a), _arrays.as_operand(b.T)
-    tiling = None
-    if target == "sm_90a":
-        straddles = any(max(_arrays.byte_strides(each)) % L2_LINE_BYTES for each in (a, b))
-        tiling = hopper_tiling(out.shape[0], out.shape[1], straddles, sm_count)
-    kernel = _kernel(target, dtype, a_major, b_major, tiling)
-    if _arrays.has_tma_rows(out):
-        kernel(a, b, out)
-    else:
-        padded = _arrays.empty_for_tma(out.shape, like=out)
-        kernel(a, b, padded)
-        out[...] = padded
-
-
-@cache
-def _kernel(
-    target: str, dtype: str, a_major: str, b_major: str, tiling: Tiling | None
-) -> CompiledKernel:
-    choices = tiling._asdict() if tiling else {}
-    kernel = _KERNELS[target].specialize(dtype=dtype, a_major=a_major, b_major=b_major, **choices)
-    return compile(kernel, target)
+def _epilogue(function: Any, columns: int) -> Epilogue | None:
+    if type(columns) is not int or columns not in _EPILOGUE_COLUMNS:
+        known = ", ".join(map(str, _EPILOGUE_COLUMNS))
+        raise ArgumentError(f"{_OP}: epilogue_columns is {columns!r}, but must be one of {known}")
+    return None if function is None else Epilogue(function, columns)

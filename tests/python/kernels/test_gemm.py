@@ -9,14 +9,13 @@ import warpwright as ww
 from warpwright import lang as T
 from warpwright.kernels.gemm import blackwell, hopper
 from warpwright.lang import tile as Tx
-from warpwright.ops._tiling import TILINGS
 
 GEMMS = {"sm_90a": hopper.gemm, "sm_100a": blackwell.gemm}
 MAJORS = [(a, b) for a in ("K", "MN") for b in ("K", "MN")]
 VARIANTS = {
     "sm_90a": [
-        *(tiling._asdict() for tiling in TILINGS),
-        {"cluster_m": 1, "cluster_n": 2},
+        {},
+        {"cluster": (1, 2), "defer": True},
         {"block_k": 32, "stages": 3},
         {"block_n": 128, "block_k": 128, "stages": 2},
     ],
@@ -75,7 +74,7 @@ def test_an_epilogue_brings_its_own_tensors(run, operands, random):
 
 @pytest.mark.parametrize(
     ("target", "variant"),
-    [("sm_100a", {}), ("sm_103a", {}), *(("sm_90a", tiling._asdict()) for tiling in TILINGS)],
+    [("sm_100a", {}), ("sm_103a", {}), ("sm_90a", {"defer": True})],
 )
 @pytest.mark.parametrize(("dtype", "majors"), [("float16", ("K", "K")), ("bfloat16", ("MN", "MN"))])
 def test_ptxas_neither_spills_nor_serialises_nor_ignores_a_budget(target, variant, dtype, majors):

@@ -1,0 +1,125 @@
+"""The way of a finished tile: through the epilogue, rounded, and out to the result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from warpwright import lang as T
+from warpwright.kernels.common.operands import matrix
+from warpwright.kernels.common.tile_store import TileStore
+from warpwright.kernels.gemm.epilogue import Window, rounded
+from warpwright.kernels.gemm.main_loop import HopperMainLoop, corners
+from warpwright.kernels.gemm.tile_grid import Corner
+from warpwright.lang import tile as Tx
+
+Epilogue = Callable[[T.Tile, Window], None]
+
+
+class Output:
+    """Writes register tiles of one shape to `result`: "tma" stores them through shared memory, and
+    "threads" straight from registers, which is slower but takes any strides."""
+
+    def __init__(
+        self,
+        pool: T.SMEMPool,
+        result: T.Tile,
+        shape: tuple[int, int],
+        warpgroups: int,
+        store: str = "tma",
+        epilogues: Sequence[Epilogue | None] = (),
+    ) -> None:
+        self._result, self._epilogues = result, epilogues
+        self._tma = TileStore(pool, warpgroups, shape, result.dtype) if store == "tma" else None
+
+    def write(self, tile: T.Tile, at: Window, warpgroup: T.Expr | int) -> None:
+        """A whole warpgroup calls it, with a float32 tile that it has no more use for."""
+        self._apply_epilogues(tile, at)
+        self._store(rounded(tile, self._result.dtype), at, warpgroup)
+
+    def finish(self) -> None:
+        """Each warpgroup calls it after its last tile."""
+        if self._tma:
+            self._tma.finish()
+
+    def _apply_epilogues(self, tile: T.Tile, at: Window) -> None:
+        for epilogue in filter(None, self._epilogues):
+            epilogue(tile, at)
+
+    def _store(self, tile: T.Tile, at: Window, warpgroup: T.Expr | int) -> None:
+        result = matrix(self._result, at.batch)
+        if self._tma:
+            self._tma.store(at.of(result), tile, warpgroup)
+        else:
+            at.store(result, tile)
+
+
+class HopperOutput(Output):
+    """Writes whole accumulators of `loop`, in chunks of at most `columns`.
+
+    On Hopper the warps that store are those that multiply, and every SM finishes a tile at the same
+    moment. With `defer`, a tile therefore waits in registers, rounded, and leaves a chunk at a time
+    between the next tile's steps.
+    """
+
+    def __init__(
+        self,
+        pool: T.SMEMPool,
+        result: T.Tile,
+        loop: HopperMainLoop,
+        store: str = "tma",
+        epilogues: Sequence[Epilogue | None] = (),
+        *,
+        columns: int = 64,
+        defer: bool = False,
+    ) -> None:
+        chunk = loop.chunk(columns)
+        super().__init__(pool, result, loop.oriented(*chunk), loop.warpgroups, store, epilogues)
+        self._loop, self._columns, self._defers = loop, chunk[1], defer
+        self._chunks = corners((loop.rows, loop.columns), chunk)
+        self._held = [loop.tile(self._columns, result.dtype) for _ in self._chunks]
+        if defer:
+            self._held_corner = [T.local_scalar("int32") for _ in result.shape]
+            self._waiting = T.local_scalar("int32")
+            self._waiting.assign(0)
+
+    def write_all(self, total: T.Tile, corner: Corner, warpgroup: T.Expr | int) -> None:
+        """Takes a warpgroup's finished accumulator, for the CTA's tile at `corner`."""
+        if self._defers:
+            self._store_waiting(warpgroup)
+            for variable, value in zip(
+                self._held_corner, (*corner.batch, *corner[:2]), strict=True
+            ):
+                variable.assign(value)
+            self._waiting.assign(len(self._chunks))
+        # No barrier stands between the chunks' epilogues, so their loads can overlap.
+        places = []
+        for held, (i, j) in zip(self._held, self._chunks, strict=True):
+            tile = self._loop.read(total, i, j, self._columns)
+            places.append(self._loop.window(tile, corner, warpgroup, i, j))
+            self._apply_epilogues(tile, places[-1])
+            Tx.wg.cast(held, tile)
+        if not self._defers:
+            for held, at in zip(self._held, places, strict=True):
+                self._store(held, at, warpgroup)
+
+    @T.inline
+    def advance(self, warpgroup: T.Expr | int) -> None:
+        """Stores the next chunk that is waiting, if there is one."""
+        if self._defers and self._waiting > 0:
+            corner = Corner(*self._held_corner[-2:], tuple(self._held_corner[:-2]))
+            for index, tile in T.static(enumerate(self._held)):
+                if self._waiting == len(self._held) - index:
+                    at = self._loop.window(tile, corner, warpgroup, *self._chunks[index])
+                    self._store(tile, at, warpgroup)
+            self._waiting -= 1
+
+    def finish_all(self, warpgroup: T.Expr | int) -> None:
+        """Each warpgroup calls it after its last accumulator."""
+        if self._defers:
+            self._store_waiting(warpgroup)
+        self.finish()
+
+    @T.inline
+    def _store_waiting(self, warpgroup: T.Expr | int) -> None:
+        while self._waiting > 0:
+            self.advance(warpgroup)

@@ -1,0 +1,70 @@
+"""Which tile of a batch of results each CTA takes."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import NamedTuple
+
+from warpwright import lang as T
+from warpwright.scheduler import ClusterPersistentScheduler2D
+
+# The rows of the result that run together. Their part of A stays in L2 while B streams past.
+BAND_ROWS = 2048
+
+
+class Corner(NamedTuple):
+    """A tile's first row and column, and its index along each batch dimension."""
+
+    row: T.Expr | int
+    column: T.Expr | int
+    batch: tuple[T.Expr, ...] = ()
+
+
+class TileGrid:
+    """A (..., M, N) result cut into `tile`s, of which a cluster takes a block of `cluster`.
+
+    The matrices of a batch lie one under another. Make it in the host's code.
+    """
+
+    def __init__(
+        self, result: T.Tile, tile: tuple[int, int], cluster: tuple[int, int] = (1, 1)
+    ) -> None:
+        *self._batch, rows, columns = result.shape
+        self._tile, self._cluster = tile, cluster
+        self._rows_of_one = T.ceildiv(rows, tile[0] * cluster[0])
+        self.rows = prod(self._batch, start=self._rows_of_one)
+        self.columns = T.ceildiv(columns, tile[1] * cluster[1])
+
+    def scheduler(self) -> ClusterPersistentScheduler2D:
+        """Declares a grid that fills the GPU once, and gives each cluster its blocks (m, n)."""
+        most = T.max(T.sm_count() // prod(self._cluster), 1)
+        clusters = T.min(self.rows * self.columns, most)
+        band = max(BAND_ROWS // (self._tile[0] * self._cluster[0]), 1)
+        tiles = ClusterPersistentScheduler2D("tiles", self.rows, self.columns, clusters, band)
+        tiles.init(T.cluster_id([clusters]))
+        return tiles
+
+    def own_corner(self) -> Corner:
+        """Declares a grid with a cluster for every tile, and gives this cluster's."""
+        work = T.cluster_id([self.rows * self.columns])
+        return self.corner(work % self.rows, work // self.rows)
+
+    def corner(self, m: T.Expr, n: T.Expr, rank: T.Expr | int = 0) -> Corner:
+        """The tile of the cluster's CTA `rank` in block (m, n)."""
+        batch = []
+        if self._batch:
+            rest, m = m // self._rows_of_one, m % self._rows_of_one
+            for extent in reversed(self._batch[1:]):
+                batch.insert(0, rest % extent)
+                rest //= extent
+            batch.insert(0, rest)
+        high, wide = self._cluster
+        row = (m * high + rank % high) * self._tile[0]
+        column = (n * wide + rank // high % wide) * self._tile[1]
+        return Corner(_once(row), _once(column), tuple(map(_once, batch)))
+
+
+@T.inline
+def _once(value: T.Expr) -> T.Expr:
+    place: T.let = value
+    return place
