@@ -252,7 +252,8 @@ class Interpreter(Assigner):
                 if each is not None
             ]
         )
-        return InlineFunction(name, self.source, signature, lambda: body, self.names.inner().inner)
+        names, yields = self.names.inner().inner, any(map(_has_yield, body))
+        return InlineFunction(name, self.source, signature, lambda: body, names, yields)
 
     def run_function(self, body: Sequence[ast.stmt]) -> Any:
         try:
@@ -260,6 +261,13 @@ class Interpreter(Assigner):
         except _Return as leaving:
             return leaving.value
         return None
+
+
+def _has_yield(syntax: ast.AST) -> bool:
+    """Whether it makes the function around it a generator."""
+    if isinstance(syntax, ast.FunctionDef | ast.Lambda):
+        return False
+    return isinstance(syntax, ast.Yield) or any(map(_has_yield, ast.iter_child_nodes(syntax)))
 
 
 def _refuse_else(loop: ast.For | ast.While) -> None:

@@ -161,6 +161,21 @@ def test_a_loop_over_a_generator_runs_its_body_at_each_yield(outcome):
     assert outcome(body, 1) == [1356]
 
 
+def test_a_nested_function_may_yield_without_making_the_outer_one_a_generator(outcome):
+    def body(out):
+        def append_digits(stop):
+            def doubled():
+                for i in odd_then_last(stop):
+                    yield 2 * i
+
+            for digit in doubled():
+                out[0] = 10 * out[0] + digit
+
+        append_digits(4)
+
+    assert outcome(body, 1) == [268]
+
+
 def test_objects_keep_variables_and_have_inline_methods(outcome):
     @T.meta_class
     class Counter:
