@@ -4,7 +4,7 @@ SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
-.PHONY: demo test lint format wheel install clean
+.PHONY: demo test site lint format wheel install clean
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
@@ -25,6 +25,12 @@ test: install .venv/test.group
 	.venv/bin/cmake --build $(BUILD) --parallel $(JOBS)
 	.venv/bin/ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
 	.venv/bin/pytest --numprocesses $(JOBS) --maxprocesses 8 $(PYTEST)
+
+# Runs each chapter as a notebook, to show its output.
+site: install .venv/site.group
+	@rm -rf build/site
+	.venv/bin/sphinx-build --fail-on-warning --quiet --conf-dir docs/site . build/site
+	@echo Open build/site/index.html
 
 # clang-tidy reads the build's compile commands, and cuda.h and dlpack.h from the test packages.
 lint: .toolchain/lint.env .venv/lint.group .venv/test.group install

@@ -1,0 +1,44 @@
+"""Sphinx's settings for `make site`. The sources are the repository's own pages, where they lie."""
+
+import shutil
+from pathlib import Path
+
+project = "Warpwright"
+extensions = ["myst_nb", "sphinx_copybutton"]
+root_doc = "README"
+include_patterns = ["README.md", "docs/*.md", "tutorials/*.md", "tutorials/[0-9]*.py"]
+
+myst_heading_anchors = 4
+nb_custom_formats = {".py": ["jupytext.reads", {"fmt": "py:percent"}]}
+nb_execution_mode = "force"
+nb_execution_raise_on_error = True
+nb_execution_timeout = 300
+nb_merge_streams = True
+nb_output_stderr = "error"
+nb_render_markdown_format = "myst"
+nb_render_text_lexer = "text"
+
+html_theme = "furo"
+html_title = project
+html_show_copyright = False
+html_use_index = False
+html_static_path = ["static"]
+html_css_files = ["site.css"]
+
+_SITE = Path(__file__).parent
+
+
+def add_contents(app, page, source):
+    """Keeps the sidebar's contents out of the README, which is read elsewhere too."""
+    if page == root_doc:
+        source[0] += "\n" + (_SITE / "contents.md").read_text()
+
+
+def add_index(app, error):
+    if error is None:
+        shutil.copy(app.outdir / f"{root_doc}.html", app.outdir / "index.html")
+
+
+def setup(app):
+    app.connect("source-read", add_contents)
+    app.connect("build-finished", add_index)
