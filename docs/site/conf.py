@@ -1,7 +1,10 @@
 """Sphinx's settings for `make site`. The sources are the repository's own pages, where they lie."""
 
+import re
 import shutil
 from pathlib import Path
+
+from jupyter_client import KernelManager
 
 project = "Warpwright"
 extensions = ["myst_nb", "sphinx_copybutton"]
@@ -17,6 +20,7 @@ nb_merge_streams = True
 nb_output_stderr = "error"
 nb_render_markdown_format = "myst"
 nb_render_text_lexer = "text"
+KernelManager.transport_encryption.default_value = "auto"  # or each notebook's kernel warns
 
 html_theme = "furo"
 html_title = project
@@ -34,6 +38,20 @@ def add_contents(app, page, source):
         source[0] += "\n" + (_SITE / "contents.md").read_text()
 
 
+def link_source_files(app, page, source):
+    """Pages link to code too. A file is copied into the site, and a folder is only named."""
+
+    def relinked(link):
+        target = (app.srcdir / page).parent.joinpath(link["path"]).resolve()
+        if target.is_dir():
+            return link["text"]
+        if target.is_file() and app.env.path2doc(target) not in app.env.found_docs:
+            return f"[{link['text']}](path:{link['path']})"
+        return link[0]
+
+    source[0] = re.sub(r"\[(?P<text>[^]]+)\]\((?P<path>[\w./-]+)\)", relinked, source[0])
+
+
 def add_index(app, error):
     if error is None:
         shutil.copy(app.outdir / f"{root_doc}.html", app.outdir / "index.html")
@@ -41,4 +59,5 @@ def add_index(app, error):
 
 def setup(app):
     app.connect("source-read", add_contents)
+    app.connect("source-read", link_source_files)
     app.connect("build-finished", add_index)
