@@ -1,5 +1,6 @@
 """Sphinx's settings for `make site`. The sources are the repository's own pages, where they lie."""
 
+import logging
 import re
 import shutil
 from pathlib import Path
@@ -21,6 +22,7 @@ nb_output_stderr = "error"
 nb_render_markdown_format = "myst"
 nb_render_text_lexer = "text"
 KernelManager.transport_encryption.default_value = "auto"  # or each notebook's kernel warns
+logging.getLogger("traitlets").setLevel(logging.WARNING)
 
 html_theme = "furo"
 html_title = project

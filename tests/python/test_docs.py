@@ -22,3 +22,23 @@ def test_a_pages_examples_run_in_order(page, tmp_path):
 def test_the_instruction_reference_matches_the_compilers_tables():
     tool = runpy.run_path(str(ROOT / "tools" / "instruction_reference.py"))
     assert tool["PAGE"].read_text() == tool["page"](), "run tools/instruction_reference.py"
+
+
+def test_the_compilers_page_follows_its_kernel_through_every_pass(tmp_path):
+    page = (ROOT / "docs" / "compiler.md").read_text()
+    script = tmp_path / "example.py"
+    script.write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
+    kernel = runpy.run_path(str(script))["example"]
+    stages = kernel._ir.stages("sm_90a")
+    sections = re.findall(r"^### (\w+)\n(.*?)(?=^##)", page, re.DOTALL | re.MULTILINE)
+    assert [name for name, _ in sections] == [name for name, _ in stages]
+
+    before = kernel.script()
+    for (name, text), (_, after) in zip(sections, stages, strict=True):
+        changes = re.findall(r"(?m)^([+-])(\S.*)", text)
+        assert bool(changes) == (before != after), name
+        for sign, line in changes:
+            pattern = ".*".join(map(re.escape, line.split("…")))
+            old, new = (len(re.findall(pattern, each)) for each in (before, after))
+            assert new > old if sign == "+" else new < old, f"{name}: {line}"
+        before = after
