@@ -11,6 +11,7 @@ project = "Warpwright"
 extensions = ["myst_nb", "sphinx_copybutton"]
 root_doc = "README"
 include_patterns = ["README.md", "docs/*.md", "tutorials/*.md", "tutorials/[0-9]*.py"]
+exclude_patterns = [".*", "build"]
 
 myst_heading_anchors = 4
 nb_custom_formats = {".py": ["jupytext.reads", {"fmt": "py:percent"}]}
