@@ -62,6 +62,19 @@ hopper = _machines("sm_90a")
 blackwell = _machines("sm_100a")
 
 
+@pytest.fixture(
+    params=[
+        ("cpu", "sm_90a"),
+        ("cpu", "sm_100a"),
+        pytest.param(("cuda", None), marks=pytest.mark.gpu),
+    ],
+    ids=str,
+)
+def place(request):
+    """Where an op runs: the device of its torch tensors, and its target."""
+    return request.param
+
+
 @pytest.fixture
 def random():
     """Small integers, which every dtype holds and multiplies exactly."""

@@ -31,6 +31,13 @@ def check_dtype(op: str, name: str, array: Any, allowed: Sequence[str]) -> None:
         raise ArgumentError(f"{op}: {name} is {dtype}, but must be {' or '.join(allowed)}")
 
 
+def check_shape(op: str, name: str, array: Any, shape: Sequence[int], meaning: str) -> None:
+    if array.shape != shape:
+        raise ArgumentError(
+            f"{op}: {name} has shape {tuple(array.shape)}, but needs {tuple(shape)}: {meaning}"
+        )
+
+
 def check_alike(op: str, **arrays: Any) -> None:
     """Refuses arrays that are not all of one library, device and dtype."""
     check_together(op, **arrays)
@@ -82,6 +89,11 @@ def choose_target(op: str, gpu: Gpu | None, asked: str | None) -> str:
         way_on = "; pass CPU tensors to run it in the simulator" if gpu else ""
         raise ArgumentError(f"{op}: runs on {', '.join(_TARGETS)}, but not on {target}{way_on}")
     return target
+
+
+def sm_count(gpu: Gpu | None) -> int:
+    """What work is cut up for. Where there is no GPU, it is an H100's."""
+    return gpu.sm_count if gpu else 132
 
 
 def empty(shape: Sequence[int], like: Any, dtype: str | None = None) -> Any:
@@ -157,6 +169,11 @@ def has_tma_rows(matrices: Any) -> bool:
         and (steps_well or rows == 1)
         and all(n == 1 or (s > 0 and s % TMA_BYTES == 0) for n, s in zip(stack, leaps, strict=True))
     )
+
+
+def has_whole_rows(matrix: Any) -> bool:
+    """Whether TMA can write a matrix and nothing else: it clips a row only at TMA_BYTES."""
+    return bool(matrix.shape[-1] * matrix.itemsize % TMA_BYTES == 0 and has_tma_rows(matrix))
 
 
 def empty_for_tma(shape: Sequence[int], like: Any) -> Any:

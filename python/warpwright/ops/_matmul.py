@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from contextlib import suppress
 from typing import Any
 
@@ -12,14 +11,14 @@ from warpwright._errors import ArgumentError
 from warpwright.ops import _arrays
 from warpwright.ops._epilogues import own_arguments
 from warpwright.ops._matmul_plan import Plan
+from warpwright.ops._plans import Plans
 from warpwright.ops._tiling import Epilogue
 
 _OP = "matmul"
 _DTYPES = ("float16", "bfloat16")
 _OUT_DTYPES = (*_DTYPES, "float32", "float8_e4m3fn", "float8_e5m2")
 _EPILOGUE_COLUMNS = (32, 64, 128)
-_MOST_PLANS = 4096
-_plans: dict[object, Plan] = {}
+_plans = Plans[Plan]()
 
 
 def matmul(
@@ -41,12 +40,7 @@ def matmul(
     `target`.
     """
     extras = own_arguments(_OP, epilogue, epilogue_arguments)
-    options = target, out_dtype, epilogue, epilogue_columns
-    key = _key(a, b, out, options)
-    try:
-        plan = _plans.get(key)
-    except TypeError:  # an option cannot be hashed, and the checks will name it
-        plan = None
+    key, plan = _plans.find((a, b, out), (target, out_dtype, epilogue, epilogue_columns))
     if plan is None:
         shape, dtype = _checked(a, b, out, out_dtype)
         a, b = _arrays.plain(a), _arrays.plain(b)
@@ -55,10 +49,7 @@ def matmul(
         )
         target = _arrays.choose_target(_OP, _devices.gpu_of((a,)), target)
         plan = Plan(a, b, result, target, _epilogue(epilogue, epilogue_columns))
-        if key is not None:
-            if len(_plans) >= _MOST_PLANS:
-                _plans.clear()
-            _plans[key] = plan
+        _plans.keep(key, plan)
     else:
         result = _arrays.empty(plan.shape, a, plan.dtype) if out is None else out
 
@@ -70,20 +61,6 @@ def matmul(
         return result
     out[...] = result
     return out
-
-
-def _key(a: Any, b: Any, out: Any, options: tuple[object, ...]) -> object:
-    """All that a plan depends on, or None if the call is not one of plain torch tensors."""
-    torch = sys.modules.get("torch")
-    key = [options]
-    for array in (a, b) if out is None else (a, b, out):
-        if torch is None or not isinstance(array, torch.Tensor) or array.is_neg():
-            return None
-        if array.requires_grad and torch.is_grad_enabled():
-            return None
-        start = array.data_ptr() % _arrays.L2_LINE_BYTES
-        key.append((array.shape, array.stride(), array.dtype, array.device, start))
-    return tuple(key)
 
 
 def _checked(a: Any, b: Any, out: Any, out_dtype: object) -> tuple[tuple[int, ...], str]:

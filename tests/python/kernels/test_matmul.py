@@ -8,17 +8,6 @@ from warpwright import ops
 
 torch = pytest.importorskip("torch")
 
-PLACES = [
-    ("cpu", "sm_90a"),
-    ("cpu", "sm_100a"),
-    pytest.param(("cuda", None), marks=pytest.mark.gpu),
-]
-
-
-@pytest.fixture(params=PLACES, ids=str)
-def place(request):
-    return request.param
-
 
 def tensor(shape, device, dtype=torch.float16):
     generator = torch.Generator().manual_seed(sum(shape))

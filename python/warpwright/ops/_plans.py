@@ -1,0 +1,52 @@
+"""Remembers what an op made of a call, since checking one takes longer than launching it."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Any, Generic, TypeVar
+
+from warpwright.ops._arrays import L2_LINE_BYTES
+
+_Plan = TypeVar("_Plan")
+_MOST = 4096
+
+
+class Plans(Generic[_Plan]):
+    """Plans by their calls' options, and by all about their arrays but the data."""
+
+    def __init__(self) -> None:
+        self._known: dict[object, _Plan] = {}
+
+    def find(
+        self, arrays: Sequence[Any], options: tuple[object, ...]
+    ) -> tuple[object, _Plan | None]:
+        """The call's key, and its plan if one has been kept. An array may be None."""
+        key = _key(arrays, options)
+        try:
+            return key, self._known.get(key)
+        except TypeError:  # an option cannot be hashed, and the checks will name it
+            return None, None
+
+    def keep(self, key: object, plan: _Plan) -> None:
+        if key is not None:
+            if len(self._known) >= _MOST:
+                self._known.clear()
+            self._known[key] = plan
+
+
+def _key(arrays: Sequence[Any], options: tuple[object, ...]) -> object:
+    """None unless the call is one of plain torch tensors."""
+    torch = sys.modules.get("torch")
+    key: list[object] = [options, *map(type, options)]  # 2 and 2.0 are equal
+    for array in arrays:
+        if array is None:
+            key.append(None)
+            continue
+        if torch is None or not isinstance(array, torch.Tensor) or array.is_neg():
+            return None
+        if array.requires_grad and torch.is_grad_enabled():
+            return None
+        start = array.data_ptr() % L2_LINE_BYTES
+        key.append((array.shape, array.stride(), array.dtype, array.device, start))
+    return tuple(key)
