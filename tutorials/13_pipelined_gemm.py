@@ -33,7 +33,7 @@ proxy fence has left the loop, since no thread writes the operands any more. A n
 in the epilogue, where threads write what TMA will read.
 
 Three assertions have gone as well. TMA pads with zeros, which add nothing to a product, and clips
-the store, so any size will do.
+the store, so any size will do, as long as rows are a multiple of 16 bytes long.
 """
 
 # %%

@@ -29,6 +29,7 @@ html_theme = "furo"
 html_title = project
 html_show_copyright = False
 html_use_index = False
+html_show_search_summary = False  # a browser will not fetch them from files
 html_static_path = ["static"]
 html_css_files = ["site.css"]
 
