@@ -97,6 +97,8 @@ and overwritten whatever lay next to the arrays, and said nothing.
 
 ## Where the data lives
 
+![SMs that hold CTAs of warps, above the L2 cache and global memory](figures/gpu.svg)
+
 | Memory | Who sees it | On an H100 | A read takes roughly |
 |---|---|---|---|
 | **registers** | one thread | 256 KB in each SM; at most 255 of 4 bytes for a thread | no time |

@@ -25,6 +25,8 @@ kernel is **memory-bound**, and above it **compute-bound**.
 Plot the best possible speed against intensity, and it climbs along a slope and then goes flat. That
 shape is called the **roofline**.
 
+![The roofline of an H100](figures/roofline.svg)
+
 ## Some kernels under the roof
 
 The kernel that matters most in machine learning is the matrix product, or **GEMM** (general matrix

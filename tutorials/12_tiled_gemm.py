@@ -102,6 +102,8 @@ report("data-race", never_flips, *operands(128, 128, 320))
 
 One CTA uses one SM of 148. Tiles of D do not depend on each other, so the grid can take them all at
 once. CTA (m, n) reads a band of A and a band of B, and writes one tile.
+
+![A tile of D, and the bands that it is made from](figures/tiling.svg)
 """
 
 # %%
