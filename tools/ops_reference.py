@@ -10,10 +10,8 @@ _WIDTH = 100
 
 
 def page() -> str:
-    introduction = (
-        f"<!-- Written by tools/ops_reference.py. -->\n\n# Ops\n\n{inspect.getdoc(ops)}\n"
-    )
-    return "\n".join([introduction, *map(_section, ops.__all__)])
+    heading = "<!-- Written by tools/ops_reference.py. -->\n\n# Ops\n"
+    return "\n".join([heading, f"{inspect.getdoc(ops)}\n", *map(_section, ops.__all__)])
 
 
 def _section(name: str) -> str:

@@ -1,4 +1,4 @@
-"""The manual's examples run, and its generated page is current."""
+"""The manual's examples run, and its generated pages are current."""
 
 import re
 import runpy
@@ -19,9 +19,10 @@ def test_a_pages_examples_run_in_order(page, tmp_path):
     runpy.run_path(str(script))
 
 
-def test_the_instruction_reference_matches_the_compilers_tables():
-    tool = runpy.run_path(str(ROOT / "tools" / "instruction_reference.py"))
-    assert tool["PAGE"].read_text() == tool["page"](), "run tools/instruction_reference.py"
+@pytest.mark.parametrize("script", ["tools/instruction_reference.py", "tools/ops_reference.py"])
+def test_a_generated_reference_is_current(script):
+    tool = runpy.run_path(str(ROOT / script))
+    assert tool["PAGE"].read_text() == tool["page"](), f"run {script}"
 
 
 def test_the_compilers_page_follows_its_kernel_through_every_pass(tmp_path):
