@@ -1,6 +1,11 @@
 # llvm-config rather than find_package(LLVM), which would also ask for z3 and others that we never link.
 find_program(LLVM_CONFIG NAMES llvm-config-22 llvm-config NAMES_PER_DIR
-  HINTS $ENV{CONDA_PREFIX}/bin /usr/lib/llvm-22/bin REQUIRED)
+  HINTS $ENV{CONDA_PREFIX}/bin /usr/lib/llvm-22/bin)
+set(llvm_fix "Install llvm-22-dev (Debian, Ubuntu) or llvmdev=22 (conda-forge), or set LLVM_CONFIG. \
+With pip, that is -C cmake.define.LLVM_CONFIG=PATH.")
+if(NOT EXISTS "${LLVM_CONFIG}")
+  message(FATAL_ERROR "Warpwright needs LLVM 22, and found no llvm-config. ${llvm_fix}")
+endif()
 
 function(ask_llvm answer)
   execute_process(COMMAND ${LLVM_CONFIG} --link-static ${ARGN}
@@ -11,7 +16,7 @@ endfunction()
 
 ask_llvm(llvm_version --version)
 if(NOT llvm_version MATCHES "^22\\.")
-  message(FATAL_ERROR "Warpwright needs LLVM 22, but ${LLVM_CONFIG} is ${llvm_version}")
+  message(FATAL_ERROR "Warpwright needs LLVM 22, but ${LLVM_CONFIG} is ${llvm_version}. ${llvm_fix}")
 endif()
 ask_llvm(llvm_headers --includedir)
 ask_llvm(llvm_library_dir --libdir)
@@ -23,7 +28,8 @@ find_library(ZSTD_LIBRARY NAMES zstd libzstd.so.1 HINTS ${llvm_library_dir} REQU
 file(GLOB core_sources CONFIGURE_DEPENDS
   analysis/*.cpp ir/*.cpp layout/*.cpp passes/*.cpp target/*.cpp tile/*.cpp)
 add_library(warpwright_compiler_core STATIC ${core_sources})
-target_link_libraries(warpwright_compiler_core PUBLIC warpwright_artifact)
+target_link_libraries(warpwright_compiler_core
+  PUBLIC warpwright_artifact $<INSTALL_INTERFACE:fmt::fmt-header-only>)
 
 file(GLOB codegen_sources CONFIGURE_DEPENDS codegen/*.cpp)
 add_library(warpwright_compiler STATIC ${codegen_sources} compile.cpp)

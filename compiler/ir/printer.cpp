@@ -284,6 +284,10 @@ std::string fingerprint(const Kernel& kernel) {
     text += '\n';
   };
   add(kernel.location);
+  for (const Warning& warning : kernel.warnings) {
+    text += warning.cause;
+    add(warning.location);
+  }
   walk(kernel.body, [&](const Stmt& stmt) {
     add(stmt->location);
     for_each_expr(stmt, [&](const Expr& expr) {

@@ -14,7 +14,7 @@ function(warpwright_add_module name)
     "LINKER:--gc-sections,--as-needed,--exclude-libs,ALL,--build-id=sha1"
     "LINKER:--version-script=${CMAKE_CURRENT_FUNCTION_LIST_DIR}/exports.map")
   add_dependencies(warpwright_modules ${name})
-  install(TARGETS ${name} LIBRARY DESTINATION warpwright)
+  install(TARGETS ${name} LIBRARY DESTINATION warpwright COMPONENT wheel EXCLUDE_FROM_ALL)
 endfunction()
 
 add_subdirectory(runtime)

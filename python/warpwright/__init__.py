@@ -21,7 +21,12 @@ _HOMES = {
     "KernelWarning": "_simulation",
     "Run": "_simulation",
     "TensorMap": "_load_ptx",
+    "Timing": "_timing",
     "ToolError": "_errors",
+    "Trial": "_autotune",
+    "TunedKernel": "_autotune",
+    "autotune": "_autotune",
+    "benchmark": "_timing",
     "cache_info": "_compile",
     "compile": "_compile",
     "load": "_export",
@@ -36,6 +41,9 @@ if TYPE_CHECKING:
     from warpwright import ops as ops
     from warpwright import pipeline as pipeline
     from warpwright import scheduler as scheduler
+    from warpwright._autotune import Trial as Trial
+    from warpwright._autotune import TunedKernel as TunedKernel
+    from warpwright._autotune import autotune as autotune
     from warpwright._compile import cache_info as cache_info
     from warpwright._compile import compile as compile
     from warpwright._compiled import CompiledKernel as CompiledKernel
@@ -55,6 +63,8 @@ if TYPE_CHECKING:
     from warpwright._simulation import KernelWarning as KernelWarning
     from warpwright._simulation import Run as Run
     from warpwright._simulation import record as record
+    from warpwright._timing import Timing as Timing
+    from warpwright._timing import benchmark as benchmark
     from warpwright._tirx import use_as_tvm as use_as_tvm
 else:
     _SUBMODULES = ("kernels", "lang", "layout", "ops", "pipeline", "scheduler")

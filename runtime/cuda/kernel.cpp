@@ -43,7 +43,8 @@ void Kernel::launch(std::span<const Argument> arguments, abi::Stream stream) con
   for (size_t i = 0; i < addresses.size(); ++i) {
     if (const auto* map = std::get_if<TensorMap>(&launch.arguments[i])) {
       const int tensor = std::get<TensorMapRecipe>(artifact.arguments[i]).parameter;
-      maps[i] = encode(*map, artifact.parameters[tensor].name);
+      maps[i] = encode(*map, *std::ranges::find(launch.tensors, tensor, &TensorSpan::parameter),
+                       artifact.parameters[tensor].name);
       addresses[i] = &maps[i];
     } else {
       addresses[i] = &std::get<uint64_t>(launch.arguments[i]);

@@ -33,18 +33,20 @@ Choice doubling_choice(unsigned bytes, unsigned least) {
   return static_cast<Choice>(std::bit_width(bytes / least));
 }
 
-// Drivers up to CUDA 13.1 can set bit 85 for a tensor under 128 KiB, where Blackwell needs it
-// clear. Hopper ignores it. CUTLASS and Triton make the same repair.
-void repair_small_tensor(abi::EncodedMap& encoded, const TensorMap& map, int driver_version) {
-  if (driver_version > 13010) return;
-  uint64_t bytes = map.extents[0] * bits_of(map.dtype) / 8;
-  for (int d = 1; d < map.rank; ++d) bytes += (map.extents[d] - 1) * map.byte_strides[d];
-  if (bytes < 128 * 1024) encoded.words[1] &= ~(uint64_t{1} << (85 - 64));
+// Bit 85 lets Blackwell's TMA read 128 KiB from the map's base, even for a box that is clipped.
+// Drivers set it from the extents, which may exceed the tensor, and some set it for small extents
+// too. Hopper ignores it.
+void repair_small_tensor(abi::EncodedMap& encoded, const TensorMap& map, const TensorSpan& tensor) {
+  constexpr uint64_t kReadAhead = uint64_t{128} * 1024;
+  if (map.address < tensor.address || map.address + kReadAhead > tensor.address + tensor.bytes) {
+    encoded.words[1] &= ~(uint64_t{1} << (85 - 64));
+  }
 }
 
 }  // namespace
 
-abi::EncodedMap encode(const TensorMap& map, std::string_view tensor_name) {
+abi::EncodedMap encode(const TensorMap& map, const TensorSpan& tensor,
+                       std::string_view tensor_name) {
   abi::EncodedMap encoded{};
   if (map.rank == 0) return encoded;
 
@@ -56,7 +58,7 @@ abi::EncodedMap encode(const TensorMap& map, std::string_view tensor_name) {
                abi::MapInterleave::none, doubling_choice<abi::MapSwizzle>(map.swizzle_bytes, 32),
                doubling_choice<abi::MapPromotion>(map.l2_promotion_bytes, 64), abi::MapFill::zero),
            "encode a tensor map of", tensor_name);
-  repair_small_tensor(encoded, map, cu.version);
+  repair_small_tensor(encoded, map, tensor);
   return encoded;
 }
 

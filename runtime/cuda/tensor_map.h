@@ -8,7 +8,9 @@
 
 namespace ww::cuda {
 
-// Needs a current context. The map of an empty tensor is all zeros.
-abi::EncodedMap encode(const TensorMap& map, std::string_view tensor_name);
+// Needs a current context. The map of an empty tensor is all zeros. `tensor` is the one that it
+// describes.
+abi::EncodedMap encode(const TensorMap& map, const TensorSpan& tensor,
+                       std::string_view tensor_name);
 
 }  // namespace ww::cuda

@@ -6,14 +6,17 @@ import json
 import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
 
 import warpwright as ww
 from warpwright import _devices
 from warpwright.cli._bench_results import Result, mean_speedup, measure, print_results
+from warpwright.cli._output import write_output
 from warpwright.cli._suites import SUITES, Case
 from warpwright.cli._usage import Status, UsageError, at_least
 
@@ -34,10 +37,32 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         help="of A, then B: n is row-major and t is transposed; default: nt, as in a linear layer",
     )
     add("--rounds", metavar="N", type=at_least(2), help="samples of each side")
+    add("--tune", action="store_true", help="first search the ops' choices for this GPU")
+    add("--plot", metavar="FOLDER", help="draw the speed-ups and a roofline there, as SVG")
     add("--json", action="store_true", help="print JSON in place of the tables")
+    add("--from", dest="saved", metavar="JSON", help="plot an earlier report; measure nothing")
 
 
 def run(options: argparse.Namespace) -> Status:
+    if options.saved and not options.plot:
+        raise UsageError("--from goes with --plot")
+    if options.plot and not find_spec("matplotlib"):
+        raise UsageError("--plot needs Matplotlib: run `pip install matplotlib`")
+    if options.saved:
+        try:
+            _plot(_read_report(options.saved), options.plot)
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise UsageError(f"{options.saved} is not what `bench --json` prints") from None
+        return Status.FINE
+    report = _measure(options)
+    if options.json:
+        print(json.dumps(report, indent=2))
+    if options.plot:
+        _plot(report, options.plot)
+    return Status.FINE
+
+
+def _measure(options: argparse.Namespace) -> dict[str, Any]:
     suites = {name: _load(name, options) for name in _choose(options)}
     setting = _setting(list(suites))
     if not options.json:
@@ -52,13 +77,37 @@ def run(options: argparse.Namespace) -> Status:
             sys.stdout.flush()
     if not any(results.values()):
         raise UsageError(f"no case has {options.only!r} in its name")
-    if options.json:
-        reports = {
-            name: {"speedup": mean_speedup(rows), "cases": [row.as_json() for row in rows]}
-            for name, rows in results.items()
-        }
-        print(json.dumps({"version": _JSON_VERSION, **setting, "suites": reports}, indent=2))
-    return Status.FINE
+
+    report: dict[str, Any] = {"version": _JSON_VERSION, **setting}
+    has_rates = any(row.flop and row.bytes for rows in results.values() for row in rows)
+    if "gpu" in setting and has_rates and (options.json or options.plot):
+        from warpwright.cli._suites._torch import measure_roofs
+
+        report["roofs"] = measure_roofs()
+    report["suites"] = {
+        name: {"speedup": mean_speedup(rows), "cases": [row.as_json() for row in rows]}
+        for name, rows in results.items()
+    }
+    return report
+
+
+def _read_report(path: str) -> dict[str, Any]:
+    try:
+        report: dict[str, Any] = json.loads(Path(path).read_bytes())
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    if report["version"] > _JSON_VERSION:
+        raise UsageError(f"{path} is from a later Warpwright")
+    return report
+
+
+def _plot(report: dict[str, Any], folder: str) -> None:
+    from warpwright.cli._bench_plots import plots
+
+    with suppress(OSError):  # writing says why
+        Path(folder).mkdir(parents=True, exist_ok=True)
+    for name, picture in plots(report).items():
+        write_output(picture, str(Path(folder, Path(name).name)))
 
 
 def _shape(text: str) -> tuple[int, ...]:
@@ -120,7 +169,16 @@ def _measure_suite(
     name: str, cases: Callable[[], Iterator[Case]], options: argparse.Namespace
 ) -> list[Result]:
     rounds = options.rounds or SUITES[name].rounds
+    results = []
     try:
-        return [measure(name, case, rounds) for case in cases() if options.only in case.name]
+        for case in cases():
+            if options.only not in case.name:
+                continue
+            if options.tune and case.measure == "gpu":
+                from warpwright.cli._bench_tuning import tune
+
+                tune(case, rounds)
+            results.append(measure(name, case, rounds))
     except getattr(sys.modules.get("torch"), "OutOfMemoryError", ()):
         raise UsageError(f"a case of {name} and its reference do not fit on the GPU") from None
+    return results

@@ -12,12 +12,6 @@ from warpwright.cli._suites import Case
 
 OURS = "Warpwright"
 
-_MEASURES = {
-    "gpu": _timing.time_interleaved,
-    "host": _timing.time_on_host,
-    "seconds": _timing.take_turns,
-    "count": _timing.take_turns,
-}
 _UNITS = {"gpu": ("µs", 1e6), "host": ("µs", 1e6), "seconds": ("ms", 1e3), "count": ("count", 1)}
 
 
@@ -47,7 +41,9 @@ def measure(suite: str, case: Case, rounds: int) -> Result:
             f"{suite} is wrong at {case.name}: "
             f"its error is {error:.1e}, but should be at most {bound:.1e}"
         )
-    sides = _MEASURES[case.measure]({OURS: case.ours, **case.peers}, rounds=rounds)
+    timers = {"gpu": _timing.time_interleaved, "host": _timing.time_on_host}
+    timer = timers.get(case.measure, _timing.take_turns)
+    sides = timer({OURS: case.ours, **case.peers}, rounds=rounds)
     return Result(case.name, case.measure, case.flop, case.bytes, error, sides)
 
 

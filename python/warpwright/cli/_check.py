@@ -132,7 +132,7 @@ def _outputs_match(
     arguments: Sequence[object],
     expected: dict[int, object],
 ) -> bool:
-    from warpwright.cli._compare import as_array, find_mismatch
+    from warpwright._compare import as_array, find_mismatch
 
     matched = True
     for i, value in expected.items():

@@ -22,8 +22,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> Status:
     import numpy as np
 
+    from warpwright._compare import find_mismatch
     from warpwright._devices import current_gpu
-    from warpwright.cli._compare import find_mismatch
     from warpwright.kernels.gemm.ladder import RUNGS
 
     rung = RUNGS[-1]

@@ -1,12 +1,18 @@
 import json
 import math
 import sys
+from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
+from xml.etree import ElementTree
 
 import pytest
 
+from warpwright import ArgumentError, Timing, _runtime
 from warpwright._devices import current_gpu
 from warpwright.cli._suites import SUITES, Case, Suite
+from warpwright.kernels.add_tile import TILE, add_tile
+from warpwright.ops import _tuning
 
 
 @pytest.fixture
@@ -91,3 +97,59 @@ def test_bench_will_not_time_a_wrong_product(cli, monkeypatch):
     status, out, err = cli("bench", "matmul", "--shape", "256x256x256", "--json")
     assert (status, out) == (1, "")
     assert "matmul is wrong at 256x256x256" in err
+
+
+def test_tuning_makes_an_op_take_the_fastest_right_choice(cli, suite, monkeypatch, tmp_path):
+    times = {"by rule": 3.0, "quick": 2.0, "wrong": 1.0, "unsuited": 0.5}
+    gpu, other = (SimpleNamespace(name=name) for name in ("B200", "H100"))
+
+    def plan(gpu, size):
+        return _tuning.choose("op", gpu, size, "by rule", lambda: list(times))
+
+    op = _tuning.cached(lambda: plan(gpu, 8))
+
+    def check():
+        if op() == "unsuited":
+            raise ArgumentError
+        return float(op() == "wrong"), 0.0
+
+    def pretend_to_time(calls, rounds):
+        return {name: Timing((call(),) * rounds) for name, call in calls.items()}
+
+    monkeypatch.setattr("warpwright._timing.time_interleaved", pretend_to_time)
+    monkeypatch.setenv("WARPWRIGHT_CACHE_DIR", str(tmp_path))
+    suite(lambda: [Case("a", lambda: times[op()], {}, check)])
+    assert op() == "by rule"
+    status, out, err = cli("bench", "made-up", "--tune", "--json")
+    assert (status, "a: wrong is wrong" in err) == (0, True)
+    assert json.loads(out)["suites"]["made-up"]["cases"][0]["sides"]["Warpwright"]["median"] == 2
+    assert [op(), plan(gpu, 9), plan(other, 8), plan(None, 8)] == ["quick", *["by rule"] * 3]
+
+    monkeypatch.setenv("WARPWRIGHT_CACHE_MB", "0")
+    assert cli("bench", "made-up", "--tune").status == 2
+
+
+def test_a_saved_report_is_drawn_with_its_roofline(cli, suite):
+    suite(lambda: [replace(case("a <wide> one", 0.002, rival=0.003), bytes=10**9)])
+    report = json.loads(cli("bench", "made-up", "--json").out)
+    Path("saved.json").write_text(json.dumps(report | {"roofs": {"bytes": 3e12, "flop": 7e14}}))
+    assert cli("bench", "--from", "saved.json", "--plot", "plots").status == 0
+
+    def words(name):
+        return [
+            text.strip() for text in ElementTree.parse(f"plots/{name}.svg").getroot().itertext()
+        ]
+
+    assert {"a <wide> one", "1.50"} <= set(words("made-up"))
+    assert "made-up, beside rival: 1.50" in words("summary")
+    assert any("3.00 TB/s" in text and "700 TFLOP/s" in text for text in words("roofline"))
+
+    Path("saved.json").write_text("[]")
+    assert "is not what" in cli("bench", "--from", "saved.json", "--plot", "plots").err
+
+
+def test_the_launch_suites_kernel_adds_through_three_tensor_maps(run, random, poisoned):
+    a, b, d = random(TILE, "float16"), random(TILE, "float16"), poisoned(TILE, "float16")
+    arguments = run(add_tile, a, b, d)._artifact.arguments
+    assert (d == a + b).all()
+    assert sum(isinstance(each, _runtime.TensorMapRecipe) for each in arguments) == 3

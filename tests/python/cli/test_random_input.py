@@ -5,9 +5,9 @@ import torch
 
 import warpwright as ww
 from warpwright import _runtime
+from warpwright._compare import as_array, find_mismatch
 from warpwright._dtypes import BITS
 from warpwright._runtime import Formula
-from warpwright.cli._compare import as_array, find_mismatch
 from warpwright.cli._random_input import RandomInput
 from warpwright.cli._usage import UsageError
 

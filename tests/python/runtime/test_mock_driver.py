@@ -109,6 +109,27 @@ def a_launch_carries_the_tensor_maps_the_cluster_and_the_arguments(driver):
 
 
 @scenario
+def tma_may_read_ahead_only_where_128_kib_of_the_tensor_follow_the_maps_base(driver):
+    def reads_ahead(size, offset):
+        recipe = _runtime.TensorMapRecipe(
+            0, "uint8", byte_offset=offset, extents=[2**30], byte_strides=[], box=[16]
+        )
+        artifact = _runtime.Artifact(
+            entry="far",
+            target="sm_100a",
+            ptx=".param ",
+            parameters=[_runtime.Parameter("x", _runtime.TensorParameter("uint8", [size], [1]))],
+            arguments=[recipe],
+        )
+        ww.CompiledKernel(artifact)(OnGpu(size, "uint8", B200))
+        assert driver.library.mock_map_bit(84) & 1
+        return driver.library.mock_map_bit(85) & 1
+
+    hide_ptxas()
+    assert [reads_ahead(2**17, 0), reads_ahead(2**17 - 1, 0), reads_ahead(2**17, 16)] == [1, 0, 0]
+
+
+@scenario
 def code_loads_once_on_each_gpu_and_as_a_cubin_where_that_runs(driver):
     for _ in range(2):
         scale = load_scale()

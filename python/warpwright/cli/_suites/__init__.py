@@ -19,6 +19,7 @@ class Suite:
 SUITES = {
     "matmul": Suite("ops.matmul beside cuBLAS"),
     "ladder": Suite("each rung of the GEMM ladder beside cuBLAS"),
+    "launch": Suite("the host's time for a warm call", ("gpu", "torch", "triton")),
 }
 
 

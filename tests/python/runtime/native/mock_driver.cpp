@@ -42,6 +42,7 @@ std::mutex mutex;  // guards the next three
 std::deque<OpaqueFunction> functions;
 std::string log_text;
 std::string failing;
+thread_local const EncodedMap* encoded = nullptr;
 thread_local void* mapped = nullptr;
 thread_local char written_on_launch = 0;
 
@@ -86,6 +87,9 @@ const char* mock_take_log() {
 
 // As a kernel would, in the latest page-locked memory.
 void mock_write_on_launch(char byte) { written_on_launch = byte; }
+
+// Of the latest launch's first argument, which must be a tensor map.
+bool mock_map_bit(int bit) { return (encoded->words[bit / 64] >> bit % 64 & 1) != 0; }
 
 void mock_fail(const char* start_of_line) {
   const std::scoped_lock lock(mutex);
@@ -195,6 +199,7 @@ Result cuTensorMapEncodeTiled(EncodedMap* map, MapElement element, uint32_t rank
                               MapSwizzle swizzle, MapPromotion /*promotion*/, MapFill /*fill*/) {
   if (reinterpret_cast<uintptr_t>(map) % 64 != 0) return kInvalidValue;
   map->words[0] = reinterpret_cast<uintptr_t>(address);
+  map->words[1] = ~uint64_t{0};
   return perform("encode type", static_cast<int>(element), "extents", join(extents, rank),
                  "strides", join(strides, rank - 1), "box", join(box, rank), "swizzle",
                  static_cast<int>(swizzle));
@@ -205,6 +210,7 @@ Result cuLaunchKernelEx(const LaunchConfig* config, Function function, void** pa
   if (function->context != current()) return kInvalidContext;
   if (std::cmp_greater(config->shared_bytes, function->shared_limit)) return kInvalidValue;
   if (written_on_launch != 0) *static_cast<char*>(mapped) = std::exchange(written_on_launch, 0);
+  encoded = function->parameters > 0 ? static_cast<EncodedMap*>(parameters[0]) : nullptr;
   std::vector<uint64_t> values(function->parameters);
   for (size_t i = 0; i < values.size(); ++i)
     std::memcpy(&values[i], parameters[i], sizeof(uint64_t));

@@ -15,7 +15,7 @@ def as_array(tensor: Any) -> NDArray[Any]:
     if hasattr(tensor, "detach"):  # torch gives NumPy neither bfloat16 nor float8
         import torch
 
-        data = tensor.detach().reshape(-1).contiguous().view(torch.uint8).numpy()
+        data = tensor.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy()
         return np.asarray(data.view(numpy_dtype(tensor.dtype)).reshape(tensor.shape))
     return np.asarray(tensor)
 
