@@ -12,6 +12,7 @@ from warpwright.scheduler._strided import (
     ClusterPersistentScheduler2D,
     FlashAttentionLinearScheduler,
     FlashAttentionLPTScheduler,
+    SerpentineScheduler2D,
 )
 
 __all__ = [
@@ -19,4 +20,5 @@ __all__ = [
     "FlashAttentionLPTScheduler",
     "FlashAttentionLinearScheduler",
     "LaunchControlScheduler2D",
+    "SerpentineScheduler2D",
 ]

@@ -60,7 +60,7 @@ class Scheduler(Loop):
         self.next_tile()
 
 
-def in_bands(work: Any, rows: Any, columns: Any, band: int) -> tuple[Any, Any, Any]:
+def in_bands(work: Any, rows: Any, columns: Any, band: Any) -> tuple[Any, Any, Any]:
     """Goes down each column of a band of rows before the next column, and so band by band.
 
     Gives the row, the column and the band's number. The last band may be shorter.

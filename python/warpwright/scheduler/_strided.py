@@ -57,6 +57,33 @@ class ClusterPersistentScheduler2D(_StridedScheduler):
         return row * high + work % high, column * wide + work // high % wide
 
 
+class SerpentineScheduler2D(Scheduler):
+    """The tiles (`m_idx`, `n_idx`) of a matrix whose later columns take longer, as causal
+    attention's do, shared evenly with no counter in memory.
+
+    Rows go in bands of about `band`, so that neighbours share L2. The last band runs longest first,
+    the one before it shortest first, and so on, which makes the cost change smoothly along the
+    list. The CTAs take from it forwards and backwards in turn, and that cancels the slope.
+    """
+
+    def __init__(
+        self, prefix: str, num_m_tiles: Any, num_n_tiles: Any, num_ctas: Value, band: Any
+    ) -> None:
+        self._rows, self._columns, self._ctas = map(frozen, (num_m_tiles, num_n_tiles, num_ctas))
+        self._band = frozen(T.ceildiv(self._rows, T.max(T.ceildiv(self._rows, band), 1)))
+        super().__init__(prefix, self._rows * self._columns, ("m_idx", "n_idx"))
+        self.m_idx, self.n_idx = self._coordinates
+
+    def next_tile(self) -> None:
+        rest_of_round = self._ctas - 1 - T.truncmod(self.work_idx, self._ctas)
+        self._move_to(self.work_idx + 2 * rest_of_round + 1)
+
+    def _locate(self, work: Any) -> Sequence[Any]:
+        row, column, band = in_bands(work, self._rows, self._columns, self._band)
+        descends = (T.ceildiv(self._rows, self._band) - band) % 2 == 1
+        return row, T.if_then_else(descends, self._columns - 1 - column, column)
+
+
 class FlashAttentionLinearScheduler(_StridedScheduler):
     """(`batch_idx`, `head_idx`, `m_block_idx`) in row-major order."""
 

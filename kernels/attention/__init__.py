@@ -1,0 +1,1 @@
+"""Attention: a kernel for each target, and the parts that they share."""

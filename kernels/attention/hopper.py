@@ -1,0 +1,225 @@
+"""Attention for Hopper: persistent and warp-specialised, with softmax hidden behind the MMAs.
+
+Each math warpgroup owns 64 rows of a task. In one turn it issues the scores of a block and the
+values of the block before, and then does the new block's softmax while the second product runs.
+The warpgroups take turns, so one's softmax also runs beside the others' products. The stream of
+blocks carries on across tasks: a task's output is stored during the first turn of the next.
+"""
+
+from __future__ import annotations
+
+from warpwright import lang as T
+from warpwright.kernels.attention.masks import Masking
+from warpwright.kernels.attention.sequences import batched, head_tensor
+from warpwright.kernels.attention.softmax import OnlineSoftmax
+from warpwright.kernels.attention.tasks import Plan, Task, Tasks
+from warpwright.kernels.common.rows import Rows
+from warpwright.lang import tile as Tx
+from warpwright.layout import wgmma_accumulator_layout
+from warpwright.pipeline import Ring, Tma, Warps
+
+ROWS = 64  # of a warpgroup
+WARP_ROWS = 16
+
+
+@T.jit
+def attention(
+    Q: head_tensor("Q", "queries", "heads", dim, dtype),
+    K: head_tensor("K", "keys", "kv_heads", dim, dtype),
+    V: head_tensor("V", "keys", "kv_heads", dim, dtype),
+    Out: head_tensor("Out", "queries", "heads", dim, dtype),
+    scale: T.float32,
+    before: T.int32,
+    after: T.int32,
+    dtype: T.constexpr = "float16",
+    dim: T.constexpr = 128,
+    pack: T.constexpr = 1,
+    warpgroups: T.constexpr = 2,
+    block: T.constexpr = 128,
+    stages: T.constexpr = 2,
+    queries_in_registers: T.constexpr = True,
+    emulated: T.constexpr = 0,
+    take_turns: T.constexpr = True,
+    sequences: T.constexpr = batched,
+    lse: T.constexpr = None,
+    score: T.constexpr = None,
+    mask: T.constexpr = None,
+) -> None:
+    """Out = softmax(scale * Q @ K.T) @ V. docs/attention.md describes the parameters."""
+    rows = warpgroups * ROWS
+    warps = 4 * warpgroups
+    chunk = min(dim, 128)  # the columns that are stored at a time
+    plan = Plan(sequences(Q, K, rows // pack), pack, block, before, after)
+    masking = Masking(plan, scale, score, mask)
+
+    T.device_entry()
+    pool = T.SMEMPool()
+    q = pool.alloc_mma((rows, dim), dtype)
+    k = pool.alloc_mma((stages, block, dim), dtype)
+    v = pool.alloc_mma((stages, block, dim), dtype)
+    staging = pool.alloc_mma((rows, chunk), dtype)
+    q_ring = Ring(pool, 1, filled_by=Tma(q.nbytes), drained_by=Warps(warps))
+    k_ring = Ring(pool, stages, filled_by=Tma(k[0].nbytes), drained_by=Warps(warps))
+    v_ring = Ring(pool, stages, filled_by=Tma(v[0].nbytes), drained_by=Warps(warps))
+    tasks = Tasks(pool, plan, warps=3 + warps)
+    pool.commit()
+    T.ptx.fence.mbarrier_init()
+    T.cuda.cta_sync()
+    few, many = T.meta_var({2: (40, 232), 3: (32, 160)}[warpgroups])
+
+    with T.role("planner", registers=few):
+        tasks.serve()
+
+    with T.role("query loader", registers=few):
+        for task in tasks.each():
+            if T.ptx.elect_sync():
+                with q_ring.fill() as slot:
+                    by_token = q.view(rows // pack, pack, dim)
+                    Tx.copy_async(by_token, plan.queries(Q, task, 0, rows), mbar=slot.full)
+
+    for name, tensor, tiles, ring in T.static([("key", K, k, k_ring), ("value", V, v, v_ring)]):
+        with T.role(f"{name} loader", registers=few):
+            for task in tasks.each():
+                if T.ptx.elect_sync():
+                    for j in range(task.blocks):
+                        with ring.fill() as slot:
+                            source = plan.keys(tensor, task, j)
+                            Tx.copy_async(tiles[slot.stage], source, mbar=slot.full)
+
+    with T.role("math", warps=warps, registers=many) as math:
+        row: T.let = math.warpgroup * ROWS
+        queries = _fragment(dim, dtype) if queries_in_registers else q[row : row + ROWS]
+        scores = _fragment(block, "float32")
+        weights = _fragment(block, dtype)
+        output = _fragment(dim, "float32")
+        own_output = Rows(output).values
+        softmax = OnlineSoftmax(scores, masking.doublings)
+        turns = _Turns(math.warpgroup, warpgroups if take_turns else 1)
+        previous = Task.variable()
+        has_weights = False
+        has_output = False
+        v_stage = 0
+
+        def add_values():
+            T.ptx.wgmma.fence()
+            Tx.wg.gemm_async(output, weights, v[v_stage], transB=True, accum=has_output)
+            T.ptx.wgmma.commit_group()
+
+        def store():
+            for column in T.unroll(0, dim, chunk):
+                rounded = _fragment(chunk, dtype)
+                Tx.mul(
+                    Rows(rounded).values,
+                    own_output[:, column // 4 : (column + chunk) // 4],
+                    softmax.inverse,
+                )
+                destination = plan.queries(Out, previous, math.warp * WARP_ROWS, WARP_ROWS)
+                _store(destination[..., column : column + chunk], rounded, staging, math, pack)
+            if lse is not None:
+                for r in T.unroll(softmax.rows.count):
+                    own_row, column = softmax.rows.coordinates(r, 0)
+                    if column == 0:
+                        lse(
+                            previous,
+                            *plan.head_and_query(previous, row + own_row),
+                            softmax.lse[r, 0],
+                        )
+
+        for task in tasks.each():
+            q_ring.take()
+            if queries_in_registers:
+                Tx.wg.copy(queries, q[row : row + ROWS])
+                T.ptx.fence.proxy_async("shared::cta")
+                q_ring.release()
+            for j in T.serial(task.blocks, unroll=False):
+                stage = k_ring.take().stage
+                turns.take()
+                T.ptx.wgmma.fence()
+                Tx.wg.gemm_async(scores, queries, k[stage])
+                T.ptx.wgmma.commit_group()
+                if has_weights:
+                    add_values()
+                    turns.pass_on()
+                    T.ptx.wgmma.wait_group(1)
+                else:
+                    turns.pass_on()
+                    T.ptx.wgmma.wait_group(0)
+                k_ring.release()
+                if not queries_in_registers and j == task.blocks - 1:
+                    q_ring.release()
+
+                if j == 0:
+                    softmax.finish()
+                masking.apply(softmax.rows, task, row, j)
+                rose = softmax.raise_peaks()
+                softmax.exponentiate(emulated=emulated)
+                softmax.add_weights()
+
+                # Waiting here also keeps ptxas from lifting the next wait above the softmax.
+                v_stage = v_ring.take().stage
+                T.ptx.wgmma.wait_group(0)
+                Tx.wg.cast(weights, scores)
+                if has_weights:
+                    v_ring.release()
+                    if j == 0:
+                        store()
+                    elif rose:
+                        Tx.mul(own_output, own_output, softmax.correction)
+                has_weights, has_output = True, j > 0
+            previous.assign(task)
+
+        if has_weights:
+            add_values()
+            softmax.finish()
+            T.ptx.wgmma.wait_group(0)
+            store()
+            T.ptx.cp_async.bulk.wait_group(0)
+        turns.finish()
+
+
+def _fragment(columns: int, dtype: str) -> T.Tile:
+    """A 16-bit one is laid out as wgmma's A operand too."""
+    return T.alloc_local((ROWS, columns), dtype, layout=wgmma_accumulator_layout((ROWS, columns)))
+
+
+@T.inline
+def _store(destination: T.Tile, tile: T.Tile, staging: T.Tile, math: T.role, pack: int) -> None:
+    """Each warp stages and stores its own rows, so that it waits for no other."""
+    T.ptx.cp_async.bulk.wait_group(0)
+    T.cuda.warp_sync()
+    Tx.wg.copy(staging[math.warpgroup * ROWS : (math.warpgroup + 1) * ROWS], tile)
+    T.ptx.fence.proxy_async("shared::cta")
+    T.cuda.warp_sync()
+    if T.ptx.elect_sync():
+        by_warp = staging.view(
+            staging.shape[0] // WARP_ROWS, WARP_ROWS // pack, pack, tile.shape[1]
+        )
+        Tx.copy_async(destination, by_warp[math.warp])
+        T.ptx.cp_async.bulk.commit_group()
+
+
+class _Turns:
+    """Lets `count` warpgroups issue their MMAs in rotation. Each waits at its own named barrier."""
+
+    def __init__(self, warpgroup: T.Expr, count: int) -> None:
+        self._warpgroup, self._count = warpgroup, count
+        self._start()
+
+    @T.inline
+    def _start(self) -> None:
+        if self._warpgroup == self._count - 1:
+            self.pass_on()
+
+    def take(self) -> None:
+        if self._count > 1:
+            T.ptx.bar.sync(1 + self._warpgroup, 256)
+
+    def pass_on(self) -> None:
+        if self._count > 1:
+            T.ptx.bar.arrive(1 + (self._warpgroup + 1) % self._count, 256)
+
+    @T.inline
+    def finish(self) -> None:
+        """Takes the turn that the last warpgroup has left waiting."""
+        if self._warpgroup == 0:
+            self.take()

@@ -1,0 +1,77 @@
+"""What is done to a block of scores before the softmax: the user's functions, and the window."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import e, inf, log2
+
+from warpwright import lang as T
+from warpwright.kernels.attention.tasks import Plan, Task
+from warpwright.kernels.common.rows import Rows
+
+
+@dataclass(frozen=True)
+class Masking:
+    """`score(value, batch, head, query, key)` gives a scaled score's new value, and
+    `mask(batch, head, query, key)` whether it counts. Each is called only with indices that exist.
+    """
+
+    plan: Plan
+    scale: T.Expr
+    score: Callable[..., T.Expr] | None
+    mask: Callable[..., T.Expr] | None
+
+    @property
+    def doublings(self) -> T.Expr | float:
+        """The softmax's scale. Where it can, that does the scores' own scaling too."""
+        return log2(e) * (1.0 if self.score else self.scale)
+
+    @T.inline
+    def apply(self, scores: Rows, task: Task, row: T.Expr | int, block: T.Expr) -> None:
+        """`scores` are the task's rows from `row` on. Most blocks are inside the window, and cost
+        two comparisons."""
+        plan = self.plan
+        first_key: T.let = task.first_key + block * plan.block
+        if self.score or self.mask:
+            if task.keys.length > 0:
+                self._call_functions(scores, task, row, first_key)
+
+        def position(row):
+            return task.position(plan.head_and_query(task, row)[1])
+
+        def stop(row):
+            return T.min(position(row) + plan.after + 1, task.keys.length) - first_key
+
+        def start(row):
+            return position(row) - plan.before - first_key
+
+        if stop(row) < plan.block:
+            _hide(scores, lambda r: stop(row + r), lambda column, bound: column >= bound)
+        if start(row + scores.height - 1) > 0:
+            _hide(scores, lambda r: start(row + r), lambda column, bound: column < bound)
+
+    @T.inline
+    def _call_functions(self, scores: Rows, task: Task, row: T.Expr, first_key: T.Expr) -> None:
+        for r in T.unroll(scores.count):
+            head, query = self.plan.head_and_query(task, row + scores.coordinates(r, 0)[0])
+            query = T.min(query, task.queries.length - 1)
+            for c in T.unroll(scores.columns):
+                key: T.let = T.min(first_key + scores.coordinates(r, c)[1], task.keys.length - 1)
+                at = task.sequence, head, query, key
+                if self.score:
+                    value: T.let = scores.values[r, c] * self.scale
+                    scores.values[r, c] = self.score(value, *at)
+                if self.mask:
+                    scores.values[r, c] = scores.values[r, c] if self.mask(*at) else -inf
+
+
+@T.inline
+def _hide(scores: Rows, bound_of: Callable[..., T.Expr], is_past: Callable[..., T.Expr]) -> None:
+    for r in T.unroll(scores.count):
+        # Counted from the thread's first column, the others are constants.
+        row, first = T.meta_var(scores.coordinates(r, 0))
+        bound: T.let = bound_of(row) - first
+        for c in T.unroll(scores.columns):
+            is_hidden: T.let = is_past(scores.coordinates(r, c)[1] - first, bound)
+            scores.values[r, c] = -inf if is_hidden else scores.values[r, c]

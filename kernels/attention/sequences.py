@@ -1,0 +1,126 @@
+"""Where sequences lie in attention's tensors: one to each batch entry, or packed end to end.
+
+Queries are cut into slots of `tokens` each. A kernel takes `batched` or `packed` as a constexpr.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from warpwright import lang as T
+from warpwright.kernels.common.ragged import clipped_rows
+
+
+def head_tensor(name: str, length: str, heads: str, dim: int, dtype: str) -> T.Buffer:
+    """A (batch, length, heads, dim) parameter, with any strides that TMA can step by."""
+    strides = (f"{name}_{axis}_stride: int64" for axis in ("batch", "token", "head"))
+    return T.Buffer(("batch", length, heads, dim), dtype, strides=(*strides, 1))
+
+
+@dataclass(frozen=True)
+class Span:
+    """Where one sequence's queries or keys lie."""
+
+    batch: T.Expr | int
+    start: T.Expr | int
+    length: T.Expr | int
+
+
+@dataclass(frozen=True)
+class Batched:
+    Q: T.Tile
+    K: T.Tile
+    tokens: int
+
+    @property
+    def slots(self) -> T.Expr:
+        """Of each batch entry."""
+        return T.ceildiv(self.Q.shape[1], self.tokens)
+
+    def band(self, ctas: T.Expr) -> T.Expr:
+        """How many heads are worked on together. Two rounds of tasks read about 16 MB of keys."""
+        return T.max((2 * ctas + self.slots // 2) // self.slots, 1)
+
+    def locate(self, batch: T.Expr, slot: T.Expr) -> tuple[T.Expr, T.Expr, Span, Span]:
+        """The slot's sequence, its first query there, and that sequence's queries and keys."""
+        queries, keys = Span(batch, 0, self.Q.shape[1]), Span(batch, 0, self.K.shape[1])
+        return batch, slot * self.tokens, queries, keys
+
+    def rows(self, tensor: T.Tile, span: Span, first: T.Expr, count: int) -> T.Tile:
+        """A (count, heads, dim) tile for TMA, clipped at the sequence's end."""
+        return tensor[span.batch, first : first + count]
+
+
+@dataclass(frozen=True)
+class Packed:
+    """Sequence `i` has the rows from `starts[i]` to `starts[i + 1]`, and the slots from
+    `query_starts[i] // tokens + i + 1` on. Those are enough, and need no sum over the lengths.
+
+    The queries before the first sequence and after the last are two more, which have no keys.
+    """
+
+    Q: T.Tile
+    K: T.Tile
+    tokens: int
+    query_starts: T.Tile
+    key_starts: T.Tile
+
+    @property
+    def slots(self) -> T.Expr:
+        return self.Q.shape[1] // self.tokens + self.query_starts.shape[0] + 1
+
+    def band(self, ctas: T.Expr) -> T.Expr:
+        """Every head, since neighbouring slots may differ in cost while a slot's heads do not."""
+        return self.Q.shape[2]
+
+    @T.inline
+    def locate(self, batch: T.Expr, slot: T.Expr) -> tuple[T.Expr, T.Expr, Span, Span]:
+        sequence, beyond = -1, self.query_starts.shape[0]
+        while beyond - sequence > 1:
+            middle: T.let = (sequence + beyond) // 2
+            if self._first_slot(middle) <= slot:
+                sequence = middle
+            else:
+                beyond = middle
+        queries = _span(self.query_starts, sequence, self.Q.shape[1])
+        keys = _span(self.key_starts, sequence, self.K.shape[1])
+        has_keys: T.let = 0 <= sequence < self.key_starts.shape[0] - 1
+        first: T.let = (slot - self._first_slot(sequence)) * self.tokens
+        return sequence, first, queries, Span(0, keys.start, keys.length if has_keys else 0)
+
+    def rows(self, tensor: T.Tile, span: Span, first: T.Expr, count: int) -> T.Tile:
+        tokens = T.decl_buffer(
+            tensor.shape[1:], tensor.dtype, tensor.data, strides=tensor.strides[1:]
+        )
+        return clipped_rows(tokens, span.start + first, span.start + span.length, count)
+
+    def _first_slot(self, sequence: T.Expr) -> T.Expr:
+        return _bound(self.query_starts, sequence, self.Q.shape[1]) // self.tokens + sequence + 1
+
+
+@T.inline
+def _bound(starts: T.Tile, i: T.Expr, total: T.Expr) -> T.Expr:
+    """Within the tensor, whatever `starts` holds."""
+    given: T.let = 0 if i < 0 else starts[i] if i < starts.shape[0] else total
+    return T.max(T.min(given, total), 0)
+
+
+def _span(starts: T.Tile, i: T.Expr, total: T.Expr) -> Span:
+    start = _bound(starts, i, total)
+    return Span(0, start, T.max(_bound(starts, i + 1, total) - start, 0))
+
+
+batched = Batched
+
+
+@T.inline
+def packed(
+    Q: T.Tile,
+    K: T.Tile,
+    tokens: int,
+    *,
+    query_starts: T.Buffer(("bounds",), "int32", align=4),
+    key_starts: T.Buffer(("bounds",), "int32", align=4),
+) -> Packed:
+    assert Q.shape[0] == 1, "packed sequences share one batch entry"
+    return Packed(Q, K, tokens, query_starts, key_starts)

@@ -1,0 +1,127 @@
+"""Softmax over rows that arrive a block at a time, in a register tile of any layout."""
+
+from __future__ import annotations
+
+from math import inf, log
+
+from warpwright import lang as T
+from warpwright.kernels.common.rows import Rows
+from warpwright.lang import tile as Tx
+
+WARP = 0xFFFFFFFF
+
+# A row keeps its old peak until a score passes it by this many doublings. Weights then reach 2^8
+# rather than 1, which float16 holds as well, and after a row's first few blocks nothing is rescaled.
+HEADROOM = 8.0
+
+# `score * scale - peak * scale` is one instruction, but its second product is rounded. Past this
+# the error is a whole doubling or more, and the peak is subtracted first instead.
+LARGEST_OFFSET = 2.0**20
+
+
+class OnlineSoftmax:
+    """Turns blocks of `scores` into weights `2 ** (scale * (score - peak))`, and sums each row's.
+
+    For each block, call `raise_peaks`, `exponentiate` and `add_weights`. Where the first gives
+    true, whatever was made from earlier weights must be multiplied by `correction`. `scale` is
+    positive, and a masked score is -inf. Whole warps call every method.
+    """
+
+    def __init__(self, scores: T.Tile, scale: T.Expr | float) -> None:
+        self.rows = Rows(scores)
+        self._scale = scale
+        self.correction = self.rows.vector()
+        self.inverse = self.rows.vector()
+        self.lse = self.rows.vector()
+        self.peak = self.rows.vector()
+        self._ceiling = self.rows.vector()  # the highest score that the peak still serves
+        self._offset = self.rows.vector()
+        self._total = self.rows.vector()  # of this thread's own weights
+        self._restart()
+
+    @T.inline
+    def raise_peaks(self) -> T.Expr:
+        """Whether any row of the warp took a new peak. If none did, `correction` is stale."""
+        highest = self.rows.vector()
+        Tx.max(highest, self.rows.values)
+        is_over = False
+        for r in T.unroll(self.rows.count):
+            is_over |= highest[r, 0] > self._ceiling[r, 0]
+        rose = T.ptx.any_sync(WARP, is_over)
+        if rose:
+            for r in T.unroll(self.rows.count):
+                self._raise_peak(r, self.rows.across_lanes(highest[r, 0], "max"))
+        return rose
+
+    @T.inline
+    def exponentiate(self, columns: slice = slice(None), emulated: int = 0) -> None:
+        """Turns these of the thread's own columns into weights. Of every 16, `emulated` are done
+        by a polynomial, which keeps the multipliers busy beside the slower exponential unit."""
+        part = self.rows.values[:, columns]
+        Tx.fma(part, part, self._scale, self._offset)
+        count: T.let = part.shape[1]
+        for r, c in T.static((r, c) for r in range(self.rows.count) for c in range(0, count, 16)):
+            for i in T.unroll(c, min(c + 16 - emulated, count)):
+                part[r, i] = T.ptx.exp2(part[r, i])
+            if emulated > 0:
+                _exp2_by_polynomial(part[r, c + 16 - emulated : c + 16])
+
+    @T.inline
+    def add_weights(self) -> None:
+        Tx.sum(self._total, self.rows.values, accum=True)
+
+    @T.inline
+    def finish(self) -> None:
+        """Sets `inverse` to each row's 1 / sum, and `lse` to its natural log-sum-exp: 0 and -inf
+        where every score was masked. The next block starts new rows."""
+        for r in T.unroll(self.rows.count):
+            total: T.let = self.rows.across_lanes(self._total[r, 0], "sum")
+            self.inverse[r, 0] = 0.0 if total == 0 else T.ptx.rcp(total)
+            self.lse[r, 0] = T.fma(self.peak[r, 0], self._scale, T.ptx.log2(total)) * log(2)
+        self._restart()
+
+    @T.inline
+    def _restart(self) -> None:
+        Tx.fill(self.peak, -inf)
+        Tx.fill(self._ceiling, -inf)
+        Tx.zero(self._offset)
+        Tx.zero(self._total)
+
+    @T.inline
+    def _raise_peak(self, r: T.Expr, highest: T.Expr) -> None:
+        peak: T.let = T.max(self.peak[r, 0], highest)
+        base: T.let = 0.0 if peak == -inf else peak
+        self.correction[r, 0] = T.ptx.exp2((self.peak[r, 0] - base) * self._scale)
+        self._total[r, 0] *= self.correction[r, 0]
+        self.peak[r, 0] = peak
+        self._ceiling[r, 0] = T.fma(HEADROOM, T.ptx.rcp(self._scale), peak)
+        self._offset[r, 0] = -base * self._scale
+        if T.ptx.any_sync(WARP, T.abs(self._offset[r, 0]) > LARGEST_OFFSET):
+            Tx.sub(self.rows.values[r], self.rows.values[r], base)
+            self._offset[r, 0] = 0.0
+            self._ceiling[r, 0] = -inf  # so that the next block comes here too
+
+
+# A minimax fit to 2^x on [0, 1) that is exact at 0, highest power first. Its relative error is
+# under 1e-4, a fifth of float16's rounding.
+_COEFFICIENTS = 0.077067733, 0.22764424, 0.69511696, 1.0
+
+# Adding this leaves floor(x), with float32's exponent bias, in a number's lowest bits.
+_ROUNDER = 2.0**23 + 127
+
+
+@T.inline
+def _exp2_by_polynomial(x: T.Tile) -> None:
+    """2^x as 2^floor(x) times a polynomial of the fraction. -inf gives 0, and NaN stays NaN."""
+    whole, fraction = T.alloc_local(x.shape), T.alloc_local(x.shape)
+    for i in T.unroll(x.shape[0]):
+        x[i] = T.ptx.inline("max.NaN.f32 %0, %1, %2;", x[i], -127.0, return_type="float32")
+    Tx.add(whole, x, _ROUNDER, rounding_mode="rm")
+    Tx.sub(fraction, whole, _ROUNDER)
+    Tx.sub(fraction, x, fraction)
+    Tx.fill(x, _COEFFICIENTS[0])
+    for coefficient in T.static(_COEFFICIENTS[1:]):
+        Tx.fma(x, x, fraction, coefficient)
+    for i in T.unroll(x.shape[0]):
+        whole[i] = T.reinterpret("float32", T.reinterpret("uint32", whole[i]) << 23)
+    Tx.mul(x, x, whole)

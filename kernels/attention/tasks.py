@@ -1,0 +1,148 @@
+"""Attention's work, a tile of queries at a time: one warp plans it, and the other roles follow."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from warpwright import lang as T
+from warpwright.kernels.attention.sequences import Batched, Packed, Span
+from warpwright.pipeline import Ring, Warps
+from warpwright.scheduler import SerpentineScheduler2D
+
+_FIELDS = 11
+
+
+class Task:
+    """The queries of a sequence from `first_query` on, in the heads from `head` on, against
+    `blocks` blocks of keys from `first_key` on."""
+
+    def __init__(self, fields: Sequence[T.Expr]) -> None:
+        self.fields = fields
+        self.blocks, self.first_key, self.first_query, self.sequence, self.head = fields[:5]
+        self.kv_head, batch = fields[5:7]
+        self.queries, self.keys = Span(batch, *fields[7:9]), Span(batch, *fields[9:])
+
+    @staticmethod
+    def variable() -> Task:
+        return Task([T.local_scalar("int32") for _ in range(_FIELDS)])
+
+    def assign(self, other: Task) -> None:
+        for own, value in zip(self.fields, other.fields, strict=True):
+            own.assign(value)
+
+    def position(self, query: T.Expr) -> T.Expr:
+        """Where a query stands among the keys. The last of each stand together."""
+        return query + self.keys.length - self.queries.length
+
+
+class Plan:
+    """How attention is cut into tasks of `rows` rows by `block` keys.
+
+    A task's rows are `tokens` queries in each of `pack` heads that share their keys, heads fastest.
+    A query sees the keys from `before` its position to `after` it.
+    """
+
+    def __init__(
+        self,
+        sequences: Batched | Packed,
+        pack: int,
+        block: int,
+        before: T.Expr,
+        after: T.Expr,
+    ) -> None:
+        self.sequences, self.pack, self.block = sequences, pack, block
+        self.before, self.after = before, after
+        batch, _, self.heads, _ = sequences.Q.shape
+        self.head_packs = batch * (self.heads // pack)
+        self.ctas = T.min(self.head_packs * sequences.slots, T.sm_count())
+
+    def queries(self, tensor: T.Tile, task: Task, row: T.Expr | int, rows: int) -> T.Tile:
+        """The task's `rows` rows from `row` on, in Q or O, as (tokens, pack, dim)."""
+        first = task.first_query + row // self.pack
+        tile = self.sequences.rows(tensor, task.queries, first, rows // self.pack)
+        return tile[:, task.head : task.head + self.pack]
+
+    def keys(self, tensor: T.Tile, task: Task, block: T.Expr) -> T.Tile:
+        """One of the task's blocks, in K or V."""
+        first = task.first_key + block * self.block
+        return self.sequences.rows(tensor, task.keys, first, self.block)[:, task.kv_head]
+
+    def head_and_query(self, task: Task, row: T.Expr) -> tuple[T.Expr, T.Expr]:
+        return task.head + row % self.pack, task.first_query + row // self.pack
+
+    @T.inline
+    def task(self, head_pack: T.Expr, slot: T.Expr) -> Task:
+        """It has no blocks if the slot has no queries."""
+        head: T.let = head_pack * self.pack % self.heads
+        batch: T.let = head_pack * self.pack // self.heads
+        kv_head: T.let = head // (self.heads // self.sequences.K.shape[2])
+        sequence, first, queries, keys = self.sequences.locate(batch, slot)
+        shift: T.let = keys.length - queries.length
+        first_key = T.max(first + shift - self.before, 0)
+        last: T.let = T.min(first + self.sequences.tokens, queries.length) - 1
+        blocks = T.ceildiv(
+            T.min(last + shift + self.after + 1, keys.length) - first_key, self.block
+        )
+        if blocks <= 0:
+            # Queries that see nothing get one block from past the end, so no role has a case for them.
+            first_key, blocks = keys.length, 1
+        if first >= queries.length:
+            blocks = 0
+        spans = queries.batch, queries.start, queries.length, keys.start, keys.length
+        return Task((blocks, first_key, first, sequence, head, kv_head, *spans))
+
+
+class Tasks:
+    """Hands this CTA's tasks from the warp that calls `serve` to the `warps` that loop over them."""
+
+    def __init__(self, pool: T.SMEMPool, plan: Plan, warps: int) -> None:
+        self._plan = plan
+        self._cta = T.cta_id([plan.ctas])
+        self._ring = Ring(pool, 2, filled_by=Warps(1), drained_by=Warps(warps))
+        self._slots = pool.alloc((self._ring.stages, _FIELDS), "int32")
+
+    @T.inline
+    def serve(self) -> None:
+        plan = self._plan
+        band: T.let = plan.sequences.band(plan.ctas)
+        tiles = SerpentineScheduler2D(
+            "tiles", plan.head_packs, plan.sequences.slots, plan.ctas, band
+        )
+        tiles.init(self._cta)
+        for head_pack, slot in tiles:
+            task = plan.task(head_pack, slot)
+            if task.blocks > 0:
+                self._publish(task.fields)
+        self._publish([0] * _FIELDS)
+
+    @T.inline
+    def each(self) -> Iterator[Task]:
+        """Whole warps loop over it."""
+        task = Task.variable()
+        while True:
+            with self._ring.drain() as slot:
+                task.assign(Task([self._slots[slot.stage, i] for i in range(_FIELDS)]))
+            if task.blocks == 0:
+                break
+            yield task
+
+    @T.inline
+    def _publish(self, fields: Sequence[T.Expr | int]) -> None:
+        with self._ring.fill() as slot:
+            if T.lane_id() == 0:
+                for i, value in T.static(enumerate(fields)):
+                    self._slots[slot.stage, i] = value
+
+
+@T.inline
+def store_lse(
+    task: Task,
+    head: T.Expr,
+    query: T.Expr,
+    value: T.Expr,
+    *,
+    lse: T.Buffer(("batch", "heads", "queries"), align=4),
+) -> None:
+    """As a kernel's `lse`, it adds that output."""
+    if query < task.queries.length:
+        lse[task.queries.batch, head, task.queries.start + query] = value
