@@ -37,9 +37,7 @@ def attention(
     warpgroups: T.constexpr = 2,
     block: T.constexpr = 128,
     stages: T.constexpr = 2,
-    queries_in_registers: T.constexpr = True,
-    emulated: T.constexpr = 0,
-    take_turns: T.constexpr = True,
+    query_stages: T.constexpr = 2,
     sequences: T.constexpr = batched,
     lse: T.constexpr = None,
     score: T.constexpr = None,
@@ -54,11 +52,11 @@ def attention(
 
     T.device_entry()
     pool = T.SMEMPool()
-    q = pool.alloc_mma((rows, dim), dtype)
+    q = pool.alloc_mma((query_stages, rows, dim), dtype)
     k = pool.alloc_mma((stages, block, dim), dtype)
     v = pool.alloc_mma((stages, block, dim), dtype)
     staging = pool.alloc_mma((rows, chunk), dtype)
-    q_ring = Ring(pool, 1, filled_by=Tma(q.nbytes), drained_by=Warps(warps))
+    q_ring = Ring(pool, query_stages, filled_by=Tma(q[0].nbytes), drained_by=Warps(warps))
     k_ring = Ring(pool, stages, filled_by=Tma(k[0].nbytes), drained_by=Warps(warps))
     v_ring = Ring(pool, stages, filled_by=Tma(v[0].nbytes), drained_by=Warps(warps))
     tasks = Tasks(pool, plan, warps=3 + warps)
@@ -74,8 +72,8 @@ def attention(
         for task in tasks.each():
             if T.ptx.elect_sync():
                 with q_ring.fill() as slot:
-                    by_token = q.view(rows // pack, pack, dim)
-                    Tx.copy_async(by_token, plan.queries(Q, task, 0, rows), mbar=slot.full)
+                    source = plan.queries(Q, task, 0, rows)
+                    Tx.copy_async(plan.by_token(q)[slot.stage], source, mbar=slot.full)
 
     for name, tensor, tiles, ring in T.static([("key", K, k, k_ring), ("value", V, v, v_ring)]):
         with T.role(f"{name} loader", registers=few):
@@ -88,13 +86,12 @@ def attention(
 
     with T.role("math", warps=warps, registers=many) as math:
         row: T.let = math.warpgroup * ROWS
-        queries = _fragment(dim, dtype) if queries_in_registers else q[row : row + ROWS]
         scores = _fragment(block, "float32")
         weights = _fragment(block, dtype)
         output = _fragment(dim, "float32")
         own_output = Rows(output).values
         softmax = OnlineSoftmax(scores, masking.doublings)
-        turns = _Turns(math.warpgroup, warpgroups if take_turns else 1)
+        turns = _Turns(math.warpgroup, warpgroups)
         previous = Task.variable()
         has_weights = False
         has_output = False
@@ -115,22 +112,10 @@ def attention(
                 )
                 destination = plan.queries(Out, previous, math.warp * WARP_ROWS, WARP_ROWS)
                 _store(destination[..., column : column + chunk], rounded, staging, math, pack)
-            if lse is not None:
-                for r in T.unroll(softmax.rows.count):
-                    own_row, column = softmax.rows.coordinates(r, 0)
-                    if column == 0:
-                        lse(
-                            previous,
-                            *plan.head_and_query(previous, row + own_row),
-                            softmax.lse[r, 0],
-                        )
+            plan.store_lse(lse, previous, row, softmax)
 
         for task in tasks.each():
-            q_ring.take()
-            if queries_in_registers:
-                Tx.wg.copy(queries, q[row : row + ROWS])
-                T.ptx.fence.proxy_async("shared::cta")
-                q_ring.release()
+            queries = q[q_ring.take().stage, row : row + ROWS]
             for j in T.serial(task.blocks, unroll=False):
                 stage = k_ring.take().stage
                 turns.take()
@@ -145,14 +130,14 @@ def attention(
                     turns.pass_on()
                     T.ptx.wgmma.wait_group(0)
                 k_ring.release()
-                if not queries_in_registers and j == task.blocks - 1:
+                if j == task.blocks - 1:
                     q_ring.release()
 
                 if j == 0:
                     softmax.finish()
                 masking.apply(softmax.rows, task, row, j)
                 rose = softmax.raise_peaks()
-                softmax.exponentiate(emulated=emulated)
+                softmax.exponentiate()
                 softmax.add_weights()
 
                 # Waiting here also keeps ptxas from lifting the next wait above the softmax.
@@ -211,12 +196,10 @@ class _Turns:
             self.pass_on()
 
     def take(self) -> None:
-        if self._count > 1:
-            T.ptx.bar.sync(1 + self._warpgroup, 256)
+        T.ptx.bar.sync(1 + self._warpgroup, 256)
 
     def pass_on(self) -> None:
-        if self._count > 1:
-            T.ptx.bar.arrive(1 + (self._warpgroup + 1) % self._count, 256)
+        T.ptx.bar.arrive(1 + (self._warpgroup + 1) % self._count, 256)
 
     @T.inline
     def finish(self) -> None:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from warpwright import lang as T
 from warpwright.kernels.attention.sequences import Batched, Packed, Span
+from warpwright.kernels.attention.softmax import OnlineSoftmax
 from warpwright.pipeline import Ring, Warps
 from warpwright.scheduler import SerpentineScheduler2D
 
@@ -67,6 +68,27 @@ class Plan:
         first = task.first_key + block * self.block
         return self.sequences.rows(tensor, task.keys, first, self.block)[:, task.kv_head]
 
+    def by_token(self, tile: T.Tile) -> T.Tile:
+        """Shared (..., rows, dim) tiles, in the shape that `queries` gives."""
+        *stages, rows, dim = tile.shape
+        return tile.view(*stages, rows // self.pack, self.pack, dim)
+
+    @T.inline
+    def store_lse(
+        self,
+        lse: Callable[[], T.Tile] | None,
+        task: Task,
+        row: T.Expr | int,
+        softmax: OnlineSoftmax,
+    ) -> None:
+        """Stores that of the task's rows from `row` on, if the kernel has the output."""
+        if lse is not None:
+            for r in T.unroll(softmax.rows.count):
+                own_row, column = softmax.rows.coordinates(r, 0)
+                head, query = self.head_and_query(task, row + own_row)
+                if column == 0 and query < task.queries.length:
+                    lse()[task.queries.batch, head, task.queries.start + query] = softmax.lse[r, 0]
+
     def head_and_query(self, task: Task, row: T.Expr) -> tuple[T.Expr, T.Expr]:
         return task.head + row % self.pack, task.first_query + row // self.pack
 
@@ -84,7 +106,7 @@ class Plan:
             T.min(last + shift + self.after + 1, keys.length) - first_key, self.block
         )
         if blocks <= 0:
-            # Queries that see nothing get one block from past the end, so no role has a case for them.
+            # Queries that see nothing get one block from past the end, and are no special case.
             first_key, blocks = keys.length, 1
         if first >= queries.length:
             blocks = 0
@@ -93,7 +115,7 @@ class Plan:
 
 
 class Tasks:
-    """Hands this CTA's tasks from the warp that calls `serve` to the `warps` that loop over them."""
+    """Hands this CTA's tasks from the warp that calls `serve` to the `warps` that call `each`."""
 
     def __init__(self, pool: T.SMEMPool, plan: Plan, warps: int) -> None:
         self._plan = plan
@@ -135,14 +157,6 @@ class Tasks:
 
 
 @T.inline
-def store_lse(
-    task: Task,
-    head: T.Expr,
-    query: T.Expr,
-    value: T.Expr,
-    *,
-    lse: T.Buffer(("batch", "heads", "queries"), align=4),
-) -> None:
+def with_lse(*, lse: T.Buffer(("batch", "heads", "queries"), align=4)) -> T.Tile:
     """As a kernel's `lse`, it adds that output."""
-    if query < task.queries.length:
-        lse[task.queries.batch, head, task.queries.start + query] = value
+    return lse
