@@ -11,6 +11,7 @@
 //                                                 setmaxnreg(232); B
 #include <algorithm>
 
+#include "compiler/analysis/registers.h"
 #include "compiler/ir/builder.h"
 #include "compiler/ir/ops.h"
 #include "compiler/passes/passes.h"
@@ -60,9 +61,7 @@ std::vector<Crew> crews_of(std::span<const Stmt> roles, int cta_warps) {
 }
 
 // The launch gives every thread the same count, and the roles trade from there.
-int entry_registers(const Kernel& kernel, const std::vector<Crew>& crews) {
-  const int share = kRegistersPerSm / std::max(kernel.min_ctas_per_sm, 1) / kernel.threads();
-  const int entry = std::min(share, kernel.max_registers != 0 ? kernel.max_registers : 255) / 8 * 8;
+void check_budgets(const Kernel& kernel, const std::vector<Crew>& crews, int entry) {
   int asked = 0;
   for (const Crew& crew : crews) {
     asked +=
@@ -75,7 +74,6 @@ int entry_registers(const Kernel& kernel, const std::vector<Crew>& crews) {
         .with_fix("lower a role's registers=, or setmaxnreg will wait for ever")
         .at(crews.back().roles.back()->location);
   }
-  return entry;
 }
 
 Block lower_crew(const Crew& crew, int entry) {
@@ -105,7 +103,8 @@ void lower_roles(Kernel& kernel, const Target& /*target*/) {
 
   const std::vector<Crew> crews = crews_of({first, last}, kernel.threads() / kWarpThreads);
   if (std::ranges::any_of(crews, &Crew::registers)) {
-    kernel.max_registers = entry_registers(kernel, crews);
+    kernel.max_registers = entry_registers(kernel);
+    check_budgets(kernel, crews, kernel.max_registers);
   }
   std::vector<Arm> arms;
   for (const Crew& crew : crews) {

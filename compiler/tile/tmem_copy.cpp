@@ -1,8 +1,10 @@
 // Copies between tensor memory and registers. Each shape of tcgen05.ld and tcgen05.st is a fixed
 // pattern of lanes and columns; the rule lays the patterns over the two layouts, and takes the
 // longest that fits at each register.
+#include <algorithm>
 #include <bit>
 
+#include "compiler/analysis/registers.h"
 #include "compiler/analysis/simplify.h"
 #include "compiler/ir/ops.h"
 #include "compiler/tile/fragment.h"
@@ -11,6 +13,14 @@ namespace ww::compiler {
 namespace {
 
 constexpr int kMaxRegisters = 128;
+
+// ptxas wants one instruction, and some room beside it, to fit the registers that a thread enters
+// with, whatever setmaxnreg gives it later.
+int longest_access(const Kernel& kernel) {
+  constexpr int kRoom = 24;
+  return static_cast<int>(std::bit_floor(
+      static_cast<unsigned>(std::clamp(entry_registers(kernel) - kRoom, 4, kMaxRegisters))));
+}
 
 struct Cell {
   int64_t lane = 0;
@@ -131,8 +141,9 @@ Lowering copy_tensor_memory(const TileSite& site) {
     int64_t words = 0;
     for (const Pattern& pattern : kPatterns) {
       if ((*lane + cell.lane) % pattern.lanes != 0 || *lane + cell.lane >= kWarpThreads) continue;
-      const auto found = static_cast<int64_t>(
-          std::bit_floor(static_cast<unsigned>(placement.matching_words(pattern, slot, packed))));
+      const int matching =
+          std::min(placement.matching_words(pattern, slot, packed), longest_access(site.kernel));
+      const auto found = static_cast<int64_t>(std::bit_floor(static_cast<unsigned>(matching)));
       if (found < pattern.registers || found <= words) continue;
       best = &pattern;
       words = found;

@@ -165,7 +165,7 @@ def attention(
                         T.ptx.cp_async.bulk.commit_group()
                         T.ptx.cp_async.bulk.wait_group(0)
 
-    with T.role("correction", warps=4, registers=64):
+    with T.role("correction", warps=4, registers=80):
         for task in tasks.each():
             for _ in range(task.blocks - 1):
                 for tile in T.static(tiles):
@@ -174,7 +174,7 @@ def attention(
                 _normalise(tile, staged, staging)
 
     for t, tile in T.static(enumerate(tiles)):
-        with T.role(f"softmax {t}", warps=4, registers=200):
+        with T.role(f"softmax {t}", warps=4, registers=192):
             scores = T.wg_reg_tile(block)
             softmax = OnlineSoftmax(scores, masking.doublings)
             for task in tasks.each():

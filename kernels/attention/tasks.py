@@ -147,6 +147,7 @@ class Tasks:
             if task.blocks == 0:
                 break
             yield task
+            T.cuda.warp_sync()
 
     @T.inline
     def _publish(self, fields: Sequence[T.Expr | int]) -> None:

@@ -37,6 +37,30 @@ class PipelineState:
         self.phase.assign(self.phase ^ wraps)
 
 
+class _Counter:
+    """A place in a ring whose depth is a power of two, in one register: stage and phase are bits."""
+
+    def __init__(self, depth: int, phase: int) -> None:
+        self._depth = depth
+        self._turns: Any = T.local_scalar("int32")
+        self._turns.assign(phase * depth)
+
+    @property
+    def stage(self) -> Any:
+        return self._turns & (self._depth - 1)
+
+    @property
+    def phase(self) -> Any:
+        return self._turns >> (self._depth.bit_length() - 1) & 1
+
+    def advance(self) -> None:
+        self._turns.assign(self._turns + 1)
+
+
+def _place(depth: int, phase: int) -> PipelineState | _Counter:
+    return _Counter(depth, phase) if depth.bit_count() == 1 else PipelineState(depth, phase)
+
+
 @dataclass(frozen=True)
 class Tma:
     """Slots are filled by copies that one thread issues, `bytes` into each CTA."""
@@ -108,11 +132,11 @@ class Ring:
         with build.naming_part("empty"):
             self._empty = _Barriers(pool, stages, drained_by, filled_by, multicast, cta_group)
         with build.naming_part("fill"):
-            self._next_fill = PipelineState(stages, phase=1)
+            self._next_fill = _place(stages, phase=1)
         with build.naming_part("take"):
-            self._next_take = PipelineState(stages, phase=0)
+            self._next_take = _place(stages, phase=0)
         with build.naming_part("release"):
-            self._next_release = PipelineState(stages, phase=0)
+            self._next_release = _place(stages, phase=0)
 
     @contextmanager
     def fill(self) -> Iterator[Slot]:
@@ -171,9 +195,9 @@ class Signal:
             raise CompileError("a signal passes between Warps and TensorCore", fix="use a Ring")
         self._barriers = _Barriers(pool, stages, sent_by, received_by)
         with current().naming_part("send"):
-            self._next_send = PipelineState(stages, phase=0)
+            self._next_send = _place(stages, phase=0)
         with current().naming_part("wait"):
-            self._next_wait = PipelineState(stages, phase=0)
+            self._next_wait = _place(stages, phase=0)
 
     @property
     def stage(self) -> Any:
@@ -214,7 +238,7 @@ class _Barriers:
     def at(self, stage: Value) -> Expr:
         return self._words.ptr_to([stage])
 
-    def wait(self, place: PipelineState) -> Any:
+    def wait(self, place: PipelineState | _Counter) -> Any:
         stage = frozen(place.stage, "stage")
         if self._spans_ctas:
             # A full acquire at cluster scope would also empty the L1 cache.
