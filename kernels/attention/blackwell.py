@@ -14,7 +14,7 @@ from __future__ import annotations
 
 from warpwright import lang as T
 from warpwright.kernels.attention.masks import Masking
-from warpwright.kernels.attention.sequences import batched, head_tensor
+from warpwright.kernels.attention.sequences import Batched, head_tensor
 from warpwright.kernels.attention.softmax import WARP, OnlineSoftmax
 from warpwright.kernels.attention.tasks import Plan, Tasks
 from warpwright.kernels.common.barriers import synchronise_cta
@@ -87,7 +87,7 @@ def attention(
     dim: T.constexpr = 128,
     pack: T.constexpr = 1,
     emulated: T.constexpr = 4,
-    sequences: T.constexpr = batched,
+    sequences: T.constexpr = Batched,
     lse: T.constexpr = None,
     score: T.constexpr = None,
     mask: T.constexpr = None,

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from warpwright import lang as T
 from warpwright.kernels.attention.masks import Masking
-from warpwright.kernels.attention.sequences import batched, head_tensor
+from warpwright.kernels.attention.sequences import Batched, head_tensor
 from warpwright.kernels.attention.softmax import OnlineSoftmax
 from warpwright.kernels.attention.tasks import Plan, Task, Tasks
 from warpwright.kernels.common.rows import Rows
@@ -38,7 +38,7 @@ def attention(
     block: T.constexpr = 128,
     stages: T.constexpr = 2,
     query_stages: T.constexpr = 2,
-    sequences: T.constexpr = batched,
+    sequences: T.constexpr = Batched,
     lse: T.constexpr = None,
     score: T.constexpr = None,
     mask: T.constexpr = None,

@@ -67,6 +67,12 @@ class Masking:
 
 
 @T.inline
+def unchanged(value: T.Expr, batch: T.Expr, head: T.Expr, query: T.Expr, key: T.Expr) -> T.Expr:
+    """With a score function, even this one, the scale need not be positive."""
+    return value
+
+
+@T.inline
 def _hide(scores: Rows, bound_of: Callable[..., T.Expr], is_past: Callable[..., T.Expr]) -> None:
     for r in T.unroll(scores.count):
         # Counted from the thread's first column, the others are constants.

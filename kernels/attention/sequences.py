@@ -1,6 +1,6 @@
 """Where sequences lie in attention's tensors: one to each batch entry, or packed end to end.
 
-Queries are cut into slots of `tokens` each. A kernel takes `batched` or `packed` as a constexpr.
+Queries are cut into slots of `tokens` each. A kernel takes `Batched` or `packed` as a constexpr.
 """
 
 from __future__ import annotations
@@ -75,7 +75,8 @@ class Packed:
 
     @T.inline
     def locate(self, batch: T.Expr, slot: T.Expr) -> tuple[T.Expr, T.Expr, Span, Span]:
-        sequence, beyond = -1, self.query_starts.shape[0]
+        sequence = -1
+        beyond: T.int32 = self.query_starts.shape[0]
         while beyond - sequence > 1:
             middle: T.let = (sequence + beyond) // 2
             if self._first_slot(middle) <= slot:
@@ -110,17 +111,14 @@ def _span(starts: T.Tile, i: T.Expr, total: T.Expr) -> Span:
     return Span(0, start, T.max(_bound(starts, i + 1, total) - start, 0))
 
 
-batched = Batched
-
-
 @T.inline
 def packed(
     Q: T.Tile,
     K: T.Tile,
     tokens: int,
     *,
-    query_starts: T.Buffer(("bounds",), "int32", align=4),
-    key_starts: T.Buffer(("bounds",), "int32", align=4),
+    query_starts: T.Buffer(("bounds",), "int32", strides=("query_step",), align=4),
+    key_starts: T.Buffer(("bounds",), "int32", strides=("key_step",), align=4),
 ) -> Packed:
     assert Q.shape[0] == 1, "packed sequences share one batch entry"
     return Packed(Q, K, tokens, query_starts, key_starts)

@@ -10,6 +10,7 @@ from warpwright.kernels.attention.softmax import OnlineSoftmax
 from warpwright.pipeline import Ring, Warps
 from warpwright.scheduler import SerpentineScheduler2D
 
+MAX_LENGTH = 2**29  # so that a position, a window and a length add up within an int32
 _FIELDS = 11
 
 
@@ -56,6 +57,7 @@ class Plan:
         batch, _, self.heads, _ = sequences.Q.shape
         self.head_packs = batch * (self.heads // pack)
         self.ctas = T.min(self.head_packs * sequences.slots, T.sm_count())
+        self._check_sizes()
 
     def queries(self, tensor: T.Tile, task: Task, row: T.Expr | int, rows: int) -> T.Tile:
         """The task's `rows` rows from `row` on, in Q or O, as (tokens, pack, dim)."""
@@ -91,6 +93,15 @@ class Plan:
 
     def head_and_query(self, task: Task, row: T.Expr) -> tuple[T.Expr, T.Expr]:
         return task.head + row % self.pack, task.first_query + row // self.pack
+
+    @T.inline
+    def _check_sizes(self) -> None:
+        _, queries, heads, _ = self.sequences.Q.shape
+        _, keys, kv_heads, _ = self.sequences.K.shape
+        assert heads % (kv_heads * self.pack) == 0, "a pack of heads shares one head of keys"
+        assert keys > 0
+        for length in T.static((queries, keys, self.before, self.after)):
+            assert 0 <= length <= MAX_LENGTH
 
     @T.inline
     def task(self, head_pack: T.Expr, slot: T.Expr) -> Task:
@@ -147,7 +158,7 @@ class Tasks:
             if task.blocks == 0:
                 break
             yield task
-            T.cuda.warp_sync()
+            T.cuda.warp_sync()  # or ptxas takes the whole loop to be divergent
 
     @T.inline
     def _publish(self, fields: Sequence[T.Expr | int]) -> None:

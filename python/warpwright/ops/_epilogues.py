@@ -12,19 +12,30 @@ from warpwright._frontend.statements import InlineFunction
 
 def own_arguments(op: str, epilogue: object, given: Mapping[str, Any]) -> tuple[Any, ...]:
     """The op's extra keywords, in the order in which the epilogue's kernel takes them."""
-    if epilogue is None:
-        if given:
-            raise ArgumentError(
-                f"{op}: has no argument {', '.join(given)}, and no epilogue to pass it to"
-            )
-        return ()
-    if not isinstance(epilogue, InlineFunction):
-        kind = type(epilogue).__name__
-        raise ArgumentError(f"{op}: epilogue is a {kind}, but must be a @T.inline function")
-    names = _own_parameters(epilogue)
+    return function_arguments(op, {"epilogue": epilogue}, given)
+
+
+def function_arguments(
+    op: str, functions: Mapping[str, object], given: Mapping[str, Any]
+) -> tuple[Any, ...]:
+    """The op's extra keywords, in the order in which a kernel with these functions takes them."""
+    names: list[str] = []
+    takers = []
+    for role, function in functions.items():
+        if isinstance(function, InlineFunction):
+            names += _own_parameters(function)
+            takers.append(f"the {role} {function.name}")
+        elif function is not None:
+            kind = type(function).__name__
+            raise ArgumentError(f"{op}: {role} is a {kind}, but must be a @T.inline function")
+    if given and not takers:
+        roles = " or ".join(functions)
+        raise ArgumentError(
+            f"{op}: has no argument {', '.join(given)}, and no {roles} to pass it to"
+        )
     if set(names) != set(given):
         raise ArgumentError(
-            f"{op}: the epilogue {epilogue.name} takes {', '.join(names) or 'nothing'} by keyword, "
+            f"{op}: {' with '.join(takers)} takes {', '.join(names) or 'nothing'} by keyword, "
             f"but is given {', '.join(given) or 'nothing'}"
         )
     return tuple(given[name] for name in names)

@@ -1,0 +1,173 @@
+"""`ops.attention`: checks a call, and picks a kernel for it."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from math import gcd, inf
+from numbers import Integral, Real
+from typing import Any
+
+from warpwright import _devices
+from warpwright._compile import compile
+from warpwright._compiled import CompiledKernel
+from warpwright._errors import ArgumentError
+from warpwright.kernels.attention import blackwell, hopper, masks, sequences, tasks
+from warpwright.ops import _arrays, _heads
+from warpwright.ops._epilogues import function_arguments
+
+_OP = "attention"
+_MOST_PACKED = 16  # heads in a tile, since a warp stores 16 rows
+_FLOAT32_RANGE = 2.0**-100, 2.0**100  # with room for a reciprocal and for log2(e)
+
+# Chosen on an H100. A small head has more softmax for each MMA, and needs a third warpgroup to
+# hide it. A large one fills shared memory.
+_HOPPER_TILINGS = {
+    64: {"warpgroups": 3, "stages": 3},
+    128: {},
+    256: {"block": 64, "query_stages": 1},
+}
+
+
+def attention(
+    q: Any,
+    k: Any,
+    v: Any,
+    causal: bool = False,
+    scale: float | None = None,
+    return_lse: bool = False,
+    *,
+    window: int | tuple[int | None, int | None] | None = None,
+    query_starts: Any = None,
+    key_starts: Any = None,
+    score: Any = None,
+    mask: Any = None,
+    out: Any = None,
+    target: str | None = None,
+    **arguments: Any,
+) -> Any:
+    """`softmax(scale * q @ k.T) @ v` for each head. A query that sees no key gives zeros.
+
+    Args:
+        q: [batch, queries, heads, dim], in float16 or bfloat16, with a dim of 64, 128 or 256.
+        k: [batch, keys, kv heads, dim]. Neighbouring heads of q share each of its heads.
+        v: As k.
+        causal: A query sees no later key. The last query stands at the last key.
+        scale: Of the scores; by default `dim ** -0.5`.
+        return_lse: Also gives the scores' log-sum-exp, float32 [batch, heads, queries].
+        window: A query sees only keys that are fewer than this many places away or, for a pair,
+            at most that many before and after it. In a pair, None is no limit.
+        query_starts: int32 [sequences + 1], the row at which each packed sequence starts, and
+            then the last one's end. No array has a batch dimension then.
+        key_starts: The same for k and v; by default `query_starts`.
+        score: `score(value, batch, head, query, key)`, an inline function, replaces a scaled score.
+        mask: `mask(batch, head, query, key)`, an inline function, says whether a key is seen.
+        out: Where to write the result, which has the shape of q.
+        target: What NumPy arrays and CPU tensors are simulated as.
+        arguments: The keyword-only parameters of `score` and `mask`.
+    """
+    extras = function_arguments(_OP, {"score": score, "mask": mask}, arguments)
+    is_packed = query_starts is not None or key_starts is not None
+    _heads.check_heads(_OP, q, k, v, out, is_packed=is_packed)
+    starts = _checked_starts(q, query_starts, key_starts) if is_packed else ()
+    before, after = _reach(causal, window)
+    scale = _checked_scale(q.shape[-1] ** -0.5 if scale is None else scale)
+    target = _arrays.choose_target(_OP, _devices.gpu_of((q,)), target)
+
+    given = out
+    if is_packed:
+        q, k, v, out = (None if each is None else each[None] for each in (q, k, v, out))
+    batch, queries, heads, dim = q.shape
+    _, keys, kv_heads, _ = k.shape
+    inputs = q, k, v, *starts, *(each for each in extras if hasattr(each, "shape") and each.ndim)
+    is_direct = out is not None and _heads.can_write_directly(out, *inputs)
+    result = out if is_direct else _arrays.empty(q.shape, like=q)
+    lse = [_arrays.empty((batch, heads, queries), q, "float32")] if return_lse else []
+    if 0 in q.shape or keys == 0:
+        for array, value in zip((result, *lse), (0, -inf), strict=False):
+            array[...] = value
+    else:
+        if score is None and scale < _FLOAT32_RANGE[0]:
+            score = masks.unchanged  # so that scaling comes before the search for the peak
+        pack = gcd(heads // kv_heads, _MOST_PACKED)
+        dtype = _arrays.dtype_of(q)
+        _kernel(target, dtype, dim, pack, is_packed, bool(lse), score, mask)(
+            *map(_heads.readable, (q, k, v)),
+            result,
+            scale,
+            min(before, keys),
+            min(after, queries),
+            *starts,
+            *lse,
+            *extras,
+        )
+
+    if out is not None and not is_direct:
+        out[...] = result
+    if is_packed:
+        result, *lse = (each[0] for each in (result, *lse))
+    result = result if given is None else given
+    return (result, *lse) if return_lse else result
+
+
+def _checked_starts(q: Any, query_starts: Any, key_starts: Any) -> tuple[Any, ...]:
+    if query_starts is None:
+        raise ArgumentError(f"{_OP}: is given key_starts, but no query_starts")
+    key_starts = query_starts if key_starts is None else key_starts
+    starts = {"query_starts": query_starts, "key_starts": key_starts}
+    _arrays.check_together(_OP, q=q, **starts)
+    for name, array in starts.items():
+        _arrays.check_dtype(_OP, name, array, ("int32",))
+        if array.ndim != 1 or array.shape != query_starts.shape or len(array) == 0:
+            raise ArgumentError(
+                f"{_OP}: {name} has shape {tuple(array.shape)}, but query_starts and key_starts "
+                "must both be [sequences + 1]"
+            )
+    return tuple(map(_arrays.plain, starts.values()))
+
+
+def _reach(causal: object, window: object) -> tuple[int, int]:
+    """How many keys a query sees before its own position, and after it."""
+    if causal not in (False, True):
+        raise ArgumentError(f"{_OP}: causal is {causal!r}, but must be True or False")
+    sides = (window - 1,) * 2 if isinstance(window, Integral) else window
+    if sides is None:
+        sides = None, None
+    is_pair = isinstance(sides, tuple | list) and len(sides) == 2
+    if not is_pair or not all(n is None or (isinstance(n, Integral) and n >= 0) for n in sides):
+        raise ArgumentError(
+            f"{_OP}: window is {window!r}, but must be a positive integer, or a pair (before, "
+            "after) of which each is None or at least 0"
+        )
+    before, after = (tasks.MAX_LENGTH if n is None else int(n) for n in sides)
+    return before, 0 if causal else after
+
+
+def _checked_scale(scale: object) -> float:
+    if not isinstance(scale, Real) or not abs(float(scale)) <= _FLOAT32_RANGE[1]:
+        raise ArgumentError(f"{_OP}: scale is {scale!r}, but must be a number within ±2^100")
+    return float(scale)
+
+
+@lru_cache(maxsize=256)
+def _kernel(
+    target: str,
+    dtype: str,
+    dim: int,
+    pack: int,
+    is_packed: bool,
+    has_lse: bool,
+    score: Any,
+    mask: Any,
+) -> CompiledKernel:
+    is_hopper = target == "sm_90a"
+    kernel = (hopper if is_hopper else blackwell).attention.specialize(
+        dtype=dtype,
+        dim=dim,
+        pack=pack,
+        sequences=sequences.packed if is_packed else sequences.Batched,
+        lse=tasks.with_lse if has_lse else None,
+        score=score,
+        mask=mask,
+        **(_HOPPER_TILINGS[dim] if is_hopper else {}),
+    )
+    return compile(kernel, target)
