@@ -191,7 +191,7 @@ class Signal:
         sent_by: Warps | TensorCore,
         received_by: Warps | TensorCore,
     ) -> None:
-        if Tma in (type(sent_by), type(received_by)):
+        if not all(isinstance(side, Warps | TensorCore) for side in (sent_by, received_by)):
             raise CompileError("a signal passes between Warps and TensorCore", fix="use a Ring")
         self._barriers = _Barriers(pool, stages, sent_by, received_by)
         with current().naming_part("send"):

@@ -1,18 +1,18 @@
-"""Compile the GEMM ladder's last rung, run it on a GPU or in the simulator, and check it."""
+"""Compile a GEMM and attention for Blackwell, run them on a GPU or simulated, and check them."""
 
 import argparse
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import perf_counter
+from typing import Any
 
 import warpwright as ww
 from warpwright._toolkit import find_tool
 from warpwright.cli._usage import Status
 
 _TARGET = "sm_100a"
-_M, _N, _K = 1000, 520, 328  # none is a whole number of tiles
-_SIMULATED_SMS = 4  # fewer than the tiles need, so that clusters take over each other's
+_SIMULATED_SMS = 4  # fewer than the tiles need, so that each CTA takes several
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -20,16 +20,47 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> Status:
-    import numpy as np
+    return Status.FINE if _gemm() and _attention() else Status.KERNEL_AT_FAULT
 
-    from warpwright._compare import find_mismatch
-    from warpwright._devices import current_gpu
+
+def _gemm() -> bool:
     from warpwright.kernels.gemm.ladder import RUNGS
 
-    rung = RUNGS[-1]
-    print(f"D[{_M}, {_N}] = A[{_M}, {_K}] @ B[{_N}, {_K}].T in float16, by {rung.__name__}")
+    m, n, k = 1000, 520, 328  # none is a whole number of tiles
+    print(f"D[{m}, {n}] = A[{m}, {k}] @ B[{n}, {k}].T in float16, by {RUNGS[-1].__name__}")
+    a, b, d = _random((m, k), (n, k), (m, n))
+    _compile_and_run(RUNGS[-1].gemm, a, b, d)
+    return _agrees("D", d, a.astype(float) @ b.astype(float).T)
+
+
+def _attention() -> bool:
+    import numpy as np
+
+    from warpwright.kernels.attention import blackwell
+
+    length, heads, dim = 600, 2, 128
+    print(
+        f"\nCausal attention over {length} tokens, {heads} heads of {dim}, by {blackwell.__name__}"
+    )
+    q, k, v, out = _random(*[(1, length, heads, dim)] * 4)
+    _compile_and_run(blackwell.attention, q, k, v, out, dim**-0.5, length, 0)
+    q, k, v = (each.astype(float).swapaxes(1, 2) for each in (q, k, v))
+    weights = np.tril(np.exp(q @ k.mT * dim**-0.5))
+    return _agrees("Out", out, (weights @ v / weights.sum(-1, keepdims=True)).swapaxes(1, 2))
+
+
+def _random(*shapes: tuple[int, ...]) -> list[Any]:
+    import numpy as np
+
+    rng = np.random.default_rng(0)
+    return [rng.standard_normal(shape).astype(np.float16) for shape in shapes]
+
+
+def _compile_and_run(kernel: Any, *arguments: object) -> None:
+    from warpwright._devices import current_gpu
+
     with _step("compile") as say:
-        compiled = ww.compile(rung.gemm, target=_TARGET)
+        compiled = ww.compile(kernel, target=_TARGET)
         say(f"{len(compiled.ptx.splitlines()):,} lines of PTX for {_TARGET}")
 
     with _step("assemble") as say:
@@ -40,27 +71,27 @@ def run(options: argparse.Namespace) -> Status:
         else:
             say("skipped, since there is no ptxas: `pip install nvidia-cuda-nvcc` brings one")
 
-    rng = np.random.default_rng(0)
-    a, b = (rng.standard_normal((rows, _K)).astype(np.float16) for rows in (_M, _N))
-    d = np.full((_M, _N), np.nan, np.float16)
     gpu = current_gpu()
     if gpu and gpu.runs(_TARGET):
         with _step("run") as say:
-            compiled._run_on_copies(gpu, a, b, d)
+            compiled._run_on_copies(gpu, *arguments)
             say(f"on the {gpu.name}")
     else:
         with _step("simulate") as say:
-            result = compiled.simulate(a, b, d, sm_count=_SIMULATED_SMS)
+            result = compiled.simulate(*arguments, sm_count=_SIMULATED_SMS)
             say(f"on the CPU, since no GPU here runs {_TARGET}")
             say(f"the checker found {len(result.findings)} problems")
 
-    expected = a.astype(np.float64) @ b.astype(np.float64).T
-    if mismatch := find_mismatch("D", d, expected):
+
+def _agrees(name: str, result: Any, expected: Any) -> bool:
+    from warpwright._compare import find_mismatch
+
+    if mismatch := find_mismatch(name, result, expected):
         print(f"error: {mismatch}", file=sys.stderr)
-        return Status.KERNEL_AT_FAULT
-    error = np.abs(d - expected).max() / np.abs(expected).max()
-    print(f"D agrees with NumPy in float64, to {error:.1e} of its largest element")
-    return Status.FINE
+        return False
+    error = abs(result - expected).max() / abs(expected).max()
+    print(f"{name} agrees with NumPy in float64, to {error:.1e} of its largest element")
+    return True
 
 
 @contextmanager

@@ -125,15 +125,17 @@ def _checked_starts(q: Any, query_starts: Any, key_starts: Any) -> tuple[Any, ..
     return tuple(map(_arrays.plain, starts.values()))
 
 
-def _reach(causal: object, window: object) -> tuple[int, int]:
+def _reach(causal: object, window: Any) -> tuple[int, int]:
     """How many keys a query sees before its own position, and after it."""
     if causal not in (False, True):
         raise ArgumentError(f"{_OP}: causal is {causal!r}, but must be True or False")
-    sides = (window - 1,) * 2 if isinstance(window, Integral) else window
+    sides: Any = (window - 1,) * 2 if isinstance(window, Integral) else window
     if sides is None:
         sides = None, None
     is_pair = isinstance(sides, tuple | list) and len(sides) == 2
-    if not is_pair or not all(n is None or (isinstance(n, Integral) and n >= 0) for n in sides):
+    if not is_pair or not all(
+        n is None or (isinstance(n, Integral) and int(n) >= 0) for n in sides
+    ):
         raise ArgumentError(
             f"{_OP}: window is {window!r}, but must be a positive integer, or a pair (before, "
             "after) of which each is None or at least 0"

@@ -18,6 +18,7 @@ class Suite:
 
 SUITES = {
     "matmul": Suite("ops.matmul beside cuBLAS"),
+    "attention": Suite("ops.attention beside cuDNN", rounds=30),
     "ladder": Suite("each rung of the GEMM ladder beside cuBLAS"),
     "launch": Suite("the host's time for a warm call", ("gpu", "torch", "triton")),
 }
