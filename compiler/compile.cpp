@@ -2,6 +2,7 @@
 
 #include "compiler/ir/tile_operation.h"
 #include "compiler/ir/walk.h"
+#include "compiler/passes/buffer_names.h"
 #include "compiler/passes/launch_plan.h"
 #include "compiler/passes/passes.h"
 #include "compiler/target/instruction.h"
@@ -28,12 +29,17 @@ bool suits(const Kernel& kernel, const Target& target) {
 Compilation compile(const Kernel& kernel, const Target& target, Output output) {
   using Clock = std::chrono::steady_clock;
   const auto start = Clock::now();
-  const Kernel lowered = lower(kernel, target);
+  SourceNames buffers;
+  const Kernel lowered = lower(kernel, target, [&](const Pass& pass, const Kernel& so_far) {
+    note_buffers(pass, so_far, buffers);
+  });
   auto [entry, artifact] = located(kernel.location, [&] { return plan_launch(lowered); });
   const auto planned = Clock::now();
   Code code = generate(lowered, entry, target, output);
   const auto generated = Clock::now();
 
+  artifact.names.shared = std::move(buffers.shared);
+  artifact.names.tensor_memory = std::move(buffers.tensor_memory);
   artifact.target = target.name;
   artifact.ptx = std::move(code.text);
   for (const Location& site : code.sites) {

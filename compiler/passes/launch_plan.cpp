@@ -102,25 +102,6 @@ std::unordered_set<Buffer> written_tensors(const Kernel& kernel) {
   return written;
 }
 
-std::vector<SourceNames::SharedRange> shared_ranges(const Kernel& kernel) {
-  std::vector<SourceNames::SharedRange> ranges;
-  std::unordered_set<Buffer> seen;
-  Context::rewrite(kernel, [&](const Stmt& stmt, Context& context) {
-    context.emit(stmt);
-    const auto* view = stmt.as<View>();
-    if (view == nullptr || view->buffer->space != Space::shared ||
-        !seen.insert(view->buffer).second) {
-      return;
-    }
-    const Expr offset = context.known().storage(view->buffer).byte_offset;
-    if (const auto start = offset ? constant_value(offset, context.known()) : std::nullopt) {
-      ranges.push_back({view->buffer->name, static_cast<int>(*start),
-                        static_cast<int>(bytes_of(view->buffer)), view->buffer->element.bytes()});
-    }
-  });
-  return ranges;
-}
-
 class Planner {
  public:
   explicit Planner(const Kernel& kernel) : kernel_(kernel) {}
@@ -141,7 +122,6 @@ class Planner {
       artifact_.starts_early |=
           call != nullptr && call->instruction->name == "ptx.griddepcontrol.wait";
     });
-    artifact_.names.shared = shared_ranges(kernel_);
     for (const auto& [name, first, count] : kernel_.roles) {
       artifact_.names.roles.push_back({name, first, count});
     }

@@ -12,6 +12,7 @@ _HOMES = {
     "CompileError": "_errors",
     "CompileWarning": "_errors",
     "CompiledKernel": "_compiled",
+    "Activity": "_simulation",
     "Counters": "_simulation",
     "DriverError": "_errors",
     "Error": "_errors",
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from warpwright import lang as lang
     from warpwright import layout as layout
     from warpwright import ops as ops
+    from warpwright import pictures as pictures
     from warpwright import pipeline as pipeline
     from warpwright import scheduler as scheduler
     from warpwright._autotune import Trial as Trial
@@ -58,6 +60,7 @@ if TYPE_CHECKING:
     from warpwright._export import load as load
     from warpwright._load_ptx import TensorMap as TensorMap
     from warpwright._load_ptx import load_ptx as load_ptx
+    from warpwright._simulation import Activity as Activity
     from warpwright._simulation import Counters as Counters
     from warpwright._simulation import Finding as Finding
     from warpwright._simulation import KernelWarning as KernelWarning
@@ -67,7 +70,7 @@ if TYPE_CHECKING:
     from warpwright._timing import benchmark as benchmark
     from warpwright._tirx import use_as_tvm as use_as_tvm
 else:
-    _SUBMODULES = ("kernels", "lang", "layout", "ops", "pipeline", "scheduler")
+    _SUBMODULES = ("kernels", "lang", "layout", "ops", "pictures", "pipeline", "scheduler")
     __all__ = list(_HOMES)
 
     def __getattr__(name: str) -> object:

@@ -31,12 +31,14 @@ class TensorMap:
     """An argument for `load_ptx`: a TMA tensor map over the whole of a tensor, passed by value.
 
     `box` follows the tensor's own dimensions, whose last must be contiguous. `swizzle` is 0, 32, 64
-    or 128 bytes.
+    or 128 bytes. With `padded`, each 16 four-bit elements take 16 bytes of shared memory, as the
+    MMAs that mix them with wider formats need.
     """
 
     tensor: str
     box: Sequence[int]
     swizzle: int = 0
+    padded: bool = False
 
 
 def load_ptx(
@@ -179,6 +181,7 @@ class _Signature:
             ],
             box=source.box[::-1],
             swizzle_bytes=source.swizzle,
+            padded=source.padded,
         )
 
     def _tensor(self, name: str) -> _runtime.TensorParameter:

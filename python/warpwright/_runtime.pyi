@@ -72,6 +72,7 @@ class TensorMapRecipe:
     box: list[int]
     swizzle_bytes: int
     l2_promotion_bytes: int
+    padded: bool
     def __init__(
         self,
         parameter: int,
@@ -83,6 +84,7 @@ class TensorMapRecipe:
         box: Sequence[int],
         swizzle_bytes: int = 0,
         l2_promotion_bytes: int = 128,
+        padded: bool = False,
     ) -> None: ...
 
 class Frame:
@@ -96,8 +98,16 @@ class SharedRange:
     name: str
     offset: int
     bytes: int
-    element_bytes: int
-    def __init__(self, name: str, offset: int, bytes: int, element_bytes: int = 1) -> None: ...
+    dtype: str
+    shape: list[int]
+    def __init__(self, name: str, offset: int, bytes: int, dtype: str) -> None: ...
+
+class TmemRange:
+    name: str
+    column: int
+    columns: int
+    dtype: str
+    shape: list[int]
 
 class Role:
     name: str
@@ -109,6 +119,7 @@ class SourceNames:
     sites: list[list[Frame]]
     shared: list[SharedRange]
     roles: list[Role]
+    tensor_memory: list[TmemRange]
     def __init__(
         self,
         sites: Sequence[Sequence[Frame]] = (),

@@ -23,5 +23,6 @@ class Simulator:
         sm_count: int,
         threads: int,
         instruction_budget: int,
+        trace: bool,
         on_progress: Callable[[int, int], object],
     ) -> dict[str, Any]: ...

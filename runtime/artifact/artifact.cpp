@@ -113,6 +113,11 @@ class Validator {
     require(promotion == 0 || promotion == 64 || promotion == 128 || promotion == 256,
             "the tensor map of {} has an L2 promotion of {}, not 0, 64, 128 or 256", name,
             promotion);
+    require(!recipe.padded || (bits_of(recipe.dtype) == 4 && recipe.box[0] == kPaddedTmaRow &&
+                               (swizzle == 0 || swizzle == 128)),
+            "the tensor map of {} is padded, so it needs 4-bit elements, box rows of {} of them, "
+            "and a swizzle of 0 or 128",
+            name, kPaddedTmaRow);
     const int row_bits = recipe.box[0] * bits_of(recipe.dtype);
     require(row_bits % (kTmaAlignment * 8) == 0,
             "a row of the box of the tensor map of {} is {} bytes, not a multiple of {}", name,

@@ -69,10 +69,25 @@ struct TensorMapRecipe {
   std::vector<int> box;
   int swizzle_bytes = 0;         // 0, 32, 64 or 128
   int l2_promotion_bytes = 128;  // 0, 64, 128 or 256
+  bool padded = false;           // each 16 four-bit elements take 16 bytes of shared memory
 };
 
 // What the PTX entry takes.
 using EntryArgument = std::variant<PassedArgument, ComputedArgument, TensorMapRecipe>;
+
+// Where a buffer's elements lie, so that a report can give the author's indices for an address.
+struct Arrangement {
+  struct Digit {
+    int64_t extent = 1;
+    int64_t stride = 1;  // in elements
+  };
+
+  std::vector<int64_t> shape;
+  std::vector<Digit> digits;  // of the row-major index, slowest first
+  // The place p that the digits give then becomes p ^ (p & swizzle_mask) >> swizzle_shift.
+  int64_t swizzle_mask = 0;
+  int swizzle_shift = 0;
+};
 
 // The author's names for what the PTX has only numbers for. They serve reports and nothing else.
 struct SourceNames {
@@ -89,7 +104,17 @@ struct SourceNames {
     std::string name;
     int offset = 0;
     int bytes = 0;
-    int element_bytes = 1;
+    DType dtype = DType::uint8;
+    Arrangement arrangement;  // if it has no digits, the range is one row of elements
+  };
+
+  // Columns of tensor memory, counted from the start of their allocation.
+  struct TmemRange {
+    std::string name;
+    int column = 0;
+    int columns = 0;
+    DType dtype = DType::float32;
+    std::vector<int64_t> shape;
   };
 
   struct Role {
@@ -103,6 +128,7 @@ struct SourceNames {
   std::vector<std::vector<Frame>> sites;
   std::vector<SharedRange> shared;
   std::vector<Role> roles;
+  std::vector<TmemRange> tensor_memory;
 };
 
 struct Artifact {

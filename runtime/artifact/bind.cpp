@@ -274,7 +274,8 @@ class Binder {
                   .dtype = recipe.dtype,
                   .rank = static_cast<int>(recipe.extents.size()),
                   .swizzle_bytes = recipe.swizzle_bytes,
-                  .l2_promotion_bytes = recipe.l2_promotion_bytes};
+                  .l2_promotion_bytes = recipe.l2_promotion_bytes,
+                  .padded = recipe.padded};
     for (int d = 0; d < map.rank; ++d) {
       const int64_t extent = value_of(recipe.extents[d]);
       if (extent == 0) return {.dtype = recipe.dtype};
@@ -284,23 +285,32 @@ class Binder {
       map.extents[d] = extent;
       map.box[d] = recipe.box[d];
     }
-    if (const uint64_t excess = map.address % kTmaAlignment; excess != 0) {
+    if (const uint64_t step = recipe.padded ? kPaddedTmaRow : 2;
+        bits_of(recipe.dtype) == 4 && map.extents[0] % step != 0) {
+      refuse(i, "has rows of {} four-bit elements, but TMA needs a multiple of {}", map.extents[0],
+             step);
+    }
+    const int alignment = recipe.padded ? kPaddedTmaAlignment : kTmaAlignment;
+    // NumPy promises 16 bytes, and the simulator keeps only that much of a host address.
+    const int base_alignment = tensor.device == kCpu ? kTmaAlignment : alignment;
+    if (const uint64_t excess = map.address % base_alignment; excess != 0) {
       refuse(i, "starts {} bytes past a multiple of {}, but TMA needs it aligned; pass a copy",
-             excess, kTmaAlignment);
+             excess, base_alignment);
     }
     map.byte_strides[0] = (bits_of(recipe.dtype) + 7) / 8;
     for (int d = 1; d < map.rank; ++d) {
-      map.byte_strides[d] = tensor_map_stride(i, recipe.byte_strides[d - 1], map.extents[d]);
+      map.byte_strides[d] =
+          tensor_map_stride(i, recipe.byte_strides[d - 1], map.extents[d], alignment);
     }
     return map;
   }
 
-  uint64_t tensor_map_stride(int i, const Formula& formula, uint64_t extent) const {
+  uint64_t tensor_map_stride(int i, const Formula& formula, uint64_t extent, int alignment) const {
     const int64_t stride = value_of(formula);
-    if (stride >= 0 && stride < kTensorMapStrideLimit && stride % kTmaAlignment == 0) return stride;
-    if (extent == 1) return kTmaAlignment;  // never used, but the driver checks it
+    if (stride >= 0 && stride < kTensorMapStrideLimit && stride % alignment == 0) return stride;
+    if (extent == 1) return alignment;  // never used, but the driver checks it
     refuse(i, "has rows {} bytes apart, but TMA needs a multiple of {} below 2^40; pad the rows",
-           stride, kTmaAlignment);
+           stride, alignment);
   }
 
   int64_t value_of(const Formula& formula) const {
@@ -411,6 +421,14 @@ Launch bind_on_cpu(const Artifact& artifact, std::span<const Argument> arguments
   if (const int device = device_of(artifact, arguments); device != kCpu) {
     throw ArgumentError(artifact, launch.tensors[0].parameter,
                         fmt::format("is on GPU {}, but needs to be on the CPU", device));
+  }
+  for (const Argument& argument : arguments) {
+    Arrangement& arrangement = launch.arrangements.emplace_back();
+    const auto* tensor = std::get_if<TensorArgument>(&argument);
+    for (int d = 0; tensor != nullptr && d < tensor->rank; ++d) {
+      arrangement.shape.push_back(tensor->shape[d]);
+      arrangement.digits.push_back({tensor->shape[d], tensor->strides[d]});
+    }
   }
   return launch;
 }

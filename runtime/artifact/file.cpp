@@ -81,11 +81,14 @@ WW_STORE(Requirement, holds, text)
 WW_STORE(PassedArgument, parameter)
 WW_STORE(ComputedArgument, name, dtype, value)
 WW_STORE(TensorMapRecipe, parameter, dtype, byte_offset, extents, byte_strides, box, swizzle_bytes,
-         l2_promotion_bytes)
+         l2_promotion_bytes, padded)
+WW_STORE(Arrangement::Digit, extent, stride)
+WW_STORE(Arrangement, shape, digits, swizzle_mask, swizzle_shift)
 WW_STORE(SourceNames::Frame, file, function, line, column)
-WW_STORE(SourceNames::SharedRange, name, offset, bytes, element_bytes)
+WW_STORE(SourceNames::SharedRange, name, offset, bytes, dtype, arrangement)
+WW_STORE(SourceNames::TmemRange, name, column, columns, dtype, shape)
 WW_STORE(SourceNames::Role, name, first_warp, warps)
-WW_STORE(SourceNames, sites, shared, roles)
+WW_STORE(SourceNames, sites, shared, roles, tensor_memory)
 WW_STORE(Artifact, entry, target, ptx, cubin, symbols, parameters, requirements, arguments, grid,
          cluster, block, shared_bytes, names, starts_early)
 

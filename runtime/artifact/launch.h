@@ -7,12 +7,15 @@
 #include <variant>
 #include <vector>
 
-#include "runtime/artifact/dtype.h"
+#include "runtime/artifact/artifact.h"
 
 namespace ww {
 
 constexpr int kMaxTensorMapRank = 5;
 constexpr int kTmaAlignment = 16;  // in bytes, of a tensor map's address, strides and box rows
+// Of a padded map: the alignment of its address and strides, and the elements in a row of its box.
+constexpr int kPaddedTmaAlignment = 32;
+constexpr int kPaddedTmaRow = 128;
 
 // The fields of a tiled tensor map, within the hardware's limits. Dimension 0 is the innermost.
 struct TensorMap {
@@ -24,6 +27,7 @@ struct TensorMap {
   std::array<uint32_t, kMaxTensorMapRank> box{};
   int swizzle_bytes = 0;
   int l2_promotion_bytes = 0;
+  bool padded = false;
   bool operator==(const TensorMap&) const = default;
 };
 
@@ -39,6 +43,7 @@ struct Launch {
   // One for each of Artifact::arguments. An address or a scalar sits in the low bits.
   std::vector<std::variant<uint64_t, TensorMap>> arguments;
   std::vector<TensorSpan> tensors;
+  std::vector<Arrangement> arrangements;  // by parameter; only bind_on_cpu gives them
 };
 
 }  // namespace ww

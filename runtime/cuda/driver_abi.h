@@ -32,6 +32,7 @@ enum class MapElement : uint32_t {
   float64 = 8,
   bfloat16 = 9,
   packed_uint4 = 13,
+  padded_uint4 = 14,
 };
 enum class MapInterleave : uint32_t { none = 0 };
 enum class MapSwizzle : uint32_t { none = 0, bytes32 = 1, bytes64 = 2, bytes128 = 3 };

@@ -9,9 +9,9 @@ namespace ww::cuda {
 namespace {
 
 // The type matters only to reductions, so those that the driver lacks move as unsigned integers.
-abi::MapElement element_of(DType dtype) {
+abi::MapElement element_of(const TensorMap& map) {
   using enum abi::MapElement;
-  switch (dtype) {
+  switch (map.dtype) {
     case DType::int16:
     case DType::uint16: return uint16;
     case DType::int32: return int32;
@@ -22,7 +22,7 @@ abi::MapElement element_of(DType dtype) {
     case DType::bfloat16: return bfloat16;
     case DType::float32: return float32;
     case DType::float64: return float64;
-    case DType::float4_e2m1fn: return packed_uint4;
+    case DType::float4_e2m1fn: return map.padded ? padded_uint4 : packed_uint4;
     default: return uint8;
   }
 }
@@ -53,7 +53,7 @@ abi::EncodedMap encode(const TensorMap& map, const TensorSpan& tensor,
   static constexpr std::array<uint32_t, kMaxTensorMapRank> kEveryElement{1, 1, 1, 1, 1};
   const Driver& cu = driver();
   cu.check(cu.cuTensorMapEncodeTiled(
-               &encoded, element_of(map.dtype), map.rank, reinterpret_cast<void*>(map.address),
+               &encoded, element_of(map), map.rank, reinterpret_cast<void*>(map.address),
                map.extents.data(), &map.byte_strides[1], map.box.data(), kEveryElement.data(),
                abi::MapInterleave::none, doubling_choice<abi::MapSwizzle>(map.swizzle_bytes, 32),
                doubling_choice<abi::MapPromotion>(map.l2_promotion_bytes, 64), abi::MapFill::zero),

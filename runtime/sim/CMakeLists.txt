@@ -6,6 +6,7 @@ target_link_libraries(warpwright_sim PUBLIC warpwright_artifact Threads::Threads
 
 # A simulated multiply and add must round twice, whatever the host could fuse. The matrix kernel's
 # products are exact, so there fusing changes only the speed.
-target_compile_options(warpwright_sim PRIVATE -ffp-contract=off -fno-math-errno -Wno-psabi)
+target_compile_options(warpwright_sim PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math
+  -Wno-psabi)
 set_source_files_properties(numeric/matrix.cpp PROPERTIES
   COMPILE_OPTIONS "-O3;-ffp-contract=fast")

@@ -11,15 +11,13 @@ namespace {
 Place place_of(const Grid& grid, const Mention& mention) {
   const Witness& who = mention.witness;
   const int warp = who.warp % grid.warps_per_cta;
-  Place place{grid.program.sites[who.site],
-              mention.action,
-              mention.touch,
-              grid.cta_index(who.cluster, who.warp / grid.warps_per_cta),
-              {warp},
-              who.lanes};
-  for (const SourceNames::Role& role : grid.artifact.names.roles)
-    if (warp >= role.first_warp && warp - role.first_warp < role.warps) place.role = role.name;
-  return place;
+  return {grid.program.sites[who.site],
+          mention.action,
+          mention.touch,
+          grid.cta_index(who.cluster, who.warp / grid.warps_per_cta),
+          {warp},
+          who.lanes,
+          grid.role_of(warp)};
 }
 
 Finding finding_of(const Grid& grid, const Report& report) {
@@ -50,7 +48,9 @@ Result Simulator::run(const Launch& launch, const Options& options) const {
   Grid grid(artifact_, *program_, launch, options);
   const std::vector<Counters> counters = grid.run();
 
-  Result result{.printed = std::move(grid.printed)};
+  Result result{.completed = grid.has_finished(), .printed = std::move(grid.printed)};
+  for (const auto& [activity, who, subject, begin, end] : grid.trace.entries())
+    result.trace.push_back({activity, place_of(grid, {who, subject}), begin, end});
   for (const Report& report : grid.reports.all())
     result.findings.push_back(finding_of(grid, report));
   for (size_t site = 0; site < counters.size(); ++site) {

@@ -13,6 +13,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,7 @@
 #include "runtime/sim/counters.h"
 #include "runtime/sim/finding.h"
 #include "runtime/sim/ptx/error.h"
+#include "runtime/sim/trace.h"
 
 namespace ww::sim {
 
@@ -32,6 +34,7 @@ struct Options {
   int sm_count = 132;
   int threads = 0;                            // of the host; 0 means one for each core
   uint64_t instruction_budget = 100'000'000;  // warp instructions that one CTA may execute
+  bool trace = false;                         // of the first cluster
 
   // Called often, on the calling thread. It may throw to end the run.
   std::function<void(uint64_t finished_ctas, uint64_t all_ctas)> on_progress;
@@ -42,7 +45,16 @@ struct LineCounters {
   Counters counters;
 };
 
+struct TracedActivity {
+  Activity activity;
+  Place place;  // whose action is the barrier or the buffers
+  uint32_t begin = 0;
+  std::optional<uint32_t> end;
+};
+
 struct Result {
+  bool completed = false;  // every CTA ran to its end
+  std::vector<TracedActivity> trace;
   std::vector<Finding> findings;
   Counters counters;
   std::vector<LineCounters> lines;  // those that ran

@@ -121,9 +121,10 @@ void define_entry_arguments(py::module_& module) {
       .def_readonly("dtype", &ComputedArgument::dtype)
       .def_readonly("value", &ComputedArgument::value);
   py::class_<TensorMapRecipe>(module, "TensorMapRecipe")
-      .def(py::init<int, DType, Formula, Formulas, Formulas, std::vector<int>, int, int>(),
+      .def(py::init<int, DType, Formula, Formulas, Formulas, std::vector<int>, int, int, bool>(),
            "parameter"_a, "dtype"_a, py::kw_only(), "byte_offset"_a = 0, "extents"_a,
-           "byte_strides"_a, "box"_a, "swizzle_bytes"_a = 0, "l2_promotion_bytes"_a = 128)
+           "byte_strides"_a, "box"_a, "swizzle_bytes"_a = 0, "l2_promotion_bytes"_a = 128,
+           "padded"_a = false)
       .def_readonly("parameter", &TensorMapRecipe::parameter)
       .def_readonly("dtype", &TensorMapRecipe::dtype)
       .def_readonly("byte_offset", &TensorMapRecipe::byte_offset)
@@ -131,12 +132,14 @@ void define_entry_arguments(py::module_& module) {
       .def_readonly("byte_strides", &TensorMapRecipe::byte_strides)
       .def_readonly("box", &TensorMapRecipe::box)
       .def_readonly("swizzle_bytes", &TensorMapRecipe::swizzle_bytes)
-      .def_readonly("l2_promotion_bytes", &TensorMapRecipe::l2_promotion_bytes);
+      .def_readonly("l2_promotion_bytes", &TensorMapRecipe::l2_promotion_bytes)
+      .def_readonly("padded", &TensorMapRecipe::padded);
 }
 
 void define_source_names(py::module_& module) {
   using Frame = SourceNames::Frame;
   using SharedRange = SourceNames::SharedRange;
+  using TmemRange = SourceNames::TmemRange;
   using Role = SourceNames::Role;
 
   py::class_<Frame>(module, "Frame")
@@ -147,12 +150,19 @@ void define_source_names(py::module_& module) {
       .def_readonly("line", &Frame::line)
       .def_readonly("column", &Frame::column);
   py::class_<SharedRange>(module, "SharedRange")
-      .def(py::init<std::string, int, int, int>(), "name"_a, "offset"_a, "bytes"_a,
-           "element_bytes"_a = 1)
+      .def(py::init<std::string, int, int, DType>(), "name"_a, "offset"_a, "bytes"_a, "dtype"_a)
       .def_readonly("name", &SharedRange::name)
       .def_readonly("offset", &SharedRange::offset)
       .def_readonly("bytes", &SharedRange::bytes)
-      .def_readonly("element_bytes", &SharedRange::element_bytes);
+      .def_readonly("dtype", &SharedRange::dtype)
+      .def_property_readonly("shape",
+                             [](const SharedRange& self) { return self.arrangement.shape; });
+  py::class_<TmemRange>(module, "TmemRange")
+      .def_readonly("name", &TmemRange::name)
+      .def_readonly("column", &TmemRange::column)
+      .def_readonly("columns", &TmemRange::columns)
+      .def_readonly("dtype", &TmemRange::dtype)
+      .def_readonly("shape", &TmemRange::shape);
   py::class_<Role>(module, "Role")
       .def(py::init<std::string, int, int>(), "name"_a, "first_warp"_a, "warps"_a)
       .def_readonly("name", &Role::name)
@@ -163,7 +173,8 @@ void define_source_names(py::module_& module) {
            "sites"_a = py::tuple(), "shared"_a = py::tuple(), "roles"_a = py::tuple())
       .def_readonly("sites", &SourceNames::sites)
       .def_readonly("shared", &SourceNames::shared)
-      .def_readonly("roles", &SourceNames::roles);
+      .def_readonly("roles", &SourceNames::roles)
+      .def_readonly("tensor_memory", &SourceNames::tensor_memory);
 }
 
 // Takes the Artifact's fields in their order.

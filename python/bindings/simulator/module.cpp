@@ -55,10 +55,20 @@ py::dict finding_of(const Finding& finding) {
                   "notes"_a = tuple_of(finding.notes, text), "fix"_a = text(finding.fix));
 }
 
+py::dict activity_of(const TracedActivity& traced) {
+  constexpr std::array kKinds{"wait", "signal", "load", "store", "mma", "tmem-load", "tmem-store"};
+  const Place& place = traced.place;
+  return py::dict("frames"_a = frames_of(place.line), "ptx_line"_a = place.line.ptx_line,
+                  "kind"_a = kKinds.at(static_cast<size_t>(traced.activity)),
+                  "subject"_a = text(place.action), "cta"_a = py::tuple(py::cast(place.cta)),
+                  "warp"_a = place.warps.front(), "role"_a = text(place.role),
+                  "begin"_a = traced.begin, "end"_a = traced.end);
+}
+
 py::dict run(const Simulator& simulator, const Launch& launch, bool check, bool stop_at_error,
              const std::vector<int>& ignored, uint64_t seed, int sm_count, int threads,
-             uint64_t instruction_budget, const py::function& on_progress) {
-  Options options{check, stop_at_error, {}, seed, sm_count, threads, instruction_budget};
+             uint64_t instruction_budget, bool trace, const py::function& on_progress) {
+  Options options{check, stop_at_error, {}, seed, sm_count, threads, instruction_budget, trace};
   for (const int rule : ignored) options.ignored.push_back(static_cast<Rule>(rule));
   options.on_progress = [&](uint64_t finished, uint64_t all) {
     const py::gil_scoped_acquire python;
@@ -73,7 +83,8 @@ py::dict run(const Simulator& simulator, const Launch& launch, bool check, bool 
   const auto line_of = [](const LineCounters& entry) {
     return py::make_tuple(frames_of(entry.line), entry.line.ptx_line, counters_of(entry.counters));
   };
-  return py::dict("findings"_a = tuple_of(result.findings, finding_of),
+  return py::dict("completed"_a = result.completed, "trace"_a = tuple_of(result.trace, activity_of),
+                  "findings"_a = tuple_of(result.findings, finding_of),
                   "counters"_a = counters_of(result.counters),
                   "lines"_a = tuple_of(result.lines, line_of), "printed"_a = text(result.printed));
 }
@@ -103,5 +114,5 @@ PYBIND11_MODULE(_simulator, module) {
   py::class_<Simulator>(module, "Simulator")
       .def(py::init<ww::Artifact>(), "artifact"_a)
       .def("run", &run, "launch"_a, py::kw_only(), "check"_a, "stop_at_error"_a, "ignored"_a,
-           "seed"_a, "sm_count"_a, "threads"_a, "instruction_budget"_a, "on_progress"_a);
+           "seed"_a, "sm_count"_a, "threads"_a, "instruction_budget"_a, "trace"_a, "on_progress"_a);
 }

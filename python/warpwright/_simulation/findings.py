@@ -63,9 +63,9 @@ class Place(Location):
     @property
     def who(self) -> str:
         """Such as "loader (warp 0, lane 0 of CTA 3)"."""
-        threads = _numbered("warp", self.warps)
+        threads = numbered("warp", self.warps)
         if self.lanes != _WHOLE_WARP:
-            threads += ", " + _numbered("lane", (i for i in range(32) if self.lanes >> i & 1))
+            threads += ", " + numbered("lane", (i for i in range(32) if self.lanes >> i & 1))
         threads += f" of CTA {self.cta if any(self.cta[1:]) else self.cta[0]}"
         if self.role:
             return f"{self.role} ({threads})"
@@ -107,7 +107,7 @@ class Finding:
         return "\n".join(lines)
 
 
-def _numbered(noun: str, numbers: Iterable[int]) -> str:
+def numbered(noun: str, numbers: Iterable[int]) -> str:
     """Such as "warp 3" or "warps 0-3, 8"."""
     runs: list[list[int]] = []
     for number in sorted(set(numbers)):

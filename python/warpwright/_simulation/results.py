@@ -1,6 +1,7 @@
 """The outcome of one simulated launch."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from warpwright._simulation.findings import Finding, Location
 
@@ -27,16 +28,31 @@ class Line(Location):
 
 
 @dataclass(frozen=True)
+class Activity(Location):
+    """One entry of a trace. `begin` and `end` give the order of this run, and no time."""
+
+    kind: Literal["wait", "signal", "load", "store", "mma", "tmem-load", "tmem-store"]
+    subject: str  # the barrier or the buffers
+    cta: tuple[int, int, int]
+    warp: int
+    role: str
+    begin: int
+    end: int | None  # None if it never ended
+
+
+@dataclass(frozen=True)
 class Run:
     """What the simulator found and counted. The same seed gives the same run."""
 
     kernel: str
     target: str
     seed: int
+    completed: bool  # whether every CTA ran to its end
     findings: list[Finding]  # errors and warnings
     counters: Counters
     lines: list[Line] = field(repr=False)
     printed: str = field(repr=False)  # by the kernel's printf
+    trace: list[Activity] | None = field(repr=False)  # of the first cluster, if it was asked for
 
     @property
     def errors(self) -> list[Finding]:

@@ -4,33 +4,40 @@ import difflib
 import sys
 import time
 import warnings
-from collections.abc import Callable, Collection, Iterator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
 from warpwright import _runtime, _simulator
-from warpwright._errors import ArgumentError, CompileError, KernelError
+from warpwright._errors import ArgumentError, CompileError, Frame, KernelError
 from warpwright._simulation.findings import Finding, KernelWarning, Place
-from warpwright._simulation.results import Counters, Line, Run
+from warpwright._simulation.results import Activity, Counters, Line, Run
 
 _SM_COUNTS = {"sm_90a": 132, "sm_100a": 148}  # an H100 SXM's and a B200's
 _QUIET_SECONDS = 2.0
 _LONGEST_PTX_LINE = 160
 
 _recorders: ContextVar[tuple[list[Run], ...]] = ContextVar("recorders", default=())
+_tracing = ContextVar("tracing", default=False)
 _loaded: WeakKeyDictionary[_runtime.Artifact, "_Loaded"] = WeakKeyDictionary()
 
 
 @contextmanager
-def record() -> Iterator[list[Run]]:
-    """Gives a list that gathers every run simulated inside the block, those of ops too."""
+def record(*, trace: bool = False) -> Iterator[list[Run]]:
+    """Gives a list that gathers every run simulated inside the block, those of ops too.
+
+    With `trace`, each of them is traced.
+    """
     runs: list[Run] = []
     token = _recorders.set((*_recorders.get(), runs))
+    tracing = _tracing.set(trace or _tracing.get())
     try:
         yield runs
     finally:
+        _tracing.reset(tracing)
         _recorders.reset(token)
 
 
@@ -46,6 +53,7 @@ def simulate(
     threads: int | None = None,
     instruction_budget: int = 100_000_000,
     progress: bool | Callable[[int, int], object] | None = None,
+    trace: bool = False,
 ) -> Run:
     """Runs a kernel on CPU tensors, in place.
 
@@ -60,6 +68,7 @@ def simulate(
         instruction_budget: The warp instructions after which a CTA is taken to loop for ever.
         progress: Whether a long run shows its progress, by default if stderr is a terminal; or a
             function of the finished and the total number of CTAs.
+        trace: Whether to keep the first cluster's waits, signals, copies and MMAs in `Run.trace`.
     """
     if on_error not in ("raise", "continue"):
         raise ArgumentError(f'on_error is {on_error!r}, but must be "raise" or "continue"')
@@ -69,6 +78,8 @@ def simulate(
     _require_integer("threads", 1 if threads is None else threads, 1, 2**16)
     _require_integer("instruction_budget", instruction_budget, 1, 2**64 - 1)
     ignored = [_rule_number(name) for name in ([ignore] if isinstance(ignore, str) else ignore)]
+
+    trace = bool(trace) or _tracing.get()
 
     if artifact not in _loaded:
         _loaded[artifact] = _Loaded(artifact)
@@ -85,6 +96,7 @@ def simulate(
                 sm_count=sm_count,
                 threads=threads or 0,
                 instruction_budget=instruction_budget,
+                trace=trace,
                 on_progress=on_progress,
             )
         except ValueError as error:
@@ -94,13 +106,12 @@ def simulate(
         artifact.entry,
         artifact.target,
         seed,
+        result["completed"],
         findings=[loaded.finding(**fields) for fields in result["findings"]],
         counters=Counters(**result["counters"]),
-        lines=[
-            Line(frames, number, loaded.ptx_line(number), Counters(**counters))
-            for frames, number, counters in result["lines"]
-        ],
+        lines=loaded.lines(result["lines"]),
         printed=result["printed"],
+        trace=[loaded.activity(**fields) for fields in result["trace"]] if trace else None,
     )
     for runs in _recorders.get():
         runs.append(run)
@@ -128,6 +139,20 @@ class _Loaded:
     def ptx_line(self, number: int) -> str:
         text = " ".join(self._lines[number - 1].split())
         return text if len(text) <= _LONGEST_PTX_LINE else text[:_LONGEST_PTX_LINE] + " ..."
+
+    def lines(self, sites: Iterable[tuple[tuple[Frame, ...], int, dict[str, int]]]) -> list[Line]:
+        """Adds up the expressions of each source line, over all the inline calls that reach it."""
+        merged: dict[object, tuple[tuple[Frame, ...], int, Counter[str]]] = {}
+        for frames, number, counters in sites:
+            key = frames[0][:2] if frames else number
+            merged.setdefault(key, (frames[:1], number, Counter()))[2].update(counters)
+        return [
+            Line(frames, number, self.ptx_line(number), Counters(**totals))
+            for frames, number, totals in merged.values()
+        ]
+
+    def activity(self, **fields: Any) -> Activity:
+        return Activity(ptx=self.ptx_line(fields["ptx_line"]), **fields)
 
     def finding(self, places: tuple[dict[str, Any], ...], **fields: Any) -> Finding:
         return Finding(

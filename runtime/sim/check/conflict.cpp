@@ -46,8 +46,8 @@ std::string remedy(const Access& earlier, const Access& later) {
     case Path::remote_store:
     case Path::launch_reply:
     case Path::bulk_load:
-      return "wait on the copy's barrier first; if you do, check that the wait's phase flips each "
-             "time round, and that expect_tx counts every byte";
+      return "wait on the copy's barrier first; if you do, check the wait's stage and phase, and "
+             "that expect_tx counts every byte";
     case Path::bulk_store:
       return "the thread that issued the store must commit it and wait for it with "
              "cp.async.bulk.wait_group, then synchronise with the others";
@@ -57,8 +57,11 @@ std::string remedy(const Access& earlier, const Access& later) {
     case Path::mma_operand:
     case Path::mma_accumulator:
     case Path::tmem_copy:
-      return "the same thread that issued the operation must follow it with tcgen05.commit, and "
-             "that barrier must be waited on first, with the right phase";
+      if (!earlier.writes)
+        return "release the buffer with a tcgen05.commit, not a plain arrival, from the same "
+               "thread that issued the operation, and wait for that release before refilling it";
+      return "wait for a tcgen05.commit that follows the operation, from the same thread and not "
+             "its whole warp: another thread's commit signals at once";
     case Path::tmem_load:
       return "finish the load with tcgen05.wait::ld, then signal, and wait for that signal first";
     case Path::tmem_store:
@@ -80,7 +83,8 @@ Report explain_unwritten(const Access& access, uint64_t address, const std::stri
           {},
           access.path == Path::mma_accumulator
               ? "the first MMA of a tile must not accumulate"
-              : "write it first; if another thread or a copy is meant to, wait for that"};
+              : "write it first; if another thread or a copy is meant to, wait for that, on a "
+                "barrier that nothing else can complete"};
 }
 
 }  // namespace
@@ -119,7 +123,7 @@ Report explain(const Conflict& conflict, const Access& later, const std::string&
       break;
     case Rule::tmem_in_use:
       report.message = message("{} is freed while it may be in use", place);
-      report.fix = remedy(earlier, later);
+      report.fix = kFreeTensorMemoryLast;
       break;
     default:
       report.message = message("race on {}: nothing orders this {} after the {}", place,

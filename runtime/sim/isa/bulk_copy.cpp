@@ -30,21 +30,45 @@ struct FarSide {
   }
 };
 
-// Calls `visit(shared offset, far bytes, how many of 16 there are)` for each chunk of the box.
+// Calls `visit(shared offset, far bytes, how many of those there are)` for each chunk of the box.
 template <class Visit>
 void for_each_chunk(const Box& box, uint32_t start, Visit visit) {
   const Swizzle swizzle = box.swizzle;
-  const uint32_t row_bytes = box.row_bytes;
+  const uint32_t step = box.chunk_bytes;
+  const uint32_t chunks = box.row_bytes / step;
   for (const auto [global, skipped, bytes] : box.rows) {
-    for (uint32_t at = 0; at < row_bytes; at += kChunk) {
-      const uint32_t within = at - skipped;
-      if (within < bytes)
-        visit(swizzle(start + at), global.data + within, std::min(kChunk, bytes - within));
-      else
-        visit(swizzle(start + at), nullptr, 0U);
+    if (bytes == chunks * kChunk) {
+      for (uint32_t at = 0; at < bytes; at += kChunk)
+        visit(swizzle(start + at), global.data + at, kChunk);
+    } else {
+      for (uint32_t i = 0; i < chunks; ++i) {
+        const uint32_t within = i * step - skipped;
+        const uint32_t count = within < bytes ? std::min(step, bytes - within) : 0;
+        visit(swizzle(start + i * kChunk), count != 0 ? global.data + within : nullptr, count);
+      }
     }
     start += box.pitch;
   }
+}
+
+// What is outside the tensor arrives as zeroes. Padding is left as it was.
+void load_box(const Box& box, std::byte* shared, uint32_t start) {
+  for_each_chunk(
+      box, start,
+      [shared, step = box.chunk_bytes](uint32_t offset, const std::byte* from, uint32_t bytes) {
+        if (bytes == kChunk)
+          std::memmove(shared + offset, from, kChunk);
+        else
+          std::fill(std::copy_n(from, bytes, shared + offset), shared + offset + step, std::byte{});
+      });
+}
+
+// A store takes six-bit elements one to a byte, and packs them.
+void pack_six_bits(std::byte* to, const std::byte* from, uint32_t bytes) {
+  Cells packed = 0;
+  for (uint32_t i = kChunk; i-- > 0;)
+    packed = packed << 6 | (std::to_integer<uint8_t>(from[i]) & 63U);
+  std::memcpy(to, &packed, bytes);
 }
 
 // Where the box lies in a CTA's shared memory, all of which must exist.
@@ -130,17 +154,15 @@ struct Load {
         static_cast<uint32_t>(locate_tile(warp, lane, destination, source, box).address);
     for (const auto& [cta, signal] : targets) {
       std::byte* shared = cta->shared.data();
-      for_each_chunk(box, start, [&](uint32_t offset, const std::byte* from, uint32_t bytes) {
-        if (reduction) return reduction->apply(shared + offset, from, bytes);
-        if (bytes == kChunk)
-          std::memmove(shared + offset, from, kChunk);
-        else
-          std::fill(std::copy_n(from, bytes, shared + offset), shared + offset + kChunk,
-                    std::byte{});
-      });
+      if (reduction)
+        reduction->apply(shared + start, box.rows.front().global.data, box.row_bytes);
+      else
+        load_box(box, shared, start);
 
       const Event end = signal->start_copy(warp, lane, static_cast<int64_t>(box.bytes()));
       cta->visit(warp, lane_bit(lane), end);
+      if (Trace* trace = warp.cluster.trace)
+        trace->start(Activity::load, warp.witness(lane_bit(lane)), cta->tile_at(start), end);
       Access write = async_access(warp, lane_bit(lane), Path::bulk_load, end, Touch::write);
       write.reads = reduction.has_value();
       write.scope = reduction ? Scope::cluster : Scope::none;
@@ -179,16 +201,22 @@ struct Store {
         static_cast<uint32_t>(locate_tile(warp, lane, source, destination, box).address);
     Reduction combine = reduction.value_or(Reduction{});
     if (destination.tensor) combine.type = box.element;
-    if (!combine.is_modelled())
+    if (!combine.is_modelled() || (reduction && combine.type.bits < 8))
       warp.fault(Rule::invalid_operand, lane_bit(lane),
                  message("TMA cannot reduce .{} so", combine.type.name));
     for_each_chunk(box, start, [&](uint32_t offset, std::byte* to, uint32_t bytes) {
-      if (bytes != 0) combine.apply(to, &warp.cta.shared[offset], bytes);
+      if (bytes == 0) return;
+      if (box.element.bits == 6)
+        pack_six_bits(to, &warp.cta.shared[offset], bytes);
+      else
+        combine.apply(to, &warp.cta.shared[offset], bytes);
     });
     warp.cluster.note_progress();
 
     const Event read = stores_of(warp, lane).issue(warp.instruction().site);
     warp.cta.visit(warp, lane_bit(lane), read, Rule::unwaited_store);
+    if (Trace* trace = warp.cluster.trace)
+      trace->start(Activity::store, warp.witness(lane_bit(lane)), warp.cta.tile_at(start), read);
     Access access = async_access(warp, lane_bit(lane), Path::bulk_store, read, Touch::read);
     access.may_be_unwritten = box.clipped;
     touch_tile(warp, warp.cta, box, start, access);
@@ -274,6 +302,7 @@ Action wait_group(Decoder& d) {
       if (!has_lane(lanes, lane) || pipe.closed <= left_pending) continue;
       const Time done = pipe.closed - left_pending;
       warp.clock.learn(lane_bit(lane), Event{pipe.timeline, done});
+      if (Trace* trace = warp.cluster.trace) trace->finish({pipe.timeline, done});
       if (!only_reads)
         warp.clock.learn(lane_bit(lane), Event{written_timeline(pipe.timeline), done});
     }

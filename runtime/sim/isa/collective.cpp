@@ -3,6 +3,7 @@
 
 #include "runtime/sim/isa/instruction_set.h"
 #include "runtime/sim/isa/reduction.h"
+#include "runtime/sim/numeric/host_vectors.h"
 
 namespace ww::sim {
 namespace {
@@ -14,26 +15,29 @@ Action shuffle(Decoder& d) {
   const auto results = d.result_and_predicate(kB32);
   const std::array inputs{d.source(kB32), d.source(kB32), d.source(kB32)};
   d.converge_members();
-  return [=](Warp& warp, Lanes lanes) {
+  return vectorized([=](Warp& warp, Lanes lanes) {
     Registers& registers = warp.registers;
     const auto values = registers.read<uint32_t>(inputs[0]);
     const auto distances = registers.read<int32_t>(inputs[1]);
     const auto bounds = registers.read<int32_t>(inputs[2]);
-    PerLane<uint32_t> shuffled;
+    PerLane<int> sources;
     Lanes in_range = 0;
     for (int lane = 0; lane < kWarpSize; ++lane) {
       const int b = distances[lane] & 31;
       const int segment = bounds[lane] >> 8 & 31;
       const int limit = (lane & segment) | (bounds[lane] & 31 & ~segment);
-      const int from =
-          std::array{lane - b, lane + b, lane ^ b, (lane & segment) | (b & ~segment)}[mode];
+      const int from = mode == butterfly ? lane ^ b
+                       : mode == index   ? (lane & segment) | (b & ~segment)
+                                         : lane + (mode == up ? -b : b);
       const bool valid = mode == up ? from >= limit : from <= limit;
-      shuffled[lane] = values[valid ? from : lane];
-      if (valid) in_range |= lane_bit(lane);
+      sources[lane] = valid ? from : lane;
+      in_range |= Lanes{valid} << lane;
     }
+    PerLane<uint32_t> shuffled;
+    for (int lane = 0; lane < kWarpSize; ++lane) shuffled[lane] = values[sources[lane]];
     registers.write(results.first, shuffled, lanes);
     registers.assign(results.second, in_range, lanes);
-  };
+  });
 }
 
 // Calls `act(team)` for each set of lanes that gave the same member mask.

@@ -21,20 +21,23 @@ unsigned accepted_outcomes(Decoder& d) {
   return kOrdered[d.expect_one_of({"eq", "ne", "lt", "le", "gt", "ge"})];
 }
 
+// A table, since loops over it vectorise where shifts by the lane do not.
+constexpr auto kLaneBits = [] {
+  PerLane<Lanes> bits{};
+  for (int lane = 0; lane < kWarpSize; ++lane) bits[lane] = lane_bit(lane);
+  return bits;
+}();
+
 template <class T>
-Lanes compare(const PerLane<T>& a, const PerLane<T>& b, unsigned accepted) {
-  static constexpr auto kBits = [] {
-    PerLane<Lanes> bits{};
-    for (int lane = 0; lane < kWarpSize; ++lane) bits[lane] = lane_bit(lane);
-    return bits;
-  }();
+[[gnu::always_inline]] inline Lanes compare(const PerLane<T>& a, const PerLane<T>& b,
+                                            unsigned accepted) {
   Lanes less = 0;
   Lanes equal = 0;
   Lanes greater = 0;
   for (int lane = 0; lane < kWarpSize; ++lane) {
-    less |= kBits[lane] & -Lanes{a[lane] < b[lane]};
-    equal |= kBits[lane] & -Lanes{a[lane] == b[lane]};
-    greater |= kBits[lane] & -Lanes{a[lane] > b[lane]};
+    less |= kLaneBits[lane] & -Lanes{a[lane] < b[lane]};
+    equal |= kLaneBits[lane] & -Lanes{a[lane] == b[lane]};
+    greater |= kLaneBits[lane] & -Lanes{a[lane] > b[lane]};
   }
   const auto when = [&](Outcome outcome, Lanes lanes) {
     return (accepted & outcome) != 0 ? lanes : 0;
@@ -54,7 +57,8 @@ Test decode_test(Decoder& d, const Type& type) {
   const Operand b = d.source(type);
   const auto native = [=]<class T>(T) -> Test {
     return [=](const Registers& registers) {
-      const Lanes holds = compare(registers.read<T>(a), registers.read<T>(b), accepted);
+      Lanes holds = 0;
+      vectorized([&] { holds = compare(registers.read<T>(a), registers.read<T>(b), accepted); })();
       return Verdict{holds, ~holds};
     };
   };
@@ -135,14 +139,15 @@ Action select(Decoder& d) {
     const Operand a = d.source(type);
     const Operand b = d.source(type);
     const Operand condition = d.source(kPred);
-    return [=](Warp& warp, Lanes lanes) {
+    return vectorized([=](Warp& warp, Lanes lanes) {
       Registers& registers = warp.registers;
       const Lanes takes_a = registers.test(condition);
       const auto from_a = registers.read<T>(a);
-      auto values = takes_a == kAllLanes ? from_a : registers.read<T>(b);
-      for (int lane : Each(takes_a == kAllLanes ? 0 : takes_a)) values[lane] = from_a[lane];
+      auto values = registers.read<T>(b);
+      for (int lane = 0; lane < kWarpSize; ++lane)
+        values[lane] = (takes_a & kLaneBits[lane]) != 0 ? from_a[lane] : values[lane];
       registers.write(result, values, lanes);
-    };
+    });
   });
 }
 

@@ -47,9 +47,8 @@ struct Conversion {
       d.fail_unmodelled(from);
   }
 
-  [[nodiscard]] bool is_plain() const {
-    return !integral && rounding == Rounding::nearest_even && !flushes && !saturates && !finite &&
-           !relu;
+  [[nodiscard]] bool only_rounds_to_nearest() const {
+    return !integral && rounding == Rounding::nearest_even && !flushes && !saturates && !relu;
   }
 
   // One element.
@@ -117,22 +116,50 @@ struct Conversion {
 };
 
 // The conversions that inner loops are made of, in a form that the host compiler can see through.
-template <const FloatFormat& Format>
+template <const FloatFormat& Format, bool Saturate = false>
 Action narrow_pair(Decoder& d) {
+  using Pair = std::conditional_t<Format.bits() == 16, uint32_t, uint16_t>;
   return lanewise(
-      d, [](float high, float low) { return encode(Format, high) << 16 | encode(Format, low); },
+      d,
+      [](float high, float low) __attribute__((always_inline)) {
+        return static_cast<Pair>(narrow<Format, Saturate>(high) << Format.bits() |
+                                 narrow<Format, Saturate>(low));
+      },
       Flow::selection);
 }
 
+template <const FloatFormat& Format>
+Action narrow_one(Decoder& d) {
+  return lanewise(d, [](float x) { return static_cast<uint16_t>(narrow<Format>(x)); });
+}
+
+template <class To, class From>
+Action cast(Decoder& d) {
+  return lanewise(d, [](From x) { return static_cast<To>(x); }, Flow::selection);
+}
+
 Action common_conversion(Decoder& d, const Conversion& c) {
+  if (d.register_bits() != c.to.bits || d.register_bits(1) != c.from.bits ||
+      !c.only_rounds_to_nearest())
+    return nullptr;
   const auto is = [&](std::string_view to, std::string_view from) {
-    return c.is_plain() && c.to.name == to && c.from.name == from && d.register_bits() == 32;
+    return c.to.name == to && c.from.name == from;
   };
+  if (c.finite && is("e4m3x2", "f32")) return narrow_pair<kE4m3, true>(d);
+  if (c.finite && is("e5m2x2", "f32")) return narrow_pair<kE5m2, true>(d);
+  if (c.finite) return nullptr;
   if (is("bf16x2", "f32")) return narrow_pair<kBf16>(d);
   if (is("f16x2", "f32")) return narrow_pair<kF16>(d);
+  if (is("bf16", "f32")) return narrow_one<kBf16>(d);
+  if (is("f16", "f32")) return narrow_one<kF16>(d);
   if (is("f32", "bf16")) return lanewise(d, [](uint16_t x) { return widen_bf16(x); });
-  if (is("f32", "f16") && d.register_bits(1) == 16)
-    return lanewise(d, [](uint16_t x) { return canonical(widen_f16(x)); });
+  if (is("f32", "f16")) return lanewise(d, [](uint16_t x) { return canonical(widen_f16(x)); });
+  if (is("f32", "s32")) return cast<float, int32_t>(d);
+  if (is("u64", "u32")) return cast<uint64_t, uint32_t>(d);
+  if (is("s64", "s32")) return cast<int64_t, int32_t>(d);
+  if (is("u32", "u64")) return cast<uint32_t, uint64_t>(d);
+  if (is("u32", "u16")) return cast<uint32_t, uint16_t>(d);
+  if (is("u16", "u32")) return cast<uint16_t, uint32_t>(d);
   return nullptr;
 }
 
@@ -165,7 +192,7 @@ Action convert(Decoder& d) {
   const Operand result = d.result(to, Width::fitting);
   const Operand a = d.source(from, Width::fitting);
 
-  if (conversion.is_plain() && to.is_integer() && from.is_integer())
+  if (conversion.only_rounds_to_nearest() && to.is_integer() && from.is_integer())
     return [=](Warp& warp, Lanes lanes) {
       for (int lane : Each(lanes))
         warp.registers.set(result, lane, extend(extend(warp.registers.get(a, lane), from), to));

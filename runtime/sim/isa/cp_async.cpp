@@ -11,6 +11,9 @@ CpAsyncGroups& groups_of(Warp& warp) {
   return *groups;
 }
 
+// A trace knows only timelines. This one is no real one's number.
+Event traced_end(const CpAsyncGroups& groups, Time time) { return {~groups.strand, time}; }
+
 Action copy(Decoder& d) {
   const bool has_policy = d.cache_hints();
   d.expect_one_of({"shared", "shared::cta"});
@@ -49,6 +52,10 @@ Action copy(Decoder& d) {
     });
     access.writes = true;
     destination.finish(access);
+    if (Trace* trace = warp.cluster.trace)
+      trace->start(Activity::load, access.who,
+                   warp.cta.tile_at(destination[first_lane(lanes)].address),
+                   traced_end(groups, groups.now));
   };
 }
 
@@ -66,6 +73,8 @@ void wait(Warp& warp, Lanes lanes, int64_t left_pending) {
     for (int lane : Each(group->lanes & lanes))
       if (newer[lane]++ >= left_pending) finished |= lane_bit(lane);
     warp.clock.learn(finished, groups.strand, group->time);
+    if (Trace* trace = warp.cluster.trace; trace != nullptr && finished != 0)
+      trace->finish(traced_end(groups, group->time));
     group->lanes &= ~finished;
   }
   std::erase_if(groups.groups, [](const auto& group) { return group.lanes == 0; });
@@ -81,13 +90,15 @@ Action arrive_when_done(Decoder& d) {
     CpAsyncGroups& groups = groups_of(warp);
     for_each_distinct(*barriers, lanes, [&](MBarrier* barrier, Lanes same) {
       if (adds_own_arrival) barrier->expect_arrivals(std::popcount(same), 0);
-      warp.cluster.later(groups.busy_until,
-                         [barrier, who = warp.witness(same), strand = groups.strand,
-                          time = groups.now, known = warp.clock.of(first_lane(same))] {
-                           barrier->gathered().join_timelines(*known);
-                           barrier->gathered().learn(strand, who.lanes, time);
-                           barrier->arrive(who, *known, std::popcount(who.lanes));
-                         });
+      warp.cluster.later(
+          groups.busy_until,
+          [barrier, who = warp.witness(same), strand = groups.strand, time = groups.now,
+           end = traced_end(groups, groups.now), known = warp.clock.of(first_lane(same))] {
+            if (Trace* trace = barrier->cta.cluster.trace) trace->finish(end);
+            barrier->gathered().join_timelines(*known);
+            barrier->gathered().learn(strand, who.lanes, time);
+            barrier->arrive(who, *known, std::popcount(who.lanes));
+          });
     });
     ++groups.now;
   };

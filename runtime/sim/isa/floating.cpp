@@ -1,15 +1,15 @@
 // Floating-point arithmetic.
 //
-// An operation is written once, for any C++ float type. Plain f32 and f64 run it natively. Every
-// other form (half precision, packed, flushed, saturated or with directed rounding) goes through
-// `elementwise`. The approximate instructions give the correctly rounded result, which lies within
-// the manual's bounds but is not the GPU's to the bit.
+// An operation is written once, for any C++ float type. f32 and f32x2 run it on the host's vectors.
+// Every other form (f64, half precision, mixed or saturated) goes through `elementwise`. The
+// approximate instructions give the correctly rounded result or nearly, which lies within the
+// manual's bounds but is not the GPU's to the bit.
 #include <cmath>
+#include <numbers>
 
 #include "runtime/sim/isa/instruction_set.h"
 #include "runtime/sim/isa/lanewise.h"
 #include "runtime/sim/numeric/host_rounding.h"
-#include "runtime/sim/numeric/matrix.h"
 
 namespace ww::sim {
 namespace {
@@ -30,11 +30,6 @@ struct Form {
     d.accept_one_of({"approx", "full"});
     if (!type.is_float() || type.element_bits() < 16 || type.name == "tf32")
       d.fail_unmodelled(type);
-  }
-
-  [[nodiscard]] bool is_plain(std::string_view name) const {
-    return type.name == name && rounding == Rounding::nearest_even && !saturates && !relu &&
-           !half_inputs;
   }
 
   template <class T>
@@ -90,24 +85,48 @@ Action elementwise(Decoder& d, const Form& form, Operation operation, std::index
 template <size_t, class T>
 using Repeat = T;
 
+// The host rounds as the instruction does, for as long as `action` runs.
+Action rounding_as(Rounding rounding, Action action) {
+  if (rounding == Rounding::nearest_even) return action;
+  return [rounding, action = std::move(action)](Warp& warp, Lanes lanes) {
+    const HostRounding mode(rounding);
+    action(warp, lanes);
+  };
+}
+
 template <class Operation, size_t... I>
 Action arithmetic(Decoder& d, const Form& form, Operation operation,
                   std::index_sequence<I...> indices) {
-  if (form.is_plain("f32") && !form.flushes)
-    return lanewise(d, [=](Repeat<I, float>... x) { return canonical(operation(x...)); });
-  if (form.is_plain("f32"))
-    return lanewise(d, [=](Repeat<I, float>... x) {
-      return canonical(flush_subnormal(operation(flush_subnormal(x)...)));
-    });
-  if (form.is_plain("f32x2") && !form.flushes)
-    return lanewise(d, [=](Repeat<I, uint64_t>... x) {
-      const auto half = [&](int shift) {
-        const float value = operation(std::bit_cast<float>(static_cast<uint32_t>(x >> shift))...);
-        return uint64_t{std::bit_cast<uint32_t>(canonical(value))} << shift;
-      };
-      return half(0) | half(32);
-    });
-  return elementwise(d, form, operation, indices);
+  if (form.type.element_bits() != 32 || form.saturates || form.relu || form.half_inputs)
+    return elementwise(d, form, operation, indices);
+
+  const int32_t least =
+      form.flushes ? std::bit_cast<int32_t>(std::numeric_limits<float>::min()) : 0;
+  const auto one = [=](Repeat<I, uint32_t>... x) __attribute__((always_inline)) {
+    const auto flush = [least](uint32_t bits) {
+      return static_cast<int32_t>(bits & INT32_MAX) < least ? bits & kF32.sign() : bits;
+    };
+    return flush(std::bit_cast<uint32_t>(canonical(operation(std::bit_cast<float>(flush(x))...))));
+  };
+  if (form.type.elements == 1)
+    return rounding_as(form.rounding,
+                       lanewise(d, [=](Repeat<I, float>... x) __attribute__((always_inline)) {
+                         return std::bit_cast<float>(one(std::bit_cast<uint32_t>(x)...));
+                       }));
+
+  d.set_flow(Flow::arithmetic);
+  const Operand result = d.result(form.type);
+  const std::array<Operand, sizeof...(I)> sources{(static_cast<void>(I), d.source(form.type))...};
+  return rounding_as(form.rounding, vectorized([=](Warp& warp, Lanes lanes) {
+                       using Halves = std::array<uint32_t, size_t{2} * kWarpSize>;
+                       const std::array<Halves, sizeof...(I)> inputs{
+                           std::bit_cast<Halves>(warp.registers.read<uint64_t>(sources[I]))...};
+                       Halves outputs;
+                       for (size_t i = 0; i < outputs.size(); ++i)
+                         outputs[i] = one(inputs[I][i]...);
+                       warp.registers.write(result, std::bit_cast<PerLane<uint64_t>>(outputs),
+                                            lanes);
+                     }));
 }
 
 template <size_t Inputs, class Operation>
@@ -132,16 +151,27 @@ Action multiply_add(Decoder& d) {
     return elementwise(
         d, form, []<class T>(T a, T b, T c) { return static_cast<T>(fma_to_odd(a, b, c)); },
         kThree);
-  if (!form.is_plain("f32") || form.flushes)
-    return arithmetic(d, form, [](auto a, auto b, auto c) { return std::fma(a, b, c); }, kThree);
+  return arithmetic(d, form, [](auto a, auto b, auto c) { return std::fma(a, b, c); }, kThree);
+}
 
-  d.set_flow(Flow::arithmetic);
-  const Operand result = d.result(kFloat);
-  const std::array inputs{d.source(kFloat), d.source(kFloat), d.source(kFloat)};
-  return [=](Warp& warp, Lanes lanes) {
-    const auto input = [&](int i) { return warp.registers.read<float>(inputs[i]); };
-    warp.registers.write(result, fused_multiply_add(input(0), input(1), input(2)), lanes);
-  };
+// A series in double, which unlike the host's exp2 vectorises. It is within 2^-35 before rounding.
+template <class T>
+[[gnu::always_inline]] inline T two_to_the(T exponent) {
+  constexpr double kRounder = 0x1.8p52;  // adding it leaves the nearest integer in the low bits
+  constexpr auto kTerms = [] {
+    std::array<double, 10> terms{1};
+    for (size_t i = 1; i < terms.size(); ++i)
+      terms[i] = terms[i - 1] * std::numbers::ln2 / static_cast<double>(i);
+    return terms;
+  }();
+  const double x = std::clamp<T>(exponent, -200, 200);
+  const double rounded = x + kRounder;
+  const double fraction = x - (rounded - kRounder);
+  double sum = kTerms.back();
+#pragma GCC unroll 9
+  for (size_t i = 2; i <= kTerms.size(); ++i) sum = sum * fraction + kTerms[kTerms.size() - i];
+  return static_cast<T>(sum *
+                        std::bit_cast<double>((std::bit_cast<uint64_t>(rounded) + 1023) << 52));
 }
 
 template <bool Maximum>
@@ -149,22 +179,27 @@ Action extremum(Decoder& d) {
   const bool keeps_nan = d.accept("NaN");
   const bool xors_signs = d.accept("xorsign");
   const bool absolute = d.accept("abs");
-  const auto pick = [=]<class T>(T a, T b) {
-    const bool negative = std::signbit(a) != std::signbit(b);
-    if (absolute) {
-      a = std::abs(a);
-      b = std::abs(b);
-    }
-    if (std::isnan(a) || std::isnan(b)) {
-      if (keeps_nan) return a + b;
-      a = b = std::isnan(a) ? b : a;
-    }
-    const bool a_is_less = a < b || (a == b && std::signbit(a));
-    const T chosen = a_is_less == Maximum ? b : a;
-    return xors_signs && negative ? -chosen : chosen;
+  // On the bits and without a branch, so that it vectorises.
+  const auto pick = [=]<class T>(T x, T y) __attribute__((always_inline)) {
+    using Bits = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
+    constexpr Bits kMagnitude = std::numeric_limits<Bits>::max();
+    const auto is_nan = [](Bits bits) {
+      return (bits & kMagnitude) > std::bit_cast<Bits>(std::numeric_limits<T>::infinity());
+    };
+    const auto rank = [](Bits bits) { return bits < 0 ? bits ^ kMagnitude : bits; };
+    const Bits kept = absolute ? kMagnitude : ~Bits{0};
+    const Bits sign =
+        (std::bit_cast<Bits>(x) ^ std::bit_cast<Bits>(y)) & (xors_signs ? ~kMagnitude : 0);
+    const Bits a = std::bit_cast<Bits>(x) & kept;
+    const Bits b = std::bit_cast<Bits>(y) & kept;
+    Bits chosen = (rank(a) < rank(b)) == Maximum ? b : a;
+    chosen = is_nan(b) ? (keeps_nan ? b : a) : chosen;
+    chosen = is_nan(a) ? (keeps_nan ? a : b) : chosen;
+    return std::bit_cast<T>(chosen ^ sign);
   };
   if (d.operands_left() == 4)
-    return arithmetic<3>(d, [=](auto a, auto b, auto c) { return pick(pick(a, b), c); });
+    return arithmetic<3>(d, [=](auto a, auto b, auto c)
+                                __attribute__((always_inline)) { return pick(pick(a, b), c); });
   return arithmetic<2>(d, pick);
 }
 
@@ -217,7 +252,7 @@ void add_float_arithmetic(InstructionSet& set) {
   set["sin"] = [](Decoder& d) { return arithmetic<1>(d, [](auto x) { return std::sin(x); }); };
   set["cos"] = [](Decoder& d) { return arithmetic<1>(d, [](auto x) { return std::cos(x); }); };
   set["lg2"] = [](Decoder& d) { return arithmetic<1>(d, [](auto x) { return std::log2(x); }); };
-  set["ex2"] = [](Decoder& d) { return arithmetic<1>(d, [](auto x) { return std::exp2(x); }); };
+  set["ex2"] = [](Decoder& d) { return arithmetic<1>(d, [](auto x) { return two_to_the(x); }); };
   set["tanh"] = [](Decoder& d) { return arithmetic<1>(d, [](auto x) { return std::tanh(x); }); };
 }
 

@@ -10,6 +10,7 @@
 #include <type_traits>
 
 #include "runtime/sim/isa/decoder.h"
+#include "runtime/sim/numeric/host_vectors.h"
 
 namespace ww::sim {
 
@@ -22,32 +23,52 @@ constexpr Type operand_type() {
 
 namespace detail {
 
-template <class F, class R, class... A, size_t... I>
-Action lanewise(Decoder& d, F function, R (F::* /*signature*/)(A...) const,
-                std::index_sequence<I...> /*indices*/) {
-  const Operand result = d.result(operand_type<R>());
-  const std::array<Operand, sizeof...(A)> sources{d.source(operand_type<A>())...};
-  return [=](Warp& warp, Lanes lanes) {
-    const auto apply = [&](const PerLane<A>&... inputs) {
-      PerLane<R> outputs;
-      for (int lane = 0; lane < kWarpSize; ++lane) outputs[lane] = function(inputs[lane]...);
-      warp.registers.write(result, outputs, lanes);
-    };
-    apply(warp.registers.read<A>(sources[I])...);
-  };
-}
+template <class Method>
+struct Signature;
 
 template <class F, class R, class... A>
-constexpr auto indices_of(R (F::* /*signature*/)(A...) const) {
-  return std::index_sequence_for<A...>{};
-}
+struct Signature<R (F::*)(A...) const> {
+  using Sources = std::array<Operand, sizeof...(A)>;
+
+  static Action bind(Operand result, const Sources& sources, F function) {
+    return bind(result, sources, function, std::index_sequence_for<A...>{});
+  }
+
+  template <size_t... I>
+  static Action bind(Operand result, const Sources& sources, F function,
+                     std::index_sequence<I...> /*indices*/) {
+    return vectorized([=](Warp& warp, Lanes lanes) {
+      const auto apply = [&](const PerLane<A>&... inputs) __attribute__((always_inline)) {
+        PerLane<R> outputs;
+        for (int lane = 0; lane < kWarpSize; ++lane) outputs[lane] = function(inputs[lane]...);
+        warp.registers.write(result, outputs, lanes);
+      };
+      apply(warp.registers.read<A>(sources[I])...);
+    });
+  }
+
+  static Action decode(Decoder& d, F function) {
+    const Operand result = d.result(operand_type<R>());
+    return bind(result, {d.source(operand_type<A>())...}, function);
+  }
+};
+
+template <class F>
+using SignatureOf = Signature<decltype(&F::operator())>;
 
 }  // namespace detail
 
 template <class F>
 Action lanewise(Decoder& d, F function, Flow flow = Flow::arithmetic) {
   d.set_flow(flow);
-  return detail::lanewise(d, function, &F::operator(), detail::indices_of(&F::operator()));
+  return detail::SignatureOf<F>::decode(d, function);
+}
+
+// The same, for operands that have been decoded already.
+template <class F>
+Action lanewise_on(Operand result, const typename detail::SignatureOf<F>::Sources& sources,
+                   F function) {
+  return detail::SignatureOf<F>::bind(result, sources, function);
 }
 
 // Calls `make(T{})` with the unsigned C++ type as wide as `type`.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <memory>
 
+#include "runtime/sim/numeric/host_vectors.h"
+
 namespace ww::sim {
 namespace {
 
@@ -18,14 +20,15 @@ MatrixDescriptor common_fields(uint64_t bits, Swizzle swizzle) {
 }
 
 // Where the operand's 16-byte chunks are, along its contiguous dimension first.
-void list_chunks(MatrixDescriptor layout, OperandForm form, std::span<uint32_t> offsets) {
+[[gnu::always_inline]] inline void list_chunks(MatrixDescriptor layout, OperandForm form,
+                                               std::span<uint32_t> offsets) {
   if (form.mn_major) {
     const uint32_t chunks = form.rows * bytes_of(form.element) / kChunk;
     for (uint32_t k = 0; k * chunks < offsets.size(); ++k)
       for (uint32_t i = 0; i < chunks; ++i)
         offsets[k * chunks + i] = layout.mn_major(k, i * kChunk);
   } else {
-    for (uint32_t i = 0; i < offsets.size(); ++i)
+    for (uint32_t i = 0, count = offsets.size(); i < count; ++i)
       offsets[i] = layout.k_major(i / 2, i % 2 * kChunk);
   }
 }
@@ -63,14 +66,21 @@ const Footprint& MatrixOperand::read_shared(Warp& warp, Lanes lanes, const Cta& 
                                             const OperandForm& form) {
   std::array<uint32_t, kMaxColumns * kDepthBytes / kChunk> storage;
   const std::span offsets = std::span(storage).first(form.rows * kDepthBytes / kChunk);
-  list_chunks(descriptor, form, offsets);
+  uint32_t farthest = 0;  // past the base, so that an offset before it wraps round
+  vectorized([&] {
+    list_chunks(descriptor, form, offsets);
+    uint32_t most = 0;
+    for (const uint32_t offset : offsets) most = std::max(most, offset - kSharedBase);
+    farthest = most;
+  })();
+  if (uint64_t{farthest} + kSharedBase + kChunk > cta.shared.size())
+    fault_reach(warp, lanes, cta, farthest + kSharedBase);
 
-  const std::span<const std::byte> shared = cta.shared;
+  const std::byte* shared = cta.shared.data();
   std::byte* out = bytes_.data();
+#pragma GCC unroll 4
   for (const uint32_t offset : offsets) {
-    if (offset < kSharedBase || offset + kChunk > shared.size())
-      fault_reach(warp, lanes, cta, offset);
-    std::memcpy(out, &shared[offset], kChunk);
+    std::memcpy(out, shared + offset, kChunk);
     out += kChunk;
   }
   warp.counters().shared_bytes_read += offsets.size() * kChunk;

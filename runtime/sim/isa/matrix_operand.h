@@ -74,8 +74,8 @@ class MatrixOperand {
   [[nodiscard]] const Matrix& matrix() const { return matrix_; }
 
  private:
-  std::array<std::byte, static_cast<size_t>(kMaxColumns) * kDepthBytes> bytes_{};
-  std::array<float, static_cast<size_t>(kMaxColumns) * kMaxDepth> values_{};
+  alignas(64) std::array<std::byte, static_cast<size_t>(kMaxColumns) * kDepthBytes> bytes_{};
+  alignas(64) std::array<float, static_cast<size_t>(kMaxColumns) * kMaxDepth> values_{};
   Matrix matrix_;
   Footprint footprint_;
 };

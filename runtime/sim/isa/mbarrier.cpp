@@ -150,12 +150,17 @@ Action wait(Decoder& d) {
       if ((by_parity ? difference & 1 : difference) != 0) passed |= lane_bit(lane);
     }
 
+    if (Trace* trace = warp.cluster.trace) {
+      trace->wait(warp.witness(lanes), (*barriers)[first_lane(lanes)]->name());
+      if (passed == lanes) trace->pass(warp.witness(lanes));
+    }
+
     // Now and then it does fail at once, since kernels have a path for that.
     if (passed != lanes && !warp.timed_out() && !warp.cluster.random.one_in(16)) {
       const MBarrier* barrier = (*barriers)[first_lane(lanes & ~passed)];
       return warp.retry_when(
           {[barrier, phase = barrier->phase()] { return barrier->phase() != phase; },
-           [barrier] { return barrier->explain_wait(); }, Wait::Kind::poll});
+           [barrier, &warp] { return barrier->explain_wait(warp); }, Wait::Kind::poll});
     }
     warp.registers.assign(result, passed, lanes);
     for_each_distinct(*barriers, passed, [&](MBarrier* barrier, Lanes same) {

@@ -49,6 +49,8 @@ Action multiply_accumulate(Decoder& d) {
     Matrix left = scratch.a.matrix();
     left.depth = depth;
     multiply_fragments(std::array{&warp}, results, type, left, scratch.b[0].matrix());
+    if (Trace* trace = warp.cluster.trace)
+      trace->note(Activity::mma, warp.witness(lanes), "registers @ registers");
     warp.cluster.count_flops(warp.instruction().site, uint64_t{2} * 16 * 8 * depth);
   };
 }

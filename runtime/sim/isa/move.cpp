@@ -45,11 +45,34 @@ std::pair<Operand, int> position_in(Operand whole, int bit) {
   return {bit < 64 ? whole : whole.upper_half(), bit % 64};
 }
 
+template <class Whole, class Half>
+Action unpack_halves(const std::vector<Operand>& parts, Operand whole) {
+  return vectorized([whole, low = parts[0], high = parts[1]](Warp& warp, Lanes lanes) {
+    const auto values = warp.registers.read<Whole>(whole);
+    std::array<PerLane<Half>, 2> halves;
+    for (int lane = 0; lane < kWarpSize; ++lane) {
+      halves[0][lane] = static_cast<Half>(values[lane]);
+      halves[1][lane] = static_cast<Half>(values[lane] >> 8 * sizeof(Half));
+    }
+    warp.registers.write(low, halves[0], lanes);
+    warp.registers.write(high, halves[1], lanes);
+  });
+}
+
+template <class Whole, class Half>
+Action pack_halves(Operand whole, const std::vector<Operand>& parts) {
+  return lanewise_on(whole, {parts[0], parts[1]}, [](Half low, Half high) {
+    return static_cast<Whole>(Whole{high} << 8 * sizeof(Half) | low);
+  });
+}
+
 Action unpack(Decoder& d, const Type& type) {
   const int count = static_cast<int>(d.peek()->parts.size());
   const Type part = part_of(d, type, count);
   const auto parts = d.results(part, count);
   const Operand whole = d.source(type);
+  if (count == 2 && type.bits == 32) return unpack_halves<uint32_t, uint16_t>(parts, whole);
+  if (count == 2 && type.bits == 64) return unpack_halves<uint64_t, uint32_t>(parts, whole);
   return [=](Warp& warp, Lanes lanes) {
     for (int i = 0; i < count; ++i) {
       const auto [half, shift] = position_in(whole, i * part.bits);
@@ -64,6 +87,8 @@ Action pack(Decoder& d, const Type& type, Operand whole) {
   const int count = static_cast<int>(d.peek()->parts.size());
   const Type part = part_of(d, type, count);
   const auto parts = d.sources(part, count);
+  if (count == 2 && type.bits == 32) return pack_halves<uint32_t, uint16_t>(whole, parts);
+  if (count == 2 && type.bits == 64) return pack_halves<uint64_t, uint32_t>(whole, parts);
   return [=](Warp& warp, Lanes lanes) {
     Registers& registers = warp.registers;
     for (int i = 0; i < count; ++i) {
@@ -89,9 +114,7 @@ Action move(Decoder& d) {
       name == "%globaltimer_lo") {
     d.term();
     // It only has to rise. It says nothing of time on a GPU.
-    return [=](Warp& warp, Lanes lanes) {
-      warp.registers.fill(result, warp.cta.instructions_executed++, lanes);
-    };
+    return [=](Warp& warp, Lanes lanes) { warp.registers.fill(result, warp.cluster.steps, lanes); };
   }
   if (d.peek() != nullptr && d.variable(*d.peek()))
     return on_address(d, result, address_or_value(d, type),
@@ -121,6 +144,9 @@ Action convert_address(Decoder& d) {
   const Operand result = d.result(type);
   return on_address(d, result, address_or_value(d, type), [=](Warp&, int, uint64_t address) {
     if (window == 0) return address;
+    // Hardware adds the window's base to all 64 bits, and faults only where the sum is used.
+    if (window == kLocalWindow && !from_generic && address >> 32 != 0)
+      return kTwiceConvertedWindow + static_cast<uint32_t>(address);
     return static_cast<uint32_t>(address) + (from_generic ? 0 : window);
   });
 }

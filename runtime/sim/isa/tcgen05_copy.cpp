@@ -62,8 +62,12 @@ Action copy(Decoder& d) {
       const auto descriptor =
           MatrixDescriptor::for_tcgen05(warp, lane, warp.registers.get(from, lane));
       const Event end = tcgen05_pipe(warp, lane).issue(warp.instruction().site);
+      const int column = to.at(warp, lane).column;
       for (Cta* cta : ctas_of_group(warp, lane, group))
-        copy_within(warp, lane, *cta, shape, descriptor, to.at(warp, lane).column, end);
+        copy_within(warp, lane, *cta, shape, descriptor, column, end);
+      if (Trace* trace = warp.cluster.trace)
+        trace->start(Activity::tmem_store, warp.witness(lane_bit(lane)),
+                     warp.cta.tile_in_column(column), end);
     }
   };
 }
@@ -107,7 +111,8 @@ Action commit(Decoder& d) {
       carried->learn(Event{fenced_timeline(done.timeline), done.time});
       barrier->cta.visit(warp, lane_bit(lane), done);
       warp.cluster.later(pipe.busy_until,
-                         [barrier = barrier, carried, who = warp.witness(lane_bit(lane))] {
+                         [barrier = barrier, carried, done, who = warp.witness(lane_bit(lane))] {
+                           if (Trace* trace = barrier->cta.cluster.trace) trace->finish(done);
                            barrier->gathered().join(*carried);
                            barrier->arrive(who, *carried, 1);
                          });

@@ -59,6 +59,10 @@ class Mma {
       scales_per_row_ = kind_ == MmaKind::mxf8f6f4 ? 1 : 2;
       const auto size = d.accept_one_of(
           {"scale_vec::1X", "scale_vec::2X", "block32", "scale_vec::4X", "block16"});
+      const bool suits = size ? size == 2 || (size == 0) == (kind_ == MmaKind::mxf8f6f4)
+                              : kind_ != MmaKind::mxf4nvf4;
+      if (!suits || (size >= 3 && kind_ != MmaKind::mxf4nvf4))
+        d.fail("the number of scales to a row does not suit the .kind");
       if (size >= 3) scales_per_row_ = 4;
       a_scales_.emplace(d);
       b_scales_.emplace(d);
@@ -103,6 +107,13 @@ class Mma {
       warp.fault(Rule::tmem_lanes, lane_bit(lane),
                  message("an accumulator cannot start at lane {}", d.lane));
 
+    if (a_scales_ && !form.scales_are_e8m0 && scales_per_row_ != 4)
+      warp.fault(Rule::invalid_operand, lane_bit(lane),
+                 "the instruction descriptor asks for UE4M3 scales, which need .block16");
+    if (Trace* trace = warp.cluster.trace)
+      trace->start(Activity::mma, warp.witness(lane_bit(lane)), operand_names(warp, lane),
+                   issue.end);
+
     MatrixScratch& scratch = MatrixScratch::mine();
     MatrixOperand& a = scratch.a;
     for (int c = 0; c < group_; ++c) {
@@ -119,6 +130,17 @@ class Mma {
       }
     }
     warp.cluster.count_flops(site, uint64_t{2} * form.m * form.n * form.a.depth());
+  }
+
+  [[nodiscard]] std::string operand_names(Warp& warp, int lane) const {
+    const auto tile = [&](Operand descriptor) {
+      const uint64_t bits = warp.registers.get(descriptor, lane);
+      return warp.cta.tile_at(MatrixDescriptor::for_tcgen05(warp, lane, bits).start);
+    };
+    return message("{} @ {}",
+                   a_in_tmem_ ? warp.cta.tile_in_column(a_in_tmem_->at(warp, lane).column)
+                              : tile(a_descriptor_),
+                   tile(b_descriptor_));
   }
 
   static void read_shared(const Issue& issue, Cta& cta, Operand descriptor, const OperandForm& form,

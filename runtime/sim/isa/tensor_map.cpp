@@ -119,7 +119,12 @@ Box TensorOperand::box(Warp& warp, int lane, bool written) const {
   Box box{.row_bytes = static_cast<uint32_t>(map.box[0] * bits / 8),
           .swizzle = map.swizzle(),
           .element = map.element()};
-  box.pitch = std::max(box.row_bytes, box.swizzle.width);
+  if (map.is_padded()) box.chunk_bytes = 2 * bits;
+  box.pitch = std::max(box.row_bytes / box.chunk_bytes * 16, box.swizzle.width);
+  if (written && map.is_padded() && bits == 4)
+    warp.fault(Rule::invalid_operand, lane_bit(lane),
+               "TMA cannot store through a map of padded 4-bit elements",
+               "store through a map of packed ones");
 
   std::array<int64_t, kMaxTensorMapRank> corner{};
   uint64_t rows = 1;
@@ -130,10 +135,10 @@ Box TensorOperand::box(Warp& warp, int lane, bool written) const {
                  message("a TMA store starts at coordinate {}", corner[d]));
     if (d > 0) rows *= map.box[d];
   }
-  if (corner[0] * bits % 128 != 0)
+  if ((map.is_padded() ? corner[0] : corner[0] * bits) % 128 != 0)
     warp.fault(Rule::misaligned, lane_bit(lane),
-               message("a TMA box starts at innermost coordinate {}, which is not on 16 bytes",
-                       corner[0]));
+               message("a TMA box starts at innermost coordinate {}, which is not on {}", corner[0],
+                       map.is_padded() ? "128 elements" : "16 bytes"));
   if (rows * box.pitch > kMaxSharedBytes)
     warp.fault(Rule::out_of_bounds, lane_bit(lane), "a TMA box is larger than shared memory");
 
@@ -142,6 +147,7 @@ Box TensorOperand::box(Warp& warp, int lane, bool written) const {
   const auto bytes = static_cast<uint32_t>((std::max<int64_t>(end - first, 0) * bits + 7) / 8);
   box.rows.resize(rows);
   std::array<uint32_t, kMaxTensorMapRank> position{};
+  Location last;  // rows of one tensor need not each be looked up
   for (Box::Row& row : box.rows) {
     uint64_t address = map.address + first * bits / 8;
     bool inside = bytes > 0;
@@ -151,8 +157,11 @@ Box TensorOperand::box(Warp& warp, int lane, bool written) const {
       address += coordinate * map.byte_strides[d - 1];
     }
     if (inside) {
-      row = {locate(warp, lane, Space::global, address, {bytes, 1, written}),
-             static_cast<uint32_t>((first - corner[0]) * bits / 8), bytes};
+      const bool follows = last.allocation != nullptr && last.allocation->contains(address, bytes);
+      last = follows ? Location{last.data + static_cast<int64_t>(address - last.address), address,
+                                nullptr, last.allocation}
+                     : locate(warp, lane, Space::global, address, {bytes, 1, written});
+      row = {last, static_cast<uint32_t>((first - corner[0]) * bits / 8), bytes};
       __builtin_prefetch(row.global.data);  // rows lie too far apart for the host to foresee
     }
     box.clipped |= row.bytes != box.row_bytes;

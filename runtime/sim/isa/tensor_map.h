@@ -23,7 +23,9 @@ struct Box {
   Swizzle swizzle;
   Type element;
   bool clipped = false;
+  uint32_t chunk_bytes = 16;  // of a row, to each 16 bytes of shared memory; the rest is padding
 
+  // What the copy counts on its barrier, which leaves out padding.
   [[nodiscard]] uint64_t bytes() const { return rows.size() * row_bytes; }
 };
 

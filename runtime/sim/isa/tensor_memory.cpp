@@ -121,6 +121,7 @@ struct Shape {
   }
 
   [[nodiscard]] int registers() const { return repeats * std::array{1, 1, 2, 4, 1}[kind]; }
+  [[nodiscard]] bool is_one_column_each() const { return kind == k32x32b && cells == 1; }
   [[nodiscard]] int lanes() const { return kind == k32x32b ? 32 : 16; }
   [[nodiscard]] int columns() const { return cells * repeats * std::array{1, 2, 4, 8, 1}[kind]; }
 
@@ -147,7 +148,10 @@ TmemAddress begin_access(Warp& warp, Lanes lanes, const TmemOperand& operand, co
         message(
             "the address names tensor memory lane {}, but this warp reaches only lanes {} to {}",
             start.lane, own, own + kWarpSize - 1),
-        "add 32 * (warp % 4) to the lane; the hardware is known to use the warp's own lanes");
+        start.lane < kWarpSize
+            ? "add 32 * (warp % 4) to the lane; the hardware is known to use the warp's own lanes"
+            : "name lane 32 * (warp % 4), counting warps from the CTA's first, and leave the other "
+              "rows to the warps that own them");
   if (start.lane % kWarpSize + shape.lanes() > kWarpSize)
     warp.fault(
         Rule::tmem_lanes, lanes,
@@ -158,6 +162,9 @@ TmemAddress begin_access(Warp& warp, Lanes lanes, const TmemOperand& operand, co
   if (!pipe) pipe = {warp.cluster.new_timelines(2)};
   const Access access = async_access(warp, lanes, path, pipe->issue(warp.instruction().site),
                                      path == Path::tmem_load ? Touch::read : Touch::write);
+  if (Trace* trace = warp.cluster.trace)
+    trace->start(path == Path::tmem_load ? Activity::tmem_load : Activity::tmem_store, access.who,
+                 warp.cta.tile_in_column(start.column), {access.actor, access.time});
   warp.clock.synchronize(lanes);
   for (int half = 0; half < (shape.kind == Shape::k16x32bx2 ? 2 : 1); ++half)
     use_columns(warp, warp.cta, start.column + half * shape.second_half, shape.columns(),
@@ -176,7 +183,7 @@ Action load(Decoder& d) {
     TensorMemory& memory = warp.cta.tensor_memory();
     for (int r = 0; r < std::ssize(results); ++r) {
       PerLane<uint32_t> words;
-      if (shape.kind == Shape::k32x32b && shape.cells == 1)
+      if (shape.is_one_column_each())
         std::memcpy(words.data(), memory.cell(start.lane, start.column + r), sizeof(words));
       else
         for (int t = 0; t < kWarpSize; ++t) {
@@ -204,6 +211,10 @@ Action store(Decoder& d) {
     for (int r = 0; r < std::ssize(values); ++r) {
       warp.marks.require_defined(warp, values[r], lanes, "stored");
       const auto words = warp.registers.read<uint32_t>(values[r]);
+      if (shape.is_one_column_each()) {
+        std::memcpy(memory.cell(start.lane, start.column + r), words.data(), sizeof(words));
+        continue;
+      }
       for (int t = 0; t < kWarpSize; ++t) {
         const auto [lane, column] = shape.lane_and_column(t, r);
         for (int i = 0; i < shape.cells; ++i)

@@ -80,12 +80,22 @@ class Wgmma {
     }
     read_shared(b, b_descriptor_, b_form_);
 
+    if (Trace* trace = warp.cluster.trace)
+      trace->start(Activity::mma, read.who, operand_names(warp), end);
     multiply_fragments(warps, accumulators_, type_, a.matrix(), b.matrix());
     warp.cluster.count_flops(warp.instruction().site,
                              uint64_t{2} * kRows * b_form_.rows * a_form_.depth());
   }
 
  private:
+  [[nodiscard]] std::string operand_names(const Warp& warp) const {
+    const auto tile = [&](Operand descriptor) {
+      return warp.cta.tile_at(MatrixDescriptor::for_wgmma(warp.registers.get(descriptor, 0)).start);
+    };
+    return message("{} @ {}", a_registers_.empty() ? tile(a_descriptor_) : "registers",
+                   tile(b_descriptor_));
+  }
+
   // Each warp may be the first to read, so the operands must be ready as all of them see it.
   static Clock known_to_all(std::span<Warp* const> warps) {
     Clock known;
@@ -149,6 +159,7 @@ Action wait_group(Decoder& d) {
     if (pipe.closed <= pipe.retired + left_pending) return;
     pipe.retired = pipe.closed - left_pending;
     warp.clock.learn(lanes, Event{pipe.timeline, pipe.retired});
+    if (Trace* trace = warp.cluster.trace) trace->finish({pipe.timeline, pipe.retired});
   };
 }
 

@@ -15,6 +15,8 @@ constexpr uint32_t kMaxSharedBytes = 232'448;
 
 constexpr uint64_t kSharedWindow = uint64_t{1} << 62;
 constexpr uint64_t kLocalWindow = uint64_t{1} << 61;
+// Where cvta.local sends an address that was generic already. Nothing is there.
+constexpr uint64_t kTwiceConvertedWindow = uint64_t{1} << 63;
 constexpr bool in_window(uint64_t address, uint64_t window) {
   return (address - window) >> 32 == 0;
 }

@@ -21,6 +21,7 @@ Cluster::Cluster(Grid& grid, ClusterId id)
       random(grid.options.seed, id),
       reports(grid.options),
       barrier(grid.ctas_per_cluster * grid.warps_per_cta),
+      trace(grid.options.trace && id == 0 ? &grid.trace : nullptr),
       live_warps_(grid.ctas_per_cluster * grid.warps_per_cta) {}
 
 void Cluster::start() {
@@ -100,9 +101,16 @@ bool Cluster::handle_idleness() {
 
 Report Cluster::explain_deadlock() const {
   std::multimap<Suspicion, std::pair<Witness, Stall>, std::greater<>> stalls;  // most suspect first
+  std::vector<Mention> exits;
   for (const Cta& cta : ctas)
-    for (const Warp& warp : cta.warps)
-      for (const auto& entry : warp.stalls()) stalls.emplace(entry.second.suspicion, entry);
+    for (const Warp& warp : cta.warps) {
+      // Such a warp only pads a warpgroup, and is of no interest once it has run to the end.
+      const bool pads = !grid.artifact.names.roles.empty() && grid.role_of(warp.index).empty();
+      for (const auto& entry : warp.stalls())
+        if (!pads || entry.second.suspicion != Suspicion::none)
+          stalls.emplace(entry.second.suspicion, entry);
+      if (warp.has_exited() && !pads) exits.push_back({warp.witness(kAllLanes), "has exited"});
+    }
 
   Report report{Rule::deadlock, "deadlock: no warp can go on, and nothing is in flight"};
   for (const auto& [witness, stall] : std::views::values(stalls)) {
@@ -111,9 +119,51 @@ Report Cluster::explain_deadlock() const {
     if (!stall.state.empty() && std::ranges::count(report.notes, stall.state) == 0)
       report.notes.push_back(stall.state);
   }
+  if (report.mentions.empty()) report.mentions.push_back({warps_.front()->witness(kAllLanes)});
+  report.mentions.insert(report.mentions.end(), exits.begin(), exits.end());
+  const bool is_certain = !stalls.empty() && stalls.begin()->first == Suspicion::certain;
+  if (!is_certain) blame_stale_wait(report);
   for (const Cta& cta : ctas)
-    if (cta.first_to_exit()) report.mentions.push_back({*cta.first_to_exit(), "has exited"});
+    if (!is_certain && cta.crossed_syncs) {
+      const auto& [one, other] = *cta.crossed_syncs;
+      report.mentions.push_back({one, "earlier passed a CTA-wide sync"});
+      report.mentions.push_back({other, "let it pass, from another sync"});
+      report.fix =
+          "two different CTA-wide syncs were taken for one, so one of them stands in a branch that "
+          "some warps skip: move it out. If that is meant: " +
+          report.fix;
+      break;
+    }
   return report;
+}
+
+// A wait that keeps its parity passes at once, and the harm shows in whatever follows.
+void Cluster::blame_stale_wait(Report& report) const {
+  for (const Mention& party : report.mentions) {
+    const int index = party.witness.warp;
+    const auto& stale =
+        ctas[index / grid.warps_per_cta].warps[index % grid.warps_per_cta].stale_wait;
+    if (!stale) continue;
+    report.fix =
+        "a wait kept its parity, and so waited for nothing: flip the phase each time the ring "
+        "wraps";
+    report.mentions.push_back(*stale);
+    return;
+  }
+}
+
+void Cluster::report(Report report) {
+  const Rule rule = report.rule;
+  if (rule == Rule::data_race || rule == Rule::barrier_overrun || rule == Rule::barrier_late_wait ||
+      rule == Rule::barrier_early_wait)
+    blame_stale_wait(report);
+  reports.add(std::move(report));
+}
+
+std::string Cluster::name_of(const Witness& who) const {
+  const int index = who.warp % grid.warps_per_cta;
+  const std::string role = grid.role_of(index);
+  return role.empty() ? message("warp {}", index) : role;
 }
 
 void Cluster::on_exit(const Warp& warp) {

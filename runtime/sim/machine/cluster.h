@@ -30,6 +30,8 @@ class Cluster {
   std::deque<Cta> ctas;  // by rank; they exist only between the first run and the last exit
   ClusterBarrier barrier;
   bool has_fenced = false;  // until then, a relaxed write has nothing to publish
+  Trace* const trace;       // null unless this cluster is traced
+  uint64_t steps = 0;       // instructions so far, which is what a kernel's clocks read
 
   // For the grid.
   void run(uint64_t work, bool has_turn, std::span<Counters> counters);
@@ -48,12 +50,17 @@ class Cluster {
     progressed_ = true;
     fruitless_polls_ = 0;
   }
+  // Adds what the parties' earlier waits tell of its cause, and files it.
+  void report(Report report);
   void on_exit(const Warp& warp);
   // Takes on the work of a cluster that has not started, if there is one and luck allows.
   std::optional<ClusterId> cancel_another();
   Warp& warp(int index) {
     return ctas[index / grid.warps_per_cta].warps[index % grid.warps_per_cta];
   }
+
+  // "loader", or "warp 3" if it has no role.
+  [[nodiscard]] std::string name_of(const Witness& who) const;
 
   Strand new_strand() { return strands_++; }
   Timeline new_timelines(int count) { return std::exchange(timelines_, timelines_ + count); }
@@ -80,6 +87,7 @@ class Cluster {
   void schedule(uint64_t work);
   bool tick();
   bool handle_idleness();
+  void blame_stale_wait(Report& report) const;
 
   std::vector<Warp*> warps_;
   int live_warps_;

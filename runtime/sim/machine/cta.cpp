@@ -4,6 +4,7 @@
 
 #include "runtime/sim/machine/address_map.h"
 #include "runtime/sim/machine/cluster.h"
+#include "runtime/sim/machine/subscript.h"
 
 namespace ww::sim {
 namespace {
@@ -115,20 +116,34 @@ void Cta::on_exit(Warp& warp) {
   if (tensor_memory_) tensor_memory_->check_all_freed(cluster.reports);
 }
 
-std::string Cta::name_of(uint64_t offset) const {
+std::string Cta::name_of(uint64_t offset) const { return name_of(offset, 0); }
+std::string Cta::tile_at(uint64_t offset) const { return name_of(offset, 2); }
+
+std::string Cta::name_of(uint64_t offset, size_t dropped) const {
   const Grid& grid = cluster.grid;
   const std::string owner = grid.ctas_per_cluster > 1 ? message(" of rank {}", rank) : "";
   const auto dynamic = static_cast<int64_t>(offset) - grid.program.dynamic_shared_base;
   for (const SourceNames::SharedRange& range : std::views::reverse(grid.artifact.names.shared)) {
     const int64_t within = dynamic - range.offset;
     if (within < 0 || within >= range.bytes) continue;
-    if (range.bytes <= range.element_bytes) return range.name + owner;
-    return message("{}[{}]{}", range.name, within / std::max(range.element_bytes, 1), owner);
+    const int64_t bits = bits_of(range.dtype);
+    if (int64_t{range.bytes} * 8 <= bits) return range.name + owner;
+    const int64_t place = within * 8 / bits;
+    const std::string flat = dropped > 0 ? "" : message("[{}]", place);
+    return range.name + subscript(range.arrangement, place, dropped).value_or(flat) + owner;
   }
   for (const Region& region : grid.program.static_shared)
     if (offset - region.offset < region.bytes)
       return message("{}+{}{}", region.name, offset - region.offset, owner);
   return message("shared+{}{}", dynamic, owner);
+}
+
+std::string Cta::tile_in_column(int column) const {
+  // With several allocations, nothing says which of them a buffer's columns count from.
+  if (!tensor_memory_ || tensor_memory_->allocation_count() <= 1)
+    for (const auto& range : std::views::reverse(cluster.grid.artifact.names.tensor_memory))
+      if (column >= range.column && column - range.column < range.columns) return range.name;
+  return "tensor memory";
 }
 
 }  // namespace ww::sim

@@ -47,6 +47,8 @@ class Cta {
   int spare_registers = 0;     // for each thread of a warpgroup, as setmaxnreg counts them
   int pair_allocations = 0;    // tcgen05.alloc and dealloc for a CTA pair, so far
   bool cancel_failed = false;  // a thread has seen a try_cancel fail
+  // The first two warps that met at a CTA-wide sync from different lines.
+  std::optional<std::pair<Witness, Witness>> crossed_syncs;
 
   MBarrier& mbarrier(uint32_t offset);
   NamedBarrier& named_barrier(int id);
@@ -64,8 +66,11 @@ class Cta {
   [[nodiscard]] int live_warps() const { return live_warps_; }
   [[nodiscard]] const std::optional<Witness>& first_to_exit() const { return first_to_exit_; }
 
-  // The author's name for a byte of shared memory, such as "full[2]".
+  // The author's name for a byte of shared memory, such as "full[2]" or "a[1, 0, 8]".
   [[nodiscard]] std::string name_of(uint64_t offset) const;
+  // The name of the matrix that holds a byte, such as "a[1]", or a column of tensor memory.
+  [[nodiscard]] std::string tile_at(uint64_t offset) const;
+  [[nodiscard]] std::string tile_in_column(int column) const;
 
  private:
   struct Visit {
@@ -75,6 +80,8 @@ class Cta {
   };
 
   void report_visit(const Visit& visit) const;
+  // With the buffer's last `dropped` indices left out.
+  [[nodiscard]] std::string name_of(uint64_t offset, size_t dropped) const;
 
   std::map<uint32_t, MBarrier> mbarriers_;
   std::map<int, NamedBarrier> named_barriers_;

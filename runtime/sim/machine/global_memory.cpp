@@ -4,6 +4,7 @@
 #include <cstring>
 #include <stdexcept>
 
+#include "runtime/sim/machine/subscript.h"
 #include "runtime/sim/machine/tensor_map.h"
 #include "runtime/sim/message.h"
 
@@ -18,7 +19,9 @@ constexpr size_t kFirstTensor = kVariableAllocation + 1;
 
 std::string GlobalMemory::Allocation::name_of(uint64_t byte_address) const {
   const auto offset = static_cast<int64_t>(byte_address - address);
-  return message("element {} of {}", offset * 8 / element_bits, name);
+  const int64_t place = offset * 8 / element_bits;
+  const auto indices = subscript(arrangement, place);
+  return indices ? name + *indices : message("element {} of {}", place, name);
 }
 
 GlobalMemory::GlobalMemory(const Artifact& artifact, const Program& program, const Launch& launch,
@@ -48,9 +51,12 @@ void GlobalMemory::add_tensors(const Artifact& artifact, const Launch& launch, i
   for (const TensorSpan& span : spans) {
     const Parameter& parameter = artifact.parameters.at(span.parameter);
     const auto& tensor = std::get<TensorParameter>(parameter.kind);
-    if (span.address >= end)
-      add(parameter.name, std::bit_cast<std::byte*>(span.address), 0, span.address % kKeptAlignment)
-          .element_bits = bits_of(tensor.dtype);
+    if (span.address >= end) {
+      Allocation& added = add(parameter.name, std::bit_cast<std::byte*>(span.address), 0,
+                              span.address % kKeptAlignment);
+      added.element_bits = bits_of(tensor.dtype);
+      if (!launch.arrangements.empty()) added.arrangement = launch.arrangements.at(span.parameter);
+    }
     Allocation& allocation = allocations_.back();
     end = std::max(end, span.address + span.bytes);
     allocation.bytes = end - std::bit_cast<uint64_t>(allocation.host);

@@ -23,6 +23,7 @@ class GlobalMemory {
     uint64_t bytes = 0;
     std::byte* host = nullptr;
     int element_bits = 8;
+    Arrangement arrangement;
     std::optional<Shadow> shadow;  // exactly if the kernel may write it
 
     [[nodiscard]] bool contains(uint64_t first, uint64_t count) const {

@@ -85,6 +85,12 @@ ptx::Extent Grid::cta_index(ClusterId cluster, int rank) const {
   return index;
 }
 
+std::string Grid::role_of(int warp) const {
+  for (const SourceNames::Role& role : artifact.names.roles)
+    if (warp >= role.first_warp && warp - role.first_warp < role.warps) return role.name;
+  return {};
+}
+
 // The most clusters that the GPU could hold at once.
 uint64_t Grid::residency() const {
   const int by_shared = static_cast<int>((kMaxSharedBytes + kSharedBase) / shared_end);
@@ -108,7 +114,7 @@ std::vector<Counters> Grid::run() {
     window = std::clamp<uint64_t>(cluster_count_ / (2 + random_.below(3)), 1, window);
 
   int idle_rounds = 0;
-  while (!reports.should_stop() && (next_cluster_ < cluster_count_ || !resident_.empty())) {
+  while (!reports.should_stop() && !has_finished()) {
     while (resident_.size() < window && next_cluster_ < cluster_count_)
       resident_.push_back(std::make_unique<Cluster>(*this, next_cluster_++));
     run_side_by_side();

@@ -36,11 +36,17 @@ class Grid {
   GlobalMemory memory;
   Reports reports;
   std::string printed;
+  Trace trace;
 
   // Returns the counters of each site.
   std::vector<Counters> run();
 
   [[nodiscard]] ptx::Extent cta_index(ClusterId cluster, int rank) const;
+  // Of a warp of a CTA; empty if it has none.
+  [[nodiscard]] std::string role_of(int warp) const;
+  [[nodiscard]] bool has_finished() const {
+    return next_cluster_ == cluster_count_ && resident_.empty();
+  }
 
   std::optional<ClusterId> take_unstarted_cluster();
 

@@ -29,6 +29,8 @@ void MBarrier::initialize(const Access& initializer, int64_t count) {
   completions_at_init_ = completions_.time;
   completer_.reset();
   observers_.clear();
+  arrivers_ = {};
+  latest_waits_.clear();
   has_remote_arrivals_ = false;
   cta.cluster.note_progress();
 }
@@ -45,40 +47,73 @@ void MBarrier::check_initialized(const Warp& warp, int lane) const {
                {{user, "uses it"}, {init.who, "initialises it"}},
                {},
                &warp.cta == &cta
-                   ? "synchronise the CTA after initialising its barriers"
+                   ? "initialise it outside any role's branch, then synchronise the CTA"
                    : "follow the initialisation with fence.mbarrier_init and a cluster "
                      "barrier, before any peer uses it"});
 }
 
-void MBarrier::count_towards_phase(const Witness& who, const Horizon& known,
-                                   std::string_view action) {
+std::string MBarrier::overrun_fix(const Witness& who, Signal signal) const {
+  if (signal == Signal::copy)
+    return "expect_tx counts too few bytes, or the copy is issued without a wait for its stage to "
+           "be released";
+  const auto is_same = [&](const Witness& earlier) {
+    return earlier.warp == who.warp && (earlier.lanes & who.lanes) != 0 &&
+           (earlier.site == who.site || signal == Signal::expectation);
+  };
+  if (std::ranges::any_of(arrivers_[0], is_same) || std::ranges::any_of(arrivers_[1], is_same))
+    return message(
+        "{} comes round to {} again without waiting for the other side: wait first on the barrier "
+        "that says the stage is free, or full",
+        cta.cluster.name_of(who), name());
+  return message(
+      "{} gets more than its {} in each phase: if all are meant, that count is too low; if not, "
+      "let one elected thread commit or arrive, not its whole warp",
+      name(), count_of(expected_, "arrival"));
+}
+
+void MBarrier::count_towards_phase(const Witness& who, const Horizon& known, Signal signal) {
   cta.cluster.note_progress();
   if (!cta.cluster.checking() || !completer_ || known.knows(completions_)) return;
-  cta.cluster.reports.add(
+  constexpr std::array kActions{"arrives", "expects bytes", "lands a copy's bytes"};
+  cta.cluster.report(
       {Rule::barrier_overrun,
        message("{} is signalled in phase {}, but nothing orders that after the end of phase {}",
                name(), phase(), phase() - 1),
-       {{who, std::string(action)}, {*completer_, message("completed phase {}", phase() - 1)}},
+       {{who, kActions.at(static_cast<size_t>(signal))},
+        {*completer_, message("completed phase {}", phase() - 1)}},
        {state()},
-       "the arrival count or the expect_tx bytes are too low, too many threads signal (one thread "
-       "commits or arrives, not its whole warp), or the signaller does not wait for its consumer"});
+       overrun_fix(who, signal)});
+}
+
+void MBarrier::note_arrival(const Witness& who) {
+  if (Trace* trace = cta.cluster.trace) trace->note(Activity::signal, who, name());
+  if (!cta.cluster.checking()) return;
+  std::vector<Witness>& arrivers = arrivers_[0];
+  const auto alike = std::ranges::find_if(arrivers, [&](const Witness& other) {
+    return other.warp == who.warp && other.site == who.site;
+  });
+  if (alike == arrivers.end())
+    arrivers.push_back(who);
+  else
+    alike->lanes |= who.lanes;
 }
 
 void MBarrier::arrive(const Witness& who, const Horizon& known, int64_t count) {
   if (!is_live()) return;  // invalidated while this arrival was on its way
-  count_towards_phase(who, known, "arrives");
+  count_towards_phase(who, known, Signal::arrival);
   if (count > pending_)
-    cta.cluster.reports.add({Rule::barrier_overrun,
-                             message("{} gets more arrivals than it expects", name()),
-                             {{who, "arrives"}},
-                             {state()},
-                             "raise the barrier's arrival count, or let fewer threads arrive"});
+    cta.cluster.report({Rule::barrier_overrun,
+                        message("{} gets more arrivals than it expects", name()),
+                        {{who, "arrives"}},
+                        {state()},
+                        overrun_fix(who, Signal::arrival)});
+  note_arrival(who);
   pending_ -= std::min(count, pending_);
   complete_if_due(who);
 }
 
 void MBarrier::expect_bytes(const Witness& who, const Horizon& known, int64_t bytes) {
-  count_towards_phase(who, known, "expects bytes");
+  count_towards_phase(who, known, Signal::expectation);
   bytes_expected_ += bytes;
   complete_if_due(who);
 }
@@ -90,12 +125,15 @@ void MBarrier::expect_arrivals(int64_t for_this_phase, int64_t for_later_phases)
 
 Event MBarrier::start_copy(Warp& warp, int lane, int64_t bytes) {
   ++copies_started_.time;
+  bytes_in_flight_ += bytes;
   last_copier_ = warp.witness(lane_bit(lane));
   cta.cluster.later(copies_busy_until_, [this, bytes, copy = copies_started_, who = last_copier_,
                                          known = warp.clock.of(lane)] {
     copies_landed_ = copy.time;
+    bytes_in_flight_ -= bytes;
+    if (Trace* trace = cta.cluster.trace) trace->finish(copy);
     if (!is_live()) return;
-    count_towards_phase(who, *known, "lands a copy's bytes");
+    count_towards_phase(who, *known, Signal::copy);
     gathered_.join_timelines(*known);
     gathered_.learn(copy);
     bytes_landed_ += bytes;
@@ -107,16 +145,18 @@ Event MBarrier::start_copy(Warp& warp, int lane, int64_t bytes) {
 
 void MBarrier::complete_if_due(const Witness& who) {
   if (pending_ != 0 || bytes_expected_ != bytes_landed_) return;
-  Reports& reports = cta.cluster.reports;
   if (copies_landed_ != copies_started_.time)
-    reports.add({Rule::barrier_bytes,
-                 message("{} completes a phase while a copy to it is still in flight", name()),
-                 {{last_copier_, "started the copy"}, {who, "completes the phase"}},
-                 {state()},
-                 "expect_tx must count the bytes of every copy of the phase"});
+    cta.cluster.report(
+        {Rule::barrier_bytes,
+         message("{} completes a phase while a copy to it is still in flight", name()),
+         {{last_copier_, "started the copy"}, {who, "completes the phase"}},
+         {state()},
+         message(
+             "expect_tx must count the bytes of every copy of the phase, and those so far bring {}",
+             bytes_landed_ + bytes_in_flight_)});
   for (const auto& [wait, observer] : observers_)
     if (!gathered_.knows(wait))
-      reports.add(
+      cta.cluster.report(
           {Rule::barrier_late_wait,
            message("{} can move on before a waiter has looked, which would leave it waiting "
                    "for ever",
@@ -131,6 +171,8 @@ void MBarrier::complete_if_due(const Witness& who) {
   gathered_.learn(completions_);
   completed_ = gathered_;
   completer_ = who;
+  std::swap(arrivers_[0], arrivers_[1]);
+  arrivers_[0].clear();
   pending_ = expected_;
   bytes_expected_ = bytes_landed_ = 0;
 }
@@ -138,6 +180,12 @@ void MBarrier::complete_if_due(const Witness& who) {
 void MBarrier::observe(Warp& warp, Lanes lanes, Scope scope) {
   if (!warp.checking()) return;
   const Witness who = warp.witness(lanes);
+  const auto [latest, is_first] = latest_waits_.try_emplace(who.warp, who, phase());
+  const auto [before, seen] = std::exchange(latest->second, {who, phase()});
+  warp.stale_wait.reset();
+  if (!is_first && seen == phase() && before.site == who.site && (before.lanes & lanes) != 0)
+    warp.stale_wait = {who, message("passed its wait on {} twice in one phase", name())};
+
   const Event previous{completions_.timeline, completions_.time - 1};
   if (phase() >= 2 && !warp.clock.of(first_lane(lanes))->knows(previous))
     warp.report({Rule::barrier_early_wait,
@@ -162,7 +210,8 @@ void MBarrier::observe(Warp& warp, Lanes lanes, Scope scope) {
   observers_.emplace_back(warp.clock.mark_progress(), who);
 }
 
-Stall MBarrier::explain_wait() const {
+Stall MBarrier::explain_wait(const Warp& waiter) const {
+  const Witness who = waiter.witness(kAllLanes);
   Stall stall{message("waits for phase {} of {}", phase(), name()), state()};
   const auto blame = [&](Suspicion suspicion, std::string cause) {
     stall.suspicion = suspicion;
@@ -174,18 +223,33 @@ Stall MBarrier::explain_wait() const {
     return blame(Suspicion::certain,
                  message("expect_tx on {} asks for {} bytes {} than its copies bring", name(),
                          std::abs(missing), missing > 0 ? "more" : "fewer"));
+  if (const auto latest = latest_waits_.find(who.warp);
+      latest != latest_waits_.end() && latest->second.second + 1 == phase())
+    return blame(Suspicion::strong, message("{} kept its parity, and so missed phase {} of {}: "
+                                            "flip the phase each time the ring wraps",
+                                            cta.cluster.name_of(who), phase() - 1, name()));
   if (pending_ < expected_)
     return blame(Suspicion::likely,
                  message("{} lacks {}: its arrival count is too high, or a party to it has "
                          "left its loop early",
                          name(), count_of(pending_, "arrival")));
+  // A ring's producer may stop in its first lap, before it reaches this stage.
+  const MBarrier& before = cta.mbarrier(offset - 8);
+  const bool follows_in_ring =
+      before.completer_ && cta.tile_at(before.offset) == cta.tile_at(offset);
+  const auto& signaller = phase() == 0 && follows_in_ring ? before.completer_ : completer_;
+  if (signaller && !cta.cluster.warp(signaller->warp).may_still_signal())
+    return blame(Suspicion::strong,
+                 message("{} has finished, after {} of {}, but {} waits for more: the two disagree "
+                         "on the trip count or on the sequence of tiles",
+                         cta.cluster.name_of(*signaller), count_of(phase(), "phase"), name(),
+                         cta.cluster.name_of(who)));
   if (phase() == 0)
     return blame(Suspicion::slight,
                  message("nothing has ever arrived on {}: check the initial phases (a producer "
                          "starts its waits at parity 1, a consumer at 0)",
                          name()));
-  const bool abandoned = cta.cluster.warp(completer_->warp).has_exited();
-  return blame(abandoned ? Suspicion::strong : Suspicion::possible,
+  return blame(Suspicion::possible,
                message("{} completed {} and then no more: its signaller and its waiter disagree "
                        "on the trip count, the sequence of tiles, or the phase",
                        name(), count_of(phase(), "phase")));

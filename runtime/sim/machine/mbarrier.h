@@ -8,6 +8,8 @@
 //  3. That wait happens before n + 1 have completed, or it might have missed its parity.
 #pragma once
 
+#include <array>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -50,10 +52,14 @@ class MBarrier {
 
   // `lanes` have seen that the last phase is complete. A relaxed wait has no scope.
   void observe(Warp& warp, Lanes lanes, Scope scope);
-  [[nodiscard]] Stall explain_wait() const;
+  [[nodiscard]] Stall explain_wait(const Warp& waiter) const;
 
  private:
-  void count_towards_phase(const Witness& who, const Horizon& known, std::string_view action);
+  enum class Signal : uint8_t { arrival, expectation, copy };
+
+  void count_towards_phase(const Witness& who, const Horizon& known, Signal signal);
+  void note_arrival(const Witness& who);
+  [[nodiscard]] std::string overrun_fix(const Witness& who, Signal signal) const;
   void complete_if_due(const Witness& who);
   [[nodiscard]] std::string state() const;
 
@@ -62,6 +68,7 @@ class MBarrier {
   int64_t pending_ = 0;
   int64_t bytes_expected_ = 0;  // in this phase
   int64_t bytes_landed_ = 0;
+  int64_t bytes_in_flight_ = 0;
 
   Event completions_;
   Time completions_at_init_ = 0;
@@ -69,6 +76,11 @@ class MBarrier {
   std::optional<Witness> completer_;                  // of the last phase
   std::vector<std::pair<Event, Witness>> observers_;  // of the last phase
   bool has_remote_arrivals_ = false;
+
+  // For advice: who arrived in this phase and in the last, and each warp's latest wait, with the
+  // number of phases that it saw complete.
+  std::array<std::vector<Witness>, 2> arrivers_;
+  std::map<uint16_t, std::pair<Witness, uint32_t>> latest_waits_;
 
   Event copies_started_;
   Time copies_landed_ = 0;

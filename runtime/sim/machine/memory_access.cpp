@@ -58,6 +58,10 @@ Location in_local(Warp& warp, int lane, uint32_t address, const Span& span) {
 
 Location in_global(Warp& warp, int lane, uint64_t address, const Span& span) {
   GlobalMemory::Allocation* allocation = warp.cluster.grid.memory.near(address);
+  if (in_window(address, kTwiceConvertedWindow))
+    warp.fault(Rule::out_of_bounds, lane_bit(lane),
+               "this address comes from a cvta.local of one that was generic already",
+               "use the generic address as it is, or convert it with cvta.to.local first");
   if (allocation == nullptr)
     fault_bounds(warp, lane, span, message("at address {:#x} is in no tensor", address));
   if (!allocation->contains(address, span.bytes))
@@ -171,9 +175,11 @@ void touch_tensor_memory(Warp& warp, Cta& cta, const Footprint& footprint, const
   std::optional<Conflict> conflict;
   for (const auto& piece : footprint.pieces()) shadow.touch(piece, access, vantage, conflict);
   if (conflict)
-    warp.report(explain(*conflict, access,
-                        message("tensor memory lane {}, column {}", conflict->address % kLineCells,
-                                conflict->address / kLineCells)));
+    warp.report(
+        explain(*conflict, access,
+                message("lane {}, column {} of {}", conflict->address % kLineCells,
+                        conflict->address / kLineCells,
+                        cta.tile_in_column(static_cast<int>(conflict->address / kLineCells)))));
 }
 
 void touch_global(Warp& warp, const Footprint& footprint, const Access& access) {

@@ -16,7 +16,7 @@ class Registers {
 
   // T is bool for a predicate, and is 64 bits wide exactly if the operand is.
   template <class T>
-  [[nodiscard]] PerLane<T> read(Operand operand) const {
+  [[nodiscard, gnu::always_inline]] PerLane<T> read(Operand operand) const {
     PerLane<T> values;
     if constexpr (std::is_same_v<T, bool>) {
       const Lanes mask = test(operand);
@@ -31,7 +31,7 @@ class Registers {
   }
 
   template <class T>
-  void write(Operand operand, const PerLane<T>& values, Lanes lanes) {
+  [[gnu::always_inline]] void write(Operand operand, const PerLane<T>& values, Lanes lanes) {
     if constexpr (std::is_same_v<T, bool>) {
       Lanes mask = 0;
       for (int lane = 0; lane < kWarpSize; ++lane) mask |= Lanes{values[lane]} << lane;
@@ -62,7 +62,17 @@ class Registers {
       std::memcpy(storage(operand) + lane * 4, &value, 4);
   }
   void fill(Operand operand, uint64_t value, Lanes lanes) {
-    for (int lane : Each(lanes)) set(operand, lane, value);
+    const auto fill_with = [&]<class T>(T same) {
+      PerLane<T> values;
+      values.fill(same);
+      write(operand, values, lanes);
+    };
+    operand.wide ? fill_with(value) : fill_with(static_cast<uint32_t>(value));
+  }
+
+  [[nodiscard]] bool is_uniform(Operand operand) const {
+    const size_t bytes = operand.wide ? 8 : 4;
+    return std::memcmp(data(operand), data(operand) + bytes, bytes * (kWarpSize - 1)) == 0;
   }
 
   [[nodiscard]] Lanes test(Operand predicate) const {

@@ -5,13 +5,13 @@
 namespace ww::sim {
 namespace {
 
-// By element code. The codes after these are for padded sub-byte types.
+// By element code. The codes after these are for sub-byte types.
 constexpr auto kElementNames = std::to_array<std::string_view>(
     {"u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f32", "f64", "bf16", "f32", "f32"});
-constexpr uint8_t kPackedNibbles = 13;
+enum SubByteCode : uint8_t { kPackedNibbles = 13, kPaddedNibbles, kPaddedSixBits };
 
-uint8_t element_code_of(DType dtype) {
-  switch (dtype) {
+uint8_t element_code_of(const TensorMap& map) {
+  switch (map.dtype) {
     case DType::int16:
     case DType::uint16: return 1;
     case DType::uint32: return 2;
@@ -22,7 +22,7 @@ uint8_t element_code_of(DType dtype) {
     case DType::float32: return 7;
     case DType::float64: return 9;
     case DType::bfloat16: return 10;
-    case DType::float4_e2m1fn: return kPackedNibbles;
+    case DType::float4_e2m1fn: return map.padded ? kPaddedNibbles : kPackedNibbles;
     default: return 0;
   }
 }
@@ -35,31 +35,42 @@ TensorMapObject TensorMapObject::encode(const TensorMap& map, uint64_t address) 
   std::copy(map.byte_strides.begin() + 1, map.byte_strides.end(), object.byte_strides.begin());
   object.element_strides.fill(1);
   object.last_dimension = map.rank - 1;
-  object.element_code = element_code_of(map.dtype);
+  object.element_code = element_code_of(map);
   object.swizzle_code = std::bit_width(static_cast<unsigned>(map.swizzle_bytes) / 32);
   return object;
 }
 
 Type TensorMapObject::element() const {
-  if (element_code == kPackedNibbles) return {"b4", Type::Kind::untyped, 4};
+  if (element_code == kPaddedSixBits) return {"b6", Type::Kind::untyped, 6};
+  if (element_code >= kPackedNibbles) return {"b4", Type::Kind::untyped, 4};
   return parse_type(kElementNames.at(element_code)).value();
 }
 
+bool TensorMapObject::is_padded() const { return element_code > kPackedNibbles; }
+
 std::string TensorMapObject::problem() const {
   if (address == 0) return "is of an empty tensor, or is not a tensor map";
-  if (rank() > kMaxTensorMapRank || swizzle_code > 3) return "is not a tensor map";
-  if (element_code > kPackedNibbles) return "has a padded sub-byte type, which is not modelled";
+  if (rank() > kMaxTensorMapRank || swizzle_code > 3 || element_code > kPaddedSixBits)
+    return "is not a tensor map";
   if (interleave_code != 0 || atom_code > 1 || fills_with_nan != 0)
     return "asks for interleaving, 64-byte atoms or NaN fill, which are not modelled";
-  if (address % 16 != 0) return "has a base address that is not a multiple of 16";
+  const uint64_t alignment = is_padded() ? 32 : 16;
+  if (address % alignment != 0)
+    return message("has a base address that is not a multiple of {}", alignment);
   for (int d = 0; d < rank(); ++d) {
     if (element_strides[d] != 1) return "has an element stride other than 1, which is not modelled";
     if (box[d] < 1 || box[d] > 256) return message("has a box extent of {}, not 1 to 256", box[d]);
     if (extents[d] < 1 || extents[d] > uint64_t{1} << 32)
       return message("has an extent of {}, not 1 to 2^32", extents[d]);
-    if (d > 0 && byte_strides[d - 1] % 16 != 0)
-      return message("has a stride of {} bytes, not a multiple of 16", byte_strides[d - 1]);
+    if (d > 0 && byte_strides[d - 1] % alignment != 0)
+      return message("has a stride of {} bytes, not a multiple of {}", byte_strides[d - 1],
+                     alignment);
   }
+  if (is_padded() && (box[0] != 128 || extents[0] % 128 != 0 || swizzle().width % 128 != 0))
+    return "has a padded type, which needs box rows of 128 elements, tensor rows of a multiple of "
+           "that, and a swizzle of 128 bytes or none";
+  if (element_code == kPackedNibbles && extents[0] % 2 != 0)
+    return "has rows of an odd number of 4-bit elements";
   const uint32_t row_bits = box[0] * element().bits;
   if (row_bits % 128 != 0 || (swizzle_code != 0 && row_bits / 8 > swizzle().width))
     return message("has box rows of {} bytes, which must be a multiple of 16 and fit the swizzle",

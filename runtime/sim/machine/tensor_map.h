@@ -44,6 +44,8 @@ struct TensorMapObject {
 
   [[nodiscard]] int rank() const { return last_dimension + 1; }
   [[nodiscard]] Type element() const;
+  // Whether each 16 elements, though narrower than a byte, take 16 bytes of shared memory.
+  [[nodiscard]] bool is_padded() const;
   [[nodiscard]] Swizzle swizzle() const {
     return {swizzle_code == 0 ? 0 : 16U << swizzle_code, 16U << atom_code};
   }

@@ -2,11 +2,14 @@
 
 #include <limits>
 
+#include "runtime/sim/check/conflict.h"
+
 namespace ww::sim {
 
 TensorMemory::TensorMemory(int warps_per_cta)
-    : shadow(Memory::tensor, warps_per_cta),
-      cells_(size_t{kLanes} * kColumns, std::numeric_limits<float>::quiet_NaN()) {}
+    : shadow(Memory::tensor, warps_per_cta), columns_(kColumns) {
+  for (Column& column : columns_) column.cells.fill(std::numeric_limits<float>::quiet_NaN());
+}
 
 std::optional<int> TensorMemory::find_room(int columns) const {
   int first = 0;
@@ -45,8 +48,12 @@ bool TensorMemory::free(const Warp& warp, int first, int columns) {
                 "one warp of the CTA frees each allocation, once, with its address and size"};
   if (found != allocations_.end())
     report.mentions.push_back({found->second.who, message("allocated {}", found->second.columns)});
-  else if (last_freer_)
+  if (found == allocations_.end() && last_freer_) {
+    report.message =
+        message("tensor memory columns {} to {} are freed twice, or were never allocated", first,
+                first + columns - 1);
     report.mentions.push_back({*last_freer_, "freed tensor memory before"});
+  }
   warp.report(std::move(report));
   return false;
 }
@@ -71,7 +78,7 @@ void TensorMemory::require_allocated(const Warp& warp, Lanes lanes, int first, i
     report.rule = Rule::tmem_in_use;
     report.message = message("tensor memory column {} is accessed after it was freed", covered);
     report.mentions.push_back({*last_freer_, "freed it"});
-    report.fix = "synchronise with every user of tensor memory before freeing it";
+    report.fix = kFreeTensorMemoryLast;
   }
   warp.report(std::move(report));
 }

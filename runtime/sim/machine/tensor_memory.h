@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <vector>
@@ -27,9 +28,9 @@ class TensorMemory {
 
   Shadow shadow;
 
-  float* cell(int lane, int column) { return &cells_[column * kLanes + lane]; }
+  float* cell(int lane, int column) { return &columns_[column].cells[lane]; }
   [[nodiscard]] uint32_t bits(int lane, int column) const {
-    return std::bit_cast<uint32_t>(cells_[column * kLanes + lane]);
+    return std::bit_cast<uint32_t>(columns_[column].cells[lane]);
   }
   void set_bits(int lane, int column, uint32_t bits) {
     *cell(lane, column) = std::bit_cast<float>(bits);
@@ -46,6 +47,7 @@ class TensorMemory {
   void require_allocated(const Warp& warp, Lanes lanes, int first, int columns) const;
   void check_all_freed(Reports& reports) const;
   [[nodiscard]] int allocated_columns() const;
+  [[nodiscard]] size_t allocation_count() const { return allocations_.size(); }
 
  private:
   struct Allocation {
@@ -53,7 +55,11 @@ class TensorMemory {
     Witness who;
   };
 
-  std::vector<float> cells_;
+  struct alignas(64) Column {
+    std::array<float, kLanes> cells;
+  };
+
+  std::vector<Column> columns_;
   std::map<int, Allocation> allocations_;  // by first column
   std::optional<Witness> last_freer_;
   int last_request_ = kColumns;

@@ -1,5 +1,7 @@
 #include "runtime/sim/machine/thread_barriers.h"
 
+#include <algorithm>
+
 #include "runtime/sim/machine/cluster.h"
 
 namespace ww::sim {
@@ -35,7 +37,18 @@ void NamedBarrier::arrive(Warp& warp, Arrival arrival) {
   check_arrival(warp, arrival);
   // Lanes that have exited are as good as arrived.
   warp.clock.release(kAllLanes, gathered_);
-  last_arriver_ = warp.witness(arrival.lanes);
+  const Witness who = warp.witness(arrival.lanes);
+  if (arrival.warps == 0 && !arrivals_.empty() && who.site != last_arriver_.site && !crossed_)
+    crossed_ = {last_arriver_, who};
+  last_arriver_ = who;
+  visitors_[who.site] |= 1U << warp.index;
+  if (Trace* trace = cta_.cluster.trace) {
+    std::string name = arrival.warps == 0 ? "CTA sync" : message("barrier {}", id_);
+    if (arrival.waits)
+      trace->wait(who, std::move(name));
+    else
+      trace->note(Activity::signal, who, std::move(name));
+  }
   if (arrival.waits)
     warp.resume_when(
         arrival.lanes,
@@ -54,10 +67,18 @@ Stall NamedBarrier::explain_wait(const Instruction& instruction) const {
     stall.cause =
         "every warp must reach a CTA-wide sync, so it cannot stand inside one role's or "
         "one warpgroup's branch";
-    // A role that has finished its work often waits at one for the rest.
-    stall.suspicion = instruction.leads_to_signal ? Suspicion::strong : Suspicion::none;
+    // Warps also wait at a sound one for others that are stuck, above all once their work is done.
+    const bool is_culprit = instruction.leads_to_signal && some_warp_skips(instruction.site);
+    stall.suspicion = is_culprit ? Suspicion::certain : Suspicion::none;
   }
   return stall;
+}
+
+bool NamedBarrier::some_warp_skips(Site site) const {
+  const uint32_t visitors = visitors_.at(site);
+  return std::ranges::any_of(cta_.warps, [&](const Warp& warp) {
+    return (visitors >> warp.index & 1) == 0 && warp.can_avoid(site);
+  });
 }
 
 void NamedBarrier::on_exit() {
@@ -73,6 +94,8 @@ void NamedBarrier::complete() {
          {},
          "move the sync out of the branch, or use a named barrier with a thread count"});
 
+  if (!cta_.crossed_syncs) cta_.crossed_syncs = crossed_;
+
   int yes = 0;
   int all = 0;
   for (const auto& [warp, arrival] : arrivals_) {
@@ -84,6 +107,8 @@ void NamedBarrier::complete() {
   const auto known = std::make_shared<Clock>(std::exchange(gathered_, {}));
   for (const auto& [warp, arrival] : arrivals_) {
     if (arrival.waits) warp->clock.adopt(known);
+    if (Trace* trace = cta_.cluster.trace; trace != nullptr && arrival.waits)
+      trace->pass(warp->witness(arrival.lanes));
     if (arrival.tally) arrival.tally(yes, all);
   }
   arrivals_.clear();
@@ -107,6 +132,8 @@ void ClusterBarrier::wait(Warp& warp, Lanes lanes) {
   auto& arrived_in = arrived_in_[warp.witness(lanes).warp];
   if (!arrived_in)
     warp.fault(Rule::deadlock, lanes, "a warp waits at the cluster barrier without having arrived");
+  Trace* trace = warp.cluster.trace;
+  if (trace != nullptr) trace->wait(warp.witness(lanes), "cluster sync");
   if (*arrived_in == generation_) {
     warp.retry_when({[this, generation = generation_] { return generation_ != generation; },
                      [this] {
@@ -118,6 +145,7 @@ void ClusterBarrier::wait(Warp& warp, Lanes lanes) {
     return;
   }
   arrived_in.reset();
+  if (trace != nullptr) trace->pass(warp.witness(lanes));
   warp.clock.acquire(kAllLanes, completed_);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -33,6 +34,7 @@ class NamedBarrier {
   [[nodiscard]] int warps_needed() const;
   void check_arrival(const Warp& warp, const Arrival& arrival) const;
   [[nodiscard]] Stall explain_wait(const Instruction& instruction) const;
+  [[nodiscard]] bool some_warp_skips(Site site) const;
   void complete();
 
   Cta& cta_;
@@ -41,6 +43,8 @@ class NamedBarrier {
   Clock gathered_;
   std::vector<std::pair<Warp*, Arrival>> arrivals_;
   Witness last_arriver_;
+  std::optional<std::pair<Witness, Witness>> crossed_;  // two that came from different lines
+  std::map<Site, uint32_t> visitors_;  // the warps that have ever arrived from each line
 };
 
 class ClusterBarrier {

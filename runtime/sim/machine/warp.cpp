@@ -30,7 +30,14 @@ int Warp::run(int quantum) {
     if (group.state == Group::State::waiting && group.wait.until())
       group.state = Group::State::ready;
   int executed = 0;
-  for (; executed < quantum && select_group(); ++executed) step();
+  const auto is_whole_and_ready = [&] { return groups_.size() == 1 && groups_[0].can_run(); };
+  for (; executed < quantum; ++executed) {
+    if (is_whole_and_ready())
+      current_ = 0;
+    else if (!select_group())
+      break;
+    step();
+  }
   return executed;
 }
 
@@ -76,6 +83,7 @@ void Warp::step() {
   ++group.pc;
   if (active != 0) instruction.action(*this, active);
   if (retrying_) return;
+  ++cluster.steps;
   ++counters().instructions;
   if (checking_ && active != 0) marks.follow(*this, instruction, active);
 }
@@ -136,6 +144,7 @@ void Warp::require_whole_warp(Lanes lanes) const {
 uint64_t Warp::uniform(Operand operand, Lanes lanes, std::string_view description) const {
   const uint64_t value = registers.get(operand, first_lane(lanes));
   if (operand.constant) return value;
+  if (lanes == kAllLanes && registers.is_uniform(operand)) return value;
   for (int lane : Each(lanes))
     if (registers.get(operand, lane) != value)
       fault(Rule::divergent_collective, lanes,
@@ -205,6 +214,7 @@ bool Warp::take_turn() {
 void Warp::retire(Pipe& pipe) {
   clock.learn(kAllLanes, pipe.flush());
   pipe.retired = pipe.closed;
+  if (Trace* trace = cluster.trace) trace->finish({pipe.timeline, pipe.closed});
 }
 
 std::vector<std::pair<Witness, Stall>> Warp::stalls() const {
@@ -213,6 +223,28 @@ std::vector<std::pair<Witness, Stall>> Warp::stalls() const {
     if (group.state == Group::State::waiting)
       result.emplace_back(witness_of(group), group.wait.explain());
   return result;
+}
+
+bool Warp::may_still_signal() const {
+  return std::ranges::any_of(
+      groups_, [&](const Group& group) { return program_.instructions[group.pc].leads_to_signal; });
+}
+
+bool Warp::can_avoid(Site site) const {
+  std::vector<bool> visited(program_.instructions.size());
+  std::vector<uint32_t> open;
+  for (const Group& group : groups_) open.push_back(group.pc);
+  while (!open.empty()) {
+    const uint32_t pc = open.back();
+    open.pop_back();
+    const Instruction& instruction = program_.instructions[pc];
+    if (visited[pc] || instruction.site == site) continue;
+    visited[pc] = true;
+    if (instruction.name == "exit" || instruction.name == "ret") return true;
+    if (instruction.falls_through) open.push_back(pc + 1);
+    open.insert(open.end(), instruction.targets.begin(), instruction.targets.end());
+  }
+  return false;
 }
 
 Witness Warp::witness(Lanes lanes) const {
@@ -229,7 +261,7 @@ Witness Warp::witness_of(const Group& group) const {
 
 Counters& Warp::counters() const { return cluster.counters_of(instruction_->site); }
 
-void Warp::report(Report report) const { cluster.reports.add(std::move(report)); }
+void Warp::report(Report report) const { cluster.report(std::move(report)); }
 
 void Warp::report(Rule rule, Lanes lanes, std::string what, std::string fix) const {
   report({rule, std::move(what), {{witness(lanes)}}, {}, std::move(fix)});

@@ -54,6 +54,8 @@ class Warp {
   WarpClock clock;
   Units units;
   std::vector<std::byte> local_memory;
+  // Its latest mbarrier wait, if that passed on a phase that the same line had seen before.
+  std::optional<Mention> stale_wait;
 
   // For the scheduler. `run` returns how many instructions it executed.
   int run(int quantum);
@@ -61,6 +63,10 @@ class Warp {
   [[nodiscard]] bool waits_in(Wait::Kind kind) const;
   void time_out_polls();
   [[nodiscard]] std::vector<std::pair<Witness, Stall>> stalls() const;
+  // Whether anything that it has yet to execute signals an mbarrier.
+  [[nodiscard]] bool may_still_signal() const;
+  // Whether some path takes it to its end without executing this line.
+  [[nodiscard]] bool can_avoid(Site site) const;
 
   // For actions: control flow.
   [[nodiscard]] Lanes lanes_here() const { return groups_[current_].lanes; }

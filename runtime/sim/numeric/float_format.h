@@ -118,6 +118,27 @@ inline float widen_f16(uint16_t bits) {
                               ((bits & 0x8000U) << 16));
 }
 
+// The same as encode(Format, value, nearest_even, Saturate), likewise without a branch.
+template <const FloatFormat& Format, bool Saturate = false>
+[[gnu::always_inline]] inline uint32_t narrow(float value) {
+  constexpr int kDropped = 23 - Format.mantissa_bits;
+  constexpr int32_t kRebias = (127 - Format.bias()) << 23;
+  // Adding this to a subnormal rounds it, and leaves its code in the sum's low bits.
+  constexpr auto kAligner = static_cast<float>(power_of_two(1 - Format.bias() + kDropped));
+  constexpr bool kOverflows =
+      !Saturate && Format.specials == FloatFormat::Specials::infinity_and_nan;
+
+  const auto bits = std::bit_cast<uint32_t>(value);
+  const auto magnitude = static_cast<int32_t>(bits & INT32_MAX);
+  const uint32_t nudge = (1U << (kDropped - 1)) - 1 + (bits >> kDropped & 1);
+  const uint32_t normal = (magnitude - kRebias + nudge) >> kDropped;
+  const uint32_t subnormal =
+      std::bit_cast<uint32_t>(std::abs(value) + kAligner) - std::bit_cast<uint32_t>(kAligner);
+  uint32_t code = magnitude < kRebias + (1 << 23) ? subnormal : normal;
+  code = std::min(code, Format.largest() + (kOverflows ? 1 : 0));
+  return magnitude > 0x7F80'0000 ? Format.nan() : code | bits >> 31 << (Format.bits() - 1);
+}
+
 inline float widen_bf16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
 
 // What `.ftz` does to inputs and results.

@@ -6,8 +6,21 @@
 
 namespace ww::sim {
 
-// Evaluates `operation(inputs...)` with the host's FPU in another rounding mode. The volatile
-// copies keep the compiler from moving the arithmetic across the changes of mode.
+// Keeps the host's FPU in another rounding mode while it lives.
+class HostRounding {
+ public:
+  explicit HostRounding(Rounding rounding) {
+    std::fesetround(rounding == Rounding::toward_zero ? FE_TOWARDZERO
+                    : rounding == Rounding::down      ? FE_DOWNWARD
+                                                      : FE_UPWARD);
+  }
+  HostRounding(const HostRounding&) = delete;
+  HostRounding& operator=(const HostRounding&) = delete;
+  ~HostRounding() { std::fesetround(FE_TONEAREST); }
+};
+
+// Evaluates `operation(inputs...)` in that mode. The volatile copies keep the compiler from moving
+// the arithmetic across the changes of mode.
 template <class Operation, class... T>
 auto with_rounding(Rounding rounding, Operation operation, T... inputs) {
   if (rounding == Rounding::nearest_even) return operation(inputs...);
@@ -15,12 +28,8 @@ auto with_rounding(Rounding rounding, Operation operation, T... inputs) {
     const volatile auto copy = value;
     return copy;
   };
-  std::fesetround(rounding == Rounding::toward_zero ? FE_TOWARDZERO
-                  : rounding == Rounding::down      ? FE_DOWNWARD
-                                                    : FE_UPWARD);
-  const auto result = pinned(operation(pinned(inputs)...));
-  std::fesetround(FE_TONEAREST);
-  return result;
+  const HostRounding mode(rounding);
+  return pinned(operation(pinned(inputs)...));
 }
 
 }  // namespace ww::sim

@@ -21,14 +21,14 @@ constexpr int bytes_of(Element element) {
   return element == Element::f16 || element == Element::bf16 ? 2 : 1;
 }
 
-// Converts `out.size()` consecutive elements, exactly.
+// Converts `out.size()` consecutive elements, a multiple of 8, exactly.
 void widen(Element element, const std::byte* in, std::span<float> out);
 
 // A view of an operand: `rows` is M for A and N for B.
 struct Matrix {
   const float* values = nullptr;
   int rows = 0;
-  int depth = 0;
+  int depth = 0;  // a multiple of 4
   int row_stride = 0;
   int depth_stride = 0;
 
@@ -49,9 +49,5 @@ void multiply_into_columns(const Matrix& a, const Matrix& b, float* d, int colum
 // D[g + 8 * (j / 2 % 2), 8 * (j / 4) + 2q + j % 2]. The depth is at most 32.
 void multiply_into_fragments(const Matrix& a, const Matrix& b,
                              std::span<std::byte* const> registers);
-
-// a * b + c, rounded once. It is here to be compiled for the host's vector unit.
-PerLane<float> fused_multiply_add(const PerLane<float>& a, const PerLane<float>& b,
-                                  const PerLane<float>& c);
 
 }  // namespace ww::sim

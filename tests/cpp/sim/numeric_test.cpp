@@ -33,6 +33,20 @@ TEST_CASE("The quick widening of a half agrees with the general one") {
   CHECK(wrong == 0);
 }
 
+TEST_CASE("The quick narrowing of a float agrees with the general one") {
+  int wrong = 0;
+  // Every tie of every format has a low word of twelve zeroes.
+  for (uint64_t high = 0; high <= UINT32_MAX; high += 0x1000)
+    for (const uint32_t low : {0, 1, 0xFFF}) {
+      const auto value = std::bit_cast<float>(static_cast<uint32_t>(high + low));
+      wrong += narrow<kF16>(value) != encode(kF16, value);
+      wrong += narrow<kBf16>(value) != encode(kBf16, value);
+      wrong += narrow<kE4m3, true>(value) != encode(kE4m3, value, Rounding::nearest_even, true);
+      wrong += narrow<kE5m2, true>(value) != encode(kE5m2, value, Rounding::nearest_even, true);
+    }
+  CHECK(wrong == 0);
+}
+
 TEST_CASE("Both matrix kernels give the plain product, for every N") {
   constexpr int kRows = 64;
   constexpr int kDepth = 16;

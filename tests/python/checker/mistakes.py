@@ -46,7 +46,7 @@ HANGS = [
         {"    full.init(1)\n": "", '"loader"):\n': '"loader"):\n        full.init(1)\n'},
         "barrier-uninitialized",
         at="full.",
-        says=("full[0]", "synchronise the CTA"),
+        says=("full[0]", "outside any role"),
     ),
     Mistake(
         "a CTA barrier is in one role",
@@ -54,7 +54,15 @@ HANGS = [
         {"T.cuda.warpgroup_sync(1)": 'T.ptx.inline("bar.sync 0;")'},
         "deadlock",
         at='"bar.sync 0;"',
-        says=("math", "named barrier 0"),
+        says=("math", "named barrier 0", "cannot stand inside one role"),
+    ),
+    Mistake(
+        "a CTA barrier is in the loader's role",
+        GEMMS,
+        {'"loader"):\n': '"loader"):\n        T.ptx.inline("bar.sync 0;")\n'},
+        "deadlock",
+        at='"bar.sync 0;"',
+        says=("loader", "named barrier 0", "cannot stand inside one role"),
     ),
     Mistake(
         "cta_sync is in one warpgroup's branch",
@@ -62,7 +70,7 @@ HANGS = [
         {"True, 88)\n": "True, 88)\n        T.cuda.cta_sync()\n"},
         "deadlock",
         at="T.cuda.cta_sync()",
-        says=("warps 4-7", "128 of its 256 threads"),
+        says=("warps 4-7", "128 of its 256 threads", "cannot stand inside"),
     ),
     Mistake(
         "the producer makes fewer trips",
@@ -70,7 +78,15 @@ HANGS = [
         {"load in range(STEPS)": "load in range(STEPS - 1)"},
         "deadlock",
         at="full.wait(",
-        says=("full[0]", "trip count"),
+        says=("full[0]", "loader has finished", "trip count"),
+    ),
+    Mistake(
+        "the producer stops before its ring is full",
+        GEMMS,
+        {"load in range(STEPS)": "load in range(1)", "tiles.next_tile()": "break"},
+        "deadlock",
+        at="full.wait(",
+        says=("full[1]", "loader has finished", "trip count"),
     ),
     Mistake(
         "the consumer makes fewer trips",
@@ -78,7 +94,7 @@ HANGS = [
         {"step in range(STEPS)": "step in range(STEPS - 1)"},
         "deadlock",
         at="empty.wait(",
-        says=("loader", "empty[0]", "trip count"),
+        says=("empty[0]", "has finished", "but loader waits", "trip count"),
     ),
     Mistake(
         "the producer starts at the consumer's phase",
@@ -102,7 +118,7 @@ HANGS = [
         {"True, 88": "True, 96"},
         "deadlock",
         at="setmaxnreg(True, 96)",
-        says=("32 more registers", "24 are free"),
+        says=("32 more registers", "24 are free", "average at most 64"),
     ),
 ]
 
@@ -129,7 +145,7 @@ WRONG_VALUES = [
         {STAGE_BYTES: "a[0].nbytes"},
         "barrier-bytes",
         at="Tx.copy_async(b[",
-        says=("loader", "full[", "expect_tx"),
+        says=("loader", "full[", "must count the bytes of every copy"),
     ),
     Mistake(
         "the consumer never flips its phase",
@@ -137,8 +153,16 @@ WRONG_VALUES = [
         {"draining.phase)": "0)"},
         "data-race",
         at="gemm_async(",
-        says=("loader", "phase"),
+        says=("loader", "passed its wait on full[", "flip the phase"),
         symptoms=("barrier-overrun", "barrier-early-wait"),
+    ),
+    Mistake(
+        "the producer never flips its phase",
+        GEMMS,
+        {"filling.phase)": "1)"},
+        "barrier-overrun",
+        at="full.arrive(",
+        says=("loader", "passed its wait on empty[0]", "flip the phase"),
     ),
     Mistake(
         "the producer does not wait for its stage",
@@ -146,7 +170,7 @@ WRONG_VALUES = [
         {"empty.wait(filling.stage, filling.phase)": "pass"},
         "barrier-overrun",
         at="full.arrive(",
-        says=("loader", "full[0]"),
+        says=("loader", "full[0]", "without waiting for the other side"),
     ),
     Mistake(
         "a stage is released before its MMA is done",
@@ -165,7 +189,7 @@ WRONG_VALUES = [
         {"empty = TCGen05Bar": "empty = MBarrier"},
         "data-race",
         at="gemm_async(",
-        says=("loader", "mma", "tcgen05.commit"),
+        says=("loader", "mma", "tcgen05.commit, not a plain arrival"),
     ),
     Mistake(
         "no proxy fence comes before a TMA store",
@@ -173,7 +197,7 @@ WRONG_VALUES = [
         {PROXY_FENCE: "pass"},
         "missing-proxy-fence",
         at="Tx.wg.copy(staging",
-        says=("math", "staging", "TMA"),
+        says=("math", "staging[0, 0]", "TMA", "fence.proxy.async"),
     ),
     Mistake(
         "no proxy fence comes before an MMA",
@@ -213,7 +237,7 @@ WRONG_VALUES = [
         {"T.ptx.tcgen05.wait.ld()": "pass"},
         "data-race",
         at="copy_async(row, total)",
-        says=("math", "mma", "tcgen05.wait::ld"),
+        says=("math", "mma", "of total", "tcgen05.wait::ld"),
         symptoms=("tmem-load-wait",),
     ),
     Mistake(
@@ -239,7 +263,7 @@ WRONG_VALUES = [
         {"1 + group": "1"},
         "named-barrier-clash",
         at="warpgroup_sync(1)",
-        says=("named barrier 1", "of its own"),
+        says=("named barrier 1", "of its own", "barrier"),
         symptoms=("unwritten-memory", "data-race"),
     ),
     Mistake(
@@ -275,7 +299,7 @@ LAUNCH_FAILURES = [
         {"X[rank, group, thread]": "X[rank, group, thread + 1]"},
         "out-of-bounds",
         at="thread + 1",
-        says=("element 512 of X", "warp 7, lane 31 of CTA 1"),
+        says=("element 512 of X", "warp 7, lane 31 of CTA 1", "check the index"),
     ),
     Mistake(
         "a shared write is out of bounds",
@@ -283,7 +307,7 @@ LAUNCH_FAILURES = [
         {"offer[group, thread] =": "offer[2 * group, thread] ="},
         "out-of-bounds",
         at="offer[2 * group",
-        says=("write", "shared"),
+        says=("write", "shared", "check the index"),
     ),
     Mistake(
         "a read is misaligned",
@@ -291,7 +315,7 @@ LAUNCH_FAILURES = [
         {"X[rank, group, thread]": "T.decl_buffer(1, data=X.data, byte_offset=2 * rank)[0]"},
         "misaligned",
         at="byte_offset",
-        says=("of X", "aligned to 4 bytes"),
+        says=("X[0, 0, 0]", "aligned to 4 bytes", "align the buffer"),
     ),
     Mistake(
         "one lane allocates tensor memory",
@@ -311,7 +335,7 @@ LAUNCH_FAILURES = [
         {"tmem.dealloc()": "if T.warp_id_in_wg() == 0: T.ptx.tcgen05.dealloc(tmem.addr[0], 32)"},
         "tmem-allocation",
         at="tcgen05.dealloc(",
-        says=("loader", "math", "once"),
+        says=("loader", "math", "freed twice", "once"),
     ),
     Mistake(
         "tensor memory is freed while in use",
@@ -319,7 +343,7 @@ LAUNCH_FAILURES = [
         {"synchronise_cta()\n    tmem.dealloc()": "tmem.dealloc()"},
         "tmem-in-use",
         at="tmem.dealloc()",
-        says=("loader", "freed"),
+        says=("loader", "freed", "free it last"),
     ),
     Mistake(
         "tensor memory is never freed",
@@ -327,7 +351,7 @@ LAUNCH_FAILURES = [
         {"    tmem.dealloc()\n": ""},
         "tmem-allocation",
         at="tmem.commit()",
-        says=("without freeing 32 columns",),
+        says=("without freeing 32 columns", "tcgen05.dealloc"),
     ),
     Mistake(
         "a warp reads another's lanes of tensor memory",
@@ -338,7 +362,7 @@ LAUNCH_FAILURES = [
         },
         "tmem-lanes",
         at="tcgen05.ld(",
-        says=("math", "reaches only lanes"),
+        says=("math", "reaches only lanes", "the warps that own them"),
     ),
     Mistake(
         "a CTA exits while its peer reads its shared memory",

@@ -30,7 +30,7 @@ class Mistake:
     edits: dict[str, str]
     rule: str
     at: str  # part of a line that the report points to
-    says: tuple[str, ...]  # the barriers, buffers and roles that it names, and the cause
+    says: tuple[str, ...]  # the barriers, buffers and roles that it names, and last its advice
     symptoms: tuple[str, ...] = ()  # other rules, which some schedules break first
 
 

@@ -214,7 +214,7 @@ def test_overlapping_tensors_are_one_memory():
     )
     x = words()
     assert_no(copy.simulate(x, x[8:]).findings)
-    with pytest.raises(ww.KernelError, match="race on element 4 of x"):
+    with pytest.raises(ww.KernelError, match=r"race on x\[4\]"):
         copy(x, x[4:])
 
 
@@ -309,3 +309,31 @@ def test_an_atomic_that_keeps_changing_nothing_is_not_taken_for_a_spin():
     x[-1] = 9
     maximum(x)
     assert x[0] == 9
+
+
+def test_ex2_is_within_an_ulp_over_its_whole_range():
+    power = kernel(
+        """mad.lo.u32 %r0, %cta, 32, %t; GLOBAL(%d0, %x, %r0, 4); ld.global.b32 %r0, [%d0];
+        ex2.approx.f32 %r0, %r0; st.global.b32 [%d0], %r0;""",
+        {"x": "float32[n]"},
+        grid="n // 32",
+    )
+    x = np.linspace(-160, 127.99, 4096, dtype=np.float32)
+    x[:6] = [-np.inf, np.inf, 128, np.nan, 0, 10]
+    exact = np.exp2(x[6:].astype(float))
+    power(x)
+    np.testing.assert_array_equal(x[:6], [0, np.inf, np.inf, np.nan, 1, 1024])
+    np.testing.assert_array_max_ulp(x[6:], exact.astype(np.float32))
+
+
+def test_a_pair_of_floats_rounds_and_flushes_each_half():
+    add = kernel(
+        """ld.global.v2.b64 {%d0, %d1}, [%x];
+        add.rm.ftz.f32x2 %d0, %d0, %d1; st.global.b64 [%x], %d0;""",
+        {"x": "float32[4]"},
+        threads=1,
+        target="sm_100a",
+    )
+    x = np.array([2**23, 1e-40, 0.75, 2e-40], np.float32)
+    add(x)
+    assert x[:2].tolist() == [2**23, 0]

@@ -102,7 +102,7 @@ HOPPER_FAULTS = {
     "arrival count too low": (
         [("4; // consumers", "2;")],
         {"barrier-overrun", "barrier-late-wait", "deadlock"},
-        "arrival count",
+        "count is too low",
     ),
     "a stage is released before its MMA is done": (
         [(RELEASE, ""), (RETIRE, RELEASE + RETIRE)],
@@ -159,7 +159,7 @@ BLACKWELL_FAULTS = {
         {"divergent-collective"},
         "waits at tcgen05.alloc",
     ),
-    "freed twice": ([(FREE, f"{FREE} @%p5 {FREE}")], {"tmem-allocation"}, "not an allocation"),
+    "freed twice": ([(FREE, f"{FREE} @%p5 {FREE}")], {"tmem-allocation"}, "freed twice"),
     "freed while in use": ([("bar.sync 0; // all", "//")], {"tmem-in-use"}, "freed"),
     "never freed": ([(f"@%p5 {FREE}", "")], {"tmem-allocation"}, "without freeing"),
     "another warp's lanes": (

@@ -10,6 +10,7 @@ from handwritten import SHARED_BYTES, kernel, source
 
 import warpwright as ww
 from warpwright import _runtime, _simulator
+from warpwright import lang as T
 
 WORDS = {"x": "uint32[32]"}
 
@@ -39,7 +40,9 @@ def test_a_race_shows_both_lines_with_their_roles_and_the_buffer(tmp_path):
         ptx=source(body, {}, threads=64),
         block=(64, 1, 1),
         shared_bytes=SHARED_BYTES,
-        names=_runtime.SourceNames(frames, [_runtime.SharedRange("scratch", 0, 256, 4)], roles),
+        names=_runtime.SourceNames(
+            frames, [_runtime.SharedRange("scratch", 0, 256, "int32")], roles
+        ),
     )
     with pytest.raises(ww.KernelError) as error:
         ww.CompiledKernel(artifact)()
@@ -87,7 +90,13 @@ REGISTERS = """setp.lt.u32 %p0, %warp, 4; @%p0 bra give; setmaxnreg.inc.sync.ali
             "out-of-bounds",
             "outside this cluster",
         ),
-        ("ld.global.v2.b32 {%r0, %r1}, [%x + 4];", {}, "misaligned", "element 1 of x is 4 past"),
+        ("ld.global.v2.b32 {%r0, %r1}, [%x + 4];", {}, "misaligned", r"x\[1\] is 4 past"),
+        (
+            "{ .local .b32 a; cvta.local.u64 %d0, a; cvta.local.u64 %d0, %d0; st.b32 [%d0], 0; }",
+            {},
+            "out-of-bounds",
+            "generic already",
+        ),
         ("ld.shared.b32 %r0, [%smem];", {}, "unwritten-memory", "nothing has written it"),
         ("mbarrier.init.shared.b64 [%smem], 0;", {}, "invalid-operand", "arrival count is 0"),
         ("bar.sync 1, 64;", {}, "deadlock", "has 32 of its 64 threads"),
@@ -97,7 +106,7 @@ REGISTERS = """setp.lt.u32 %p0, %warp, 4; @%p0 bra give; setmaxnreg.inc.sync.ali
             "spin: ld.volatile.global.b32 %r0, [%x]; bra spin;",
             {},
             "deadlock",
-            "spins on element 0 of x",
+            r"spins on x\[0\]",
         ),
         ("@%first trap;", {}, "trap", "trapped"),
         (
@@ -180,3 +189,51 @@ def test_bad_ptx_is_refused_with_its_line(statement, cause):
 def test_the_manual_lists_every_finding():
     manual = Path(__file__).parents[3].joinpath("docs", "simulator.md").read_text()
     assert [name for name in _simulator.RULES if f"| `{name}` |" not in manual] == []
+
+
+@pytest.mark.parametrize(
+    ("body", "completes"), [("ld.shared.b32 %r0, [%smem];", True), ("bar.sync 1, 64;", False)]
+)
+def test_a_run_that_goes_on_past_errors_says_whether_it_completed(body, completes):
+    run = kernel(body, WORDS, grid=3).simulate(words(), on_error="continue")
+    assert run.errors
+    assert run.completed == completes
+
+
+def test_a_sound_cta_sync_is_not_blamed_for_the_warp_that_is_stuck_before_it():
+    body = """@%first mbarrier.init.shared.b64 [%smem], 2; bar.sync 0;
+        setp.ne.u32 %p0, %warp, 0; @%p0 bra meet;
+        @%first mbarrier.arrive.shared.b64 _, [%smem]; WAIT(%smem, 0);
+        meet: bar.sync 0;
+        @%first mbarrier.arrive.shared.b64 _, [%smem];"""
+    [deadlock] = kernel(body, WORDS, threads=64).simulate(words(), on_error="continue").findings
+    assert "count is too high" in deadlock.fix
+
+
+def test_a_cta_sync_in_a_branch_is_blamed_though_another_let_it_pass():
+    body = """@%first mbarrier.init.shared.b64 [%smem], 1; bar.sync 0;
+        setp.ne.u32 %p0, %warp, 0; @%p0 bra meet;
+        bar.sync 0; WAIT(%smem, 0);
+        meet: bar.sync 0; WAIT(%smem, 0);
+        @%first mbarrier.arrive.shared.b64 _, [%smem];"""
+    [deadlock] = kernel(body, WORDS, threads=64).simulate(words(), on_error="continue").findings
+    assert deadlock.fix.startswith("two different CTA-wide syncs were taken for one")
+
+
+@pytest.mark.parametrize("swizzle", [0, 3])
+def test_a_report_gives_a_buffers_own_indices(swizzle):
+    @T.prim_func
+    def stray(out: T.Buffer((1,), "float16")):
+        T.device_entry()
+        T.thread_id([1])
+        tiles = T.SMEMPool().alloc_mma((2, 16, 128), "float16", swizzle)
+        out[0] = tiles[1, 11, 83]
+
+    with pytest.raises(ww.KernelError, match=r"tiles\[1, 11, 83\] is read"):
+        ww.compile(stray, "sm_90a")(np.zeros(1, np.float16))
+
+
+def test_a_report_gives_the_indices_of_a_tensor():
+    racing = kernel("st.global.b32 [%x + 44], %t;", {"x": "uint32[4, 8]"})
+    with pytest.raises(ww.KernelError, match=r"race on x\[1, 3\]"):
+        racing(words().reshape(4, 8))

@@ -135,20 +135,29 @@ def quantized(element, block, k, seed):
         ("e2m1", "e2m1", 16, "kind::mxf4nvf4"),
     ],
 )
-def test_a_block_scaled_matmul(a_format, b_format, block, uses):
+@pytest.mark.parametrize("by_tma", [False, True])
+def test_a_block_scaled_matmul(a_format, b_format, block, uses, by_tma):
     k = 512
     a, a_scales, left = quantized(a_format, block, k, seed=0)
     b, b_scales, right = quantized(b_format, block, k, seed=1)
+    uses, scratch = [uses], []
+    if by_tma:
+        a_scales, b_scales = (
+            x.reshape(4, 32, -1, 4).transpose(2, 1, 0, 3).copy() for x in (a_scales, b_scales)
+        )
+        padded_map = "0xe;"
+        uses += ["32x128b", *[padded_map] * (a_format != b_format)]
+        scratch = [np.zeros(4096, np.uint8)]
     c = np.full((128, 128), np.nan, np.float32)
     tensors = {"a": a, "a_scales": a_scales, "b": b, "b_scales": b_scales, "c": c}
     kernel = kernels.load(
         kernels.scaled_matmul,
         "sm_100a",
         {name: f"{x.dtype.name}{list(x.shape)}" for name, x in tensors.items()},
-        {"K": k, "A_FORMAT": a_format, "B_FORMAT": b_format, "BLOCK": block},
+        {"K": k, "A_FORMAT": a_format, "B_FORMAT": b_format, "BLOCK": block, "BY_TMA": by_tma},
         grid=1,
         output="c",
-        num_stages=1,
+        num_stages=2 if by_tma else 1,
     )
-    run(kernel, *tensors.values(), uses=[uses])
+    run(kernel, *tensors.values(), *scratch, uses=uses)
     np.testing.assert_array_equal(c, left @ right.T)

@@ -142,16 +142,45 @@ def scaled_matmul(
     A_FORMAT: tl.constexpr,
     B_FORMAT: tl.constexpr,
     BLOCK: tl.constexpr,
+    BY_TMA: tl.constexpr,
 ):
     """One 128 x 128 tile. BLOCK elements share a scale."""
     total = tl.zeros((128, 128), tl.float32)
     for start in range(0, K, 256):
-        x = load_rows(a, start, K, 2 if A_FORMAT == "e2m1" else 1)
-        y = load_rows(b, start, K, 2 if B_FORMAT == "e2m1" else 1)
-        x_scales = load_rows(a_scales, start, K, BLOCK)
-        y_scales = load_rows(b_scales, start, K, BLOCK)
+        if BY_TMA:
+            x = load_tile(a, start, K, 2 if A_FORMAT == "e2m1" else 1)
+            y = load_tile(b, start, K, 2 if B_FORMAT == "e2m1" else 1)
+            x_scales = load_scales(a_scales, start, K, BLOCK)
+            y_scales = load_scales(b_scales, start, K, BLOCK)
+        else:
+            x = load_rows(a, start, K, 2 if A_FORMAT == "e2m1" else 1)
+            y = load_rows(b, start, K, 2 if B_FORMAT == "e2m1" else 1)
+            x_scales = load_rows(a_scales, start, K, BLOCK)
+            y_scales = load_rows(b_scales, start, K, BLOCK)
         total = tl.dot_scaled(x, x_scales, A_FORMAT, y.T, y_scales, B_FORMAT, total)
     tl.store(c + tl.arange(0, 128)[:, None] * 128 + tl.arange(0, 128), total)
+
+
+@triton.jit
+def load_scales(pointer, start, K: tl.constexpr, BLOCK: tl.constexpr):
+    """They are stored as tcgen05.cp takes them: 512 bytes hold 4 scales of each of 128 rows."""
+    stored: tl.constexpr = K // BLOCK // 4
+    wanted: tl.constexpr = 256 // BLOCK // 4
+    scales = tl.make_tensor_descriptor(
+        pointer,
+        [1, 1, stored, 2, 256],
+        [512 * stored, 512 * stored, 512, 256, 1],
+        [1, 1, wanted, 2, 256],
+    ).load([0, 0, start // BLOCK // 4, 0, 0])
+    return scales.reshape(1, wanted, 32, 4, 4).trans(0, 3, 2, 1, 4).reshape(128, 256 // BLOCK)
+
+
+@triton.jit
+def load_tile(pointer, start, K: tl.constexpr, PER_BYTE: tl.constexpr):
+    rows = tl.make_tensor_descriptor(
+        pointer, [128, K // PER_BYTE], [K // PER_BYTE, 1], [128, 256 // PER_BYTE]
+    )
+    return rows.load([0, start // PER_BYTE])
 
 
 @gluon.jit
