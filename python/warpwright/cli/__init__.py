@@ -8,11 +8,18 @@ from collections.abc import Sequence
 
 import warpwright
 from warpwright._errors import ArgumentError, CompileError, DriverError, Error, KernelError
-from warpwright.cli import _bench, _check, _compile, _demo, _run
+from warpwright.cli import _bench, _check, _compile, _demo, _layout, _run
 from warpwright.cli._usage import Status, UsageError
 
 # Each has a one-line docstring, add_options(parser) and run(options).
-_COMMANDS = {"compile": _compile, "check": _check, "run": _run, "bench": _bench, "demo": _demo}
+_COMMANDS = {
+    "compile": _compile,
+    "check": _check,
+    "layout": _layout,
+    "run": _run,
+    "bench": _bench,
+    "demo": _demo,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
