@@ -4,19 +4,21 @@ SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
-.PHONY: demo test site lint format wheel install clean
+.PHONY: demo test site lint format wheel check-install install clean
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 BUILD := build/release
 JOBS ?= $(shell nproc)
 PIP := .venv/bin/python -m pip --disable-pip-version-check
-WHEEL := dist/warpwright-*.whl
+WHEEL := build/wheel/warpwright-*.whl
+PYTHONS ?= python3.11 python3.12 python3.13
 
 # Folders are listed too, so that deleting a file counts as a change.
-PACKAGED := $(shell find CMakeLists.txt compiler runtime python $(wildcard kernels) \
+PACKAGED := $(shell find CMakeLists.txt cmake compiler runtime python $(wildcard kernels) \
                          -name __pycache__ -prune -o -not -type l -print)
 CXX_FILES = $(shell find compiler runtime python tests -name '*.cpp' -o -name '*.h')
+EXAMPLES = $(wildcard examples/cpp/*/*.cpp)
 
 demo: install
 	.venv/bin/warpwright demo
@@ -36,7 +38,7 @@ site: install .venv/site.group
 lint: .toolchain/lint.env .venv/lint.group .venv/test.group install
 	.venv/bin/ruff format --check
 	.venv/bin/ruff check
-	@echo clang-format; source $<; "$$CLANG_FORMAT" --dry-run --Werror $(CXX_FILES)
+	@echo clang-format; source $<; "$$CLANG_FORMAT" --dry-run --Werror $(CXX_FILES) $(EXAMPLES)
 	.venv/bin/mypy
 	@echo clang-tidy; source $<; packages=$$(echo .venv/lib/python*/site-packages); \
 	printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -n 1 -P $(JOBS) "$$CLANG_TIDY" --quiet \
@@ -45,10 +47,15 @@ lint: .toolchain/lint.env .venv/lint.group .venv/test.group install
 format: .toolchain/lint.env .venv/lint.group
 	.venv/bin/ruff check --fix-only
 	.venv/bin/ruff format
-	@source $<; "$$CLANG_FORMAT" -i $(CXX_FILES)
+	@source $<; "$$CLANG_FORMAT" -i $(CXX_FILES) $(EXAMPLES)
 
-wheel: dist/.built
-	@ls $(WHEEL)
+# auditwheel copies in the libraries that a manylinux system may lack.
+wheel: build/wheel/.built .venv/wheel.group
+	@rm -f dist/warpwright-*.whl
+	.venv/bin/auditwheel repair --wheel-dir dist $(WHEEL)
+
+check-install: .toolchain/build.env
+	source $<; tools/check_install.sh $(PYTHONS)
 
 install: .venv/.installed
 
@@ -69,15 +76,15 @@ clean:
 	@touch $@
 
 # The C++ tests are configured in the wheel's own build folder, so nothing is compiled twice.
-dist/.built: $(PACKAGED) .toolchain/build.env .venv/build.group
+build/wheel/.built: $(PACKAGED) .toolchain/build.env .venv/build.group
 	@rm -f $(WHEEL)
 	source .toolchain/build.env; CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) \
-	$(PIP) wheel . --verbose --no-deps --no-build-isolation --wheel-dir dist \
+	$(PIP) wheel . --verbose --no-deps --no-build-isolation --wheel-dir $(@D) \
 	  -C build-dir=$(BUILD) -C cmake.define.WARPWRIGHT_TESTS=ON
 	@touch $@
 
 # pip keeps an installed package of the same version, so the old one goes first.
-.venv/.installed: dist/.built
+.venv/.installed: build/wheel/.built
 	@$(PIP) uninstall --quiet --quiet --yes warpwright
 	$(PIP) install --quiet $(WHEEL)
 	@touch $@

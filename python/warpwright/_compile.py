@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import warnings
 from collections import OrderedDict
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from warpwright import _cache, _compiler, _devices, _runtime
 from warpwright._compiled import CompiledKernel
@@ -50,12 +50,6 @@ def compile_for(kernel: Kernel, gpu: _devices.Gpu | None) -> CompiledKernel:
     own = [target for target in reversed(TARGETS) if gpu and gpu.runs(target)]
     suited = (target for target in (*own, "sm_100a", "sm_90a") if kernel._ir.suits(target))
     return _cached(kernel, next(suited, "sm_100a"))
-
-
-def emit(kernel: Kernel | JitKernel, target: str, stage: Literal["ir", "llvm"]) -> str:
-    """The kernel after our last pass, or after LLVM's."""
-    ir = _specialized(kernel)._ir
-    return ir.stages(target)[-1][1] if stage == "ir" else ir.compile(target, True)[0].ptx
 
 
 def _specialized(kernel: object) -> Kernel:

@@ -46,10 +46,16 @@ def find_tool(name: str) -> Path | None:
 def require_tool(name: str) -> Path:
     if tool := find_tool(name):
         return tool
-    raise ToolError(
-        f"{name} was not found: run `pip install {_PACKAGES[name]}`, "
-        f"or set WARPWRIGHT_{name.upper()} to its path"
-    )
+    raise ToolError(f"{name} was not found: {how_to_get(name)}")
+
+
+def how_to_get(name: str) -> str:
+    return f"run `pip install {_PACKAGES[name]}`, or set WARPWRIGHT_{name.upper()} to its path"
+
+
+def version_of(name: str) -> str:
+    release = re.search(r"release (\d+\.\d+)", _run(name, ["--version"], os.sep).stdout)
+    return f"CUDA {release[1]}" if release else "of an unknown version"
 
 
 def _tool_folders() -> Iterator[str]:

@@ -11,6 +11,8 @@ add_compile_options(-O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS
   -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all)
 add_subdirectory(../.. warpwright EXCLUDE_FROM_ALL)
 
+add_link_options(-fsanitize=fuzzer,address,undefined)
 add_executable(fuzz_ptx fuzz_ptx.cpp)
 target_link_libraries(fuzz_ptx PRIVATE warpwright_sim)
-target_link_options(fuzz_ptx PRIVATE -fsanitize=fuzzer,address,undefined)
+add_executable(fuzz_kernel_file fuzz_kernel_file.cpp)
+target_link_libraries(fuzz_kernel_file PRIVATE warpwright_artifact)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import warpwright
 from warpwright._errors import ArgumentError, CompileError, DriverError, Error, KernelError
-from warpwright.cli import _bench, _check, _compile, _demo, _layout, _run
+from warpwright.cli import _bench, _check, _compile, _demo, _doctor, _layout, _run
 from warpwright.cli._usage import Status, UsageError
 
 # Each has a one-line docstring, add_options(parser) and run(options).
@@ -19,6 +19,7 @@ _COMMANDS = {
     "run": _run,
     "bench": _bench,
     "demo": _demo,
+    "doctor": _doctor,
 }
 
 
@@ -43,7 +44,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="warpwright", description=warpwright.__doc__)
-    parser.add_argument("--version", action="version", version=f"%(prog)s {warpwright.__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, module in _COMMANDS.items():
         command = commands.add_parser(
@@ -52,6 +52,10 @@ def _parser() -> argparse.ArgumentParser:
         module.add_options(command)
         command.add_argument(
             "--traceback", action="store_true", help="show Python's traceback for an error"
+        )
+    for each in (parser, *commands.choices.values()):
+        each.add_argument(
+            "--version", action="version", version=f"warpwright {warpwright.__version__}"
         )
     return parser
 

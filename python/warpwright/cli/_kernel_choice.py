@@ -15,10 +15,11 @@ from warpwright.cli._user_code import UserFile, load_file, user_code
 if TYPE_CHECKING:
     from warpwright.lang import Kernel
 
+DEFAULT_TARGET = "sm_100a"
 _DECORATORS = ("prim_func", "jit")
 
 
-def add_options(parser: argparse.ArgumentParser) -> None:
+def add_options(parser: argparse.ArgumentParser, *, many_targets: bool = False) -> None:
     parser.add_argument(
         "kernel", metavar="FILE[:NAME]", help="a kernel, or a function that returns one"
     )
@@ -31,22 +32,46 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="set a constexpr parameter, or an argument of that function",
     )
-    parser.add_argument("--target", default="sm_100a", help="default: %(default)s")
+    parser.add_argument(
+        "-I",
+        dest="folders",
+        metavar="FOLDER",
+        action="append",
+        default=[],
+        help="look there for imports, after the file's own folder",
+    )
+    default = f"default: {DEFAULT_TARGET}"
+    if many_targets:
+        parser.add_argument("--target", dest="targets", action="append", help=default)
+    else:
+        parser.add_argument("--target", default=DEFAULT_TARGET, help=default)
 
 
 def load_kernel(options: argparse.Namespace) -> tuple[UserFile, Kernel]:
+    file, kernels = load_kernels(options, [options.target])
+    return file, kernels[options.target]
+
+
+def load_kernels(
+    options: argparse.Namespace, targets: list[str]
+) -> tuple[UserFile, dict[str, Kernel]]:
     from warpwright._compile import TARGETS
+
+    for target in targets:
+        if target not in TARGETS:
+            raise UsageError(f"{target} is not a target; they are {', '.join(TARGETS)}")
+    path, name = split_name(options.kernel)
+    file = load_file(path, options.folders)
+    name = name or _only_kernel(file)
+    return file, {each: _kernel_for(each, file, name, dict(options.defines)) for each in targets}
+
+
+def _kernel_for(target: str, file: UserFile, name: str, defines: dict[str, object]) -> Kernel:
     from warpwright.lang import JitKernel, Kernel
 
-    if options.target not in TARGETS:
-        raise UsageError(f"{options.target} is not a target; they are {', '.join(TARGETS)}")
-    path, name = split_name(options.kernel)
-    file = load_file(path)
-    name = name or _only_kernel(file)
-    found, defines = file.lookup(name), dict(options.defines)
-
+    found = file.lookup(name)
     if callable(found) and not _is_kernel(found):
-        found = _call_factory(file, name, found, defines)
+        found = _call_factory(file, name, found, defines, target)
     if not isinstance(found, Kernel | JitKernel):
         raise UsageError(f"{name} is neither a kernel nor a function that returns one")
 
@@ -57,10 +82,10 @@ def load_kernel(options: argparse.Namespace) -> tuple[UserFile, Kernel]:
         )
         raise UsageError(f"{name} takes no -D {unknown[0]}; {known}")
     if isinstance(found, Kernel):
-        return file, found
-    with user_code(path):
+        return found
+    with user_code(file.path):
         try:
-            return file, found.specialize(**defines)
+            return found.specialize(**defines)
         except TypeError as error:
             raise UsageError(f"{error}; set constexprs with -D NAME=VALUE") from error
 
@@ -114,11 +139,17 @@ def _defines_kernel(statement: ast.stmt) -> bool:
 
 
 def _call_factory(
-    file: UserFile, name: str, factory: Callable[..., object], defines: dict[str, object]
+    file: UserFile,
+    name: str,
+    factory: Callable[..., object],
+    defines: dict[str, object],
+    target: str,
 ) -> object:
-    """Takes from `defines` those that the function has parameters for."""
+    """Takes from `defines` those that the function has parameters for. It may take `target`."""
     try:
         signature = inspect.signature(factory)
+        if "target" in signature.parameters:
+            defines.setdefault("target", target)
         takes_any = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
         taken = [key for key in defines if takes_any or key in signature.parameters]
         bound = signature.bind(**{key: defines.pop(key) for key in taken})

@@ -4,7 +4,7 @@ import ast
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,8 +33,8 @@ class UserFile:
         return self.names[name]
 
 
-def load_file(path: str) -> UserFile:
-    """Runs a file as an imported module, which can import its neighbours."""
+def load_file(path: str, folders: Sequence[str] = ()) -> UserFile:
+    """Runs a file as an imported module, which can import its neighbours and from `folders`."""
     try:
         source = Path(path).read_bytes()  # Python decodes it as it would any source file
     except OSError as error:
@@ -52,7 +52,8 @@ def load_file(path: str) -> UserFile:
     module.__file__ = str(location)
     module.__package__ = ".".join(packages)
     sys.modules[module.__name__] = module
-    with user_code(path), _as_script(path, [str(location.parent), str(root)]):
+    search = [str(Path(each).resolve()) for each in (location.parent, root, *folders)]
+    with user_code(path), _as_script(path, search):
         tree = ast.parse(source, path)
         exec(compile(tree, path, "exec", dont_inherit=True), vars(module))
     return UserFile(path, tree, vars(module))
@@ -81,10 +82,12 @@ def user_code(path: str) -> Iterator[None]:
 def _as_script(path: str, folders: list[str]) -> Iterator[None]:
     argv, sys.argv = sys.argv, [path]
     sys.path[:0] = folders
+    # Python would take its bytecode for a helper that is edited again within the second.
+    was_off, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
         yield
     finally:
-        sys.argv = argv
+        sys.argv, sys.dont_write_bytecode = argv, was_off
         # They move to the end, where they cannot hide a module that we import later.
         sys.path[:] = [entry for entry in sys.path if entry not in folders] + folders
 

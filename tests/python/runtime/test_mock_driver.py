@@ -6,6 +6,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from leaks import bytes_kept_by_each
 from native_code import compile_cpp
 from ptx_kernels import SCALE, load_relay, load_scale
 
@@ -250,6 +251,19 @@ def many_threads_can_load_and_launch_one_kernel(driver):
     assert sorted(line.partition(" with ")[2] for line in log if "launch" in line) == sorted(
         f"{x.address},{ONE},{x.array.size} in stream 0 on {x.device}" for x in tensors
     )
+
+
+@scenario
+def launches_leak_nothing(driver):
+    relay, arguments = load_relay(), relay_arguments()
+
+    def launch(_):
+        relay(*arguments)
+        driver.take_log()
+        for each in arguments:
+            each.streams.clear()
+
+    assert bytes_kept_by_each(launch, 200, 3000) < 8
 
 
 @pytest.fixture(scope="module")

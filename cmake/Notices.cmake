@@ -1,0 +1,53 @@
+# Puts in the wheel the licences of what is linked into it, from the packages that were used.
+
+# The arguments are the library's names in Debian, conda-forge and other distributions.
+function(warpwright_add_notice library)
+  set(patterns "")
+  foreach(package IN LISTS ARGN)
+    foreach(prefix IN LISTS CMAKE_PREFIX_PATH ITEMS $ENV{CMAKE_PREFIX_PATH} $ENV{CONDA_PREFIX})
+      file(GLOB records ${prefix}/conda-meta/${package}-[0-9]*.json)
+      foreach(record IN LISTS records)
+        file(READ ${record} json)
+        string(JSON unpacked ERROR_VARIABLE ignored GET "${json}" extracted_package_dir)
+        list(PREPEND patterns ${unpacked}/info/licenses/*)
+      endforeach()
+    endforeach()
+    list(APPEND patterns /usr/share/doc/${package}/copyright /usr/share/licenses/${package}/*)
+  endforeach()
+  list(PREPEND patterns ${pybind11_INCLUDE_DIR}/../../${library}-*.dist-info/licenses/*)
+
+  foreach(pattern IN LISTS patterns)
+    file(GLOB_RECURSE files ${pattern})
+    if(files)
+      break()
+    endif()
+  endforeach()
+  if(NOT files)
+    message(WARNING "No licence was found for ${library}, so this wheel must not be distributed")
+    return()
+  endif()
+
+  # Debian keeps the long licences apart.
+  set(notice "")
+  foreach(file IN LISTS files)
+    file(READ ${file} text)
+    string(APPEND notice "${text}\n")
+  endforeach()
+  set(apache /usr/share/common-licenses/Apache-2.0)
+  if(notice MATCHES ${apache} AND EXISTS ${apache})
+    file(READ ${apache} text)
+    string(APPEND notice "${text}")
+  endif()
+  file(WRITE ${PROJECT_BINARY_DIR}/licenses/${library}.txt "${notice}")
+  install(FILES ${PROJECT_BINARY_DIR}/licenses/${library}.txt
+    DESTINATION ${SKBUILD_METADATA_DIR}/licenses COMPONENT wheel EXCLUDE_FROM_ALL)
+endfunction()
+
+warpwright_add_notice(fmt libfmt-dev fmt)
+warpwright_add_notice(nlohmann-json nlohmann-json3-dev nlohmann_json nlohmann-json json-devel)
+warpwright_add_notice(pybind11 pybind11-dev pybind11)
+warpwright_add_notice(xxHash libxxhash-dev xxhash xxhash-libs)
+if(WARPWRIGHT_COMPILER)
+  warpwright_add_notice(LLVM llvm-22-dev llvmdev llvm llvm-libs)
+  warpwright_add_notice(zstd libzstd-dev zstd libzstd)  # which auditwheel copies in
+endif()

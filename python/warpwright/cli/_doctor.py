@@ -1,0 +1,138 @@
+"""Say what this machine can do with Warpwright, and what would let it do more."""
+
+from __future__ import annotations
+
+import argparse
+import platform
+import sys
+import tempfile
+from collections.abc import Iterator
+from importlib import metadata
+from typing import TYPE_CHECKING, NamedTuple
+
+import warpwright as ww
+from warpwright import _cache, _devices, _runtime, _toolkit
+from warpwright._errors import DriverError, ToolError
+from warpwright.cli._usage import Status
+
+if TYPE_CHECKING:
+    from warpwright._devices import Gpu
+
+# The first CUDA that reads our PTX, and the series of its driver.
+_LEAST_CUDA = 12, 9
+_LEAST_DRIVER = 575
+
+
+class _Line(NamedTuple):
+    topic: str
+    fact: str
+    advice: str = ""
+    is_broken: bool = False  # as opposed to absent, which is no fault
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    pass
+
+
+def run(options: argparse.Namespace) -> Status:
+    lines = [_package(), *_driver_and_gpus(), _ptxas(), _nvdisasm(), _torch(), _disk_cache()]
+    for topic, fact, advice, is_broken in lines:
+        print(f"{topic:12}{'PROBLEM: ' if is_broken else ''}{fact}".replace("\n", "\n" + " " * 12))
+        if advice:
+            print(f"{'':12}{advice}")
+    return Status.WRONG_USAGE if any(line.is_broken for line in lines) else Status.FINE
+
+
+def _package() -> _Line:
+    system = f"Python {platform.python_version()}, {sys.platform} {platform.machine()}"
+    return _Line("Warpwright", f"{ww.__version__}, on {system}")
+
+
+def _driver_and_gpus() -> Iterator[_Line]:
+    update = f"NVIDIA's driver, version {_LEAST_DRIVER} or later"
+    try:
+        version = _runtime.driver_version()
+    except DriverError as error:
+        is_absent = "no CUDA driver" in str(error) or "NO_DEVICE" in str(error)
+        advice = f"Kernels are compiled and simulated. To launch them, a GPU needs {update}."
+        yield _Line("driver", str(error), advice, is_broken=not is_absent)
+        return
+    cuda = version // 1000, version % 1000 // 10
+    if cuda < _LEAST_CUDA:
+        fact = "CUDA {}.{}, but our PTX needs {}.{}".format(*cuda, *_LEAST_CUDA)
+        yield _Line("driver", fact, f"Install {update}.", is_broken=True)
+    else:
+        yield _Line("driver", "CUDA {}.{}".format(*cuda))
+    for index in range(_runtime.device_count()):
+        yield _gpu(_devices.gpu(index))
+
+
+def _gpu(gpu: Gpu) -> _Line:
+    from warpwright._compile import TARGETS
+    from warpwright.ops._arrays import _TARGETS as TARGETS_OF_OPS
+
+    topic, fact = f"GPU {gpu.index}", f"{gpu.name}, {gpu.target}, {gpu.sm_count} SMs"
+    if not (targets := list(filter(gpu.runs, TARGETS))):
+        advice = f"The oldest target is {TARGETS[0]}. Pass CPU tensors to use the simulator."
+        return _Line(topic, f"{fact}, runs none of our targets", advice, is_broken=True)
+    try:
+        _probe(targets[-1])._load(gpu)
+    except DriverError as error:
+        return _Line(topic, f"{fact}: {error}", is_broken=True)
+    fact += f"; runs {', '.join(targets)}"
+    if gpu.target in TARGETS_OF_OPS:
+        return _Line(topic, fact)
+    needed = ", ".join(TARGETS_OF_OPS)
+    return _Line(topic, fact, f"warpwright.ops needs one of {needed}; it simulates on CPU tensors.")
+
+
+def _ptxas() -> _Line:
+    try:
+        if (tool := _toolkit.find_tool("ptxas")) is None:
+            without = "Without it the driver assembles PTX, and there is no .cubin or .resources"
+            return _Line("ptxas", "not found", f"{without}: {_toolkit.how_to_get('ptxas')}.")
+        probe = _probe("sm_100a")
+        _toolkit.assemble(probe.ptx, entry=probe.name, target=probe.target, dynamic_shared_bytes=0)
+        return _Line("ptxas", f"{_toolkit.version_of('ptxas')}, {tool}")
+    except ToolError as error:
+        advice = "It must be of CUDA {}.{} or later: ".format(*_LEAST_CUDA)
+        return _Line("ptxas", str(error), f"{advice}{_toolkit.how_to_get('ptxas')}.", True)
+
+
+def _nvdisasm() -> _Line:
+    try:
+        if (tool := _toolkit.find_tool("nvdisasm")) is None:
+            return _Line("nvdisasm", "not found", f"For .sass, {_toolkit.how_to_get('nvdisasm')}.")
+        return _Line("nvdisasm", f"{_toolkit.version_of('nvdisasm')}, {tool}")
+    except ToolError as error:
+        return _Line("nvdisasm", str(error), is_broken=True)
+
+
+def _torch() -> _Line:
+    try:
+        return _Line("torch", metadata.version("torch"))
+    except metadata.PackageNotFoundError:
+        return _Line("torch", "not installed", "Benchmarks, and tuning on a GPU, need it.")
+
+
+def _disk_cache() -> _Line:
+    folder = _cache.folder()
+    if not (limit := _cache.limit_in_bytes()):
+        return _Line("cache", "off, since WARPWRIGHT_CACHE_MB is 0")
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        advice = "Each process will compile for itself; WARPWRIGHT_CACHE_DIR moves the cache."
+        return _Line("cache", f"{folder} cannot be written: {error.strerror}", advice)
+    return _Line("cache", f"{folder}, up to {limit >> 20} MB")
+
+
+def _probe(target: str) -> ww.CompiledKernel:
+    from warpwright import lang as T
+
+    def probe() -> None:
+        T.device_entry()
+        T.thread_id([32])
+
+    return ww.compile(T.prim_func(probe), target)

@@ -1,0 +1,77 @@
+"""The examples in examples/cpp, built against an installed copy of the libraries."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from native_code import ROOT
+
+import warpwright as ww
+from warpwright._devices import current_gpu
+
+BUILD = ROOT / os.environ.get("WARPWRIGHT_BUILD", "build/release")
+
+
+def call(*command):
+    result = subprocess.run(command, capture_output=True, text=True, timeout=900, check=False)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.fixture(scope="module")
+def configure(tmp_path_factory):
+    """Copies an example, and configures it with the tools that built the libraries."""
+    if not (BUILD / "CMakeCache.txt").exists():
+        pytest.skip(f"needs the libraries that `make test` builds in {BUILD}")
+    cache = (BUILD / "CMakeCache.txt").read_text()
+    settings = dict(re.findall(r"^(\w+):\w+=(.*)$", cache, re.MULTILINE))
+    root = tmp_path_factory.mktemp("a folder")
+    call(settings["CMAKE_COMMAND"], "--install", BUILD, "--prefix", root / "elsewhere")
+    prefix = (root / "elsewhere").rename(root / "prefix")
+
+    def configure(name):
+        source = Path(shutil.copytree(ROOT / "examples" / "cpp" / name, root / name))
+        kept = ("CMAKE_CXX_COMPILER", "CMAKE_MAKE_PROGRAM", "CMAKE_EXE_LINKER_FLAGS", "fmt_DIR")
+        call(
+            settings["CMAKE_COMMAND"],
+            *("-S", source, "-B", source / "build", "-G", settings["CMAKE_GENERATOR"]),
+            *(f"-D{each}={settings[each]}" for each in kept),
+            f"-DCMAKE_PREFIX_PATH={prefix}",
+            f"-DWARPWRIGHT_COMMAND={sys.executable};-m;warpwright",
+        )
+        return source, lambda *more: call(
+            settings["CMAKE_COMMAND"], "--build", source / "build", *more
+        )
+
+    return configure
+
+
+def test_an_embedded_gemm_runs_with_no_llvm_and_follows_its_helper(configure):
+    source, build = configure("embedded")
+    assert "Compiling the kernel gemm" in build()
+    program = source / "build" / "embedded"
+    places = [gpu.name] if (gpu := current_gpu()) else ["simulated sm_90a", "simulated sm_100a"]
+    assert call(program).splitlines() == [f"{at}: 0 of 27200 elements are wrong" for at in places]
+    assert b"N4llvm" not in program.read_bytes()
+    assert "Compiling" not in build()
+
+    header = next(source.glob("build/*/kernels/gemm.h"))
+    before = header.read_text()
+    helper = source / "activation.py"
+    helper.write_text(helper.read_text().replace("0.0", "1.0"))
+    build("--target", "kernels")
+    assert header.read_text() != before
+
+
+def test_a_kernel_from_the_cpp_builder_runs_in_python(configure):
+    source, build = configure("builder")
+    build()
+    assert "def axpy(a: T.float32" in call(source / "build" / "builder", source / "axpy.wwk")
+    x, y = np.arange(200, dtype="float32"), np.ones(200, "float32")
+    ww.load(source / "axpy.wwk")(2.0, x, y)
+    assert (y == 1 + 2 * x).all()
