@@ -143,9 +143,9 @@ class TunedKernel:
                 for i, each in enumerate(built)
                 if gpu and isinstance(each, CompiledKernel) and not refusals[i]
             }
-            timings = calls and _timing.time_interleaved(
-                calls, rounds=_ROUNDS, setup=rehearsal.reset
-            )
+            timings = {}
+            if calls:
+                timings = _timing.time_interleaved(calls, rounds=_ROUNDS, setup=rehearsal.reset)
         return {
             i: Trial(dict(choices), timings.get(str(i)), refusals[i])
             for i, choices in enumerate(self._candidates)

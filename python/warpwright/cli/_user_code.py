@@ -52,7 +52,7 @@ def load_file(path: str, folders: Sequence[str] = ()) -> UserFile:
     module.__file__ = str(location)
     module.__package__ = ".".join(packages)
     sys.modules[module.__name__] = module
-    search = [str(Path(each).resolve()) for each in (location.parent, root, *folders)]
+    search = [str(each.resolve()) for each in [location.parent, root, *map(Path, folders)]]
     with user_code(path), _as_script(path, search):
         tree = ast.parse(source, path)
         exec(compile(tree, path, "exec", dont_inherit=True), vars(module))
