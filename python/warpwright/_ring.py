@@ -38,7 +38,7 @@ class PipelineState:
 
 
 class _Counter:
-    """A place in a ring whose depth is a power of two, in one register: stage and phase are bits."""
+    """A place in a ring whose depth is a power of two. Stage and phase are bits of one count."""
 
     def __init__(self, depth: int, phase: int) -> None:
         self._depth = depth
