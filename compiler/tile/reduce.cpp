@@ -69,11 +69,32 @@ Exprs unflattened(const Expr& index, const Shape& shape) {
   return coordinates;
 }
 
-// A tree keeps the chain of dependent instructions short.
-Expr combined(std::span<const Expr> values, Expr (*combine)(const Exprs&)) {
-  if (values.size() == 1) return values[0];
+// A few chains hide an instruction's latency, and ptxas fuses each two links of a maximum into one
+// instruction where there is one with three inputs. A tree joins the chains.
+Expr combined(std::span<const Expr> values, Expr (*combine)(const Exprs&), size_t chains = 4) {
+  constexpr size_t kLongestChain = 32;
+  if (values.size() <= (chains > 1 ? 1 : kLongestChain)) {
+    Expr total = values[0];
+    for (const Expr& value : values.subspan(1)) total = combine({total, value});
+    return total;
+  }
   const size_t half = values.size() / 2;
-  return combine({combined(values.first(half), combine), combined(values.subspan(half), combine)});
+  return combine({combined(values.first(half), combine, chains / 2),
+                  combined(values.subspan(half), combine, chains / 2)});
+}
+
+// One thread's part of a result. A float32 sum goes two at a time where the target can.
+Expr combined_in_thread(const TileSite& site, Builder& code, const Exprs& values) {
+  const auto combine = site.op.operation->compute;
+  const bool adds_pairs = site.op.operation->name == "sum" && values[0].type() == kFloat32 &&
+                          site.target.has(Feature::packed_float32) && values.size() % 2 == 0;
+  if (!adds_pairs) return code.let("total", combined(values, combine));
+  Exprs pairs;
+  for (size_t i = 0; i < values.size(); i += 2) {
+    pairs.push_back(vector_of({values[i], values[i + 1]}));
+  }
+  const Expr pair = code.let("pair", combined(pairs, combine));
+  return code.let("total", combine({extract(pair, 0), extract(pair, 1)}));
 }
 
 }  // namespace
@@ -126,8 +147,7 @@ Lowering reduce_in_registers(const TileSite& site) {
   }
   std::map<int64_t, Expr> totals;
   for (const auto& [index, values] : parts) {
-    totals[index] =
-        across_lanes(site, code, code.let("total", combined(values, combine)), partners);
+    totals[index] = across_lanes(site, code, combined_in_thread(site, code, values), partners);
   }
   for (const auto& [index, total] : totals) {
     results.write(index, site.flag("accum") ? combine({results.read(index), total}) : total);

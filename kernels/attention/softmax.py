@@ -11,7 +11,7 @@ from warpwright.lang import tile as Tx
 WARP = 0xFFFFFFFF
 
 # A row keeps its old peak until a score passes it by this many doublings. Weights then reach 2^8
-# rather than 1, which float16 holds as well, and after a row's first few blocks nothing is rescaled.
+# rather than 1, which float16 holds as well, and few blocks after a row's first need rescaling.
 HEADROOM = 8.0
 
 # `score * scale - peak * scale` is one instruction, but its second product is rounded. Past this
@@ -123,5 +123,5 @@ def _exp2_by_polynomial(x: T.Tile) -> None:
     for coefficient in T.static(_COEFFICIENTS[1:]):
         Tx.fma(x, x, fraction, coefficient)
     for i in T.unroll(x.shape[0]):
-        whole[i] = T.reinterpret("float32", T.reinterpret("uint32", whole[i]) << 23)
+        whole[i] = T.ptx.inline("shl.b32 %0, %1, 23;", whole[i], return_type="float32")
     Tx.mul(x, x, whole)
