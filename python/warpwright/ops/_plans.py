@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
 
+from warpwright.ops import _tuning
 from warpwright.ops._arrays import L2_LINE_BYTES
 
 _Plan = TypeVar("_Plan")
@@ -17,6 +18,7 @@ class Plans(Generic[_Plan]):
 
     def __init__(self) -> None:
         self._known: dict[object, _Plan] = {}
+        _tuning.MEMO_CLEARERS.append(self._known.clear)
 
     def find(
         self, arrays: Sequence[Any], options: tuple[object, ...]
