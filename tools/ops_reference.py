@@ -1,6 +1,7 @@
 """Writes docs/ops.md from the signatures and docstrings of `warpwright.ops`."""
 
 import inspect
+import re
 from pathlib import Path
 
 from warpwright import ops
@@ -16,7 +17,18 @@ def page() -> str:
 
 def _section(name: str) -> str:
     op = getattr(ops, name)
-    return f"## {name}\n\n```python\n{_call(name, op)}\n```\n\n{inspect.getdoc(op)}\n"
+    return f"## {name}\n\n```python\n{_call(name, op)}\n```\n\n{_markdown(op)}\n"
+
+
+def _markdown(op: object) -> str:
+    """The docstring, with its `Args:` as a table."""
+
+    def as_table(section: re.Match[str]) -> str:
+        entries = re.findall(r"(?m)^ {4}(\S+): (.*(?:\n {5,}.*)*)", section[1])
+        rows = [f"| `{name}` | {' '.join(text.split())} |" for name, text in entries]
+        return "\n".join(["| Argument | |", "|---|---|", *rows])
+
+    return re.sub(r"Args:((?:\n +.*)+)", as_table, inspect.getdoc(op) or "")
 
 
 def _call(name: str, op: object) -> str:

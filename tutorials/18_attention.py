@@ -235,7 +235,7 @@ with exercise("18.1"):
 # %% [markdown]
 """
 **18.2** Two CTAs have each seen half of the keys. Each has its own finished output, and the
-logarithm of its sum of `exp(score)`, which is called the **log-sum-exp**. Merge them. Chapter 20
+logarithm of its sum of `exp(score)`, which is called the **log-sum-exp**. Merge them. Chapter 21
 depends on this.
 """
 

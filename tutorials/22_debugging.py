@@ -1,6 +1,6 @@
 # %% [markdown]
 """
-# 21. Debugging a deadlock and a race
+# 22. Debugging a deadlock and a race
 
 On a GPU, a broken pipeline tells you one of two things: that the kernel never finished, or that a
 few numbers were wrong, once. Neither says where. This chapter works through one mistake of each
@@ -145,7 +145,7 @@ does not take.
 
 ## Exercises
 
-**21.1** This kernel has two mistakes, and one hides the other. Try to find each from the reports
+**22.1** This kernel has two mistakes, and one hides the other. Try to find each from the reports
 before you read the edits. Then delete those two edits, but not the harmless one.
 """
 
@@ -157,6 +157,6 @@ suspect = edited(
     *("Tma(a[0].nbytes + b[0].nbytes)", "Tma(a.nbytes + b.nbytes)"),
 )
 
-with exercise("21.1"):
+with exercise("22.1"):
     verify(suspect, 256, 136, 328, sm_count=2)
     assert "a = T.decl_buffer((3," in suspect.script(), "the harmless edit has gone too"

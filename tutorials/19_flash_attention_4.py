@@ -1,0 +1,232 @@
+# %% [markdown]
+"""
+# 19. Flash Attention 4
+
+The last chapter ended with two units, each with 1,024 cycles of work for every block of scores, and
+a chain that makes them take turns: scores, then softmax, then values. **Flash Attention 4** is the
+design that keeps both busy on Blackwell. We will read Warpwright's version of it, which is what
+`ops.attention` runs there.
+
+It has three ideas: work on two chains at once, almost never rescale, and do some exponentials by
+other means.
+
+## Two tiles, out of step
+
+One chain cannot overlap with itself, so take two. A CTA has two tiles of 128 queries, which share
+every block of keys and values. While one tile is in its softmax, the other has the tensor cores.
+Write S for a block's scores, and O for adding its weighted values to the output:
+
+| Tensor cores | S₀ S₁ | | O₀ S₀ | O₁ S₁ | O₀ S₀ | O₁ S₁ |
+|---|---|---|---|---|---|---|
+| **Softmax of tile 0** | | block 0 | | block 1 | | block 2 |
+| **Softmax of tile 1** | | | block 0 | | block 1 | |
+
+Each link of the chain gets warps of its own, as in chapter 14.
+
+| Role | Warps | Registers | Does |
+|---|---|---|---|
+| planner | 1 | 48 | works out each task, and tells the others |
+| loader | 1 | 48 | TMA for Q, K and V |
+| mma | 1 | 48 | issues both products, for both tiles |
+| store | 1 | 48 | TMA for the output |
+| correction | 4 | 80 | rescales the output, and divides it at the end |
+| softmax 0 and 1 | 4 each | 192 | scores to weights; a row for each thread |
+
+The budgets add up to exactly the SM's 65,536 registers: 128 × (48 + 80 + 192 + 192). A softmax
+thread needs 128 of its own for its row of scores.
+"""
+
+# %%
+import numpy as np
+from course import edited, exercise, report, source, table
+
+import warpwright as ww
+from warpwright.kernels.attention import blackwell, softmax
+
+random = np.random.default_rng(0)
+q = random.standard_normal((1, 256, 1, 128)).astype("float16")  # batch, tokens, heads, dim
+k, v = random.standard_normal((2, 1, 512, 1, 128)).astype("float16")
+
+
+def arguments(q=q, k=k, v=v):
+    """The last two are how many keys a query sees before itself, and after."""
+    return q, k, v, np.full_like(q, np.nan), 128**-0.5, 512, 512
+
+
+def simulate(kernel, q=q, k=k, v=v, **options):
+    _, _, _, out, *_ = given = arguments(q, k, v)
+    run = ww.compile(kernel).simulate(*given, **options)
+    scores = q[0, :, 0].astype("float64") @ k[0, :, 0].T * 128**-0.5
+    weights = np.exp(scores - scores.max(1, keepdims=True))
+    expected = weights @ v[0, :, 0] / weights.sum(1, keepdims=True)
+    assert np.allclose(out[0, :, 0], expected, atol=0.004), "the output is wrong"
+    assert not run.findings, run.findings[0]
+    return run
+
+
+run = simulate(blackwell.attention)
+assert run.counters.tensor_core_flops == 4 * 256 * 512 * 128
+
+# %% [markdown]
+"""
+## Everything in tensor memory
+
+Each tile needs 128 columns for its scores and 128 for its output. Two tiles make 512, which is all
+there is, and that leaves nowhere for the weights. So they are written *over the scores* that they
+came from, as 16-bit numbers in half the space. The second MMA reads them there, as its A, and they
+never touch shared memory.
+"""
+
+# %%
+source(blackwell.QueryTile.__init__)
+
+# %% [markdown]
+"""
+Those four barriers are the whole protocol of a tile. A `Signal` is half of a `Ring`: it says "full"
+and needs no "empty", because the chain itself holds its sender back.
+
+| Barrier | From | To | Means |
+|---|---|---|---|
+| `scored` | tensor cores | softmax | the scores are there |
+| `weighted` | softmax | mma | the weights have replaced them |
+| `factored` | softmax | correction | here is each row's factor |
+| `summed` | tensor cores | correction, and back | the output is at rest; it may be added to again |
+
+Here is the one thread that issues every MMA. For each tile in turn, it adds the last block's
+values, and straight away asks for the next block's scores. Those will overwrite the weights, but
+MMAs from one thread run in order, so it need not wait.
+"""
+
+# %%
+source(blackwell.attention, holding='T.role("mma"')
+
+# %% [markdown]
+"""
+And the softmax, which is where the time goes. Notice that `add_weights`, the row's sum, comes after
+the signal. Nobody is waiting for it, so it stays off the chain.
+"""
+
+# %%
+source(blackwell.attention, holding='T.role(f"softmax')
+
+# %% [markdown]
+"""
+A signal must not overtake the stores that it announces.
+"""
+
+# %%
+hasty = edited(blackwell.attention, "T.ptx.tcgen05.wait.st()", "pass")
+report("data-race", hasty, *arguments())
+
+# %% [markdown]
+"""
+## Almost never rescale
+
+In chapter 18 the output was in registers, and correcting it cost one multiply. Now it is in tensor
+memory. To correct it means loading it, multiplying and storing it back, with the tensor cores shut
+out meanwhile.
+
+But recall that the shift need not be the maximum. It only has to keep the weights from overflowing,
+and float16 goes up to 65,504. So a row keeps its old peak until some score passes it by 8 in the
+exponent, which lets weights grow to 256. The sum and the output are too large by the same factor,
+and it cancels. Nothing is approximated.
+
+How often does that leave? A warp must rescale if any of its 32 rows must. Let us play it out on
+random scores.
+"""
+
+# %%
+scores = random.standard_normal((32, 32, 128, 32)) * np.log2(np.e)  # blocks, warps, keys, rows
+
+
+def rescales(headroom):
+    peaks, count = scores[0].max(1), 0
+    for block in scores[1:]:
+        highest = block.max(1)
+        rose = (highest > peaks + headroom).any(1, keepdims=True)
+        peaks = np.where(rose, np.maximum(peaks, highest), peaks)
+        count += rose.sum()
+    return count / (31 * 32)
+
+
+table(
+    ["Headroom", "Blocks after the first that rescale"],
+    [(headroom, f"{rescales(headroom):.0%}") for headroom in (0, 1, 2, 8)],
+)
+assert rescales(softmax.HEADROOM) == 0
+
+# %% [markdown]
+"""
+With no headroom, one of 32 rows nearly always has a new maximum. With it, the correction warps
+mostly look at their factors, find them all to be 1, and hand the output straight back.
+"""
+
+# %%
+source(blackwell._correct)
+
+# %% [markdown]
+"""
+That makes the rescaling path one that random data never takes, and so one that a careless test
+never checks. Keys that keep growing do take it.
+"""
+
+# %%
+growing = k * np.linspace(1, 12, 512, dtype="float16")[:, None, None]
+busier = simulate(blackwell.attention, k=growing)
+assert busier.counters.instructions > run.counters.instructions
+
+# %% [markdown]
+"""
+## Exponentials without the exponential unit
+
+Even with perfect overlap, the exponential unit has no cycle to spare. Meanwhile, the ordinary
+multipliers have plenty. So some of the exponentials are done on them.
+
+Split x into a whole number and a fraction: 2^5.3 is 2⁵ × 2^0.3. The first factor is free, since a
+float keeps a power of two in its exponent bits. The second lies between 1 and 2, where a cubic fits
+it well. That takes three multiply-adds. It need only be as good as the float16 to which the weight
+is about to be rounded.
+"""
+
+# %%
+fraction = np.linspace(0, 1, 1000)
+worst = np.abs(np.polyval(softmax._COEFFICIENTS, fraction) / 2**fraction - 1).max()
+print(f"the cubic is off by at most {worst:.1e}, and float16's rounding by {2**-11:.1e}")
+assert worst < 2**-11 / 4
+source(softmax._exp2_by_polynomial)
+
+# %% [markdown]
+"""
+By default, 4 of every 16 go this way, which would take that unit from 1,024 cycles to 768. The best
+share can be found only on a Blackwell, and we have not had one.
+
+## Exercises
+
+**19.1** Why 8? More headroom would rescale even less often. Find the largest whole number
+that float16 allows, and the check will try it on the growing keys.
+"""
+
+# %%
+headroom = 30
+
+with exercise("19.1"):
+    assert 2.0**headroom <= 65_504, "a weight could overflow"
+    assert 2.0 ** (headroom + 1) > 65_504, "there is room for more"
+    roomier = edited(blackwell, "import WARP, OnlineSoftmax", "import WARP")
+    roomier.OnlineSoftmax = edited(
+        softmax, "HEADROOM = 8.0", f"HEADROOM = {headroom}"
+    ).OnlineSoftmax
+    simulate(roomier.attention, k=growing)
+
+# %% [markdown]
+"""
+**19.2** Here the correction warps expect to rescale once for each block of keys. Predict which
+roles end up waiting, and for what. Then read the report, and find the right count.
+"""
+
+# %%
+rounds = "task.blocks"
+miscounted = edited(blackwell.attention, "range(task.blocks - 1)", f"range({rounds})")
+
+with exercise("19.2"):
+    simulate(miscounted)
