@@ -19,10 +19,11 @@ at 2 × 32 + 5 × 1 = 69. With the strides (1, 32), the matrix is column-major, 
 
 # %%
 import numpy as np
-from course import exercise, report, table
+from course import draw, exercise, report, table
 
 import warpwright as ww
 from warpwright import lang as T
+from warpwright import pictures
 from warpwright.layout import ComposeLayout, S, SwizzleMode, TileLayout, mma_shared_layout
 
 row_major = TileLayout(S[(32, 32) : (32, 1)])
@@ -64,7 +65,7 @@ def costs(kernel):
     rows = [
         (f"`{line.source}`", line.counters.global_sectors, line.counters.bank_conflicts)
         for line in run.lines
-        if line.counters.global_sectors or line.counters.bank_conflicts
+        if line.counters.global_sectors
     ]
     table(["Line", "Sectors", "Bank conflicts"], rows)
     return run.counters
@@ -89,8 +90,7 @@ def transpose(A: Tile, out: Tile, layout: T.constexpr):
         tile[i, lane] = A[i, lane]
     T.cuda.cta_sync()
     for i in range(32):
-        value = tile[lane, i]
-        out[i, lane] = value
+        out[i, lane] = tile[lane, i]
 
 
 plain = costs(transpose.specialize(layout=row_major))
@@ -109,8 +109,15 @@ must queue. Each extra turn is a **bank conflict**.
 
 A row of our tile covers all 32 banks, and takes one turn. But the elements of a column are 32 words
 apart, so they are all in one bank. A column takes 32 turns, 31 more than it should, and 32 columns
-make the 992 conflicts above.
+make the 992 conflicts above. Here are the first rows, with each element's bank.
+"""
 
+# %%
+corner = [(0, 8), (0, 32)]
+draw("banks-plain", pictures.layout(row_major, (32, 32), region=corner))
+
+# %% [markdown]
+"""
 ## The first cure: padding
 
 Leave one unused word after each row. Element (i, j) is then at 33 × i + j, in bank (i + j) % 32, so
@@ -119,6 +126,7 @@ a column goes through all the banks too. The kernel does not change, only its la
 
 # %%
 padded = TileLayout(S[(32, 32) : (33, 1)])
+draw("banks-padded", pictures.layout(padded, (32, 32), region=corner))
 assert costs(transpose.specialize(layout=padded)).bank_conflicts == 0
 
 # %% [markdown]
@@ -149,6 +157,7 @@ next `count` by those that are `distance` places higher.
 # %%
 swizzled = ComposeLayout(0, 5, 5, row_major)
 assert swizzled.apply(3, 5, shape=(32, 32)) == {"m": 3 * 32 + (5 ^ 3)}
+draw("banks-swizzled", pictures.layout(swizzled, (32, 32), region=corner))
 assert costs(transpose.specialize(layout=swizzled)).bank_conflicts == 0
 
 # %% [markdown]
@@ -166,6 +175,7 @@ keeps each piece whole, and stores piece p of row i in place `p ^ (i % 8)`.
 # %%
 shape = (8, 64)
 operand = mma_shared_layout("float16", SwizzleMode.SWIZZLE_128B_ATOM, shape)
+draw("banks-operand", pictures.layout(operand, shape, dtype="float16"))
 first_banks = [operand.apply(i, 0, shape=shape)["m"] * 2 // 4 % 32 for i in range(8)]
 print("the first piece of each row starts in bank", first_banks)
 assert first_banks == [0, 4, 8, 12, 16, 20, 24, 28]

@@ -36,7 +36,7 @@ phase 0.
 
 # %%
 import numpy as np
-from course import edited, exercise, report
+from course import edited, exercise, report, timeline
 
 from warpwright import lang as T
 from warpwright.pipeline import Ring, Warps
@@ -144,6 +144,15 @@ def column_sums(A: Rows, out: Row):
 a, sums = np.arange(6 * 32, dtype="float32").reshape(6, 32), np.empty(32, "float32")
 column_sums(a, sums)
 assert (sums == a.sum(0)).all()
+
+# %% [markdown]
+"""
+The simulator can draw a run. Each role has a row, and its waits are marked with the barrier that
+they are for. The picture shows the *order* of events, and not how long they would take.
+"""
+
+# %%
+timeline("ring", column_sums, a, sums)
 
 # %% [markdown]
 """

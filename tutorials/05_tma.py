@@ -40,10 +40,11 @@ swizzle of chapter 3.
 
 # %%
 import numpy as np
-from course import edited, exercise, refused, report, small_integers
+from course import draw, edited, exercise, refused, report, small_integers
 
 import warpwright as ww
 from warpwright import lang as T
+from warpwright import pictures
 from warpwright.lang import tile as Tx
 from warpwright.pipeline import Ring, Tma, Warps
 
@@ -170,13 +171,15 @@ def column_sums(A: T.Buffer(("rows", 32), "float32"), out: T.Buffer((32,), "floa
 
 
 tall, sums = small_integers(100, 32, dtype="float32"), np.empty(32, "float32")
-run = ww.compile(column_sums).simulate(tall, sums)
+run = ww.compile(column_sums).simulate(tall, sums, trace=True)
 assert (sums == tall.sum(0)).all()
 assert not run.findings
+draw("tma-ring", pictures.timeline(run))
 
 # %% [markdown]
 """
-The last tile hangs 12 rows over the edge, and their zeros do no harm to a sum.
+Up to three loads are on the way at once. The last tile hangs 12 rows over the edge, and their zeros
+do no harm to a sum.
 
 ## Exercises
 

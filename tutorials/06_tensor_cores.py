@@ -34,10 +34,11 @@ array in registers, and `T.unroll` is a `range` that the compiler writes out in 
 
 # %%
 import numpy as np
-from course import edited, exercise, report, small_integers
+from course import draw, edited, exercise, report, small_integers
 
 import warpwright as ww
 from warpwright import lang as T
+from warpwright import pictures
 from warpwright.lang import tile as Tx
 from warpwright.layout import wgmma_accumulator_layout
 
@@ -86,13 +87,14 @@ speed, threads could not keep that up.
 **descriptor** of each: an address, the strides between groups of eight rows, and the swizzle. The
 compiler works those out from the tiles' layouts.
 
-The accumulator is still in registers. Each of the four warps has 16 of the 64 rows, in the same
-8 × 8 blocks as before. That rule is a layout like those of chapter 3, except that it leads to a
-warp, a lane and a register (`m`) instead of an address.
+The accumulator is still in registers. Each of the four warps has 16 of the 64 rows, in the same 8 ×
+8 blocks as before. That rule is a layout like those of chapter 3, except that it leads to a warp, a
+lane and a register (`m`) instead of an address. The picture numbers each element by its thread.
 """
 
 # %%
 fragment = wgmma_accumulator_layout((64, 64))
+draw("fragment", pictures.layout(fragment, (64, 64), region=[(0, 24), (0, 24)]))
 place = fragment.apply(19, 10, shape=(64, 64))
 print("element (19, 10) is at", place)
 assert place == {"wid_in_wg": 1, "laneid": 13, "m": 4}

@@ -23,10 +23,11 @@ each arrangement by a letter.
 
 # %%
 import numpy as np
-from course import edited, exercise, refused, report, small_integers, source
+from course import draw, edited, exercise, refused, report, small_integers, source
 
 import warpwright as ww
 from warpwright import lang as T
+from warpwright import pictures
 from warpwright.kernels.common.barriers import synchronise_cta
 from warpwright.lang import tile as Tx
 from warpwright.layout import tmem_datapath_layout
@@ -35,6 +36,7 @@ full_height = tmem_datapath_layout("D", 128, 64)
 half_height = tmem_datapath_layout("F", 64, 64)
 assert full_height.apply(20, 5, shape=(128, 64)) == {"TLane": 20, "TCol": 5}
 assert half_height.apply(20, 5, shape=(64, 64)) == {"TLane": 32 + 4, "TCol": 5}
+draw("half-height", pictures.layout(half_height, (64, 64), region=[(12, 20), (0, 24)]))
 
 # %% [markdown]
 """

@@ -23,10 +23,11 @@ and so does a column number.
 
 # %%
 import numpy as np
-from course import exercise, small_integers
+from course import draw, exercise, small_integers
 
 import warpwright as ww
 from warpwright import lang as T
+from warpwright import pictures
 from warpwright.lang import tile as Tx
 from warpwright.layout import (
     R,
@@ -40,7 +41,7 @@ from warpwright.layout import (
 )
 
 blocked = TileLayout(S[(2, 4, 2, 4) : (32, 4, 16, 1)])
-print(np.array([blocked.apply(i)["m"] for i in range(64)]).reshape(8, 8))
+draw("blocked", pictures.layout(blocked, (8, 8), by="address"))
 assert blocked.apply(5, 6, shape=(8, 8)) == {"m": 1 * 32 + 1 * 4 + 1 * 16 + 2 * 1}
 
 # %% [markdown]
@@ -76,7 +77,7 @@ Now we can write down chapter 6's accumulator, for 64 × 16. Take its descriptio
 ours = TileLayout(S[(4, 2, 8, 2, 4, 2) : (1 @ wid_in_wg, 2, 4 @ laneid, 4, 1 @ laneid, 1)])
 theirs = wgmma_accumulator_layout((64, 16))
 assert all(ours.apply(i) == theirs.apply(i) for i in range(64 * 16))
-print(theirs)
+draw("registers", pictures.layout(ours, (64, 16), by="register", region=[(0, 16), (0, 16)]))
 
 # %% [markdown]
 """
@@ -160,6 +161,7 @@ def traffic(layout):
 
 a_column_each = TileLayout(S[(16, 32) : (1, 1 @ laneid)])
 half_a_row_each = TileLayout(S[(32, 16) : (1 @ laneid, 1)])
+draw("half-rows", pictures.layout(half_a_row_each, (16, 32), region=[(0, 6), (0, 32)]))
 assert traffic(a_column_each) == (16, 128)
 assert traffic(half_a_row_each) == (4, 256)
 
@@ -168,6 +170,8 @@ assert traffic(half_a_row_each) == (4, 256)
 Both give the same answer, at different costs. With a column each, the lanes are coalesced, but each
 moves 4 bytes at a time, in 16 loads. With half a row each, 4 loads of 16 bytes will do, but each
 load uses only half of every sector that it touches.
+
+To look at any layout from a shell, use [`warpwright layout`](../docs/cli.md#layout).
 
 ## Exercises
 

@@ -14,9 +14,10 @@ take the copying away from them.
 """
 
 # %%
-from course import change, count, edited, exercise, operands, report, table, verify
+from course import change, count, draw, edited, exercise, operands, report, table, timeline, verify
 
 import warpwright as ww
+from warpwright import pictures
 from warpwright.kernels.gemm.ladder import (
     step03_many_ctas,
     step04_tma,
@@ -48,7 +49,15 @@ verify(step04_tma.gemm, 200, 136, 72)
 """
 ## Rung 5: a ring of stages
 
-Rung 4 still takes turns, because it has only one place to load into. Give it four, and the load for
+Rung 4 still takes turns, because it has only one place to load into.
+"""
+
+# %%
+timeline("rung-4", step04_tma.gemm, *operands(128, 128, 384))
+
+# %% [markdown]
+"""
+Give it four places, and the load for
 step 3 can be on its way while step 0 is multiplied.
 
 | The thread issues | Stage 0 | Stage 1 | Stage 2 | Stage 3 |
@@ -66,6 +75,9 @@ barrier, and `tcgen05.commit` its `empty` one. The thread only gives orders.
 change(step04_tma, step05_pipeline)
 verify(step05_pipeline.gemm, 200, 136, 640)
 
+# %%
+timeline("rung-5", step05_pipeline.gemm, *operands(128, 128, 384))
+
 # %% [markdown]
 """
 Why run three loads ahead, and not four? Load 4 needs stage 0, so it has to wait until MMA 0 has
@@ -74,7 +86,13 @@ after every step. By issuing MMA 1 first, it always leaves them something to do.
 
 How deep should a ring be? Deep enough that the steps in hand cover a load's latency. The price is
 shared memory, 32 KB a stage here, out of 227 KB.
+"""
 
+# %%
+draw("rung-5-memory", pictures.memory(ww.compile(step05_pipeline.gemm)))
+
+# %% [markdown]
+"""
 The wait on `empty` is the line that is easiest to lose, since the kernel nearly always works
 without it: a load takes so long that the MMA before it is usually done.
 """

@@ -25,8 +25,10 @@ next tile grows in the other.
 # %%
 from math import ceil
 
-from course import change, count, edited, exercise, operands, report, table, verify
+from course import change, count, draw, edited, exercise, operands, report, table, timeline, verify
 
+import warpwright as ww
+from warpwright import pictures
 from warpwright.kernels.gemm.ladder import (
     step06_persistent,
     step07_warp_specialisation,
@@ -44,8 +46,15 @@ The kernel has become faster and *shorter*. The prologue is gone, and so is the 
 running ahead: the loader simply goes as far as the ring lets it, into the next tile if it can.
 
 The epilogue now works in chunks of 64 columns. `TileStore` has two small buffers, so that threads
-fill one while TMA reads the other.
+fill one while TMA reads the other. In this run of three tiles, look for loads and MMAs that go on
+during an epilogue.
+"""
 
+# %%
+timeline("rung-7", step07_warp_specialisation.gemm, *operands(384, 128, 192), sm_count=1)
+
+# %% [markdown]
+"""
 What roles cost is that they must agree, and nothing in the code makes them. Each has its own loop,
 and if two count differently, one waits for ever.
 """
@@ -100,6 +109,9 @@ wait at its end matters.
 
 # %%
 change(step08_cta_pair, step09_consumers)
+
+# %%
+draw("rung-9-memory", pictures.memory(ww.compile(step09_consumers.gemm)))
 
 # %%
 rows = []

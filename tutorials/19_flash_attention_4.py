@@ -38,9 +38,10 @@ thread needs 128 of its own for its row of scores.
 
 # %%
 import numpy as np
-from course import edited, exercise, report, source, table
+from course import draw, edited, exercise, report, source, table
 
 import warpwright as ww
+from warpwright import pictures
 from warpwright.kernels.attention import blackwell, softmax
 
 random = np.random.default_rng(0)
@@ -64,8 +65,9 @@ def simulate(kernel, q=q, k=k, v=v, **options):
     return run
 
 
-run = simulate(blackwell.attention)
+run = simulate(blackwell.attention, trace=True)
 assert run.counters.tensor_core_flops == 4 * 256 * 512 * 128
+draw("attention", pictures.timeline(run))
 
 # %% [markdown]
 """
@@ -79,6 +81,7 @@ never touch shared memory.
 
 # %%
 source(blackwell.QueryTile.__init__)
+draw("attention-memory", pictures.memory(ww.compile(blackwell.attention)))
 
 # %% [markdown]
 """

@@ -14,7 +14,7 @@ for it, make a table of who signals what. Here are the two roles.
 
 # %%
 import numpy as np
-from course import edited, exercise, operands, report, source, verify
+from course import edited, exercise, operands, report, source, timeline, verify
 
 import warpwright as ww
 from warpwright.kernels.gemm.hopper_ladder.step07_warp_specialisation import gemm
@@ -49,6 +49,7 @@ tiles, it hangs. You do not need thousands to see that. Shrink the GPU instead.
 
 # %%
 report("deadlock", leaky, *operands(512, 256, 320), sm_count=1)
+timeline("deadlock", leaky, *operands(512, 256, 320), sm_count=1)
 
 # %% [markdown]
 """

@@ -22,17 +22,32 @@ import rich
 from rich.markdown import Markdown
 
 import warpwright as ww
+from warpwright import pictures
 
-_MANUAL = Path(__file__).parent.parent / "docs"
+_ROOT = Path(__file__).parent.parent
 _copies = tempfile.TemporaryDirectory()  # kernels are read from source, so edits need files
+_random = np.random.default_rng(0)
 
 
 def show(markdown: str) -> None:
     """Shows text, in a notebook or on a terminal."""
-    if "ipykernel" in sys.modules:
-        sys.modules["IPython.display"].display({"text/markdown": markdown}, raw=True)
-    else:
+    if not _displayed("text/markdown", markdown):
         rich.print(Markdown(markdown))
+
+
+def draw(name: str, picture: pictures.Picture) -> None:
+    """Shows a picture in a notebook. A terminal cannot, so there it is saved under this name."""
+    if not _displayed("image/svg+xml", picture.svg):
+        file = _ROOT / "build" / "pictures" / f"{name}.svg"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        picture.save(file)
+        print(f"picture: {file}")
+
+
+def timeline(name: str, kernel: Any, *args: object, **options: Any) -> None:
+    """Simulates a kernel, and draws what its first cluster does."""
+    run = ww.compile(kernel).simulate(*args, trace=True, on_error="continue", **options)
+    draw(name, pictures.timeline(run))
 
 
 def table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -82,7 +97,7 @@ def command(*arguments: str) -> str:
 
 def measured(heading: str) -> None:
     """Shows the first table under a heading of docs/performance.md, where timings are kept."""
-    section = (_MANUAL / "performance.md").read_text().split(f"# {heading}\n")[1]
+    section = (_ROOT / "docs" / "performance.md").read_text().split(f"# {heading}\n")[1]
     show(re.findall(r"(?m)(?:^\|.*\n)+", section)[0])
 
 
@@ -166,7 +181,10 @@ def operands(m: int, n: int, k: int) -> tuple[Any, Any, Any]:
     return small_integers(m, k), small_integers(n, k), np.full((m, n), np.nan, "float16")
 
 
-_random = np.random.default_rng(0)
+def _displayed(kind: str, content: str) -> bool:
+    if in_notebook := "ipykernel" in sys.modules:
+        sys.modules["IPython.display"].display({kind: content}, raw=True)
+    return in_notebook
 
 
 def _code(thing: Any) -> str:
