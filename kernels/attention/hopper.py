@@ -13,6 +13,7 @@ from warpwright.kernels.attention.masks import Masking
 from warpwright.kernels.attention.sequences import Batched, head_tensor
 from warpwright.kernels.attention.softmax import OnlineSoftmax
 from warpwright.kernels.attention.tasks import Plan, Task, Tasks
+from warpwright.kernels.common.barriers import start_together
 from warpwright.kernels.common.rows import Rows
 from warpwright.lang import tile as Tx
 from warpwright.layout import wgmma_accumulator_layout
@@ -61,8 +62,7 @@ def attention(
     v_ring = Ring(pool, stages, filled_by=Tma(v[0].nbytes), drained_by=Warps(warps))
     tasks = Tasks(pool, plan, warps=3 + warps)
     pool.commit()
-    T.ptx.fence.mbarrier_init()
-    T.cuda.cta_sync()
+    start_together(1)
     few, many = T.meta_var({2: (40, 232), 3: (32, 160)}[warpgroups])
 
     with T.role("planner", registers=few):
@@ -93,9 +93,8 @@ def attention(
         softmax = OnlineSoftmax(scores, masking.doublings)
         turns = _Turns(math.warpgroup, warpgroups)
         previous = Task.variable()
-        has_weights = False
-        has_output = False
-        v_stage = 0
+        # What the last turn left: weights, the stage of their values, and an output to add to.
+        has_weights, v_stage, has_output = False, 0, False
 
         def add_values():
             T.ptx.wgmma.fence()
@@ -103,15 +102,10 @@ def attention(
             T.ptx.wgmma.commit_group()
 
         def store():
-            for column in T.unroll(0, dim, chunk):
-                rounded = _fragment(chunk, dtype)
-                Tx.mul(
-                    Rows(rounded).values,
-                    own_output[:, column // 4 : (column + chunk) // 4],
-                    softmax.inverse,
-                )
-                destination = plan.queries(Out, previous, math.warp * WARP_ROWS, WARP_ROWS)
-                _store(destination[..., column : column + chunk], rounded, staging, math, pack)
+            Tx.mul(own_output, own_output, softmax.inverse)
+            destination = plan.queries(Out, previous, math.warp * WARP_ROWS, WARP_ROWS)
+            for columns in T.static(slice(c, c + chunk) for c in range(0, dim, chunk)):
+                _store(destination[..., columns], output[:, columns], staging, plan, math)
             plan.store_lse(lse, previous, row, softmax)
 
         for task in tasks.each():
@@ -168,18 +162,19 @@ def _fragment(columns: int, dtype: str) -> T.Tile:
 
 
 @T.inline
-def _store(destination: T.Tile, tile: T.Tile, staging: T.Tile, math: T.role, pack: int) -> None:
+def _store(destination: T.Tile, tile: T.Tile, staging: T.Tile, plan: Plan, math: T.role) -> None:
     """Each warp stages and stores its own rows, so that it waits for no other."""
+    rows, columns = staging.shape
+    rounded = _fragment(columns, staging.dtype)
+    Tx.wg.cast(rounded, tile)
     T.ptx.cp_async.bulk.wait_group(0)
     T.cuda.warp_sync()
-    Tx.wg.copy(staging[math.warpgroup * ROWS : (math.warpgroup + 1) * ROWS], tile)
+    Tx.wg.copy(staging.view(rows // ROWS, ROWS, columns)[math.warpgroup], rounded)
     T.ptx.fence.proxy_async("shared::cta")
     T.cuda.warp_sync()
     if T.ptx.elect_sync():
-        by_warp = staging.view(
-            staging.shape[0] // WARP_ROWS, WARP_ROWS // pack, pack, tile.shape[1]
-        )
-        Tx.copy_async(destination, by_warp[math.warp])
+        by_warp = staging.view(rows // WARP_ROWS, WARP_ROWS, columns)
+        Tx.copy_async(destination, plan.by_token(by_warp)[math.warp])
         T.ptx.cp_async.bulk.commit_group()
 
 

@@ -37,28 +37,39 @@ class PipelineState:
         self.phase.assign(self.phase ^ wraps)
 
 
-class _Counter:
-    """A place in a ring whose depth is a power of two. Stage and phase are bits of one count."""
+@dataclass(frozen=True)
+class _Turn:
+    """The place of a ring's turn `number`, which counts from 0."""
 
-    def __init__(self, depth: int, phase: int) -> None:
-        self._depth = depth
-        self._turns: Any = T.local_scalar("int32")
-        self._turns.assign(phase * depth)
+    depth: int
+    first_phase: int
+    number: Any
 
     @property
     def stage(self) -> Any:
-        return self._turns & (self._depth - 1)
+        return self.number % self.depth
 
     @property
     def phase(self) -> Any:
-        return self._turns >> (self._depth.bit_length() - 1) & 1
+        return (self.number // self.depth + self.first_phase) % 2
 
     def advance(self) -> None:
-        self._turns.assign(self._turns + 1)
+        """Whoever gave the number keeps the count."""
 
 
-def _place(depth: int, phase: int) -> PipelineState | _Counter:
-    return _Counter(depth, phase) if depth.bit_count() == 1 else PipelineState(depth, phase)
+class _Counter(_Turn):
+    """Where the depth is a power of two, stage and phase are bits of one count, which may wrap."""
+
+    def advance(self) -> None:
+        self.number.assign(self.number + 1)
+
+
+def _place(depth: int, phase: int) -> PipelineState | _Turn:
+    if depth.bit_count() != 1:
+        return PipelineState(depth, phase)
+    count = T.local_scalar("int32")
+    count.assign(0)
+    return _Counter(depth, phase, count)
 
 
 @dataclass(frozen=True)
@@ -139,9 +150,12 @@ class Ring:
             self._next_release = _place(stages, phase=0)
 
     @contextmanager
-    def fill(self) -> Iterator[Slot]:
-        """Waits for the next slot to be free, and hands it to the consumer at the end."""
-        stage = self._empty.wait(self._next_fill)
+    def fill(self, turn: Value | None = None) -> Iterator[Slot]:
+        """Waits for the next slot to be free, and hands it to the consumer at the end.
+
+        Producers that alternate each say which `turn` of the ring is theirs, counting from 0.
+        """
+        stage = self._empty.wait(self._next_fill if turn is None else _Turn(self.stages, 1, turn))
         if isinstance(self._filled_by, Tma):
             full = self._full.at(stage)
             with when(T.cuda.cluster_rank() % 2 == 0 if self._cta_group == 2 else True):
@@ -180,7 +194,7 @@ class Signal:
     """One direction of a ring: one role sends, and another waits, each going round `stages`.
 
     Nothing holds the sender back, so something else must keep it within `stages` of the receiver.
-    It is published as a ring is.
+    Roles that share a side each say which `turn` is theirs. It is published as a ring is.
     """
 
     def __init__(
@@ -193,6 +207,7 @@ class Signal:
     ) -> None:
         if not all(isinstance(side, Warps | TensorCore) for side in (sent_by, received_by)):
             raise CompileError("a signal passes between Warps and TensorCore", fix="use a Ring")
+        self.stages = stages
         self._barriers = _Barriers(pool, stages, sent_by, received_by)
         with current().naming_part("send"):
             self._next_send = _place(stages, phase=0)
@@ -204,13 +219,14 @@ class Signal:
         """The stage that the next send() is for."""
         return frozen(self._next_send.stage, "stage")
 
-    def send(self) -> None:
-        self._barriers.arrive(self._next_send.stage)
-        self._next_send.advance()
+    def send(self, turn: Value | None = None) -> None:
+        place = self._next_send if turn is None else _Turn(self.stages, 0, turn)
+        self._barriers.arrive(place.stage)
+        place.advance()
 
-    def wait(self) -> Any:
+    def wait(self, turn: Value | None = None) -> Any:
         """Waits for the next send(), and gives its stage."""
-        return self._barriers.wait(self._next_wait)
+        return self._barriers.wait(self._next_wait if turn is None else _Turn(self.stages, 0, turn))
 
 
 class _Barriers:
@@ -238,7 +254,7 @@ class _Barriers:
     def at(self, stage: Value) -> Expr:
         return self._words.ptr_to([stage])
 
-    def wait(self, place: PipelineState | _Counter) -> Any:
+    def wait(self, place: PipelineState | _Turn) -> Any:
         stage = frozen(place.stage, "stage")
         if self._spans_ctas:
             # A full acquire at cluster scope would also empty the L1 cache.
