@@ -11,6 +11,7 @@ from warpwright.scheduler import (
     ClusterPersistentScheduler2D,
     FlashAttentionLinearScheduler,
     FlashAttentionLPTScheduler,
+    GroupedScheduler,
     LaunchControlScheduler2D,
 )
 
@@ -240,3 +241,47 @@ def test_the_checker_names_a_wrong_count_of_launch_controls_threads(threads, kin
     with pytest.raises(ww.KernelError, match=r"tiles\.empty") as error:
         compiled.simulate(takers, visits, sm_count=4)
     assert error.value.kind == kind
+
+
+@T.prim_func
+def walk_groups(
+    ends: T.Buffer(("groups",), "int32"),
+    log: T.Buffer((CTAS, ROOM, 4), "int32"),
+    covered: T.Buffer((CTAS,), "int32"),
+):
+    """Logs the tiles, 4 rows high and 3 to a row, of a matrix of 100 rows."""
+    T.device_entry()
+    cta, lane = T.cta_id([CTAS]), T.thread_id([32])
+    tiles = GroupedScheduler("tiles", ends, 100, 4, 3, CTAS, l2_group_size=2)
+    tiles.init(cta)
+    for tile in tiles:
+        if lane == 0:
+            log.vstore([cta, tiles.work_idx // CTAS, 0], T.vector(*tile))
+    if lane == 0:
+        covered[cta] = tiles.rows_covered
+
+
+@pytest.mark.parametrize(
+    "ends",
+    [
+        [],
+        [0, 0],
+        [100],
+        [3, 3, 8, 29, 90],
+        list(range(1, 98)),
+        [5] * 70 + [11] + [11] * 40,
+        [30, 10, -(2**31), 50, 2**31 - 1, 7],
+    ],
+    ids=lambda ends: str(ends[:6]),
+)
+def test_each_tile_of_each_group_is_walked_once(hopper, ends):
+    log, covered = np.full((CTAS, ROOM, 4), -1, "int32"), np.full(CTAS, -1, "int32")
+    hopper(walk_groups, np.array(ends, "int32"), log, covered)
+    bounds = np.maximum.accumulate(np.clip([0, *ends], 0, 100))
+    assert sorted(map(tuple, log[log[..., 0] >= 0])) == [
+        (group, row, bounds[group + 1], column)
+        for group in range(len(ends))
+        for row in range(bounds[group], bounds[group + 1], 4)
+        for column in range(3)
+    ]
+    assert (covered == bounds[-1]).all()

@@ -7,6 +7,7 @@ Each thread keeps its own place, so every role walks the same tiles by itself:
         ...
 """
 
+from warpwright.scheduler._grouped import GroupedScheduler
 from warpwright.scheduler._launch_control import LaunchControlScheduler2D
 from warpwright.scheduler._strided import (
     ClusterPersistentScheduler2D,
@@ -19,6 +20,7 @@ __all__ = [
     "ClusterPersistentScheduler2D",
     "FlashAttentionLPTScheduler",
     "FlashAttentionLinearScheduler",
+    "GroupedScheduler",
     "LaunchControlScheduler2D",
     "SerpentineScheduler2D",
 ]
