@@ -10,9 +10,11 @@ An epilogue is an inline function that changes a float32 tile of the product in 
 from __future__ import annotations
 
 from collections.abc import Callable
+from math import prod
 
 from warpwright import lang as T
 from warpwright.lang import tile as Tx
+from warpwright.layout import TileLayout, m
 
 
 class Window:
@@ -29,7 +31,7 @@ class Window:
         column: T.Expr | int,
         batch: tuple[T.Expr, ...] = (),
     ) -> None:
-        self._tile = tile
+        self._tile = like(tile)  # a whole tile, which knows its coordinates, though this be a slice
         self.row, self.column, self.batch = row, column, batch
 
     def coordinates(self, register: T.Expr | int) -> tuple[T.Expr, T.Expr]:
@@ -85,8 +87,20 @@ class Window:
 
 
 def like(tile: T.Tile, dtype: str = "float32") -> T.Tile:
-    """Uninitialised registers with the shape and layout of `tile`."""
-    return T.alloc_local(tile.shape, dtype, layout=tile.layout)
+    """Uninitialised registers for a tile, or a slice of one, dealt to the threads as it is."""
+    layout = tile.layout
+    if layout is None:
+        raise ValueError(f"{tile} has no layout: slice a register tile in whole fragments")
+    # A slice leaves gaps between a thread's registers.
+    own = [each for each in layout.shard if each.axis == m]
+    shard = [
+        each._replace(stride=prod(n for n, stride, _ in own if stride < each.stride))
+        if each.axis == m
+        else each
+        for each in layout.shard
+    ]
+    packed = TileLayout.from_iters(shard, layout.replica, layout.offset)
+    return T.alloc_local(tile.shape, dtype, layout=packed)
 
 
 def rounded(tile: T.Tile, dtype: str) -> T.Tile:

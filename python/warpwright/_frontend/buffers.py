@@ -56,6 +56,12 @@ class Region:
         return Extents(self._extents[dimension] for dimension in self._free)
 
     @property
+    def layout(self) -> TileLayout | None:
+        """That of a slice this size at the buffer's origin, or None if no layout describes it."""
+        whole = Buffer(self._buffer)
+        return whole.layout and whole.layout.slice(whole.shape, [(0, n) for n in self._extents])
+
+    @property
     def nbytes(self) -> Any:
         """The size of its elements, all together."""
         return prod(self._extents) * _compiler.bits_of(self.dtype) // 8
