@@ -1,6 +1,8 @@
 """Ready-made operations. Each returns the kind of array that it was given."""
 
 from warpwright.ops._attention import attention
+from warpwright.ops._grouped_matmul import grouped_matmul
 from warpwright.ops._matmul import matmul
+from warpwright.ops._moe import moe
 
-__all__ = ["attention", "matmul"]
+__all__ = ["attention", "grouped_matmul", "matmul", "moe"]

@@ -19,6 +19,9 @@ class Suite:
 SUITES = {
     "matmul": Suite("ops.matmul beside cuBLAS"),
     "attention": Suite("ops.attention beside cuDNN", rounds=30),
+    "grouped": Suite("ops.grouped_matmul beside torch's grouped GEMM"),
+    "moe": Suite("ops.moe beside a layer built on torch's grouped GEMM"),
+    "moe-memory": Suite("the most KiB that each of those layers allocates", rounds=2),
     "ladder": Suite("each rung of the GEMM ladder beside cuBLAS"),
     "launch": Suite("the host's time for a warm call", ("gpu", "torch", "triton")),
 }

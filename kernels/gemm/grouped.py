@@ -1,0 +1,152 @@
+"""A grouped GEMM: each group of A's rows is multiplied by its own matrix of B, in one launch.
+
+This file says what is multiplied. How is left to a tiling of grouped_hopper.py or
+grouped_blackwell.py, whose `multiply` is the body of the kernel.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from warpwright import lang as T
+from warpwright.kernels.common.operands import operand, pair, result
+from warpwright.kernels.common.ragged import clipped_rows
+from warpwright.kernels.common.tile_store import TileStore
+from warpwright.kernels.gemm.epilogue import Window, rounded
+from warpwright.kernels.gemm.main_loop import BlackwellMainLoop, HopperMainLoop, Index
+from warpwright.kernels.gemm.tile_grid import BAND_ROWS
+from warpwright.lang import tile as Tx
+from warpwright.scheduler import GroupedScheduler
+
+MOST_ROWS = 2**29  # so that a tile's rows stay within what clipped_rows can reach
+
+
+def matrices(name: str, dtype: str, major: str) -> T.Buffer:
+    """A (groups, N, K) parameter, with any strides that TMA can step by."""
+    rows = operand(name, dtype, major).strides
+    return T.Buffer(("groups", "N", "K"), dtype, strides=(f"{name}_step: int64", *rows))
+
+
+@T.jit
+def grouped_gemm(
+    A: operand("M", pair(dtype)[0]),
+    B: matrices("B", pair(dtype)[1], b_major),
+    ends: T.Buffer(("groups",), "int32", strides=("ends_step",), align=4),
+    D: result(out_dtype or dtype),
+    tiling: T.constexpr,
+    dtype: T.constexpr = "float16",
+    out_dtype: T.constexpr = None,
+    b_major: T.constexpr = "K",
+    clears_rest: T.constexpr = True,
+    scaling: T.constexpr = None,
+    epilogue: T.constexpr = None,
+) -> None:
+    """D[rows] = A[rows] @ B[group].T, for the rows of each group. Those past the last group become
+    zero, or are left alone. Each float32 tile passes through `scaling` and `epilogue`, which find
+    its group in `at.batch`."""
+
+    def finish(at, tile):
+        for change in T.static(filter(None, (scaling, epilogue))):
+            change(tile, at)
+        return tile
+
+    tiling.multiply(GroupedProduct(A, [B], b_major, ends, D, finish, clears_rest))
+
+
+@T.inline
+def scale_rows(
+    tile: T.Tile,
+    at: Window,
+    *,
+    scale_a: T.Buffer(("M",), strides=("scale_a_step",), align=4),
+    scale_b: T.Buffer(("groups", "N"), strides=("scale_b_pitch", "scale_b_step"), align=4),
+) -> None:
+    """The scaling of fp8 operands that have a scale for each row."""
+    Tx.wg.mul(tile, tile, at.per_row(scale_a))
+    Tx.wg.mul(tile, tile, at.per_column(scale_b[at.batch]))
+
+
+class Place(NamedTuple):
+    """A group, the row at which it ends, and the corner of a tile of D within it."""
+
+    group: T.Expr
+    end: T.Expr
+    row: T.Expr
+    column: T.Expr
+
+
+class GroupedProduct:
+    """`D = finish(at, A @ B.T for each of Bs)`, tile by tile. The Bs share each stage and each
+    accumulator, so a tile of D is that many times narrower than they are."""
+
+    def __init__(
+        self,
+        A: T.Tile,
+        Bs: Sequence[T.Tile],
+        b_major: str,
+        ends: T.Tile,
+        D: T.Tile,
+        finish: Callable[..., T.Tile],
+        clears_rest: bool,
+    ) -> None:
+        self._A, self._Bs, self._ends, self._D = A, Bs, ends, D
+        self._finish, self._clears_rest = finish, clears_rest
+        self.parts = len(Bs)
+        self.dtypes, self.majors, self.out_dtype = (A.dtype, Bs[0].dtype), ("K", b_major), D.dtype
+        self.is_fp8 = A.dtype.startswith("float8")
+        self.block_k = 128 if self.is_fp8 else 64
+        self.steps = T.ceildiv(A.shape[1], self.block_k)
+
+    @T.inline
+    def clusters(self, block_m: int, width: int, ctas: int = 1) -> T.Expr:
+        """For the host: enough to fill the GPU, or for the most tiles that the groups can make."""
+        M, N = self._D.shape
+        assert self._A.shape[1] > 0, "the first MMA is what clears the accumulator"
+        assert M <= MOST_ROWS
+        most = (T.ceildiv(M, block_m) + T.min(self._ends.shape[0], M)) * T.ceildiv(N, width)
+        return T.min(most, T.max(T.sm_count() // ctas, 1))
+
+    def tiles(self, block_m: int, width: int, clusters: T.Expr) -> GroupedScheduler:
+        """Declares the grid, and reads the first ends."""
+        M, N = self._D.shape
+        columns, band = T.ceildiv(N, width), BAND_ROWS // block_m
+        tiles = GroupedScheduler("tiles", self._ends, M, block_m, columns, clusters, band)
+        tiles.init(T.cluster_id([clusters]))
+        return tiles
+
+    @T.inline
+    def load(self, loop: HopperMainLoop | BlackwellMainLoop, place: Place) -> None:
+        """One thread of the warp loads every step of a tile. Rows past the group's end are zero."""
+        group, end, row, column = T.meta_var(place)
+        width: T.let = loop.b.shape[1] // self.parts
+        a = clipped_rows(self._A, row, end, loop.a.shape[1])
+        if T.ptx.elect_sync():
+            for step in range(self.steps):
+                k = slice(step * self.block_k, (step + 1) * self.block_k)
+                loop.load(a[:, k], [B[group, column : column + width, k] for B in self._Bs])
+
+    def store(
+        self, output: TileStore, warpgroup: Index, products: Sequence[T.Tile], place: Place
+    ) -> None:
+        """Finishes a chunk from each B's product, and stores the rows that are in the group."""
+        group, end, row, column = place
+        rows, columns = products[0].shape
+        tile = self._finish(Window(products[0], row, column, (group,)), *products)
+        destination = clipped_rows(self._D, row, end, rows)[:, column : column + columns]
+        output.store(destination, rounded(tile, self.out_dtype), warpgroup)
+
+    @T.inline
+    def clear_rest(
+        self, output: TileStore, warpgroup: Index, zeros: T.Tile, start: T.Expr, ctas: T.Expr
+    ) -> None:
+        """Every warpgroup that stores zeroes its share of the rows from `start` on."""
+        if self._clears_rest:
+            M, N = self._D.shape
+            warpgroups, _, rows, columns = output.staging.shape
+            Tx.wg.zero(zeros)
+            across: T.let = T.max(T.ceildiv(N, columns), 1)
+            pieces: T.let = T.ceildiv(M - start, rows) * across
+            for piece in range(T.cta_id() * warpgroups + warpgroup, pieces, ctas * warpgroups):
+                at = Window(zeros, start + piece // across * rows, piece % across * columns)
+                output.store(at.of(self._D), zeros, warpgroup)

@@ -1,0 +1,76 @@
+"""The grouped GEMM's body for Hopper: a loader, and a warpgroup for every 64 rows of a tile.
+
+A warpgroup multiplies even when its rows lie past the group's end. Every tile then takes the same
+time, so CTAs that share an operand stay in step and find it in L2, which saves more than skipping.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from warpwright import lang as T
+from warpwright.kernels.common.barriers import start_together
+from warpwright.kernels.common.tile_store import TileStore
+from warpwright.kernels.gemm.grouped import GroupedProduct, Place
+from warpwright.kernels.gemm.main_loop import WGMMA_ROWS, HopperMainLoop
+from warpwright.lang import tile as Tx
+
+CHUNK = 64  # the columns that the epilogue takes at a time
+
+
+@dataclass(frozen=True)
+class HopperTiling:
+    block_m: int = 128
+    block_n: int = 256
+    stages: int = 4
+    b_hint: str | None = None  # for L2
+    fast_accum: bool = False  # leaves the whole of an fp8 sum to the tensor cores
+
+    @T.inline
+    def multiply(self, product: GroupedProduct) -> None:
+        warpgroups: T.let = self.block_m // WGMMA_ROWS
+        width: T.let = self.block_n // product.parts
+        assert width % CHUNK == 0
+        ctas = product.clusters(self.block_m, width)
+
+        T.device_entry()
+        T.cta_id_in_cluster([1])
+        pool = T.SMEMPool()
+        loop = HopperMainLoop(
+            pool,
+            (self.block_m, self.block_n, product.block_k),
+            self.stages,
+            product.dtypes,
+            product.majors,
+            warpgroups=warpgroups,
+            cache_hint=(None, self.b_hint),
+        )
+        output = TileStore(pool, warpgroups, (WGMMA_ROWS, CHUNK), product.out_dtype)
+        pool.commit()
+        start_together(1)
+        tiles = product.tiles(self.block_m, width, ctas)
+
+        with T.role("loader", registers=loop.budgets()[0]):
+            for group, row, end, n in tiles:
+                product.load(loop, Place(group, end, row, n * width))
+
+        with T.role("math", warps=4 * warpgroups, registers=loop.budgets()[1]) as math:
+            for group, row, end, n in tiles:
+                total = loop.accumulator()
+                if product.is_fp8 and not self.fast_accum:
+                    Tx.wg.zero(total)
+                    for _ in range(product.steps):
+                        loop.promote(total, math.warpgroup)
+                else:
+                    for step in range(product.steps):
+                        loop.multiply(total, math.warpgroup, accum=step > 0)
+                    loop.finish()
+
+                for j in T.static(range(0, width, CHUNK)):
+                    parts = [loop.read(total, 0, i, CHUNK) for i in range(j, self.block_n, width)]
+                    place = Place(group, end, row + math.warpgroup * WGMMA_ROWS, n * width + j)
+                    product.store(output, math.warpgroup, parts, place)
+
+            zeros = loop.tile(CHUNK, product.out_dtype)
+            product.clear_rest(output, math.warpgroup, zeros, tiles.rows_covered, ctas)
+            output.finish()

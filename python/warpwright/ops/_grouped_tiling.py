@@ -1,0 +1,53 @@
+"""Chooses the grouped GEMM's tiles. The host knows only the groups' mean size."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from warpwright._devices import Gpu
+from warpwright.kernels.gemm.grouped_blackwell import BlackwellTiling
+from warpwright.kernels.gemm.grouped_hopper import HopperTiling
+from warpwright.ops import _arrays, _tuning
+
+_TALL = HopperTiling(128, 256, 4)
+# For these, one tile holds a whole group, so B is read once and need not stay in L2.
+_STREAMED = HopperTiling(128, 256, 4, "evict_first")
+_SHORT = HopperTiling(64, 128, 8, "evict_first")
+_NARROW = HopperTiling(64, 64, 12, "evict_first")
+
+_PAIR = BlackwellTiling(256, 256, 6)
+_SINGLE = BlackwellTiling(128, 256, 4)
+_SINGLE_NARROW = BlackwellTiling(128, 128, 6)
+
+
+class Groups(NamedTuple):
+    """`rows` in all, in a `number` of groups, each with `parts` matrices of (depth, columns)."""
+
+    rows: int
+    number: int
+    depth: int
+    columns: int
+    dtype: str
+    parts: int = 1
+
+
+def tilings(target: str, parts: int = 1) -> list[Any]:
+    if target != "sm_90a":
+        return [_PAIR, _SINGLE, _SINGLE_NARROW]
+    return [_TALL, _STREAMED, _SHORT, *([_NARROW] if parts == 1 else [])]
+
+
+def choose_tiling(groups: Groups, target: str, gpu: Gpu | None, fast_accum: bool = False) -> Any:
+    by_rule = _by_rule(groups, target, _arrays.sm_count(gpu))
+    tiling = _tuning.choose("grouped", gpu, groups, by_rule, lambda: tilings(target, groups.parts))
+    return replace(tiling, fast_accum=True) if fast_accum and target == "sm_90a" else tiling
+
+
+def _by_rule(groups: Groups, target: str, sm_count: int) -> Any:
+    """A group that outgrows a tile reads its B twice, so the mean is kept well below the height."""
+    mean = groups.rows / groups.number
+    columns_per_sm = min(groups.rows, groups.number) * groups.columns * groups.parts / sm_count
+    if target != "sm_90a":
+        return _PAIR if mean > 96 else _SINGLE if columns_per_sm > 128 else _SINGLE_NARROW
+    if mean > 16:
+        return _TALL if mean > 64 else _STREAMED
+    return _SHORT if columns_per_sm > 64 or groups.parts > 1 else _NARROW

@@ -1,0 +1,44 @@
+"""The grouped GEMM's kernels, on so few SMs that each CTA takes tiles of many groups."""
+
+import numpy as np
+import pytest
+
+import warpwright as ww
+from warpwright.kernels.gemm.grouped import grouped_gemm, scale_rows
+from warpwright.kernels.moe.combining import combine
+from warpwright.kernels.moe.routing import dispatch, route
+from warpwright.kernels.moe.swiglu import swiglu
+from warpwright.ops._grouped_tiling import tilings
+
+SIZES = [0, 1, 300, 0, 0, 64, 129, *[1, 0] * 16, 7]
+
+
+def test_every_tiling_joins_gate_and_up_over_many_ragged_groups(run, random, poisoned):
+    ends = np.cumsum(SIZES).astype("int32")
+    rows = random((ends[-1] + 3, 72), "float16") / 8
+    gate, up = random((2, len(SIZES), 136, 72), "float16")
+    groups = zip(np.split(rows.astype("float64"), ends), gate, up, strict=False)
+    gated, plain = np.concatenate([[x @ g.T, x @ u.T] for x, g, u in groups], axis=1)
+    for tiling in tilings(run.target, parts=2):
+        hidden = poisoned((len(rows), 136), "float16")
+        run(swiglu.specialize(tiling=tiling, dtype="float16"), rows, gate, up, ends, hidden)
+        expected = gated / (1 + np.exp(-gated)) * plain
+        np.testing.assert_allclose(hidden[: ends[-1]], expected, rtol=2**-10, atol=2**-24)
+        assert np.isnan(hidden[ends[-1] :]).all()
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "sm_100a"])
+def test_ptxas_neither_spills_nor_serialises(target):
+    fp8 = {"dtype": "float8_e4m3fn", "out_dtype": "bfloat16", "scaling": scale_rows}
+    tall = tilings(target)[0]
+    kernels = [
+        swiglu.specialize(tiling=tall),
+        grouped_gemm.specialize(tiling=tall, b_major="MN"),
+        grouped_gemm.specialize(tiling=tall, **fp8),
+        route.specialize(top_k=32, capacity=1024, renormalize=False),
+        dispatch.specialize(top_k=32, capacity=1024),
+        combine.specialize(top_k=32),
+    ]
+    for kernel in kernels:
+        resources = ww.compile(kernel, target).resources
+        assert (kernel.name, resources.spill_bytes, resources.notices) == (kernel.name, 0, ())

@@ -1,0 +1,179 @@
+"""ops.moe, against float64."""
+
+import math
+
+import numpy as np
+import pytest
+
+import warpwright as ww
+from warpwright import ops
+
+torch = pytest.importorskip("torch")
+
+
+def layer(device, tokens, hidden, intermediate, experts, dtype=torch.float16):
+    """x, scores, gate, up and down. Gate and up are halves of one tensor, as in models."""
+    generator = torch.Generator(device).manual_seed(tokens)
+
+    def normal(*shape, fan_in=1):
+        values = torch.randn(shape, generator=generator, device=device)
+        return (values / max(fan_in, 1) ** 0.5).to(dtype)
+
+    gate_up = normal(experts, 2 * intermediate, hidden, fan_in=hidden)
+    down = normal(experts, hidden, intermediate, fan_in=intermediate)
+    x, scores = normal(tokens, hidden), normal(tokens, experts).float()
+    return x, scores, gate_up[:, :intermediate], gate_up[:, intermediate:], down
+
+
+def reference(x, scores, gate, up, down, top_k, renormalize=True, experts=None):
+    x, scores = x.double(), scores.double().nan_to_num(-1e300, 1e300, -1e300)
+    chosen = scores.sort(dim=1, descending=True, stable=True).indices[:, :top_k]
+    is_chosen = torch.zeros_like(scores, dtype=torch.bool).scatter(1, chosen, True)
+    weights = (scores.where(is_chosen, -math.inf) if renormalize else scores).softmax(1)
+    total = torch.zeros_like(x)
+    for held, expert in enumerate(experts or range(len(gate))):
+        tokens = is_chosen[:, expert]
+        gated, plain = (x[tokens] @ each[held].double().T for each in (gate, up))
+        made = (gated * gated.sigmoid() * plain) @ down[held].double().T
+        total[tokens] += weights[tokens, expert, None] * made
+    return total
+
+
+def assert_is_close(result, expected):
+    # It is rounded three times: the activations, each expert's output, and their sum.
+    eps = torch.finfo(result.dtype).eps
+    typical = expected.square().mean(1, keepdim=True).sqrt()
+    assert result.shape == expected.shape
+    assert ((result.double() - expected).abs() <= eps * (expected.abs() + 3 * typical)).all()
+
+
+def check(place, *arguments, **options):
+    out = torch.full_like(arguments[0], torch.nan)
+    assert ops.moe(*arguments, out=out, target=place[1], **options) is out
+    assert_is_close(out, reference(*arguments, **options))
+    return out
+
+
+@pytest.mark.parametrize(
+    "sizes",
+    [
+        pytest.param((270, 72, 136, 4), id="many tokens to an expert"),
+        pytest.param((5, 136, 72, 24), id="experts without tokens"),
+        pytest.param((1, 16, 16, 2), id="one token"),
+        pytest.param((7, 21, 13, 3), id="odd sizes"),
+        pytest.param((0, 16, 16, 4), id="no tokens"),
+        pytest.param((3, 16, 0, 4), id="no intermediate"),
+    ],
+)
+def test_the_layer_agrees_with_float64(place, sizes):
+    check(place, *layer(place[0], *sizes), 2)
+
+
+def test_weights_may_be_a_softmax_over_all_of_many_experts(place):
+    x, scores, *weights = layer(place[0], 3, 16, 16, 260, torch.bfloat16)
+    check(place, x, scores.bfloat16(), *weights, 10, renormalize=False)
+
+
+@pytest.mark.parametrize("renormalize", [True, False])
+def test_ties_go_to_the_lower_expert_and_nan_is_the_worst_score(place, renormalize):
+    x, _, *weights = layer(place[0], 7, 16, 16, 4)
+    nan, inf = math.nan, math.inf
+    scores = [
+        [1, 1, 1, 1],
+        [-1, 0.0, -0.0, 0.0],
+        [nan, 1, nan, 2],
+        [nan, nan, nan, nan],
+        [-inf, nan, -inf, 3],
+        [0, inf, inf, inf],
+        [-1e30, 1e30, 5, 1e30],
+    ]
+    check(place, x, torch.tensor(scores, device=x.device), *weights, 2, renormalize=renormalize)
+
+
+def test_ranges_of_the_experts_give_their_parts_of_the_sum(place):
+    x, scores, *weights = layer(place[0], 9, 16, 16, 6)
+    for first, stop in ((0, 1), (1, 1), (2, 6)):
+        held = [each[first:stop] for each in weights]
+        check(place, x, scores, *held, 2, experts=range(first, stop))
+
+
+def test_a_tokens_result_does_not_depend_on_the_others(place):
+    x, scores, *weights = layer(place[0], 12, 72, 72, 3)
+    together = check(place, x, scores, *weights, 2)
+    assert torch.equal(
+        check(place, x[7:].flip(0), scores[7:].flip(0), *weights, 2), together[7:].flip(0)
+    )
+
+
+def test_any_views_give_the_right_result_and_out_may_be_x(place):
+    x, scores, gate, up, down = layer(place[0], 6, 33, 16, 3)
+    x, gate, up, down = x[:, 1:], gate[..., 1:], up[..., 1:], down[:, 1:]
+    scores, gate, up, down = (each.mT.contiguous().mT for each in (scores, gate, up, down))
+    check(place, x, scores, gate, up, down, 2)
+    expected = reference(x, scores, gate, up, down, 2)
+    assert_is_close(
+        ops.moe(x, scores, gate, up.contiguous(), down, 2, out=x, target=place[1]), expected
+    )
+
+
+def test_a_second_call_is_checked_wherever_it_differs_from_the_first(place):
+    x, scores, *weights = layer(place[0], 4, 16, 16, 3)
+    wider = torch.cat([x, 2 * x], 1)
+    for start in (0, 8, 1):
+        check(place, wider[:, start : start + 16], scores, *weights, 2)
+    with pytest.raises(ww.ArgumentError, match="scores requires a gradient"):
+        check(place, wider[:, :16], scores.requires_grad_(), *weights, 2)
+
+
+def test_numpy_arrays_give_a_numpy_array_and_new_sizes_compile_nothing():
+    ops.moe(*(each.numpy() for each in layer("cpu", 3, 16, 16, 4)), 2)
+    compiles = ww.cache_info().compiles
+    arguments = layer("cpu", 5, 24, 8, 5)
+    result = ops.moe(*(each.numpy()[::-1].copy()[::-1] for each in arguments), 2)
+    assert_is_close(torch.from_numpy(result), reference(*arguments, 2))
+    assert ww.cache_info().compiles == compiles
+
+
+GOOD = dict(zip(["x", "scores", "gate", "up", "down"], layer("cpu", 3, 16, 8, 4), strict=True))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"x": GOOD["x"][None]}, r"must be \(tokens, hidden\) and \(tokens, experts\)"),
+        ({"scores": GOOD["scores"][:2]}, r"scores has \(2, 4\)"),
+        ({"gate": GOOD["gate"].mT}, r"needs \(experts, intermediate, hidden\), where hidden = 16"),
+        ({"up": GOOD["up"][:, :4]}, r"up has shape \(4, 4, 16\), but needs \(4, 8, 16\)"),
+        ({"down": GOOD["down"].mT}, r"down has shape \(4, 8, 16\), but needs \(4, 16, 8\)"),
+        ({"down": GOOD["down"].bfloat16()}, "dtype of down is torch.bfloat16"),
+        ({"scores": GOOD["scores"].double()}, "scores is float64, but must be float32 or"),
+        ({"scores": np.ones((3, 4), "float32")}, "scores is a NumPy array"),
+        ({"scores": torch.ones(3, 8)}, r"say which with experts=range\(first, stop\)"),
+        ({"scores": torch.ones(3, 2000)}, "needs 1 to 1024"),
+        ({"top_k": 0}, "integer from 1 to 4"),
+        ({"top_k": 5}, "integer from 1 to 4"),
+        ({"top_k": 2.0}, "integer from 1 to 4"),
+        ({"experts": range(1, 5)}, r"within range\(4\)"),
+        ({"experts": [0, 1, 2, 3]}, "must be a range"),
+        ({"experts": range(2)}, "which has 2, but gate has 4"),
+        ({"out": GOOD["x"][:2]}, "out has shape"),
+        ({"target": "sm_80"}, "not on sm_80"),
+    ],
+)
+def test_bad_arguments_are_named(changes, message):
+    with pytest.raises(ww.ArgumentError, match=message):
+        ops.moe(**{**GOOD, "top_k": 2, **changes})
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("tokens", [64, 5000])
+def test_a_graph_replays_with_new_routes_and_gives_the_same_bits_as_a_call(tokens):
+    x, scores, *weights = layer("cuda", tokens, 2048, 768, 128, torch.bfloat16)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        replayed = ops.moe(x, scores, *weights, 8)
+    for skew in (0, 1, 100):
+        x.normal_()
+        scores.normal_().add_(skew * torch.randn(128, device="cuda"))
+        graph.replay()
+        assert torch.equal(replayed, check(("cuda", None), x, scores, *weights, 8))
