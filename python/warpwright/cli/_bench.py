@@ -15,6 +15,7 @@ from typing import Any
 
 import warpwright as ww
 from warpwright import _devices
+from warpwright._errors import Error
 from warpwright.cli._bench_results import Result, mean_speedup, measure, print_results
 from warpwright.cli._output import write_output
 from warpwright.cli._suites import SUITES, Case
@@ -59,7 +60,7 @@ def run(options: argparse.Namespace) -> Status:
         print(json.dumps(report, indent=2))
     if options.plot:
         _plot(report, options.plot)
-    return Status.FINE
+    return Status.KERNEL_AT_FAULT if report["failures"] else Status.FINE
 
 
 def _measure(options: argparse.Namespace) -> dict[str, Any]:
@@ -67,18 +68,25 @@ def _measure(options: argparse.Namespace) -> dict[str, Any]:
     setting = _setting(list(suites))
     if not options.json:
         print(", ".join(f"{key} {value}" for key, value in setting.items()).removeprefix("gpu "))
-    results = {}
+    results, failures = {}, []
     for name, cases in suites.items():
-        with redirect_stdout(sys.stderr):  # peers print
-            results[name] = _measure_suite(name, cases, options)
+        try:
+            with redirect_stdout(sys.stderr):  # peers print
+                results[name] = _measure_suite(name, cases, options)
+        except Error as error:
+            if len(suites) == 1:
+                raise
+            print(f"warpwright: error: {error}", file=sys.stderr)  # the others are still of use
+            failures.append(name)
+            continue
         if results[name] and not options.json:
             print(f"\n{name}: {SUITES[name].summary}")
             print_results(results[name])
             sys.stdout.flush()
-    if not any(results.values()):
+    if not any(results.values()) and not failures:
         raise UsageError(f"no case has {options.only!r} in its name")
 
-    report: dict[str, Any] = {"version": _JSON_VERSION, **setting}
+    report: dict[str, Any] = {"version": _JSON_VERSION, **setting, "failures": failures}
     has_rates = any(row.flop and row.bytes for rows in results.values() for row in rows)
     if "gpu" in setting and has_rates and (options.json or options.plot):
         from warpwright.cli._suites._torch import measure_roofs

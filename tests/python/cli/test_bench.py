@@ -17,12 +17,12 @@ from warpwright.ops import _tuning
 
 @pytest.fixture
 def suite(monkeypatch):
-    """Registers a suite named `made-up`, which needs no GPU."""
+    """Registers a suite that needs no GPU."""
 
-    def register(cases):
-        monkeypatch.setitem(SUITES, "made-up", Suite("for a test", needs=(), rounds=3))
+    def register(cases, name="made-up"):
+        monkeypatch.setitem(SUITES, name, Suite("for a test", needs=(), rounds=3))
         module = SimpleNamespace(cases=cases)
-        monkeypatch.setitem(sys.modules, "warpwright.cli._suites.made_up", module)
+        monkeypatch.setitem(sys.modules, f"warpwright.cli._suites.{name.replace('-', '_')}", module)
 
     return register
 
@@ -50,6 +50,11 @@ def test_a_case_that_fails_its_check_gets_no_figure(cli, suite, error):
     status, out, err = cli("bench", "made-up", "--json")
     assert (status, out) == (1, "")
     assert "made-up is wrong at a" in err
+
+    suite(lambda: [case("b", 0.002)], "sound")
+    status, out, _ = cli("bench", "made-up", "sound", "--json")
+    report = json.loads(out)
+    assert (status, report["failures"], list(report["suites"])) == (1, ["made-up"], ["sound"])
 
 
 def test_options_replace_a_suites_defaults(cli, suite):

@@ -73,6 +73,15 @@ def test_a_search_that_fails_leaves_the_data_as_it_was():
     assert (x == 1).all()
 
 
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_progress_shows_only_on_a_terminal(is_terminal, capsys, monkeypatch):
+    monkeypatch.setattr("rich.console.Console.is_terminal", is_terminal)
+    monkeypatch.setenv("TERM", "xterm")
+    ww.autotune(increment, {"threads": [32]})(np.ones(64, "float32"))
+    out, err = capsys.readouterr()
+    assert (out, "compiling increment" in err) == ("", is_terminal)
+
+
 @pytest.mark.parametrize(
     ("choices", "cause"),
     [({"thread": [1]}, "no constexpr thread;"), ({"threads": 32}, "a list"), ([], "no candidate")],

@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 import numpy as np
 import pytest
 from leaks import bytes_kept_by_each
-from native_code import compile_cpp
+from native_code import build_mock_driver
 from ptx_kernels import SCALE, load_relay, load_scale
 
 import warpwright as ww
@@ -268,12 +268,7 @@ def launches_leak_nothing(driver):
 
 @pytest.fixture(scope="module")
 def mock_library(tmp_path_factory):
-    path = tmp_path_factory.mktemp("driver") / "libcuda.so.1"
-    result = compile_cpp(
-        "mock_driver.cpp", "-shared", "-fPIC", f"-Wl,-soname,{path.name}", "-o", path
-    )
-    assert result.returncode == 0, result.stderr
-    return str(path)
+    return build_mock_driver(tmp_path_factory.mktemp("driver"))
 
 
 def play(function, library):

@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -69,3 +70,13 @@ def test_type_checkers_see_every_lazy_name():
         for alias in node.names
     }
     assert imported == ww._HOMES
+
+
+def test_the_wheel_carries_the_licence_of_each_library_in_it():
+    installed = next(metadata.distributions(name="warpwright"), None)
+    if installed is None:
+        pytest.skip("needs the package to be installed from its wheel")
+    notices = {file.stem: file.read_text() for file in installed.files if "licenses" in file.parts}
+    assert set(notices) >= {"LLVM", "fmt", "nlohmann-json", "pybind11", "xxHash", "zstd"}
+    assert "TERMS AND CONDITIONS" in notices["LLVM"]
+    assert all("copyright" in text.lower() for text in notices.values())
