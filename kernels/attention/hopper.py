@@ -39,6 +39,7 @@ def attention(
     block: T.constexpr = 128,
     stages: T.constexpr = 2,
     query_stages: T.constexpr = 2,
+    headroom: T.constexpr = 1.0,
     sequences: T.constexpr = Batched,
     lse: T.constexpr = None,
     score: T.constexpr = None,
@@ -90,7 +91,7 @@ def attention(
         weights = _fragment(block, dtype)
         output = _fragment(dim, "float32")
         own_output = Rows(output).values
-        softmax = OnlineSoftmax(scores, masking.doublings)
+        softmax = OnlineSoftmax(scores, masking.doublings, headroom)
         turns = _Turns(math.warpgroup, warpgroups)
         previous = Task.variable()
         # What the last turn left: weights, the stage of their values, and an output to add to.

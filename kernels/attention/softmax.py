@@ -10,9 +10,7 @@ from warpwright.lang import tile as Tx
 
 WARP = 0xFFFFFFFF
 
-# A row keeps its old peak until a score passes it by this many doublings. Weights then reach 2^8
-# rather than 1, which float16 holds as well, and few blocks after a row's first need rescaling.
-HEADROOM = 8.0
+HEADROOM = 8.0  # in doublings: weights reach 2^8, which float16 holds
 
 # `score * scale - peak * scale` is one instruction, but its second product is rounded. Past this
 # the error is a whole doubling or more, and the peak is subtracted first instead.
@@ -25,11 +23,14 @@ class OnlineSoftmax:
     For each block, call `raise_peaks`, `exponentiate` and `add_weights`. Where the first gives
     true, whatever was made from earlier weights must be multiplied by `correction`. `scale` is
     positive, and a masked score is -inf. Whole warps call every method.
+
+    A row keeps its old peak until a score passes it by `headroom` doublings. More saves rescaling;
+    less keeps the largest weight at exactly 1, where rounding it to 16 bits loses nothing.
     """
 
-    def __init__(self, scores: T.Tile, scale: T.Expr | float) -> None:
+    def __init__(self, scores: T.Tile, scale: T.Expr | float, headroom: float = HEADROOM) -> None:
         self.rows = Rows(scores)
-        self._scale = scale
+        self._scale, self._headroom = scale, headroom
         self.correction = self.rows.vector()
         self.inverse = self.rows.vector()
         self.lse = self.rows.vector()
@@ -94,7 +95,7 @@ class OnlineSoftmax:
         self.correction[r, 0] = T.ptx.exp2((self.peak[r, 0] - base) * self._scale)
         self._total[r, 0] *= self.correction[r, 0]
         self.peak[r, 0] = peak
-        self._ceiling[r, 0] = T.fma(HEADROOM, T.ptx.rcp(self._scale), peak)
+        self._ceiling[r, 0] = T.fma(self._headroom, T.ptx.rcp(self._scale), peak)
         self._offset[r, 0] = -base * self._scale
         if T.ptx.any_sync(WARP, T.abs(self._offset[r, 0]) > LARGEST_OFFSET):
             Tx.sub(self.rows.values[r], self.rows.values[r], base)
