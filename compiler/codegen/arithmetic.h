@@ -4,12 +4,13 @@
 #include <llvm/IR/IRBuilder.h>
 
 #include "compiler/ir/expr.h"
+#include "compiler/target/target.h"
 
 namespace ww::compiler {
 
 class Arithmetic {
  public:
-  explicit Arithmetic(llvm::IRBuilder<>& ir) : ir_(ir) {}
+  Arithmetic(llvm::IRBuilder<>& ir, const Target& target) : ir_(ir), target_(target) {}
 
   // Formats narrower than 16 bits are integers, with all of a vector's lanes packed into one.
   llvm::Type* type_of(Type type) const;
@@ -35,11 +36,14 @@ class Arithmetic {
   // In special_functions.cpp.
   llvm::Value* narrow(Type to, llvm::Value* value) const;
   llvm::Value* widen(Type from, llvm::Value* value) const;
+  llvm::Value* encode_fp4(llvm::Value* x) const;
+  llvm::Value* decode(DType dtype, llvm::Value* code) const;
   llvm::Value* exp2(llvm::Value* x) const;
   llvm::Value* exp(llvm::Value* x) const;
   llvm::Value* logarithm(llvm::Value* x, bool is_natural) const;
 
   llvm::IRBuilder<>& ir_;
+  const Target& target_;
 };
 
 }  // namespace ww::compiler

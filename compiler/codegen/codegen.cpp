@@ -127,7 +127,7 @@ Code generate(const Kernel& kernel, const Entry& entry, const Target& target, Ou
   llvm::Module module(entry.name, context);
   module.setTargetTriple(machine.getTargetTriple());
   module.setDataLayout(machine.createDataLayout());
-  Code code{"", emit_kernel(kernel, entry, module)};
+  Code code{"", emit_kernel(kernel, entry, target, module)};
 
   llvm::SmallString<0> text;
   llvm::raw_svector_ostream stream(text);

@@ -88,10 +88,10 @@ llvm::Function& declare(const Kernel& kernel, const Entry& entry, const Arithmet
 
 class Emitter {
  public:
-  Emitter(const Kernel& kernel, const Entry& entry, llvm::Module& module)
+  Emitter(const Kernel& kernel, const Entry& entry, const Target& target, llvm::Module& module)
       : kernel_(kernel),
         ir_(module.getContext()),
-        arithmetic_(ir_),
+        arithmetic_(ir_, target),
         function_(declare(kernel, entry, arithmetic_, module)),
         lines_(function_, kernel.location),
         prologue_(new_block()) {
@@ -495,8 +495,9 @@ class Emitter {
 
 }  // namespace
 
-std::vector<Location> emit_kernel(const Kernel& kernel, const Entry& entry, llvm::Module& module) {
-  return Emitter(kernel, entry, module).emit();
+std::vector<Location> emit_kernel(const Kernel& kernel, const Entry& entry, const Target& target,
+                                  llvm::Module& module) {
+  return Emitter(kernel, entry, target, module).emit();
 }
 
 }  // namespace ww::compiler

@@ -8,6 +8,7 @@
 namespace ww::compiler {
 
 // Gives the sites that the debug locations' columns count.
-std::vector<Location> emit_kernel(const Kernel& kernel, const Entry& entry, llvm::Module& module);
+std::vector<Location> emit_kernel(const Kernel& kernel, const Entry& entry, const Target& target,
+                                  llvm::Module& module);
 
 }  // namespace ww::compiler

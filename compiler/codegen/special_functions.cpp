@@ -24,11 +24,13 @@ Value* Arithmetic::narrow(Type to, Value* value) const {
           : "{ .reg .b8 pair; cvt.rn.satfinite.e2m1x2.f32 pair, $2, $1; cvt.u16.u8 $0, pair; }";
   const Type from(DType::float32, to.lanes);
   Value* result = llvm::Constant::getNullValue(type_of(to));
-  for (unsigned i = 0; i < to.lanes; i += 2) {
-    Value* pair =
-        ptx(ir_.getInt16Ty(), text, std::array{lane(from, value, i), lane(from, value, i + 1)});
+  const bool is_native = to.dtype != DType::float4_e2m1fn || target_.has(Feature::fp4);
+  for (unsigned i = 0; i < to.lanes; i += is_native ? 2 : 1) {
+    Value* codes = is_native ? ptx(ir_.getInt16Ty(), text,
+                                   std::array{lane(from, value, i), lane(from, value, i + 1)})
+                             : encode_fp4(lane(from, value, i));
     result = ir_.CreateOr(
-        ir_.CreateShl(ir_.CreateZExtOrTrunc(pair, type_of(to)), uint64_t{i} * bits_of(to.dtype)),
+        ir_.CreateShl(ir_.CreateZExtOrTrunc(codes, type_of(to)), uint64_t{i} * bits_of(to.dtype)),
         result);
   }
   return result;
@@ -43,8 +45,15 @@ Value* Arithmetic::widen(Type from, Value* value) const {
           ? "cvt.rn.f16x2.e5m2x2 $0, $1;"
           : "{ .reg .b8 pair; cvt.u8.u16 pair, $1; cvt.rn.f16x2.e2m1x2 $0, pair; }";
   const Type halves(is_scale ? DType::bfloat16 : DType::float16, 2);
+  const bool is_native =
+      (!is_scale && from.dtype != DType::float4_e2m1fn) || target_.has(Feature::fp4);
   std::vector<Value*> lanes;
   for (unsigned i = 0; i < from.lanes; ++i) {
+    if (!is_native) {
+      Value* bits = ir_.CreateLShr(value, uint64_t{i} * bits_of(from.dtype));
+      lanes.push_back(decode(from.dtype, ir_.CreateZExtOrTrunc(bits, ir_.getInt32Ty())));
+      continue;
+    }
     Value* bits = ir_.CreateLShr(value, uint64_t{i / 2} * 2 * bits_of(from.dtype));
     Value* pair =
         ptx(ir_.getInt32Ty(), text, std::array{ir_.CreateZExtOrTrunc(bits, ir_.getInt16Ty())});
@@ -52,6 +61,35 @@ Value* Arithmetic::widen(Type from, Value* value) const {
         ir_.CreateFPExt(lane(halves, reinterpret(halves, pair), i % 2), ir_.getFloatTy()));
   }
   return vector({DType::float32, from.lanes}, lanes);
+}
+
+// What Blackwell's conversion gives, for the targets that lack it. Along the magnitudes of fp4, the
+// code is min(2x, x + 2, x / 2 + 4, 7), and adding 2^23 rounds that to the nearest even.
+Value* Arithmetic::encode_fp4(Value* x) const {
+  const auto number = [&](double value) { return llvm::ConstantFP::get(x->getType(), value); };
+  Value* magnitude = ir_.CreateUnaryIntrinsic(Intrinsic::fabs, x);
+  Value* code = number(0x1p23 + 7);
+  for (const auto& [slope, start] : {std::pair(2.0, 0), std::pair(1.0, 2), std::pair(0.5, 4)}) {
+    code = ir_.CreateMinNum(code, ir_.CreateFMA(magnitude, number(slope), number(0x1p23 + start)));
+  }
+  Value* sign = ir_.CreateAnd(ir_.CreateLShr(ir_.CreateBitCast(x, ir_.getInt32Ty()), 28), 8);
+  sign = ir_.CreateSelect(ir_.CreateFCmpUNO(x, x), ir_.getInt32(0), sign);
+  return ir_.CreateOr(sign, ir_.CreateAnd(ir_.CreateBitCast(code, ir_.getInt32Ty()), 7));
+}
+
+// The fp4 or e8m0 in the low bits of a word, by moving its fields to where float32 has them.
+Value* Arithmetic::decode(DType dtype, Value* code) const {
+  if (dtype == DType::float4_e2m1fn) {
+    Value* bits = ir_.CreateOr(ir_.CreateShl(ir_.CreateAnd(code, 8), 28),
+                               ir_.CreateShl(ir_.CreateAnd(code, 7), 22));
+    return ir_.CreateFMul(ir_.CreateBitCast(bits, ir_.getFloatTy()),
+                          llvm::ConstantFP::get(ir_.getFloatTy(), 0x1p126));
+  }
+  // The least code is a subnormal and the greatest is NaN: each takes a bit of the fraction.
+  Value* is_extreme = ir_.CreateIsNull(ir_.CreateAnd(ir_.CreateAdd(code, ir_.getInt32(1)), 0xFE));
+  Value* bits = ir_.CreateOr(ir_.CreateShl(ir_.CreateAnd(code, 0xFF), 23),
+                             ir_.CreateSelect(is_extreme, ir_.getInt32(1 << 22), ir_.getInt32(0)));
+  return ir_.CreateBitCast(bits, ir_.getFloatTy());
 }
 
 // Within 2 ulp over the whole range, subnormals included.

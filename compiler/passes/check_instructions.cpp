@@ -13,12 +13,8 @@ namespace ww::compiler {
 namespace {
 
 void check_conversion(Type type, const Target& target) {
-  const std::string what = fmt::format("converting {}", name_of(type.dtype));
   if (type.dtype == DType::float8_e4m3fn || type.dtype == DType::float8_e5m2) {
-    target.require(Feature::fp8, what);
-  }
-  if (type.dtype == DType::float8_e8m0fnu || type.dtype == DType::float4_e2m1fn) {
-    target.require(Feature::fp4, what);
+    target.require(Feature::fp8, fmt::format("converting {}", name_of(type.dtype)));
   }
 }
 

@@ -77,7 +77,6 @@ MISTAKES = [
     ("p = T.SMEMPool()\np.alloc((200, 1024), 'uint8')\nq = p.alloc((40, 1024), 'uint8') #!", "with q, of 40960 bytes", "fewer stages"),
     ("p = T.SMEMPool()\np.commit()\np.alloc((4,)) #!", "has been committed", "move commit()"),
     ("T.ptx.tcgen05.wait.ld() #!", "not available on sm_90a", "sm_100a"),
-    ("B[0] = T.reinterpret('uint8', T.cast(T.vector(x, x), 'float4_e2m1fnx2')) #!", "not available on sm_90a", "sm_100a"),
     ("T.ptx.mbarrier.init(B.data, 1) #!", "shared pointer, but is a value of type global pointer", "ptr_to"),
     ("b = T.alloc_shared((1,), 'uint64')\nT.ptx.mbarrier.init(b.data, 0) #!", "from 1 to 1048575", ""),
     ("T.ptx.wgmma.wait_group(tx) #!", "known only at run time", ""),

@@ -94,7 +94,7 @@ def test_casts_round_as_numpy_does_in_both_directions(run, dtype, poisoned):
     np.testing.assert_array_equal(wide, narrow.astype("float32"))
 
 
-def test_fp4_is_packed_two_to_a_byte(blackwell, poisoned):
+def test_fp4_is_packed_two_to_a_byte(run, poisoned):
     @T.prim_func
     def kernel(A: T.Buffer((32, 8)), packed: T.Buffer((32, 4), "uint8"), wide: T.Buffer((32, 8))):
         T.device_entry()
@@ -108,7 +108,7 @@ def test_fp4_is_packed_two_to_a_byte(blackwell, poisoned):
 
     a = np.random.default_rng(0).uniform(-6, 6, (32, 8)).astype("float32")
     packed, wide = poisoned((32, 4), "uint8"), poisoned((32, 8), "float32")
-    assert blackwell(kernel, a, packed, wide).resources.spill_bytes == 0
+    assert run(kernel, a, packed, wide).resources.spill_bytes == 0
     codes = a.astype(ml_dtypes.float4_e2m1fn)
     np.testing.assert_array_equal(wide, codes.astype("float32"))
     np.testing.assert_array_equal(
