@@ -277,8 +277,10 @@ Buffer thread_part(const Buffer& buffer, std::string name, Exprs shape) {
 }
 
 int64_t bytes_of(const Buffer& buffer) {
-  return (product(std::array{*buffer->storage_elements(), int64_t{buffer->element.bits()}}) + 7) /
-         8;
+  // A swizzle moves whole chunks, so the padding of the last one is the buffer's too.
+  const int64_t chunk = buffer->layout ? int64_t{1} << buffer->layout->swizzle.base : 1;
+  const int64_t elements = (*buffer->storage_elements() + chunk - 1) / chunk * chunk;
+  return (product(std::array{elements, int64_t{buffer->element.bits()}}) + 7) / 8;
 }
 
 Region whole(const Buffer& buffer) {

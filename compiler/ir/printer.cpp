@@ -99,10 +99,11 @@ class KernelPrinter {
   void tensor_map(const TensorMapDecl& map) {
     line(
         "{} = T.tensor_map({}, extents=[{}], byte_strides=[{}], box=[{}], dtype=\"{}\", "
-        "byte_offset={}, swizzle_bytes={}, l2_promotion_bytes={})",
+        "byte_offset={}, swizzle_bytes={}, l2_promotion_bytes={}{})",
         declare(map.variable), exprs_.name(map.tensor), exprs_.joined(map.extents),
         exprs_.joined(map.byte_strides), fmt::join(map.box, ", "), name_of(map.dtype),
-        exprs_.print(map.byte_offset), map.swizzle_bytes, map.l2_promotion_bytes);
+        exprs_.print(map.byte_offset), map.swizzle_bytes, map.l2_promotion_bytes,
+        map.padded ? ", padded=True" : "");
   }
 
   void launch() {

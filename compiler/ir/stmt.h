@@ -143,6 +143,7 @@ struct TensorMapDecl {
   std::vector<int> box;
   int swizzle_bytes = 0;
   int l2_promotion_bytes = 128;
+  bool padded = false;  // every 16 fp4 values take 16 bytes of shared memory
 };
 
 struct RoleWarps {

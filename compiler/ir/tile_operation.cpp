@@ -82,9 +82,11 @@ std::vector<TileOperation> make_table() {
         words("tensormap_l2_promotion", {"0", "64", "128", "256"}).or_else("128"),
         value("remote_cta_id", kUInt32).optional()}},
       {"gemm_async",
-       "Starts `C = A @ B.T`, or `C += A @ B.T` if `accum`, on the tensor cores.",
+       "Starts `C = A @ B.T`, or `C += A @ B.T` if `accum`, on the tensor cores. `SFA` and "
+       "`SFB` scale blocks of the rows of `A` and `B`.",
        Family::gemm_async,
-       {region("C", updates), region("A", reads), region("B", reads), flag("transA"),
+       {region("C", updates), region("A", reads), region("B", reads),
+        region("SFA", reads).optional(), region("SFB", reads).optional(), flag("transA"),
         flag("transB"), value("accum", kBool).or_else(int64_t{0}), dispatch(), cta_group()}},
 
       elementwise("cast", "`dst = src`, rounded to the nearest.", {src},

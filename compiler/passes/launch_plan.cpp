@@ -206,7 +206,7 @@ class Planner {
       pass(map.variable, TensorMapRecipe{static_cast<int>(tensor - kernel_.parameters.begin()),
                                          map.dtype, formula(map.byte_offset), formulas(map.extents),
                                          formulas(map.byte_strides), map.box, map.swizzle_bytes,
-                                         map.l2_promotion_bytes});
+                                         map.l2_promotion_bytes, map.padded});
     }
   }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "runtime/artifact/dtype.h"
 
@@ -27,9 +28,15 @@ struct MmaShape {
   DType b = DType::float16;
   bool a_is_mn_major = false;
   bool b_is_mn_major = false;
+  bool is_packed_fp4 = false;
+  std::optional<DType> scales;
 };
 
-// tcgen05.mma's instruction descriptor, for a float32 accumulator.
+// Where a block-scaled instruction's descriptor names the first byte of a cell of scales.
+constexpr int kScaleByteOfAShift = 29;
+constexpr int kScaleByteOfBShift = 4;
+
+// tcgen05.mma's instruction descriptor, for a float32 accumulator and scales from byte 0 on.
 uint32_t instruction_descriptor(const MmaShape& shape);
 
 }  // namespace ww::compiler

@@ -87,6 +87,19 @@ Instruction tcgen05_mma_row(std::string_view name, std::string_view doc, const O
       .ptx = ptx};
 }
 
+Instruction block_scaled_mma_row(std::string_view name, std::string_view doc, const Operand& a,
+                                 std::string_view ptx) {
+  const Operand kind = choice("kind", {{"mxf8f6f4", "mxf8f6f4.block_scale.block32"},
+                                       {"mxf4", "mxf4.block_scale.block32"},
+                                       {"mxf4nvf4", "mxf4nvf4.block_scale.block16"}});
+  return {.name = name,
+          .doc = doc,
+          .operands = {tmem("d"), a, descriptor("b"), value("idesc", kUInt32), tmem("sfa"),
+                       tmem("sfb"), value("accum", kBool), kind, cta_group()},
+          .needs = tcgen05,
+          .ptx = ptx};
+}
+
 }  // namespace
 
 Rows tensor_core_rows() {
@@ -159,6 +172,15 @@ Rows tensor_core_rows() {
       tcgen05_mma_row(
           "ptx.tcgen05.mma.tmem_a", "The same, with `a` in tensor memory.", tmem("a"),
           "tcgen05.mma.cta_group::$cta_group.kind::$kind [$d], [$a], $b, $idesc, $accum;"),
+      block_scaled_mma_row("ptx.tcgen05.mma.block_scale",
+                           "An MMA with a scale for every 32 values along K, or 16 for 'mxf4nvf4'.",
+                           descriptor("a"),
+                           "tcgen05.mma.cta_group::$cta_group.kind::$kind [$d], $a, $b, $idesc, "
+                           "[$sfa], [$sfb], $accum;"),
+      block_scaled_mma_row("ptx.tcgen05.mma.block_scale.tmem_a",
+                           "The same, with `a` in tensor memory.", tmem("a"),
+                           "tcgen05.mma.cta_group::$cta_group.kind::$kind [$d], [$a], $b, $idesc, "
+                           "[$sfa], [$sfb], $accum;"),
       {.name = "ptx.tcgen05.cp",
        .doc = "Starts a copy of a matrix from shared to tensor memory; 32 rows go to every warp's "
               "lanes.",

@@ -1,20 +1,22 @@
 #include "compiler/tile/gemm.h"
 
 #include "compiler/analysis/simplify.h"
-#include "compiler/ir/buffer.h"
 #include "compiler/ir/ops.h"
 
 namespace ww::compiler {
 namespace {
 
-bool is_fp8(DType dtype) { return dtype == DType::float8_e4m3fn || dtype == DType::float8_e5m2; }
-
-int64_t byte_step(const Matrix& matrix, int dimension, int64_t i) {
-  return matrix.tile.step(dimension, i)[Axis::m] * matrix.tile.bits() / 8;
+bool is_fp8_or_fp4(DType dtype) {
+  return dtype == DType::float8_e4m3fn || dtype == DType::float8_e5m2 ||
+         dtype == DType::float4_e2m1fn;
 }
 
-// One direction through a block, as the hardware walks it: `group` indices at a fixed `pitch`, and
-// then a jump that the descriptor gives.
+int64_t slot_step(const Matrix& matrix, int dimension, int64_t i) {
+  return matrix.tile.step(dimension, i)[Axis::m];
+}
+
+// One direction through a block, as the hardware walks it: `group` indices at a fixed `pitch` in
+// slots, and then a jump that the descriptor gives.
 struct Walk {
   int dimension = 0;
   int64_t length = 0;
@@ -22,32 +24,31 @@ struct Walk {
   int64_t pitch = 0;
 };
 
-// The jump, if every block along the dimension is laid out so.
+// The jump in bytes, if every block along the dimension is laid out so.
 std::optional<int64_t> jump_of(const Matrix& matrix, const Walk& walk) {
-  constexpr int64_t kUnused = 16;
   constexpr int64_t kLimit = 1 << 18;
-  const auto step = [&](int64_t i) { return byte_step(matrix, walk.dimension, i); };
-  const int64_t jump = walk.length > walk.group ? step(walk.group) : kUnused;
+  const int64_t chunk = 128 / matrix.tile.slot_bits();  // 16 bytes
+  const auto step = [&](int64_t i) { return slot_step(matrix, walk.dimension, i); };
+  const int64_t jump = walk.length > walk.group ? step(walk.group) : chunk;  // which is unused
   for (int64_t i = 0; i < matrix.tile.shape[walk.dimension]; ++i) {
     const int64_t within = i % walk.length;
     const int64_t start = step(i - within);
     const int64_t expected = within % walk.group * walk.pitch + within / walk.group * jump;
-    if (start % 16 != 0 || step(i) != start + expected) return std::nullopt;
+    if (start % chunk != 0 || step(i) != start + expected) return std::nullopt;
   }
-  return jump % 16 == 0 && jump < kLimit ? std::optional(jump) : std::nullopt;
+  const int64_t bytes = jump / chunk * 16;
+  return jump % chunk == 0 && bytes < kLimit ? std::optional(bytes) : std::nullopt;
 }
 
 // A block is made of core matrices: 8 rows of `row_bytes`, each contiguous along the major
 // dimension.
 OrRefusal<MatrixStrides> strides_of(const Matrix& matrix, int64_t block_rows, int64_t k_step,
                                     int row_bytes) {
-  const int bytes = matrix.tile.bits() / 8;
+  const int width = row_bytes * 8 / matrix.tile.slot_bits();
   const int k = matrix.k_dimension;
-  const bool is_mn_major = byte_step(matrix, k, 1) != bytes;
-  const Walk along_rows{1 - k, block_rows, is_mn_major ? row_bytes / bytes : 8,
-                        is_mn_major ? bytes : row_bytes};
-  const Walk along_k{k, k_step, is_mn_major ? 8 : row_bytes / bytes,
-                     is_mn_major ? row_bytes : bytes};
+  const bool is_mn_major = slot_step(matrix, k, 1) != 1;
+  const Walk along_rows{1 - k, block_rows, is_mn_major ? width : 8, is_mn_major ? 1 : width};
+  const Walk along_k{k, k_step, is_mn_major ? 8 : width, is_mn_major ? width : 1};
   const auto row_jump = jump_of(matrix, along_rows);
   const auto k_jump = jump_of(matrix, along_k);
   if (!row_jump || !k_jump) {
@@ -63,7 +64,7 @@ OrRefusal<MatrixStrides> strides_of(const Matrix& matrix, int64_t block_rows, in
 
 OrRefusal<Product> make_product(const TileSite& site) {
   const auto matrix = [&](const char* name, bool is_transposed) {
-    Matrix made{make_tile(site.region(name), site.known), is_transposed ? 0 : 1};
+    Matrix made{in_slots(make_tile(site.region(name), site.known)), is_transposed ? 0 : 1};
     if (made.tile.rank() != 2) {
       throw error("{} of a product must be a matrix, but the tile of {} is {}", name,
                   made.tile.name(), made.tile.shape_text());
@@ -85,15 +86,23 @@ OrRefusal<Product> make_product(const TileSite& site) {
   }
   const bool is_known =
       a.dtype() == DType::float16 || a.dtype() == DType::bfloat16 || a.dtype() == DType::float32;
-  if (!(is_known && a.dtype() == b.dtype()) && !(is_fp8(a.dtype()) && is_fp8(b.dtype()))) {
+  if (!(is_known && a.dtype() == b.dtype()) &&
+      !(is_fp8_or_fp4(a.dtype()) && is_fp8_or_fp4(b.dtype()))) {
     return refuse(
-        "multiplies float16, bfloat16, float32 (as tf32) or fp8 by its like, not {} by {}",
+        "multiplies float16, bfloat16, float32 (as tf32), or fp8 and fp4, by its like, not {} by "
+        "{}",
         name_of(a.dtype()), name_of(b.dtype()));
   }
   if (!a.tile.buffer->element.is_scalar() || !b.tile.buffer->element.is_scalar()) {
     return refuse("cannot multiply vector types");
   }
-  product.k_step = 256 / a.tile.bits();
+  if (a.tile.slot_bits() != b.tile.slot_bits()) {
+    return refuse(
+        "{} is packed fp4 and {} is not: fp4 beside fp8 needs mma_shared_layout(..., padded=True)",
+        (a.tile.slot_bits() == 4 ? a : b).tile.name(),
+        (a.tile.slot_bits() == 4 ? b : a).tile.name());
+  }
+  product.k_step = 256 / a.tile.slot_bits();
   if (product.k() % k_step != 0) {
     return refuse("K is {}, not a multiple of {}", product.k(), k_step);
   }
@@ -116,11 +125,12 @@ OrRefusal<SharedMatrix> SharedMatrix::of(const Matrix& matrix, int64_t block_row
   }
 
   // A swizzled block may start anywhere along the first of a core matrix's eight rows.
-  const Expr start = simplify(bytes_in(tile.buffer->element, tile.start(Axis::m)), known);
-  const auto [matrices, rest, offset] = split(start, int64_t{8} * *row_bytes, known);
-  const bool is_in_first_row =
-      known.facts((rest + offset) % (int64_t{8} * *row_bytes)).most < *row_bytes;
-  if (!known.facts(start).is_multiple_of(16) || (*row_bytes != 16 && !is_in_first_row)) {
+  const auto is_in_first_row = [&](const Expr& byte) {
+    const auto [matrices, rest, offset] = split(byte, int64_t{8} * *row_bytes, known);
+    return known.facts((rest + offset) % (int64_t{8} * *row_bytes)).most < *row_bytes;
+  };
+  const auto start = aligned_start(tile, 16, known);
+  if (!start || (*row_bytes != 16 && !is_in_first_row(*start))) {
     return refuse("the tile of {} is not known to start on a multiple of 8 rows and 16 bytes",
                   tile.name());
   }
@@ -131,17 +141,18 @@ OrRefusal<SharedMatrix> SharedMatrix::of(const Matrix& matrix, int64_t block_row
   const uint64_t fields = matrix_descriptor(core, *strides);
   // In a cluster, the high bits of a shared address hold the CTA's rank.
   const Expr base = (reinterpret(kUInt32, address(tile.buffer)) & 0x3FFFF) >> 4;
-  shared.low_word_ =
-      code.let(tile.name() + "_descriptor", base + cast(kUInt32, exact_quotient(start, 16, known)) +
-                                                static_cast<uint32_t>(fields));
+  shared.low_word_ = code.let(
+      tile.name() + "_descriptor",
+      base + cast(kUInt32, exact_quotient(*start, 16, known)) + static_cast<uint32_t>(fields));
   shared.high_word_ = constant(kUInt32, static_cast<int64_t>(fields >> 32));
   return shared;
 }
 
 Expr SharedMatrix::descriptor(int64_t row, int64_t k) const {
   const int dimension = matrix_.k_dimension;
-  const int64_t bytes = byte_step(matrix_, 1 - dimension, row) + byte_step(matrix_, dimension, k);
-  return reinterpret(kUInt64, vector_of({low_word_ + bytes / 16, high_word_}));
+  const int64_t slots = slot_step(matrix_, 1 - dimension, row) + slot_step(matrix_, dimension, k);
+  const int64_t chunks = slots * matrix_.tile.slot_bits() / 128;
+  return reinterpret(kUInt64, vector_of({low_word_ + chunks, high_word_}));
 }
 
 }  // namespace ww::compiler

@@ -7,7 +7,7 @@
 namespace ww::compiler {
 
 struct Matrix {
-  Tile tile;
+  Tile tile;  // in_slots
   int k_dimension = 1;
 
   int64_t rows() const { return tile.shape[1 - k_dimension]; }  // along M or N
@@ -26,7 +26,13 @@ struct Product {
   int64_t m() const { return c.shape[0]; }
   int64_t n() const { return c.shape[1]; }
   int64_t k() const { return a.depth(); }
+  bool has_fp4() const { return a.tile.bits() == 4 || b.tile.bits() == 4; }
 };
+
+// Whether the product is given SFA or SFB.
+inline bool has_scales(const TileSite& site) {
+  return argument<Region>(site.op, "SFA") != nullptr || argument<Region>(site.op, "SFB") != nullptr;
+}
 
 // Throws CompileError if the shapes make no product.
 OrRefusal<Product> make_product(const TileSite& site);

@@ -2,7 +2,7 @@
 #include "compiler/analysis/simplify.h"
 #include "compiler/ir/ops.h"
 #include "compiler/layout/hardware.h"
-#include "compiler/tile/gemm.h"
+#include "compiler/tile/block_scales.h"
 
 namespace ww::compiler {
 namespace {
@@ -17,6 +17,44 @@ OrRefusal<Expr> on_datapath(const Tile& tile, char path, const Analyzer& known) 
     return refuse("the tile of {} must have tmem_datapath_layout(\"{}\", ...)", tile.name(), path);
   }
   return tmem_start(tile, known);
+}
+
+struct Scales {
+  BlockScales a;
+  BlockScales b;
+};
+
+OrRefusal<std::optional<Scales>> scales_of(const TileSite& site, const Product& product,
+                                           Builder& code) {
+  if (!has_scales(site)) {
+    if (product.a.tile.slot_bits() != 4) return std::optional<Scales>();
+    return refuse(
+        "packed fp4 needs SFA and SFB; without them, use mma_shared_layout(..., padded=True)");
+  }
+  if (!argument<Region>(site.op, "SFA") || !argument<Region>(site.op, "SFB")) {
+    return refuse("needs both SFA and SFB, or neither");
+  }
+  if (product.a.tile.bits() > 8) {
+    return refuse("scales only fp8 and fp4, but {} holds {}", product.a.tile.name(),
+                  name_of(product.a.dtype()));
+  }
+  if (product.m() != 128) {
+    return refuse("needs 128 rows in each CTA to use scales, but C has {}", product.m());
+  }
+  const auto a = BlockScales::of(site, "SFA", product.m(), product, code);
+  if (!a) return a.refusal();
+  const auto b = BlockScales::of(site, "SFB", product.n(), product, code);
+  if (!b) return b.refusal();
+  if (a->dtype() != b->dtype() || a->block() != b->block()) {
+    return refuse("SFA has a {} for every {} values, but SFB a {} for every {}",
+                  name_of(a->dtype()), a->block(), name_of(b->dtype()), b->block());
+  }
+  return std::optional(Scales{*a, *b});
+}
+
+std::string kind_of(int slot_bits, const std::optional<Scales>& scales) {
+  if (!scales) return slot_bits == 16 ? "f16" : slot_bits == 32 ? "tf32" : "f8f6f4";
+  return slot_bits == 8 ? "mxf8f6f4" : scales->a.block() == 32 ? "mxf4" : "mxf4nvf4";
 }
 
 }  // namespace
@@ -63,21 +101,39 @@ Lowering gemm_with_tcgen05(const TileSite& site) {
     shared_a = *found;
   }
 
-  const uint32_t idesc =
+  const auto found_scales = scales_of(site, *product, code);
+  if (!found_scales) return found_scales.refusal();
+  const std::optional<Scales>& scales = *found_scales;
+
+  const int bits = a.tile.slot_bits();
+  const uint32_t shape =
       instruction_descriptor({.m = static_cast<int>(m) * cta_group,
                               .n = static_cast<int>(n),
                               .a = a.dtype(),
                               .b = b.dtype(),
                               .a_is_mn_major = shared_a && shared_a->is_mn_major(),
-                              .b_is_mn_major = shared_b->is_mn_major()});
-  const int bits = a.tile.bits();
-  const std::string kind = bits == 16 ? "f16" : bits == 32 ? "tf32" : "f8f6f4";
+                              .b_is_mn_major = shared_b->is_mn_major(),
+                              .is_packed_fp4 = bits == 4,
+                              .scales = scales ? std::optional(scales->a.dtype()) : std::nullopt});
+  const std::string instruction =
+      fmt::format("ptx.tcgen05.mma{}{}", scales ? ".block_scale" : "", shared_a ? "" : ".tmem_a");
   const Expr accumulator = code.let("d_taddr", *d);
   for (int64_t k = 0; k < product->k(); k += k_step) {
-    code.call(shared_a ? "ptx.tcgen05.mma" : "ptx.tcgen05.mma.tmem_a",
-              {{accumulator, shared_a ? shared_a->descriptor(0, k) : tmem_a + k * bits / 32,
-                shared_b->descriptor(0, k), constant(kUInt32, idesc),
-                k == 0 ? accumulates : boolean(true), kind, integer(cta_group)}});
+    CallArguments given{
+        {accumulator, shared_a ? shared_a->descriptor(0, k) : tmem_a + k * bits / 32,
+         shared_b->descriptor(0, k)},
+        {{"accum", k == 0 ? accumulates : boolean(true)},
+         {"kind", kind_of(bits, scales)},
+         {"cta_group", integer(cta_group)}}};
+    Expr idesc = constant(kUInt32, shape);
+    if (scales) {
+      idesc = idesc | scales->a.first_byte(k) << kScaleByteOfAShift |
+              scales->b.first_byte(k) << kScaleByteOfBShift;
+      given.named.emplace_back("sfa", scales->a.address(k));
+      given.named.emplace_back("sfb", scales->b.address(k));
+    }
+    given.named.emplace_back("idesc", idesc);
+    code.call(instruction, given);
   }
   Block issue = code.close();
   code.branch(site.op.scope == Scope::warp ? code.call("ptx.elect_sync") : boolean(true),

@@ -29,6 +29,15 @@ std::string Tile::shape_text() const {
   return shape.empty() ? "1" : fmt::format("{}", fmt::join(shape, "x"));
 }
 
+int Tile::slot_bits() const {
+  if (bits() != 4 || space() != Space::shared) return bits();
+  Iters iters = buffer->layout->canonical().shard;
+  const bool is_padded =
+      std::erase(iters, Iter{16, 1, Axis::m}) == 1 && !iters.empty() &&
+      std::ranges::all_of(iters, [](const Iter& iter) { return iter.stride % 32 == 0; });
+  return is_padded ? 8 : 4;
+}
+
 Exprs Tile::indices(const Exprs& coordinates) const {
   Exprs result = origin;
   for (size_t i = 0; i < dimensions.size(); ++i) {
@@ -101,6 +110,18 @@ Tile make_tile(const Region& region, const Analyzer& known, UnitDimensions units
   return tile;
 }
 
+Tile in_slots(Tile tile) {
+  if (!tile.runs || tile.slot_bits() == tile.bits()) return tile;
+  for (Iters& run : *tile.runs) {
+    for (Iter& iter : run) iter.stride = iter.stride % 32 == 0 ? iter.stride / 2 : iter.stride;
+  }
+  return tile;
+}
+
+bool is_in_every_quarter(const Tile& tile) {
+  return tile.buffer->layout->canonical().replica == Iters{{4, 32, Axis::TLane}};
+}
+
 std::optional<Refusal> irregular(const Tile& tile) {
   if (tile.runs) return std::nullopt;
   return refuse("this {} slice of {} may cut across the blocks of its layout", tile.shape_text(),
@@ -123,6 +144,19 @@ OrRefusal<int> hardware_row_bytes(const Tile& tile, const Analyzer& known) {
                   found);
   }
   return *row_bytes;
+}
+
+std::optional<Expr> aligned_start(const Tile& tile, int64_t alignment, const Analyzer& known) {
+  Expr start = simplify(tile.start(Axis::m), known);
+  if (tile.bits() >= 8) {
+    start = bytes_in(tile.buffer->element, start);
+  } else if (known.facts(start).is_multiple_of(8 / tile.bits())) {
+    start = exact_quotient(start, 8 / tile.bits(), known);
+  } else {
+    return std::nullopt;
+  }
+  start = simplify(start, known);
+  return known.facts(start).is_multiple_of(alignment) ? std::optional(start) : std::nullopt;
 }
 
 OrRefusal<Expr> tmem_start(const Tile& tile, const Analyzer& known) {

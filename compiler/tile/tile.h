@@ -17,6 +17,9 @@ struct Tile {
   int rank() const { return static_cast<int>(shape.size()); }
   Space space() const { return buffer->space; }
   int bits() const { return buffer->element.bits(); }
+  // The room that the hardware gives an element: a byte for fp4 that its layout pads, 16 values to
+  // 16 bytes, and otherwise the element's own bits.
+  int slot_bits() const;
   const std::string& name() const { return buffer->name; }
   std::string shape_text() const;
 
@@ -40,6 +43,12 @@ enum class UnitDimensions : uint8_t { drop, keep };
 Tile make_tile(const Region& region, const Analyzer& known,
                UnitDimensions units = UnitDimensions::drop);
 
+// The same tile, with runs that count slots of `slot_bits`.
+Tile in_slots(Tile tile);
+
+// Whether each warp's quarter of the lanes of tensor memory has a copy of the tile.
+bool is_in_every_quarter(const Tile& tile);
+
 // A refusal unless `tile` has runs.
 std::optional<Refusal> irregular(const Tile& tile);
 // A refusal unless the two have one shape.
@@ -48,6 +57,10 @@ std::optional<Refusal> shapes_differ(const Tile& a, const Tile& b);
 // A shared tile as TMA and the tensor cores need it: swizzled as the hardware does, over storage
 // that is aligned to the pattern. Gives the swizzle's width in bytes; 16 is none.
 OrRefusal<int> hardware_row_bytes(const Tile& tile, const Analyzer& known);
+
+// How many bytes into its buffer a tile starts, before any swizzle, if that is known to be a
+// multiple of `alignment`.
+std::optional<Expr> aligned_start(const Tile& tile, int64_t alignment, const Analyzer& known);
 
 // The address of the tile's first element in tensor memory, or why it is not on a whole column.
 OrRefusal<Expr> tmem_start(const Tile& tile, const Analyzer& known);

@@ -56,7 +56,7 @@ OrRefusal<Plan> plan_box(const Tile& global, const Tile& shared, int row_bytes,
                          const Analyzer& known) {
   const auto pieces = pieces_of(global, shared);
   if (!pieces) return pieces.refusal();
-  const int bytes = shared.bits() / 8;
+  const auto bytes_of = [&](int64_t slots) { return slots * shared.slot_bits() / 8; };
   const bool is_swizzled = row_bytes != 16;
 
   Plan plan;
@@ -66,10 +66,11 @@ OrRefusal<Plan> plan_box(const Tile& global, const Tile& shared, int row_bytes,
       plan.repeats.push_back(piece);
       continue;
     }
-    const int64_t limit = plan.box.empty() && is_swizzled ? row_bytes / bytes : kMaxBoxExtent;
+    const int64_t limit =
+        plan.box.empty() && is_swizzled ? row_bytes * 8 / shared.slot_bits() : kMaxBoxExtent;
     int64_t taken = std::min(piece.extent, limit);
     while (taken > 1 && taken < piece.extent &&
-           (piece.extent % taken != 0 || taken * elements * bytes % kBoxAlignment != 0)) {
+           (piece.extent % taken != 0 || bytes_of(taken * elements) % kBoxAlignment != 0)) {
       --taken;
     }
     plan.box.push_back({piece.dimension, 1, taken, elements});
@@ -84,15 +85,15 @@ OrRefusal<Plan> plan_box(const Tile& global, const Tile& shared, int row_bytes,
     return refuse("{} and {} are not contiguous along the same dimension", global.name(),
                   shared.name());
   }
-  const int64_t inner = plan.box[0].extent * bytes;
-  if (is_swizzled ? inner != row_bytes : inner % kGlobalAlignment != 0) {
+  const int64_t inner = bytes_of(plan.box[0].extent);
+  if (plan.box[0].extent * shared.slot_bits() % 128 != 0 || (is_swizzled && inner != row_bytes)) {
     return refuse("rows of the tile are {} bytes in {}, and must be {}", inner, shared.name(),
                   is_swizzled ? fmt::format("the swizzle's {}", row_bytes) : "a multiple of 16");
   }
   for (const Piece& piece : plan.repeats) {
-    if (piece.stride * bytes % kBoxAlignment == 0) continue;
+    if (piece.stride * shared.slot_bits() % (8 * kBoxAlignment) == 0) continue;
     return refuse("parts of {} are {} bytes apart, not a multiple of {}", shared.name(),
-                  piece.stride * bytes, kBoxAlignment);
+                  bytes_of(piece.stride), kBoxAlignment);
   }
   return plan;
 }
@@ -111,8 +112,8 @@ std::vector<int> map_dimensions(const Tile& global, const Plan& plan) {
   return order;
 }
 
-OrRefusal<TensorMapDecl> describe(const TileSite& site, const Tile& global, const Plan& plan,
-                                  const std::vector<int>& order, int row_bytes) {
+OrRefusal<TensorMapDecl> describe(const TileSite& site, const Tile& global, const Tile& shared,
+                                  const Plan& plan, const std::vector<int>& order, int row_bytes) {
   const Storage storage = site.known.storage(global.buffer);
   if (!storage.root || !storage.byte_offset) {
     return refuse("{} is no view of a parameter", global.name());
@@ -148,6 +149,7 @@ OrRefusal<TensorMapDecl> describe(const TileSite& site, const Tile& global, cons
   }
   map.swizzle_bytes = row_bytes == 16 ? 0 : row_bytes;
   map.l2_promotion_bytes = std::stoi(site.choice("tensormap_l2_promotion"));
+  map.padded = shared.slot_bits() != shared.bits();
   if (refusal) return *refusal;
   return map;
 }
@@ -156,7 +158,7 @@ OrRefusal<TensorMapDecl> describe(const TileSite& site, const Tile& global, cons
 Expr intern(const TileSite& site, const TensorMapDecl& map) {
   for (const TensorMapDecl& other : site.kernel.tensor_maps) {
     const auto fields = [](const TensorMapDecl& m) {
-      return std::tie(m.tensor, m.dtype, m.box, m.swizzle_bytes, m.l2_promotion_bytes);
+      return std::tie(m.tensor, m.dtype, m.box, m.swizzle_bytes, m.l2_promotion_bytes, m.padded);
     };
     if (fields(other) == fields(map) && equal(other.byte_offset, map.byte_offset) &&
         std::ranges::equal(other.extents, map.extents, equal) &&
@@ -187,6 +189,21 @@ std::optional<Refusal> check_options(const TileSite& site, bool loads) {
   return site.lacks(is_paired ? Feature::tcgen05 : Feature::clusters);
 }
 
+std::optional<Refusal> check_fp4(const TileSite& site, const Tile& shared, const Plan& plan,
+                                 std::optional<int64_t> column, bool loads) {
+  constexpr int kPaddedRow = 128;
+  if (shared.bits() != 4) return std::nullopt;
+  if (argument<std::string>(site.op, "use_tma_reduce")) return refuse("cannot reduce fp4");
+  if (shared.slot_bits() == 4) return std::nullopt;
+  if (!loads)
+    return refuse("pads fp4 as it loads, but cannot store {}, which is padded", shared.name());
+  if (plan.box[0].extent != kPaddedRow || column.value_or(0) % kPaddedRow != 0) {
+    return refuse("pads fp4 only in rows of {0} values, which start on a multiple of {0}",
+                  kPaddedRow);
+  }
+  return std::nullopt;
+}
+
 void issue(const TileSite& site, Builder& code, bool loads, const Expr& map,
            const Exprs& coordinates, const Expr& shared, const Argument& policy) {
   CallArguments given{{}, {{"map", map}, {"coordinates", coordinates}, {"cache_policy", policy}}};
@@ -210,7 +227,7 @@ void issue(const TileSite& site, Builder& code, bool loads, const Expr& map,
 Lowering copy_with_tma(const TileSite& site) {
   const bool loads = site.region("src").buffer->space == Space::global;
   const Tile global = make_tile(site.region(loads ? "src" : "dst"), site.known);
-  const Tile shared = make_tile(site.region(loads ? "dst" : "src"), site.known);
+  const Tile shared = in_slots(make_tile(site.region(loads ? "dst" : "src"), site.known));
   if (global.space() != Space::global || shared.space() != Space::shared) {
     return refuse("copies only between global and shared memory");
   }
@@ -218,21 +235,23 @@ Lowering copy_with_tma(const TileSite& site) {
   if (global.buffer->layout) {
     return refuse("{} has a layout that strides cannot describe", global.name());
   }
-  if (!global.buffer->element.is_scalar() || global.bits() < 8) {
-    return refuse("cannot move {}: view both buffers as uint8", to_string(global.buffer->element));
+  if (!global.buffer->element.is_scalar() ||
+      (global.bits() < 8 && !site.target.has(Feature::tcgen05))) {
+    return refuse("cannot move {} on {}: view both buffers as uint8",
+                  to_string(global.buffer->element), site.target.name);
   }
   const auto row_bytes = hardware_row_bytes(shared, site.known);
   if (!row_bytes) return row_bytes.refusal();
-  const Expr start = simplify(bytes_in(shared.buffer->element, shared.start(Axis::m)), site.known);
-  if (site.known.storage(shared.buffer).alignment < kBoxAlignment ||
-      !site.known.facts(start).is_multiple_of(kBoxAlignment)) {
+  const auto start = aligned_start(shared, kBoxAlignment, site.known);
+  if (!start || site.known.storage(shared.buffer).alignment < kBoxAlignment) {
     return refuse("the tile of {} is not known to start on a multiple of {} bytes", shared.name(),
                   kBoxAlignment);
   }
   const auto plan = plan_box(global, shared, *row_bytes, site.known);
   if (!plan) return plan.refusal();
   const auto column = constant_value(global.origin[plan->box[0].dimension], site.known);
-  if (column.value_or(0) * global.bits() / 8 % kGlobalAlignment != 0) {
+  if (auto refusal = check_fp4(site, shared, *plan, column, loads)) return *refusal;
+  if (column.value_or(0) * global.bits() % (8 * kGlobalAlignment) != 0) {
     return refuse("the tile starts at column {} of {}, not on a multiple of {} bytes", *column,
                   global.name(), kGlobalAlignment);
   }
@@ -244,7 +263,7 @@ Lowering copy_with_tma(const TileSite& site) {
     return refuse("would take {} instructions, and may take {}", instructions, most);
   }
   const std::vector<int> order = map_dimensions(global, *plan);
-  const auto described = describe(site, global, *plan, order, *row_bytes);
+  const auto described = describe(site, global, shared, *plan, order, *row_bytes);
   if (!described) return described.refusal();
 
   Builder code = site.builder();
@@ -260,14 +279,14 @@ Lowering copy_with_tma(const TileSite& site) {
     int64_t digits = instruction;
     for (const Piece& piece : plan->repeats) {
       origin[piece.dimension] = origin[piece.dimension] + digits % piece.extent * piece.weight;
-      offset += digits % piece.extent * piece.stride * shared.bits() / 8;
+      offset += digits % piece.extent * piece.stride * shared.slot_bits() / 8;
       digits /= piece.extent;
     }
     Exprs coordinates;
     for (const int dimension : order) coordinates.push_back(origin[dimension]);
     // The hardware swizzles the addresses that it generates, so it takes an unswizzled start.
     issue(site, code, loads, map, coordinates,
-          apply(Op::offset, {address(shared.buffer), start + offset}), policy);
+          apply(Op::offset, {address(shared.buffer), *start + offset}), policy);
   }
   return code.close();
 }

@@ -59,6 +59,8 @@ Lowering gemm_with_wgmma(const TileSite& site) {
   if (auto refusal = site.lacks(Feature::wgmma)) return *refusal;
   const auto product = make_product(site);
   if (!product) return product.refusal();
+  if (has_scales(site)) return refuse("takes no SFA or SFB: scale the accumulator in registers");
+  if (product->has_fp4()) return refuse("cannot multiply fp4");
   const auto& [c, a, b, cta_group, k_step, accumulates] = *product;
   const int64_t n = product->n();
   if (site.op.scope != Scope::warpgroup) return refuse("takes a warpgroup: call Tx.wg.gemm_async");

@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from itertools import accumulate
+from math import prod
 from typing import Any, NamedTuple
 
 from warpwright import _compiler
@@ -19,8 +20,9 @@ from warpwright._dtypes import BITS, dtype_name
 __all__ = [
     "Axis", "ComposeLayout", "Iter", "R", "S", "SwizzleMode", "TCol", "TLane", "TileLayout",
     "bx", "by", "bz", "cbx", "cby", "cbz", "laneid", "m", "mma_shared_layout",
-    "tcgen05_atom_layout", "tid_in_wg", "tmem_datapath_layout", "tx", "warpid",
-    "wg_local_layout", "wgid", "wgmma_a_layout", "wgmma_accumulator_layout", "wid_in_wg",
+    "scale_shared_layout", "scale_tmem_layout", "tcgen05_atom_layout", "tid_in_wg",
+    "tmem_datapath_layout", "tx", "warpid", "wg_local_layout", "wgid", "wgmma_a_layout",
+    "wgmma_accumulator_layout", "wid_in_wg",
 ]  # fmt: skip
 
 _NO_SWIZZLE = (0, 0, 0, True)
@@ -247,10 +249,45 @@ def _bits(dtype: object) -> int:
     return BITS[dtype_name(dtype)]
 
 
-def mma_shared_layout(dtype: object, swizzle_mode: int, shape: Sequence[int]) -> TileLayout:
-    """A (..., rows, columns) operand in shared memory, as column slabs one swizzle wide."""
-    row_bytes = 16 << SwizzleMode(swizzle_mode)
-    return TileLayout._of(_compiler.mma_shared_layout(_bits(dtype), row_bytes, _integers(shape)))
+def mma_shared_layout(
+    dtype: object, swizzle_mode: int, shape: Sequence[int], *, padded: bool = False
+) -> TileLayout:
+    """A (..., rows, columns) operand in shared memory, as column slabs one swizzle wide.
+
+    With `padded`, every 16 fp4 values take 16 bytes, as they must to be multiplied by fp8.
+    """
+    mode = SwizzleMode(swizzle_mode)
+    if padded and _bits(dtype) != 4:
+        raise ValueError(f"only fp4 is padded, not {dtype_name(dtype)}")
+    slots = _compiler.mma_shared_layout(8 if padded else _bits(dtype), 16 << mode, _integers(shape))
+    if not padded:
+        return TileLayout._of(slots)
+    *slabs, (width, _, _) = slots.shard
+    shard = [(extent, 2 * stride, m) for extent, stride, _ in slabs]
+    shard += [(width // 16, 32, m), (16, 1, m)]
+    swizzle = (5, int(mode), 3, True) if mode else _NO_SWIZZLE
+    return TileLayout._of(_compiler.Layout(shard, (), {}, swizzle))
+
+
+def _scale_blocks(shape: Sequence[int]) -> tuple[int, int, int]:
+    """How many tiles a (..., rows, scales) shape has, and how many 128x4 blocks down and across."""
+    if len(shape) < 2 or _integer(shape[-2]) % 128 != 0 or _integer(shape[-1]) % 4 != 0:
+        raise ValueError(f"scales come in blocks of 128 rows by 4, which {tuple(shape)} is not")
+    *leading, rows, scales = _integers(shape)
+    return prod(leading), rows // 128, scales // 4
+
+
+def scale_shared_layout(shape: Sequence[int]) -> TileLayout:
+    """(..., rows, scales) in the 512-byte blocks that tcgen05.cp reads, which cuBLAS's are too."""
+    tiles, down, across = _scale_blocks(shape)
+    return TileLayout(S[(tiles * down, 4, 32, across, 4) : (512 * across, 4, 16, 512, 1)])
+
+
+def scale_tmem_layout(shape: Sequence[int]) -> TileLayout:
+    """(..., rows, scales) in tensor memory, as tcgen05.mma reads SFA and SFB."""
+    tiles, down, across = _scale_blocks(shape)
+    strides = 16 * down * across @ TCol, 4 @ TCol, 1 @ TLane, 16 * down @ TCol, 1 @ TCol
+    return TileLayout(S[(tiles, 4 * down, 32, across, 4) : strides] + R[4 : 32 @ TLane])
 
 
 def wg_local_layout(cols: int, rows: int = 128) -> TileLayout:

@@ -141,11 +141,11 @@ void bind_kernel(py::class_<Self>& builder) {
           "tensor_map",
           [](Self& self, const std::string& name, const BufferBox& tensor, const std::string& dtype,
              py::handle byte_offset, const py::sequence& extents, const py::sequence& byte_strides,
-             std::vector<int> box, int swizzle_bytes, int l2_promotion_bytes) {
+             std::vector<int> box, int swizzle_bytes, int l2_promotion_bytes, bool padded) {
             return self.tensor_map({variable(name, Type::pointer(Space::tensor_map)), tensor.buffer,
                                     Type::parse(dtype).dtype, to_expr(byte_offset),
                                     to_exprs(extents), to_exprs(byte_strides), std::move(box),
-                                    swizzle_bytes, l2_promotion_bytes});
+                                    swizzle_bytes, l2_promotion_bytes, padded});
           })
       .def("device_entry", &Self::device_entry)
       .def_property_readonly("on_device", &Self::on_device)

@@ -157,10 +157,12 @@ def tensor_map(
     byte_offset: Value = 0,
     swizzle_bytes: int = 0,
     l2_promotion_bytes: int = 128,
+    padded: bool = False,
 ) -> Expr:
     """A TMA descriptor for the T.ptx instructions, with dimension 0 innermost.
 
-    Tx.copy_async derives its own, so few kernels need this.
+    Tx.copy_async derives its own, so few kernels need this. With `padded`, every 16 fp4 values
+    take 16 bytes of shared memory.
     """
     build = current()
     return Named(
@@ -174,5 +176,6 @@ def tensor_map(
             box,
             swizzle_bytes,
             l2_promotion_bytes,
+            padded,
         )
     )

@@ -113,9 +113,16 @@ class PtxTcgen05Fence:
     def before_thread_sync(self, *, pred: Value | None = ...) -> Any:
         """Orders earlier tcgen05 work before the signal that follows."""
 
+class PtxTcgen05MmaBlockScale:
+    def __call__(self, d: Any, a: Any, b: Any, idesc: Any, sfa: Any, sfb: Any, accum: Any, kind: Literal["mxf8f6f4", "mxf4", "mxf4nvf4"], cta_group: int = ..., *, pred: Value | None = ...) -> Any:
+        """An MMA with a scale for every 32 values along K, or 16 for 'mxf4nvf4'."""
+    def tmem_a(self, d: Any, a: Any, b: Any, idesc: Any, sfa: Any, sfb: Any, accum: Any, kind: Literal["mxf8f6f4", "mxf4", "mxf4nvf4"], cta_group: int = ..., *, pred: Value | None = ...) -> Any:
+        """The same, with `a` in tensor memory."""
+
 class PtxTcgen05Mma:
     def __call__(self, d: Any, a: Any, b: Any, idesc: Any, accum: Any, kind: Literal["f16", "tf32", "f8f6f4"], cta_group: int = ..., *, pred: Value | None = ...) -> Any:
         """Starts `d = a @ b`, or `d += a @ b` if `accum`, from shared memory."""
+    block_scale: PtxTcgen05MmaBlockScale
     def tmem_a(self, d: Any, a: Any, b: Any, idesc: Any, accum: Any, kind: Literal["f16", "tf32", "f8f6f4"], cta_group: int = ..., *, pred: Value | None = ...) -> Any:
         """The same, with `a` in tensor memory."""
 

@@ -69,15 +69,17 @@ class SMEMPool(_Pool):
         dtype: object = "float16",
         swizzle_mode: int | str = "auto",
         align: int = 0,
+        *,
+        padded: bool = False,
     ) -> Buffer:
         """A (..., rows, columns) tile for TMA and the tensor cores, by default swizzled as widely
-        as its rows allow."""
+        as its rows allow. fp4 that is multiplied by fp8 is `padded` to a byte for each value."""
         if swizzle_mode == "auto":
-            row_bytes = shape[-1] * _compiler.bits_of(type_name(dtype)) // 8
+            row_bytes = shape[-1] * (8 if padded else _compiler.bits_of(type_name(dtype))) // 8
             swizzle_mode = max(
                 mode for mode in SwizzleMode if row_bytes % (16 << mode) == 0 or not mode
             )
-        layout = mma_shared_layout(dtype, SwizzleMode(swizzle_mode), shape)  # type: ignore[arg-type]
+        layout = mma_shared_layout(dtype, SwizzleMode(swizzle_mode), shape, padded=padded)  # type: ignore[arg-type]
         return self.alloc(shape, dtype, align=align, layout=layout)
 
     def alloc_tcgen05_mma_AB(

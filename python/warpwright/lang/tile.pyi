@@ -8,8 +8,8 @@ class _Scope:
         """Copies between global memory, shared memory and registers."""
     def copy_async(self, dst: Any, src: Any, dispatch: Any = ..., mbar: Any = ..., cta_group: Any = ..., cta_mask: Any = ..., use_tma_reduce: Any = ..., cache_hint: Any = ..., prefetch_tensormap: Any = ..., tensormap_l2_promotion: Any = ..., remote_cta_id: Any = ...) -> None:
         """Starts a copy by TMA or cp.async, to a peer CTA, or to or from tensor memory."""
-    def gemm_async(self, C: Any, A: Any, B: Any, transA: Any = ..., transB: Any = ..., accum: Any = ..., dispatch: Any = ..., cta_group: Any = ...) -> None:
-        """Starts `C = A @ B.T`, or `C += A @ B.T` if `accum`, on the tensor cores."""
+    def gemm_async(self, C: Any, A: Any, B: Any, SFA: Any = ..., SFB: Any = ..., transA: Any = ..., transB: Any = ..., accum: Any = ..., dispatch: Any = ..., cta_group: Any = ...) -> None:
+        """Starts `C = A @ B.T`, or `C += A @ B.T` if `accum`, on the tensor cores. `SFA` and `SFB` scale blocks of the rows of `A` and `B`."""
     def cast(self, dst: Any, src: Any, dispatch: Any = ...) -> None:
         """`dst = src`, rounded to the nearest."""
     def zero(self, dst: Any, dispatch: Any = ...) -> None:

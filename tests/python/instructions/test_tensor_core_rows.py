@@ -123,6 +123,8 @@ def test_wgmma_replaces_its_accumulator_and_then_adds_to_it(kernel):
 
 # The kind of MMA, and the type's number in the instruction descriptor.
 KINDS = {"bf16": ("f16", 1), "tf32": ("tf32", 2), "e5m2": ("f8f6f4", 1)}
+# In every byte of a block-scaled MMA's scales: 2 for A, and 4 for B, as e8m0.
+SCALE_CELLS = 0x80808080, 0x81818181
 
 
 @T.jit
@@ -133,12 +135,14 @@ def tensor_memory_product(
     type: T.constexpr,
     a_in: T.constexpr,
     ctas: T.constexpr,
+    scaled_kind: T.constexpr = None,
 ):
     T.device_entry()
     T.cluster_id([1])
     rank, thread = T.cta_id_in_cluster([ctas]), T.thread_id([128])
     kind, code = T.meta_var(KINDS[type])
-    idesc: T.let = 1 << 4 | code << 7 | code << 10 | N >> 3 << 17 | 128 * ctas >> 4 << 24
+    types: T.let = 1 << 4 if scaled_kind is None else 1 << 23
+    idesc: T.let = types | code << 7 | code << 10 | N >> 3 << 17 | 128 * ctas >> 4 << 24
     base = T.alloc_shared(1, "uint32")
     bar = T.alloc_shared(1, "uint64")
     if thread == 0:
@@ -151,10 +155,19 @@ def tensor_memory_product(
 
     own_lanes = base[0] + (thread // 32 * 32 << 16)
     b = described(B[rank], thread, 1)
+    mma, scales = T.ptx.tcgen05.mma, ()
+    if scaled_kind is not None:
+        mma, scales = mma.block_scale, (base[0] + N + WORDS, base[0] + N + WORDS + 4)
+        kind = scaled_kind
+        cells = T.alloc_local(8, "uint32")
+        for i in T.static(range(8)):
+            cells[i] = SCALE_CELLS[i // 4]
+        T.ptx.tcgen05.st(own_lanes + N + WORDS, cells, "32x32b", 8)
+        T.ptx.tcgen05.wait.st()
     if a_in == "shared":
-        mma, a = T.ptx.tcgen05.mma, described(A[rank], thread, 1)
+        a = described(A[rank], thread, 1)
     else:
-        mma, a = T.ptx.tcgen05.mma.tmem_a, base[0] + N
+        mma, a = mma.tmem_a, base[0] + N
         row = T.alloc_local(WORDS, "uint32")
         T.tile.copy(row, A[rank, thread])
         T.ptx.tcgen05.st(own_lanes + N, row, "32x32b", WORDS)
@@ -162,7 +175,7 @@ def tensor_memory_product(
     synchronise_cluster()
     if rank == 0 and thread == 0:
         for accum in T.static([False, True]):
-            mma(base[0], a, b, idesc, accum, kind, ctas)
+            mma(base[0], a, b, idesc, *scales, accum, kind, ctas)
         T.ptx.tcgen05.commit(bar.data, ctas, 0b11 if ctas == 2 else None)
     T.ptx.mbarrier.try_wait(bar.data, 0, scope="cluster")
     T.ptx.tcgen05.fence.after_thread_sync()
@@ -183,6 +196,28 @@ def test_tcgen05_mma_replaces_its_accumulator_and_then_adds_to_it(kernel):
     halves = [words.reshape(kernel.ctas, -1, WORDS) for words in (a_words, b_words)]
     for *_, d in kernel.results(*halves, np.zeros((kernel.ctas, 128, N), np.float32)):
         assert_array_equal(d.reshape(rows, N), 2 * a @ b.T)
+
+
+@exercises(
+    tensor_memory_product,
+    BLACKWELL,
+    cases=[
+        {"scaled_kind": kind, "ctas": ctas}
+        for kind, ctas in (("mxf8f6f4", 1), ("mxf4", 2), ("mxf4nvf4", 1))
+    ],
+    type=["e5m2"],  # whose number is also that of packed fp4
+    a_in=["shared", "tmem"],
+)
+def test_a_block_scaled_mma_scales_both_operands(kernel):
+    rows = 128 * kernel.ctas
+    (a, a_words), (b, b_words) = operand(rows, "e5m2", 0), operand(N, "e5m2", 1)
+    if kernel.scaled_kind != "mxf8f6f4":
+        pairs = (words.view(np.uint8) for words in (a_words, b_words))
+        nibbles = (np.hstack([each & 0xF, each >> 4]) for each in pairs)
+        a, b = (each.view(ml_dtypes.float4_e2m1fn).astype(float) for each in nibbles)
+    halves = [words.reshape(kernel.ctas, -1, WORDS) for words in (a_words, b_words)]
+    for *_, d in kernel.results(*halves, np.zeros((kernel.ctas, 128, N), np.float32)):
+        assert_array_equal(d.reshape(rows, N), 2 * (2 * a) @ (4 * b).T)
 
 
 REGISTERS = 8

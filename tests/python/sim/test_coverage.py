@@ -117,6 +117,10 @@ def on_blackwell(x, words, shared, bar, tiles):
     for kind in T.static(("f16", "tf32", "f8f6f4")):
         T.ptx.tcgen05.mma(address, descriptor, descriptor, address, True, kind, 2)
         T.ptx.tcgen05.mma.tmem_a(address, address, descriptor, address, words[2] > 0, kind, 2)
+    for kind in T.static(("mxf8f6f4", "mxf4", "mxf4nvf4")):
+        others = descriptor, address, address, address, True, kind, 2
+        T.ptx.tcgen05.mma.block_scale(address, descriptor, *others)
+        T.ptx.tcgen05.mma.block_scale.tmem_a(address, address, *others)
     for shape in T.static(("128x256b", "128x128b", "32x128b")):
         T.ptx.tcgen05.cp(address, descriptor, shape, 2)
     T.ptx.tcgen05.commit(bar, 2)

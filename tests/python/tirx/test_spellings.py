@@ -3,8 +3,6 @@
 import numpy as np
 import pytest
 
-import warpwright as ww
-
 LANES = np.arange(32)
 
 
@@ -127,12 +125,3 @@ def test_a_copy_takes_a_vector_length(T, hopper, random, poisoned):
     x, y = random((32, 8), "float32"), poisoned((32, 8), "float32")
     hopper(kernel, x, y)
     np.testing.assert_array_equal(y, x)
-
-
-def test_block_scales_are_refused_by_name(T):
-    with pytest.raises(ww.CompileError, match="cannot take SFA or SFB"):
-
-        @T.prim_func
-        def kernel(x: T.Buffer((128, 64))):
-            T.device_entry()
-            T.tile.gemm_async(x, x, x, x, x)
