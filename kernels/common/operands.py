@@ -60,12 +60,18 @@ def pair(value: object) -> tuple[object, object]:
 
 
 def staged(
-    pool: T.SMEMPool, shape: tuple[int, ...], dtype: str, major: str, name: str = "stages"
+    pool: T.SMEMPool,
+    shape: tuple[int, ...],
+    dtype: str,
+    major: str,
+    name: str = "stages",
+    *,
+    padded: bool = False,
 ) -> T.Tile:
     """Shared (..., rows, k) tiles for an operand, contiguous along the same dimension as it is."""
     with current().naming_part(name):
         if major == "K":
-            return pool.alloc_mma(shape, dtype)
+            return pool.alloc_mma(shape, dtype, padded=padded)
         *stages, rows, depth = shape
         last = len(shape) - 1
         transposed = pool.alloc_mma((*stages, depth, rows), dtype)

@@ -75,8 +75,8 @@ def gemm(
     loop = HopperMainLoop(
         pool, shape, stages, dtype, warpgroups=warpgroups, cluster=cluster, swap=swap
     )
-    output = HopperOutput(pool, D, loop, store, (epilogue,), columns=epilogue_columns, defer=defer)
     runs = Ring(pool, RUNS, filled_by=Warps(SCALER_THREADS // 32), drained_by=Warps(4 * warpgroups))
+    output = HopperOutput(pool, D, loop, store, (epilogue,), columns=epilogue_columns, defer=defer)
     factors = pool.alloc((RUNS, RUN, blocks, block_m))
     pool.commit()
     tiles = grid.scheduler()

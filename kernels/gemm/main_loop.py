@@ -267,7 +267,13 @@ def _stages(
     major: str | tuple[str, str],
 ) -> list[T.Tile]:
     sides = zip("ab", rows, pair(dtype), pair(major), strict=True)
-    return [staged(pool, (stages, n, block_k), *kind, name=name) for name, n, *kind in sides]
+    is_mixed = pair(dtype).count("float4_e2m1fn") == 1
+    return [
+        staged(
+            pool, (stages, n, block_k), *kind, name=name, padded=is_mixed and "float4" in kind[0]
+        )
+        for name, n, *kind in sides
+    ]
 
 
 def _stacked(stage: T.Tile, tiles: Tiles) -> Iterator[tuple[T.Tile, T.Tile]]:

@@ -12,7 +12,14 @@ ROOT = Path(__file__).parent.parent.parent
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     "page",
-    ["README.md", "docs/language.md", "docs/attention.md", "docs/pictures.md", "docs/moe.md"],
+    [
+        "README.md",
+        "docs/language.md",
+        "docs/attention.md",
+        "docs/low-precision.md",
+        "docs/pictures.md",
+        "docs/moe.md",
+    ],
 )
 def test_a_pages_examples_run_in_order(page, tmp_path):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)

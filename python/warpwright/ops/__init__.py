@@ -6,3 +6,7 @@ from warpwright.ops._matmul import matmul
 from warpwright.ops._moe import moe
 
 __all__ = ["attention", "grouped_matmul", "matmul", "moe"]
+from warpwright.ops._quantize import quantize, to_blocked
+from warpwright.ops._scaled_matmul import scaled_matmul
+
+__all__ = ["attention", "matmul", "quantize", "scaled_matmul", "to_blocked"]

@@ -144,6 +144,12 @@ def byte_strides(array: Any) -> Sequence[int]:
     return [step * array.itemsize for step in array.stride()] if is_torch(array) else array.strides
 
 
+def span(array: Any) -> int:
+    """The bytes from the first element to the end of the last."""
+    reaches = zip(array.shape, byte_strides(array), strict=True)
+    return 0 if prod(array.shape) == 0 else sum((n - 1) * s for n, s in reaches) + array.itemsize
+
+
 def may_overlap(a: Any, b: Any) -> bool:
     def bounds(array: Any) -> tuple[int, int]:
         reaches = [(n - 1) * step for n, step in zip(array.shape, byte_strides(array), strict=True)]

@@ -8,6 +8,16 @@ from typing import Any
 
 from warpwright._errors import ArgumentError
 from warpwright._frontend.statements import InlineFunction
+from warpwright.ops._tiling import Epilogue
+
+_COLUMNS = (32, 64, 128)
+
+
+def with_columns(op: str, function: Any, columns: int) -> Epilogue | None:
+    if type(columns) is not int or columns not in _COLUMNS:
+        known = ", ".join(map(str, _COLUMNS))
+        raise ArgumentError(f"{op}: epilogue_columns is {columns!r}, but must be one of {known}")
+    return None if function is None else Epilogue(function, columns)
 
 
 def own_arguments(op: str, epilogue: object, given: Mapping[str, Any]) -> tuple[Any, ...]:

@@ -1,48 +1,39 @@
-"""Products of fp8 matrices with float32 scales, for `ops.scaled_matmul`."""
+"""Chooses the kernel for fp8 matrices with float32 scales, for `ops.scaled_matmul`."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from warpwright.kernels.gemm import scaling
 from warpwright.ops import _arrays
-from warpwright.ops._tiling import Epilogue, choose_gemm
+from warpwright.ops._tiling import Epilogue, Gemm, choose_gemm
 
 
-def multiply(
+def choose(
     a: Any,
     b: Any,
     out: Any,
-    scale_a: Any,
-    scale_b: Any,
+    scales: Sequence[Any],
     *,
     blocks: bool,
     fast_accum: bool,
-    epilogue: Any,
-    extras: tuple[Any, ...],
+    epilogue: Epilogue | None,
     target: str,
-    sm_count: int,
-) -> None:
-    """out = (a * scale_a) @ (b * scale_b).T, for operands whose rows TMA can walk.
+) -> Gemm:
+    """For `out = a @ b.T`, where TMA can walk the rows of both.
 
-    Scales are one for each row or, with `blocks`, for each 1×128 of a and 128×128 of b.
+    Their scales are one for each row or, with `blocks`, for each 1×128 of a and 128×128 of b.
     """
-    own = None if epilogue is None else Epilogue(epilogue, 64)
-    result = out if _arrays.is_plain(out) else _arrays.empty(out.shape, out)
-    scales = _arrays.plain(scale_a), _arrays.plain(scale_b)
     if blocks:
-        gemm = choose_gemm(a, b, result, target, sums="blocks", epilogue=own)
-    else:
-        are_uniform = all(len(each) == 1 or _arrays.byte_strides(each)[0] == 0 for each in scales)
-        gemm = choose_gemm(
-            a,
-            b,
-            result,
-            target,
-            sums="plain" if fast_accum else "promoted",
-            scaling=scaling.by_tensor if are_uniform else scaling.by_row,
-            epilogue=own,
-        )
-    gemm(a, b, result, *scales, *extras)
-    if result is not out:
-        out[...] = result
+        return choose_gemm(a, b, out, target, sums="blocks", epilogue=epilogue)
+    are_uniform = all(len(each) == 1 or _arrays.byte_strides(each)[0] == 0 for each in scales)
+    return choose_gemm(
+        a,
+        b,
+        out,
+        target,
+        sums="plain" if fast_accum else "promoted",
+        scaling=scaling.by_tensor if are_uniform else scaling.by_row,
+        epilogue=epilogue,
+    )

@@ -9,15 +9,13 @@ from warpwright import _devices
 from warpwright._dtypes import dtype_name
 from warpwright._errors import ArgumentError
 from warpwright.ops import _arrays
-from warpwright.ops._epilogues import own_arguments
+from warpwright.ops._epilogues import own_arguments, with_columns
 from warpwright.ops._matmul_plan import Plan
 from warpwright.ops._plans import Plans
-from warpwright.ops._tiling import Epilogue
 
 _OP = "matmul"
 _DTYPES = ("float16", "bfloat16")
 _OUT_DTYPES = (*_DTYPES, "float32", "float8_e4m3fn", "float8_e5m2")
-_EPILOGUE_COLUMNS = (32, 64, 128)
 _plans = Plans[Plan]()
 
 
@@ -48,7 +46,7 @@ def matmul(
             out if out is not None and _arrays.is_plain(out) else _arrays.empty(shape, a, dtype)
         )
         target = _arrays.choose_target(_OP, _devices.gpu_of((a,)), target)
-        plan = Plan(a, b, result, target, _epilogue(epilogue, epilogue_columns))
+        plan = Plan(a, b, result, target, with_columns(_OP, epilogue, epilogue_columns))
         _plans.keep(key, plan)
     else:
         result = _arrays.empty(plan.shape, a, plan.dtype) if out is None else out
@@ -100,10 +98,3 @@ def _out_dtype(asked: object) -> str:
         if (dtype := dtype_name(asked)) in _OUT_DTYPES:
             return dtype
     raise ArgumentError(f"{_OP}: out_dtype is {asked!r}, but must be {' or '.join(_OUT_DTYPES)}")
-
-
-def _epilogue(function: Any, columns: int) -> Epilogue | None:
-    if type(columns) is not int or columns not in _EPILOGUE_COLUMNS:
-        known = ", ".join(map(str, _EPILOGUE_COLUMNS))
-        raise ArgumentError(f"{_OP}: epilogue_columns is {columns!r}, but must be one of {known}")
-    return None if function is None else Epilogue(function, columns)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from itertools import product
-from math import prod
 from typing import Any, NamedTuple
 
 from warpwright._compile import compile
@@ -22,7 +21,7 @@ class Plan:
     def __init__(self, a: Any, b: Any, out: Any, target: str, epilogue: Epilogue | None) -> None:
         self.shape, self.dtype = tuple(out.shape), _arrays.dtype_of(out)
         self.target, self.epilogue = target, epilogue
-        self._spans = [_span(each) for each in (a, b, out)]
+        self._spans = [_arrays.span(each) for each in (a, b, out)]
         self._is_empty = 0 in self.shape
         if self._is_empty:
             return
@@ -197,9 +196,3 @@ def _merged(axes: list[_Axis]) -> list[_Axis]:
         else:
             merged.insert(0, outer)
     return merged
-
-
-def _span(array: Any) -> int:
-    """The bytes from the first element to the end of the last."""
-    reaches = zip(array.shape, _arrays.byte_strides(array), strict=True)
-    return 0 if prod(array.shape) == 0 else sum((n - 1) * s for n, s in reaches) + array.itemsize

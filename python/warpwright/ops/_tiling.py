@@ -21,7 +21,7 @@ from warpwright.ops import _arrays
 from warpwright.ops._tiling_cost import B200, H100, Problem, Tiling, duration
 
 _SHARED_BYTES = 232_448
-_BARRIER_BYTES = 512
+_BARRIER_BYTES = 1024  # with the padding that aligns the next tile
 _MOST_STAGES = 12
 _FREE_REGISTERS = 200  # of a math thread's 232, once addresses and counters have theirs
 

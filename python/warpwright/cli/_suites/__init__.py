@@ -22,6 +22,8 @@ SUITES = {
     "grouped": Suite("ops.grouped_matmul beside torch's grouped GEMM"),
     "moe": Suite("ops.moe beside a layer built on torch's grouped GEMM"),
     "moe-memory": Suite("the most KiB that each of those layers allocates", rounds=2),
+    "scaled-matmul": Suite("ops.scaled_matmul beside torch's"),
+    "quantize": Suite("ops.quantize beside a plain cast to fp8"),
     "ladder": Suite("each rung of the GEMM ladder beside cuBLAS"),
     "launch": Suite("the host's time for a warm call", ("gpu", "torch", "triton")),
 }

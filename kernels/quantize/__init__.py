@@ -1,0 +1,1 @@
+"""Kernels that bring float matrices to the low-precision formats."""

@@ -1,0 +1,184 @@
+"""Quantisers whose CTAs each take a 128x128 tile, which holds whole blocks of all their formats.
+
+Eight neighbouring threads share a row, and each thread has a run in four rows, 32 apart.
+"""
+
+from __future__ import annotations
+
+from warpwright import lang as T
+from warpwright.kernels.common.barriers import follow_previous_kernel
+from warpwright.kernels.common.formats import E2M1, E4M3, E8M0, FORMATS, SCALE_COLUMNS, SCALE_ROWS
+from warpwright.kernels.quantize.runs import RUN, RUNS, Runs, check_rows, data, matrices, peak_among
+from warpwright.kernels.quantize.scales import float_scale, mx_scale, nvfp4_scale
+
+TILE = 128
+LANES = TILE // RUN  # in a row
+THREADS = TILE * LANES // RUNS
+
+
+def blocked_scales(dtype: str) -> T.Buffer:
+    """For each matrix, its 128x4 blocks of scales, down and across."""
+    return T.Buffer(("batch", "down", "across", SCALE_ROWS * SCALE_COLUMNS), dtype)
+
+
+class _Tile:
+    """Declares the grid, and loads the CTA's tile."""
+
+    def __init__(self, X: T.Tile, aligned: bool, *, backwards: bool = False) -> None:
+        batch, rows, columns = X.shape
+        down, across = T.ceildiv(rows, TILE), T.ceildiv(columns, TILE)
+        tiles = batch * down * across
+        index = tiles - 1 - T.cta_id([tiles]) if backwards else T.cta_id([tiles])
+        self.thread = T.thread_id([THREADS])
+        self.matrix, self.i, self.j = _digits(index, down, across)
+        self.column = self.j * TILE + self.thread % LANES * RUN
+        self.runs = Runs(X, aligned, lambda run: (self.matrix, self.row(run), self.column))
+        follow_previous_kernel()
+        self.runs.load()
+
+    def row(self, run: T.Expr) -> T.Expr:
+        return self.i * TILE + run * (TILE // RUNS) + self.thread // LANES
+
+    @T.inline
+    def store_blocked(self, scales: T.Tile, run: T.Expr, block: int, scale: T.Expr) -> None:
+        """Writes the scale of a run's block. Padding, where there are no values, is zero."""
+        across: T.let = self.column // block // SCALE_COLUMNS
+        within: T.let = self.column // block % SCALE_COLUMNS
+        byte: T.let = self.thread // LANES * 16 + run * SCALE_COLUMNS + within
+        if self.column % block == 0 and across < scales.shape[2]:
+            code: T.let = T.reinterpret("uint8", scale) if self.runs.is_inside(run) else 0
+            scales.vstore([self.matrix, self.i, across, byte], code)
+
+
+@T.inline
+def _digits(index: T.Expr, down: T.Expr, across: T.Expr) -> tuple[T.Expr, T.Expr, T.Expr]:
+    band: T.let = index // across
+    matrix: T.let = band // down
+    return matrix, band - matrix * down, index - band * across
+
+
+@T.jit
+def find_tensor_scale(
+    X: matrices(source, aligned),
+    scale: T.Buffer(("batch",), "float32", align=4),
+    source: T.constexpr = "bfloat16",
+    dtype: T.constexpr = E4M3,
+    aligned: T.constexpr = True,
+) -> None:
+    """Raises each matrix's `scale`, which starts at zero, to what the whole of it needs."""
+    check_rows(X, aligned)
+    T.device_entry()
+    # Going backwards leaves in L2 what the next kernel reads first.
+    tile = _Tile(X, aligned, backwards=True)
+    peak: T.let = peak_among(tile.runs.peak(), THREADS)
+    if tile.thread == 0:
+        bits: T.let = T.reinterpret("uint32", float_scale(peak, dtype))
+        T.ptx.atom("max", scale.ptr_to([tile.matrix]), bits, sem="relaxed")
+
+
+@T.jit
+def to_fp8_tensor(
+    X: matrices(source, aligned),
+    Y: data(dtype),
+    scale: T.Buffer(("batch",), "float32", align=4),
+    source: T.constexpr = "bfloat16",
+    dtype: T.constexpr = E4M3,
+    aligned: T.constexpr = True,
+) -> None:
+    """Divides each matrix by the `scale` that it is given."""
+    check_rows(X, aligned)
+    T.device_entry()
+    tile = _Tile(X, aligned)
+    inverse: T.let = 1.0 / scale[tile.matrix]
+    for run in T.unroll(RUNS):
+        tile.runs.store(Y, run, inverse)
+
+
+@T.jit
+def to_fp8_1x128(
+    X: matrices(source, aligned),
+    Y: data(dtype),
+    scales: T.Buffer(("batch", "across", "rows"), "float32"),
+    source: T.constexpr = "bfloat16",
+    dtype: T.constexpr = E4M3,
+    aligned: T.constexpr = True,
+) -> None:
+    assert across == T.ceildiv(K, TILE)
+    check_rows(X, aligned)
+    T.device_entry()
+    tile = _Tile(X, aligned)
+    for run in T.unroll(RUNS):
+        scale: T.let = float_scale(peak_among(tile.runs.peak(run), LANES), dtype)
+        tile.runs.store(Y, run, 1.0 / scale)
+        if tile.thread % LANES == 0 and tile.runs.is_inside(run):
+            scales[tile.matrix, tile.j, tile.row(run)] = scale
+
+
+@T.jit
+def to_fp8_128x128(
+    X: matrices(source, aligned),
+    Y: data(dtype),
+    scales: T.Buffer(("batch", "down", "across"), "float32"),
+    source: T.constexpr = "bfloat16",
+    dtype: T.constexpr = E4M3,
+    aligned: T.constexpr = True,
+) -> None:
+    assert down == T.ceildiv(rows, TILE)
+    assert across == T.ceildiv(K, TILE)
+    check_rows(X, aligned)
+    T.device_entry()
+    tile = _Tile(X, aligned)
+    scale: T.let = float_scale(peak_among(tile.runs.peak(), THREADS), dtype)
+    inverse: T.let = 1.0 / scale
+    for run in T.unroll(RUNS):
+        tile.runs.store(Y, run, inverse)
+    if tile.thread == 0:
+        scales[tile.matrix, tile.i, tile.j] = scale
+
+
+@T.jit
+def to_mx(
+    X: matrices(source, aligned),
+    Y: data(dtype),
+    scales: blocked_scales(E8M0),
+    source: T.constexpr = "bfloat16",
+    dtype: T.constexpr = E4M3,
+    aligned: T.constexpr = True,
+    rounding: T.constexpr = "floor",
+) -> None:
+    """To MXFP8 or MXFP4, as `dtype` says."""
+    block = FORMATS["mxfp8"].columns
+    assert down == T.ceildiv(rows, TILE)
+    assert across == T.ceildiv(K, block * SCALE_COLUMNS)
+    check_rows(X, aligned)
+    T.device_entry()
+    tile = _Tile(X, aligned)
+    for run in T.unroll(RUNS):
+        peak: T.let = peak_among(tile.runs.peak(run), block // RUN)
+        scale, inverse = mx_scale(peak, dtype, rounding)
+        tile.runs.store(Y, run, inverse)
+        tile.store_blocked(scales, run, block, scale)
+
+
+@T.jit
+def to_nvfp4(
+    X: matrices(source, aligned),
+    Y: data(dtype),
+    scales: blocked_scales(E4M3),
+    tensor_scale: T.Buffer(("batch",), "float32", align=4),
+    source: T.constexpr = "bfloat16",
+    dtype: T.constexpr = E2M1,
+    aligned: T.constexpr = True,
+) -> None:
+    """Finds each block's scale, under the `tensor_scale` that each matrix is given."""
+    assert down == T.ceildiv(rows, TILE)
+    assert across == T.ceildiv(K, RUN * SCALE_COLUMNS)
+    check_rows(X, aligned)
+    T.device_entry()
+    tile = _Tile(X, aligned)
+    outer: T.let = tensor_scale[tile.matrix]
+    for run in T.unroll(RUNS):
+        peak: T.let = tile.runs.peak(run)
+        scale, inverse = nvfp4_scale(peak, outer)
+        tile.runs.store(Y, run, inverse)
+        tile.store_blocked(scales, run, RUN, scale)

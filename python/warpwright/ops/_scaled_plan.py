@@ -1,0 +1,46 @@
+"""Repeats a scaled product without its checks, for torch tensors that look as the last did."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from warpwright.ops import _arrays
+from warpwright.ops._tiling import Gemm
+
+
+def are_views(passed: Sequence[Any], inputs: Sequence[Any]) -> bool:
+    """Whether the kernel was passed the caller's own memory, and no copy."""
+    return [each.data_ptr() for each in passed] == [each.data_ptr() for each in inputs]
+
+
+class Plan:
+    """A kernel, and how it sees each input."""
+
+    def __init__(self, gemm: Gemm, inputs: Sequence[Any], passed: Sequence[Any], out: Any) -> None:
+        self._gemm = gemm
+        self._views = [
+            None if _view_of(seen) == _view_of(given) else _view_of(seen)
+            for given, seen in zip(inputs, passed, strict=True)
+        ]
+        self._spans = [_arrays.span(each) for each in inputs]
+        self._shape, self._dtype, self._out_span = out.shape, out.dtype, _arrays.span(out)
+
+    def would_clobber(self, inputs: Sequence[Any], out: Any) -> bool:
+        start = out.data_ptr()
+        pairs = zip(inputs, self._spans, strict=True)
+        return any(-self._out_span < start - each.data_ptr() < span for each, span in pairs)
+
+    def run(self, inputs: Sequence[Any], out: Any, extras: tuple[Any, ...]) -> Any:
+        a, b, *scales = (
+            each if view is None else each.as_strided(*view)
+            for each, view in zip(inputs, self._views, strict=True)
+        )
+        if out is None:
+            out = a.new_empty(self._shape, dtype=self._dtype)
+        self._gemm(a, b, out, *scales, *extras)
+        return out
+
+
+def _view_of(tensor: Any) -> tuple[Any, Any]:
+    return tensor.shape, tensor.stride()
