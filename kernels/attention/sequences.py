@@ -11,10 +11,12 @@ from warpwright import lang as T
 from warpwright.kernels.common.ragged import clipped_rows
 
 
-def head_tensor(name: str, length: str, heads: str, dim: int, dtype: str) -> T.Buffer:
+def head_tensor(
+    name: str, length: str, heads: str, dim: int, dtype: str, batch: str = "batch"
+) -> T.Buffer:
     """A (batch, length, heads, dim) parameter, with any strides that TMA can step by."""
     strides = (f"{name}_{axis}_stride: int64" for axis in ("batch", "token", "head"))
-    return T.Buffer(("batch", length, heads, dim), dtype, strides=(*strides, 1))
+    return T.Buffer((batch, length, heads, dim), dtype, strides=(*strides, 1))
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import lru_cache
 from math import gcd, inf
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 from warpwright import _devices
@@ -17,7 +17,6 @@ from warpwright.ops._epilogues import function_arguments
 
 _OP = "attention"
 _MOST_PACKED = 16  # heads in a tile, since a warp stores 16 rows
-_FLOAT32_RANGE = 2.0**-100, 2.0**100  # with room for a reciprocal and for log2(e)
 
 # Chosen on an H100. A small head has more softmax for each MMA, and needs a third warpgroup to
 # hide it. A large one fills shared memory.
@@ -69,8 +68,8 @@ def attention(
     is_packed = query_starts is not None or key_starts is not None
     _heads.check_heads(_OP, q, k, v, out, is_packed=is_packed)
     starts = _checked_starts(q, query_starts, key_starts) if is_packed else ()
-    before, after = _reach(causal, window)
-    scale = _checked_scale(q.shape[-1] ** -0.5 if scale is None else scale)
+    before, after = reach(causal, window)
+    scale = _heads.checked_scale(_OP, scale, q.shape[-1])
     target = _arrays.choose_target(_OP, _devices.gpu_of((q,)), target)
 
     given = out
@@ -86,7 +85,7 @@ def attention(
         for array, value in zip((result, *lse), (0, -inf), strict=False):
             array[...] = value
     else:
-        if score is None and scale < _FLOAT32_RANGE[0]:
+        if score is None and scale < 1 / _heads.MAX_SCALE:
             score = masks.unchanged  # so that scaling comes before the search for the peak
         pack = gcd(heads // kv_heads, _MOST_PACKED)
         dtype = _arrays.dtype_of(q)
@@ -125,7 +124,7 @@ def _checked_starts(q: Any, query_starts: Any, key_starts: Any) -> tuple[Any, ..
     return tuple(map(_arrays.plain, starts.values()))
 
 
-def _reach(causal: object, window: Any) -> tuple[int, int]:
+def reach(causal: object, window: Any) -> tuple[int, int]:
     """How many keys a query sees before its own position, and after it."""
     if causal not in (False, True):
         raise ArgumentError(f"{_OP}: causal is {causal!r}, but must be True or False")
@@ -142,12 +141,6 @@ def _reach(causal: object, window: Any) -> tuple[int, int]:
         )
     before, after = (tasks.MAX_LENGTH if n is None else int(n) for n in sides)
     return before, 0 if causal else after
-
-
-def _checked_scale(scale: object) -> float:
-    if not isinstance(scale, Real) or not abs(float(scale)) <= _FLOAT32_RANGE[1]:
-        raise ArgumentError(f"{_OP}: scale is {scale!r}, but must be a number within ±2^100")
-    return float(scale)
 
 
 @lru_cache(maxsize=256)

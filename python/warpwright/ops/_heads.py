@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from numbers import Real
 from typing import Any
 
 from warpwright._errors import ArgumentError
@@ -9,6 +10,7 @@ from warpwright.ops import _arrays
 
 _DTYPES = ("float16", "bfloat16")
 _DIMS = (64, 128, 256)
+MAX_SCALE = 2.0**100  # with room in a float32 for its reciprocal, and for log2(e)
 
 
 def check_heads(
@@ -39,6 +41,14 @@ def _shape_fault(
     if not is_packed and not is_paged and q[0] != k[0]:
         return "they must have one batch size"
     return None
+
+
+def checked_scale(op: str, scale: object, dim: int) -> float:
+    if scale is None:
+        return float(dim**-0.5)
+    if not isinstance(scale, Real) or not abs(float(scale)) <= MAX_SCALE:
+        raise ArgumentError(f"{op}: scale is {scale!r}, but must be a number within ±2^100")
+    return float(scale)
 
 
 def readable(array: Any) -> Any:

@@ -19,6 +19,7 @@ class Suite:
 SUITES = {
     "matmul": Suite("ops.matmul beside cuBLAS"),
     "attention": Suite("ops.attention beside cuDNN", rounds=30),
+    "decode": Suite("ops.decode_attention beside cuDNN"),
     "grouped": Suite("ops.grouped_matmul beside torch's grouped GEMM"),
     "moe": Suite("ops.moe beside a layer built on torch's grouped GEMM"),
     "moe-memory": Suite("the most KiB that each of those layers allocates", rounds=2),

@@ -1,0 +1,84 @@
+"""Cuts a batch of sequences into equal shares of work, from lengths that only the device knows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from warpwright import lang as T
+
+
+class Part(NamedTuple):
+    """What one share has of one sequence: the keys from `start` up to `stop`, which may be none."""
+
+    sequence: T.Expr
+    length: T.Expr
+    start: T.Expr
+    stop: T.Expr
+    first_share: T.Expr  # of those that have a part of the sequence
+    count: T.Expr  # of its parts
+
+
+class Share:
+    """One of `shares` equal runs of the batch's blocks. With 3, 9 and 4 of them, in four shares:
+
+        sequence  0 0 0 1 1 1 1 1 1 1 1 1 2 2 2 2
+        share     0 0 0 0 1 1 1 1 2 2 2 2 3 3 3 3
+
+    `keys_of(sequence)` gives the first key to read, and the length. Each warp works this out alone.
+    """
+
+    def __init__(
+        self,
+        index: T.Expr,
+        shares: T.Expr,
+        batch: T.Expr,
+        block: int,
+        keys_of: Callable[[T.Expr], tuple[T.Expr, T.Expr]],
+        is_uniform: bool,
+    ) -> None:
+        self._batch, self._block, self._keys_of = batch, block, keys_of
+        find = self._divide if is_uniform else self._search
+        self._size, self._low, self._sequence, self._begin = find(index, shares)
+
+    def _cost(self, first: T.Expr, length: T.Expr) -> T.Expr:
+        """In blocks. An empty sequence has one, so that some share writes its output."""
+        return T.ceildiv(T.max(length - first, 1), self._block)
+
+    @T.inline
+    def _divide(self, index: T.Expr, shares: T.Expr) -> tuple[T.Expr, ...]:
+        """A share's size, where this one begins, and which sequence is there and where it began."""
+        cost = self._cost(*self._keys_of(0))
+        size = T.truncdiv(cost * self._batch + shares - 1, shares)
+        sequence = T.truncdiv(index * size, cost)
+        return size, index * size, sequence, sequence * cost
+
+    @T.inline
+    def _search(self, index: T.Expr, shares: T.Expr) -> tuple[T.Expr, ...]:
+        """The same, but for a sequence a little before: each lane adds up a run of them."""
+        lane = T.lane_id()
+        run = T.ceildiv(self._batch, 32)
+        own = 0
+        for each in T.serial(lane * run, T.min((lane + 1) * run, self._batch), unroll=False):
+            own += self._cost(*self._keys_of(each))
+        end = T.warp_scan(own, "sum")
+        size = T.truncdiv(T.ptx.shfl_sync("idx", end, 31) + shares - 1, shares)
+        runs_before = T.int32(T.popcount(T.ptx.ballot_sync(0xFFFFFFFF, end <= index * size)))
+        begin = T.ptx.shfl_sync("idx", end - own, runs_before % 32)
+        return size, index * size, runs_before * run, begin
+
+    @T.inline
+    def parts(self) -> Iterator[Part]:
+        size, low, high = self._size, self._low, self._low + self._size
+        sequence, begin = self._sequence, self._begin
+        while begin < high and sequence < self._batch:
+            first, length = self._keys_of(sequence)
+            end = begin + self._cost(first, length)
+            if end > low:
+                start = first + T.max(low - begin, 0) * self._block
+                stop = T.min(first + (T.min(high, end) - begin) * self._block, length)
+                first_share = T.truncdiv(begin, size)
+                count = T.truncdiv(end - 1, size) - first_share + 1
+                yield Part(sequence, length, start, stop, first_share, count)
+            begin = end
+            sequence += 1

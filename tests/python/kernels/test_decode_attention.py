@@ -1,0 +1,291 @@
+"""ops.decode_attention, against float64."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from running_ops import EPSILON, on_every_machine, on_gpu, pairwise
+
+import warpwright as ww
+from warpwright import ops
+from warpwright._dtypes import numpy_dtype
+
+
+def reference(q, k, v, lengths, scale=None, window=None):
+    """The output and the log-sum-exp, for a contiguous cache."""
+    batch, queries, heads, dim = q.shape
+    out, lse = np.zeros(q.shape), np.full((batch, heads, queries), -np.inf)
+    for b, i in np.ndindex(batch, queries):
+        stop = lengths[b] - queries + i + 1
+        if stop > 0:
+            seen = slice(max(stop - window, 0) if window else 0, stop)
+            keys, values = (x[b, seen].astype(float).swapaxes(0, 1) for x in (k, v))
+            grouped = q[b, i].astype(float).reshape(len(keys), -1, dim)
+            scores = grouped @ keys.mT * (scale or dim**-0.5)
+            totals = np.logaddexp.reduce(scores, axis=-1, keepdims=True)
+            out[b, i] = (np.exp(scores - totals) @ values).reshape(heads, dim)
+            lse[b, :, i] = totals.ravel()
+    return out, lse
+
+
+@dataclass
+class Problem:
+    """Whatever no query may see is NaN."""
+
+    lengths: tuple[int, ...]
+    queries: int = 1
+    heads: tuple[int, int] = (4, 1)
+    dim: int = 64
+    dtype: str = "float16"
+    page_size: int | None = None
+    scale: float | None = None
+    window: int | None = None
+    is_listed: bool = True
+    is_strided: bool = False
+
+    def __post_init__(self):
+        self.random = np.random.default_rng(sum(self.lengths))
+        self.q = self._normal(self.queries, self.heads[0])
+        self.k, self.v = (self._normal(max(self.lengths), self.heads[1]) for _ in "kv")
+        for b, length in enumerate(self.lengths):
+            first = max(length - self.queries + 1 - (self.window or length), 0)
+            for cache in (self.k, self.v):
+                cache[b, :first] = cache[b, length:] = np.nan
+
+    def _normal(self, length, heads):
+        batch, dtype = len(self.lengths), numpy_dtype(self.dtype)
+        if not self.is_strided:
+            return self.random.standard_normal((batch, length, heads, self.dim)).astype(dtype)
+        wider = self.random.standard_normal((batch, heads, length, self.dim + 8)).astype(dtype)
+        return wider.swapaxes(1, 2)[..., 8:]
+
+    def arguments(self):
+        lengths = np.array(self.lengths, "int32") if self.is_listed else None
+        if self.page_size is None:
+            return [self.q, self.k, self.v, lengths, None]
+        batch, capacity = self.k.shape[:2]
+        columns = -(-capacity // self.page_size)
+        table = self.random.permutation(batch * columns + 1)[1:].reshape(batch, -1).astype("int32")
+        pages, positions = np.divmod(np.arange(capacity), self.page_size)
+        pools = np.full(
+            (2, table.size + 1, self.page_size, *self.k.shape[2:]), np.nan, self.k.dtype
+        )
+        pools[:, table[:, pages], positions] = self.k, self.v
+        for b, length in enumerate(self.lengths):
+            table[b, -(-length // self.page_size) :] = 2**31 - 1
+        return [self.q, *pools, lengths, table]
+
+    def check(self, out, lse=None):
+        expected, expected_lse = reference(
+            self.q, self.k, self.v, self.lengths, self.scale, self.window
+        )
+        # The weights and the output are each rounded once, by half of this at most.
+        bound = EPSILON[self.dtype]
+        assert_allclose(out.astype(float), expected, rtol=bound, atol=bound, equal_nan=False)
+        assert_array_equal(out[np.isinf(expected_lse).swapaxes(1, 2)].astype(float), 0)
+        if lse is not None:
+            assert_allclose(lse, expected_lse, rtol=1e-5, atol=1e-4, equal_nan=False)
+
+
+decode = on_every_machine(ops.decode_attention)
+
+FEATURES = list(
+    pairwise(
+        dim=(64, 128, 256),
+        rows=((1, 8, 2), (5, 5, 1), (3, 23, 1)),  # queries and heads for 1, 2 and 4 + 1 warps
+        page_size=(None, 1, 24),
+        dtype=("float16", "bfloat16"),
+        is_listed=(True, False),
+        window=(None, 150),
+        scale=(None, -0.3),
+        is_strided=(False, True),
+        return_lse=(True, False),
+    )
+)
+
+
+@pytest.mark.parametrize("features", FEATURES, ids=lambda each: "-".join(map(str, each.values())))
+def test_every_pair_of_features_agrees_with_float64(decode, features):
+    features = dict(features)
+    (queries, *heads), return_lse = features.pop("rows"), features.pop("return_lse")
+    lengths = (333, 2, 0, 65) if features["is_listed"] else (264, 264)
+    problem = Problem(lengths, queries, heads, **features)
+    options = {"scale": problem.scale, "window": problem.window, "return_lse": return_lse}
+    problem.check(*decode(*problem.arguments(), **options))
+
+
+@pytest.mark.parametrize(
+    "lengths",
+    [
+        pytest.param((4, 0, 9), id="zero"),
+        pytest.param((0, 0), id="no cache at all"),
+        pytest.param((1, 63, 64, 65, 129), id="ragged"),
+        pytest.param((4500, 7, 1200), id="two levels of merging"),
+        pytest.param((900, *range(70)), id="more sequences than lanes"),
+    ],
+)
+def test_lengths_may_differ_widely(decode, lengths):
+    problem = Problem(lengths, queries=5, heads=(3, 1))
+    problem.check(*decode(*problem.arguments(), return_lse=True))
+
+
+def test_a_cta_takes_many_sequences_when_the_heads_fill_the_gpu(decode):
+    problem = Problem((130, 0, 3, 70), heads=(70, 70))
+    problem.check(*decode(*problem.arguments(), return_lse=True))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_scores_may_be_far_beyond_the_range_of_exp(decode, sign):
+    problem = Problem((700,))
+    problem.q[...], problem.k[...] = 0, 0
+    problem.q[..., 0] = sign * 8 * np.arange(1, 5)
+    problem.k[0, :, 0, 0] = 1000 + np.arange(700)
+    problem.check(*decode(*problem.arguments(), return_lse=True))
+
+
+def test_a_nan_among_a_sequences_keys_reaches_its_output_alone(decode):
+    problem = Problem((500, 500))
+    problem.k[0, 321, 0, 5] = np.nan
+    out, lse = decode(*problem.arguments(), return_lse=True)
+    assert np.isnan(out[0]).all()
+    assert np.isnan(lse[0]).all()
+    assert np.isfinite(out[1]).all()
+
+
+def test_lengths_are_clamped_to_the_cache(decode):
+    problem = Problem((200, 0, 200, 0))
+    q, k, v, *_ = problem.arguments()
+    problem.check(
+        *decode(q, k, v, np.array([201, -1, 2**31 - 1, -(2**31)], "int32"), return_lse=True)
+    )
+
+
+def test_a_page_that_does_not_exist_holds_zeros(decode):
+    problem = Problem((64,), page_size=16)
+    *arguments, table = problem.arguments()
+    table[0, 1:] = -1, len(arguments[1]), 2**31 - 1
+    problem.k[0, 16:] = problem.v[0, 16:] = 0
+    problem.check(*decode(*arguments, table, return_lse=True))
+
+
+def test_the_bits_depend_on_neither_the_schedule_nor_the_workspace(monkeypatch):
+    simulate, results = ww.CompiledKernel.simulate, []
+    for seed, garbage in enumerate([0, 255, 0x5A]):
+
+        def with_garbage(self, *args, seed=seed, garbage=garbage):
+            args[4].view("uint8")[...] = garbage
+            return simulate(self, *args, seed=seed)
+
+        monkeypatch.setattr(ww.CompiledKernel, "simulate", with_garbage)
+        problem = Problem((2500, 300))
+        results.append(ops.decode_attention(*problem.arguments(), return_lse=True))
+        assert_array_equal(results[-1][0], results[0][0])
+    problem.check(*results[0])
+
+
+def test_the_cache_is_read_once_and_only_where_a_query_sees_it():
+    problem = Problem((3000, 100), window=512)
+    with ww.record() as runs:
+        ops.decode_attention(*problem.arguments(), window=512, return_lse=True)
+    seen = (512 + 100) * 2 * problem.k[0, 0].nbytes
+    assert seen < runs[0].counters.global_bytes_read < 1.5 * seen
+
+
+def test_new_sizes_compile_nothing():
+    ops.decode_attention(*Problem((40,), page_size=8).arguments())
+    before = ww.cache_info().compiles
+    problem = Problem((300, 5), queries=2, heads=(6, 2), page_size=5, window=99)
+    problem.check(ops.decode_attention(*problem.arguments(), window=99))
+    assert ww.cache_info().compiles == before
+
+
+def test_views_that_the_kernel_cannot_read_are_copied():
+    problem = Problem((90, 33))
+    q, k, v, lengths, _ = problem.arguments()
+    shifted = np.empty(q.size + 1, q.dtype)[1:].reshape(q.shape)
+    shifted[...] = q
+    backwards = np.ascontiguousarray(v[:, ::-1])[:, ::-1]
+    arguments = shifted, np.asfortranarray(k), backwards, lengths[::-1].copy()[::-1]
+    problem.check(*ops.decode_attention(*arguments, return_lse=True))
+
+
+@pytest.mark.parametrize("place", ["rows of a wider array", "every other element", "k"])
+def test_out_may_be_any_view(place):
+    problem = Problem((300, 150), heads=(1, 1))
+    q, k, v, lengths, _ = problem.arguments()
+    k, wider = k.copy(), np.full((2, 1, 1, 128), 7, q.dtype)
+    out = {"k": k[::-1, :1], "every other element": wider[..., ::2]}.get(place, wider[..., 64:])
+    assert ops.decode_attention(q, k, v, lengths, return_lse=True, out=out)[0] is out
+    problem.check(out)
+    assert place == "k" or (wider == 7).sum() == 128
+
+
+@pytest.mark.parametrize("shape", [(0, 1, 2, 64), (2, 0, 2, 64), (2, 1, 0, 64)])
+def test_no_queries_give_an_empty_result(shape):
+    cache = np.zeros((shape[0], 5, 1, 64), "float16")
+    out, lse = ops.decode_attention(np.zeros(shape, "float16"), cache, cache, return_lse=True)
+    assert (out.shape, lse.shape) == (shape, (shape[0], shape[2], shape[1]))
+
+
+def half(*shape):
+    return np.zeros(shape, "float16")
+
+
+@pytest.mark.parametrize(
+    ("changes", "complaint"),
+    [
+        ({"q": half(2, 4, 64)}, r"each must be \[batch, length, heads, dim\]"),
+        ({"v": half(2, 8, 2, 64)}, "k and v must have one shape"),
+        ({"q": half(2, 1, 4, 128)}, "one head size, of 64, 128 or 256"),
+        (dict.fromkeys("qkv", half(2, 1, 1, 96)), "one head size, of 64, 128 or 256"),
+        ({"q": half(2, 1, 3, 64)}, "heads of q must be a multiple"),
+        ({"q": half(3, 1, 4, 64)}, "one batch size"),
+        ({"k": np.zeros((2, 9, 2, 64), "float32")}, "the dtype of k is float32"),
+        (dict.fromkeys("qkv", np.zeros((2, 1, 1, 64))), "must be float16 or bfloat16"),
+        ({"lengths": [3, 4]}, "lengths is a list"),
+        ({"lengths": np.zeros(2, "int64")}, "lengths is int64, but must be int32"),
+        ({"lengths": np.zeros(3, "int32")}, r"lengths has shape \(3,\), but must be \[batch\]"),
+        ({"page_table": np.zeros(2, "int32")}, r"must be \[batch, most pages\]"),
+        ({"out": half(2, 1, 2, 64)}, "out has shape"),
+        ({"scale": float("nan")}, "scale is nan"),
+        ({"window": 0}, "window is 0"),
+        ({"window": 2.5}, "window is 2.5"),
+        ({"target": "sm_80"}, "not on sm_80"),
+    ],
+)
+def test_a_call_that_makes_no_sense_is_refused(changes, complaint):
+    arguments = {"q": half(2, 1, 4, 64), "k": half(2, 9, 2, 64), "v": half(2, 9, 2, 64)}
+    with pytest.raises(ww.ArgumentError, match=complaint):
+        ops.decode_attention(**arguments | changes)
+
+
+@pytest.mark.gpu
+def test_a_graph_replays_with_new_lengths_and_the_same_bits():
+    import torch
+
+    problem = Problem((5000, 40, 900), page_size=16)
+    *tensors, lengths, table = map(on_gpu, problem.arguments())
+    eager = ops.decode_attention(*tensors, lengths, table)
+    problem.check(eager.cpu().numpy())
+    held, graph = torch.zeros_like(lengths), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        outs = [ops.decode_attention(*tensors, held, table) for _ in range(8)]
+    graph.replay()
+    assert not any(out.any() for out in outs)
+    held.copy_(lengths)
+    for _ in range(20):
+        graph.replay()
+        assert all(torch.equal(out, eager) for out in outs)
+
+
+@pytest.mark.gpu
+def test_a_cache_may_have_more_than_2_to_the_31_elements():
+    import torch
+
+    problem = Problem((64,), dim=128, page_size=16)
+    q, k, v, lengths, table = map(on_gpu, problem.arguments())
+    pool = torch.empty(2**20 + 16, *k.shape[1:], dtype=k.dtype, device="cuda")
+    far_k, far_v = pool[:-8], pool[8:]
+    far_k[2**20 : 2**20 + len(k)], far_v[2**20 : 2**20 + len(v)] = k, v
+    problem.check(ops.decode_attention(q, far_k, far_v, lengths, table + 2**20).cpu().numpy())
