@@ -43,6 +43,8 @@ if TYPE_CHECKING:
     from warpwright import pictures as pictures
     from warpwright import pipeline as pipeline
     from warpwright import scheduler as scheduler
+    from warpwright import torch as torch
+    from warpwright import transformers as transformers
     from warpwright._autotune import Trial as Trial
     from warpwright._autotune import TunedKernel as TunedKernel
     from warpwright._autotune import autotune as autotune
@@ -71,6 +73,7 @@ if TYPE_CHECKING:
     from warpwright._tirx import use_as_tvm as use_as_tvm
 else:
     _SUBMODULES = ("kernels", "lang", "layout", "ops", "pictures", "pipeline", "scheduler")
+    _SUBMODULES += ("torch", "transformers")  # each imports its namesake
     __all__ = list(_HOMES)
 
     def __getattr__(name: str) -> object:

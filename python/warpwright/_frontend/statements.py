@@ -9,7 +9,8 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial, update_wrapper
 from itertools import repeat
-from typing import Any
+from typing import Any, ClassVar
+from weakref import WeakValueDictionary
 
 from warpwright._compiler import Block, Jump
 from warpwright._errors import CompileError
@@ -286,6 +287,9 @@ class InlineFunction(Substituting):
     _fresh_names: Callable[[], Names]
     _yields: bool = False
 
+    # A torch graph can hold a number, but not a function.
+    by_id: ClassVar[WeakValueDictionary[int, InlineFunction]] = WeakValueDictionary()
+
     @classmethod
     def of(cls, function: Callable[..., Any]) -> InlineFunction:
         if isinstance(function, InlineFunction):
@@ -300,6 +304,7 @@ class InlineFunction(Substituting):
             inspect.isgeneratorfunction(function),
         )
         update_wrapper(inline, function)
+        cls.by_id[id(inline)] = inline
         return inline
 
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:

@@ -1,9 +1,10 @@
-"""What ops need of NumPy arrays and torch tensors, in one vocabulary."""
+"""What ops need of torch tensors, and of NumPy and CuPy arrays, in one vocabulary."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from math import prod
 from typing import Any
 
@@ -20,6 +21,11 @@ _TARGETS = ("sm_90a", "sm_100a", "sm_103a")
 def is_torch(array: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(array, torch.Tensor)
+
+
+def is_cupy(array: object) -> bool:
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and isinstance(array, cupy.ndarray)
 
 
 def dtype_of(array: Any) -> str:
@@ -56,10 +62,10 @@ def check_together(op: str, **arrays: Any) -> None:
 
     (first_name, first), *_ = arrays.items()
     for name, array in arrays.items():
-        if not is_torch(array) and not isinstance(array, np.ndarray):
+        if not (is_torch(array) or isinstance(array, np.ndarray) or is_cupy(array)):
             kind = type(array).__name__
             raise ArgumentError(
-                f"{op}: {name} is a {kind}, but must be a torch tensor or a NumPy array"
+                f"{op}: {name} is a {kind}, but must be an array of torch, NumPy, CuPy or JAX"
             )
         if array.device != first.device:  # NumPy's is a string, and so equals none of torch's
             raise ArgumentError(
@@ -75,11 +81,13 @@ def check_out(op: str, out: Any, shape: tuple[int, ...]) -> None:
     if tuple(out.shape) != shape:
         raise ArgumentError(f"{op}: out has shape {tuple(out.shape)}, but the result has {shape}")
     repeats = any(n > 1 and step == 0 for n, step in zip(shape, byte_strides(out), strict=True))
-    if (repeats and 0 not in shape) or not (is_torch(out) or out.flags.writeable):
+    if (repeats and 0 not in shape) or not (is_torch(out) or is_cupy(out) or out.flags.writeable):
         raise ArgumentError(f"{op}: out cannot be written: it is read-only, or its elements repeat")
 
 
 def _kind(array: Any) -> str:
+    if is_cupy(array):
+        return f"a CuPy array on GPU {array.device.id}"
     return f"a torch tensor on {array.device}" if is_torch(array) else "a NumPy array"
 
 
@@ -101,7 +109,8 @@ def empty(shape: Sequence[int], like: Any, dtype: str | None = None) -> Any:
         return like.new_empty(shape, dtype=dtype and getattr(sys.modules["torch"], dtype))
     import numpy as np
 
-    return np.empty(shape, numpy_dtype(dtype) if dtype else like.dtype)
+    with like.device if is_cupy(like) else nullcontext():
+        return np.empty(shape, numpy_dtype(dtype) if dtype else like.dtype, like=like)
 
 
 def copy(array: Any) -> Any:
@@ -123,6 +132,9 @@ def strided(array: Any, shape: Sequence[int], strides: Sequence[int]) -> Any:
     """A view from the array's first element, with strides that count elements."""
     if is_torch(array):
         return array.as_strided(shape, strides)
+    if is_cupy(array):
+        steps = [step * array.itemsize for step in strides]
+        return type(array)(tuple(shape), array.dtype, array.data, steps)
     from numpy.lib.stride_tricks import as_strided
 
     # By way of integers, since NumPy cannot describe the dtypes of ml_dtypes to itself.
@@ -137,7 +149,9 @@ def broadcast(array: Any, shape: Sequence[int]) -> Any:
 
 
 def address(array: Any) -> int:
-    return int(array.data_ptr() if is_torch(array) else array.ctypes.data)
+    if is_torch(array):
+        return int(array.data_ptr())
+    return int(array.data.ptr if is_cupy(array) else array.ctypes.data)
 
 
 def byte_strides(array: Any) -> Sequence[int]:

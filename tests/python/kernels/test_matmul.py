@@ -105,12 +105,6 @@ HALF = np.ones((8, 8), "float16")
         (HALF, HALF, {"out": HALF[:4].copy()}, "out has shape"),
         (HALF, HALF, {"out": np.broadcast_to(HALF[0], (8, 8))}, "out cannot be written"),
         (HALF, HALF, {"target": "sm_80"}, "not on sm_80"),
-        (
-            torch.ones(8, 8).half().requires_grad_(),
-            torch.ones(8, 8).half(),
-            {},
-            "a requires a gradient",
-        ),
     ],
 )
 def test_bad_arguments_are_named(a, b, options, message):

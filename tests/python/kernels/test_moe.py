@@ -121,8 +121,8 @@ def test_a_second_call_is_checked_wherever_it_differs_from_the_first(place):
     wider = torch.cat([x, 2 * x], 1)
     for start in (0, 8, 1):
         check(place, wider[:, start : start + 16], scores, *weights, 2)
-    with pytest.raises(ww.ArgumentError, match="scores requires a gradient"):
-        check(place, wider[:, :16], scores.requires_grad_(), *weights, 2)
+    with pytest.raises(ww.ArgumentError, match="scores is int32"):
+        check(place, wider[:, :16], scores.int(), *weights, 2)
 
 
 def test_numpy_arrays_give_a_numpy_array_and_new_sizes_compile_nothing():
