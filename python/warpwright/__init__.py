@@ -73,11 +73,11 @@ if TYPE_CHECKING:
     from warpwright._tirx import use_as_tvm as use_as_tvm
 else:
     _SUBMODULES = ("kernels", "lang", "layout", "ops", "pictures", "pipeline", "scheduler")
-    _SUBMODULES += ("torch", "transformers")  # each imports its namesake
+    _FRAMEWORKS = ("torch", "transformers")  # left out of dir(), as each imports its namesake
     __all__ = list(_HOMES)
 
     def __getattr__(name: str) -> object:
-        if name in _SUBMODULES:
+        if name in _SUBMODULES + _FRAMEWORKS:
             return import_module(f"{__name__}.{name}")
         if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

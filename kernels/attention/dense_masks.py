@@ -1,0 +1,20 @@
+"""A `mask` and a `score` function that read a [batch, heads, queries, keys] tensor."""
+
+from __future__ import annotations
+
+from warpwright import lang as T
+
+
+def _per_score(dtype: str) -> T.Buffer:
+    axes = "mask_batch", "mask_heads", "mask_queries", "mask_keys"
+    return T.Buffer(axes, dtype, strides=[f"{axis}_stride: int64" for axis in axes], align=1)
+
+
+@T.inline
+def is_allowed(batch, head, query, key, *, allowed: _per_score("bool")):
+    return allowed[batch, head, query, key]
+
+
+@T.inline
+def add_bias(value, batch, head, query, key, *, bias: _per_score("float32")):
+    return value + bias[batch, head, query, key]
