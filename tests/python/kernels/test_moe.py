@@ -177,3 +177,4 @@ def test_a_graph_replays_with_new_routes_and_gives_the_same_bits_as_a_call(token
         scores.normal_().add_(skew * torch.randn(128, device="cuda"))
         graph.replay()
         assert torch.equal(replayed, check(("cuda", None), x, scores, *weights, 8))
+    assert torch.equal(replayed[:1], ops.moe(x[:1], scores[:1], *weights, 8))  # with other tiles
