@@ -117,10 +117,13 @@ class GroupedProduct:
 
     @T.inline
     def load(self, loop: HopperMainLoop | BlackwellMainLoop, place: Place) -> None:
-        """One thread of the warp loads every step of a tile. Rows past the group's end are zero."""
-        group, end, row, column = T.meta_var(place)
+        """One thread of the warp loads every step of a tile.
+
+        A's rows run on into the next group. TMA would take longer to put zeros in their place.
+        """
+        group, _, row, column = T.meta_var(place)
         width: T.let = loop.b.shape[1] // self.parts
-        a = clipped_rows(self._A, row, end, loop.a.shape[1])
+        a = self._A[row : row + loop.a.shape[1]]
         if T.ptx.elect_sync():
             for step in range(self.steps):
                 k = slice(step * self.block_k, (step + 1) * self.block_k)

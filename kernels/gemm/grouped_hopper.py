@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from warpwright import lang as T
-from warpwright.kernels.common.barriers import start_together
+from warpwright.kernels.common.barriers import leave_together, start_together
 from warpwright.kernels.common.tile_store import TileStore
 from warpwright.kernels.gemm.grouped import GroupedProduct, Place
 from warpwright.kernels.gemm.main_loop import WGMMA_ROWS, HopperMainLoop
@@ -23,6 +23,7 @@ class HopperTiling:
     block_m: int = 128
     block_n: int = 256
     stages: int = 4
+    cluster: int = 1  # CTAs along a row of tiles, which share the loading of A
     b_hint: str | None = None  # for L2
     fast_accum: bool = False  # leaves the whole of an fp8 sum to the tensor cores
 
@@ -31,10 +32,10 @@ class HopperTiling:
         warpgroups: T.let = self.block_m // WGMMA_ROWS
         width: T.let = self.block_n // product.parts
         assert width % CHUNK == 0
-        ctas = product.clusters(self.block_m, width)
+        clusters = product.clusters(self.block_m, width * self.cluster, self.cluster)
 
         T.device_entry()
-        T.cta_id_in_cluster([1])
+        rank = T.cta_id_in_cluster([self.cluster])
         pool = T.SMEMPool()
         loop = HopperMainLoop(
             pool,
@@ -43,16 +44,17 @@ class HopperTiling:
             product.dtypes,
             product.majors,
             warpgroups=warpgroups,
+            cluster=(1, self.cluster),
             cache_hint=(None, self.b_hint),
         )
         output = TileStore(pool, warpgroups, (WGMMA_ROWS, CHUNK), product.out_dtype)
         pool.commit()
-        start_together(1)
-        tiles = product.tiles(self.block_m, width, ctas)
+        start_together(self.cluster)
+        tiles = product.tiles(self.block_m, width * self.cluster, clusters)
 
         with T.role("loader", registers=loop.budgets()[0]):
             for group, row, end, n in tiles:
-                product.load(loop, Place(group, end, row, n * width))
+                product.load(loop, Place(group, end, row, (n * self.cluster + rank) * width))
 
         with T.role("math", warps=4 * warpgroups, registers=loop.budgets()[1]) as math:
             for group, row, end, n in tiles:
@@ -66,11 +68,14 @@ class HopperTiling:
                         loop.multiply(total, math.warpgroup, accum=step > 0)
                     loop.finish()
 
+                top, left = row + math.warpgroup * WGMMA_ROWS, (n * self.cluster + rank) * width
                 for j in T.static(range(0, width, CHUNK)):
                     parts = [loop.read(total, 0, i, CHUNK) for i in range(j, self.block_n, width)]
-                    place = Place(group, end, row + math.warpgroup * WGMMA_ROWS, n * width + j)
-                    product.store(output, math.warpgroup, parts, place)
+                    product.store(output, math.warpgroup, parts, Place(group, end, top, left + j))
 
             zeros = loop.tile(CHUNK, product.out_dtype)
+            ctas = clusters * self.cluster
             product.clear_rest(output, math.warpgroup, zeros, tiles.rows_covered, ctas)
             output.finish()
+
+        leave_together(self.cluster)

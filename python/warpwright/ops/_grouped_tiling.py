@@ -8,11 +8,12 @@ from warpwright.kernels.gemm.grouped_blackwell import BlackwellTiling
 from warpwright.kernels.gemm.grouped_hopper import HopperTiling
 from warpwright.ops import _arrays, _tuning
 
+_CLUSTERED = HopperTiling(128, 256, 4, cluster=2)
 _TALL = HopperTiling(128, 256, 4)
 # For these, one tile holds a whole group, so B is read once and need not stay in L2.
-_STREAMED = HopperTiling(128, 256, 4, "evict_first")
-_SHORT = HopperTiling(64, 128, 8, "evict_first")
-_NARROW = HopperTiling(64, 64, 12, "evict_first")
+_STREAMED = HopperTiling(128, 256, 4, b_hint="evict_first")
+_SHORT = HopperTiling(64, 128, 8, b_hint="evict_first")
+_NARROW = HopperTiling(64, 64, 12, b_hint="evict_first")
 
 _PAIR = BlackwellTiling(256, 256, 6)
 _SINGLE = BlackwellTiling(128, 256, 4)
@@ -33,7 +34,7 @@ class Groups(NamedTuple):
 def tilings(target: str, parts: int = 1) -> list[Any]:
     if target != "sm_90a":
         return [_PAIR, _SINGLE, _SINGLE_NARROW]
-    return [_TALL, _STREAMED, _SHORT, *([_NARROW] if parts == 1 else [])]
+    return [_CLUSTERED, _TALL, _STREAMED, _SHORT, *([_NARROW] if parts == 1 else [])]
 
 
 def choose_tiling(groups: Groups, target: str, gpu: Gpu | None, fast_accum: bool = False) -> Any:
@@ -48,6 +49,8 @@ def _by_rule(groups: Groups, target: str, sm_count: int) -> Any:
     columns_per_sm = min(groups.rows, groups.number) * groups.columns * groups.parts / sm_count
     if target != "sm_90a":
         return _PAIR if mean > 96 else _SINGLE if columns_per_sm > 128 else _SINGLE_NARROW
+    if mean > 64:
+        return _CLUSTERED if mean >= 512 else _TALL
     if mean > 16:
-        return _TALL if mean > 64 else _STREAMED
+        return _STREAMED
     return _SHORT if columns_per_sm > 64 or groups.parts > 1 else _NARROW

@@ -52,6 +52,7 @@ def check(place, a, b, ends, *scales, **options):
     ("rows", "depth", "columns", "ends"),
     [
         pytest.param(700, 72, 264, [256, 256, 257, 700], id="tall groups"),
+        pytest.param(1030, 8, 8, [130, 900], id="groups for clusters"),
         pytest.param(140, 136, 133, [0, 1, 64, 129, 129, 140], id="short groups"),
         pytest.param(120, 8, 16, [3 * (i // 3) for i in range(3, 120)], id="many groups"),
         pytest.param(300, 8, 72, [5, 100], id="rows left over"),

@@ -10,6 +10,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 import warpwright as ww
 from warpwright._timing import Call
 from warpwright.cli._suites import Case
+from warpwright.cli._suites._expert_layer import ExpertLayer
 from warpwright.cli._suites._torch import error_of
 from warpwright.kernels.add_tile import TILE, add_tile
 
@@ -43,3 +44,6 @@ def cases() -> Iterator[Case]:
     yield case("ops.matmul", matmul, product, torch=partial(torch.mm, a, b))
     mm_into_d = partial(torch.mm, a, b, out=d)
     yield case("ops.matmul, out=", partial(matmul, out=d), product, torch=mm_into_d)
+    layer = ExpertLayer((64, 256, 128, 8, 2), "bfloat16")
+    peers = {"torch": layer.peers["torch, 2 GEMMs"]}
+    yield Case("ops.moe", layer.ours, peers, layer.check, measure="host")
