@@ -162,7 +162,8 @@ Box TensorOperand::box(Warp& warp, int lane, bool written) const {
                                 nullptr, last.allocation}
                      : locate(warp, lane, Space::global, address, {bytes, 1, written});
       row = {last, static_cast<uint32_t>((first - corner[0]) * bits / 8), bytes};
-      __builtin_prefetch(row.global.data);  // rows lie too far apart for the host to foresee
+      // Rows lie too far apart for the host to foresee.
+      for (const uint32_t at : {0U, bytes / 2, bytes - 1}) __builtin_prefetch(last.data + at, 0, 2);
     }
     box.clipped |= row.bytes != box.row_bytes;
     for (int d = 1; d < map.rank() && ++position[d] == map.box[d]; ++d) position[d] = 0;

@@ -24,19 +24,23 @@ template <class T>
   return value;
 }
 
-// The host's vectors: how many accumulators its registers can hold at once, and how a factor that
-// repeats every four lanes fills one.
-struct Narrow {
+// The host's vectors: how many accumulators its registers can hold at once, and how a factor fills
+// one, whether it is the same for every lane or repeats every four.
+struct Portable {
   using Vector = Float8;
   static constexpr int kColumns = 3;
-  [[gnu::always_inline]] static void spread(const Float4& quad, Vector& out) {
+  static void spread(float factor, Vector& out) {
+    spread(Float4{factor, factor, factor, factor}, out);
+  }
+  static void spread(const Float4& quad, Vector& out) {
     out = __builtin_shufflevector(quad, quad, 0, 1, 2, 3, 0, 1, 2, 3);
   }
 };
 
 #if defined(__x86_64__)
-// GCC makes a load and a shuffle of the portable form, where a broadcast will do.
-struct Avx2 : Narrow {
+// GCC makes several instructions of the portable forms, where one broadcast will do.
+struct Avx2 : Portable {
+  [[WW_AVX2]] static void spread(float factor, Vector& out) { out = _mm256_set1_ps(factor); }
   [[WW_AVX2]] static void spread(const Float4& quad, Vector& out) {
     out = _mm256_broadcast_ps(&quad);
   }
@@ -45,14 +49,14 @@ struct Avx2 : Narrow {
 struct Avx512 {
   using Vector = Float16;
   static constexpr int kColumns = 8;
+  [[WW_AVX512]] static void spread(float factor, Vector& out) { out = _mm512_set1_ps(factor); }
   [[WW_AVX512]] static void spread(const Float4& quad, Vector& out) {
     out = _mm512_maskz_broadcast_f32x4(0xFFFF, quad);
   }
 };
 #endif
 
-// Adds `a[k][lane] * factor(column, k)` over all k to each of `Columns` 32-lane accumulators. A
-// factor is the same for every lane, or repeats every four.
+// Adds `a[k][lane] * factor(column, k)` over all k to each of `Columns` 32-lane accumulators.
 template <class Host, int Columns, class Accumulator, class Factor>
 [[gnu::always_inline]] inline void update_block(const PerLane<float>* a, int depth, int first,
                                                 Accumulator accumulator, Factor factor) {
@@ -70,12 +74,7 @@ template <class Host, int Columns, class Accumulator, class Factor>
   for (int k = 0; k < depth; ++k) {
     std::array<Vector, Columns> factors;
 #pragma GCC unroll 8
-    for (int c = 0; c < Columns; ++c) {
-      if constexpr (sizeof(factor(0, 0)) == sizeof(float))
-        factors[c] = factor(first + c, k) - Vector{};
-      else
-        Host::spread(factor(first + c, k), factors[c]);
-    }
+    for (int c = 0; c < Columns; ++c) Host::spread(factor(first + c, k), factors[c]);
 #pragma GCC unroll 4
     for (int v = 0; v < kVectors; ++v) {
       const auto lanes = load<Vector>(a[k].data(), v);
@@ -99,20 +98,31 @@ template <class Host, class Accumulator, class Factor>
                                           Accumulator accumulator, Factor factor) {
   constexpr int kMost = Host::kColumns;
   int c = 0;
-  for (; columns - c > kMost + 1 || columns - c == kMost; c += kMost)
+  for (; columns - c > kMost + 1 || columns - c == kMost; c += kMost) {
+    // Accumulators outgrow the nearest cache, and registers lie in no order that it can foresee.
+    if (c + 2 * kMost <= columns)
+#pragma GCC unroll 8
+      for (int next = kMost; next < 2 * kMost; ++next) {
+        __builtin_prefetch(accumulator(c + next), 1);
+        __builtin_prefetch(accumulator(c + next) + sizeof(Float16), 1);
+      }
     update_block<Host, kMost>(a, depth, c, accumulator, factor);
+  }
   for (; c < columns; c += 2) update_block<Host, 2>(a, depth, c, accumulator, factor);
 }
 
-// Calls `visit(k, four rows' elements at depth k)` for every k. The rows are `step` apart.
+// Calls `visit(k, four rows' elements at depth k)` for every k. The rows are 1 or 2 apart.
 template <class Visit>
 [[gnu::always_inline]] inline void for_each_quad(const Matrix& matrix, int row, int step,
                                                  Visit visit) {
   const Matrix m = matrix;  // a copy that no store can alias
   if (m.depth_stride != 1) {
-    for (int k = 0; k < m.depth; ++k)
-      visit(k, Float4{m.at(row, k), m.at(row + step, k), m.at(row + 2 * step, k),
-                      m.at(row + 3 * step, k)});
+    for (int k = 0; k < m.depth; ++k) {
+      const float* first = &m.values[row + k * m.depth_stride];
+      const auto near = load<Float4>(first);
+      visit(k,
+            step == 1 ? near : __builtin_shufflevector(near, load<Float4>(first + 3), 0, 2, 5, 7));
+    }
     return;
   }
   for (int k = 0; k < m.depth; k += 4) {
@@ -248,7 +258,7 @@ void run(const Product& product) {
   if (host_has_avx512()) return run_with_avx512(product);
   if (host_has_avx2()) return run_with_avx2(product);
 #endif
-  product.template run<Narrow>();
+  product.template run<Portable>();
 }
 
 }  // namespace
