@@ -176,26 +176,24 @@ template <class T>
 
 template <bool Maximum>
 Action extremum(Decoder& d) {
-  const bool keeps_nan = d.accept("NaN");
-  const bool xors_signs = d.accept("xorsign");
-  const bool absolute = d.accept("abs");
-  // On the bits and without a branch, so that it vectorises.
+  // Each condition is a mask of all ones or none, and each choice is on bits, so that it
+  // vectorises.
+  const int keeps_nan = d.accept("NaN") ? -1 : 0;
+  const int xors_signs = d.accept("xorsign") ? -1 : 0;
+  const int keeps_signs = d.accept("abs") ? 0 : -1;
   const auto pick = [=]<class T>(T x, T y) __attribute__((always_inline)) {
     using Bits = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
     constexpr Bits kMagnitude = std::numeric_limits<Bits>::max();
-    const auto is_nan = [](Bits bits) {
-      return (bits & kMagnitude) > std::bit_cast<Bits>(std::numeric_limits<T>::infinity());
-    };
-    const auto rank = [](Bits bits) { return bits < 0 ? bits ^ kMagnitude : bits; };
-    const Bits kept = absolute ? kMagnitude : ~Bits{0};
-    const Bits sign =
-        (std::bit_cast<Bits>(x) ^ std::bit_cast<Bits>(y)) & (xors_signs ? ~kMagnitude : 0);
-    const Bits a = std::bit_cast<Bits>(x) & kept;
-    const Bits b = std::bit_cast<Bits>(y) & kept;
-    Bits chosen = (rank(a) < rank(b)) == Maximum ? b : a;
-    chosen = is_nan(b) ? (keeps_nan ? b : a) : chosen;
-    chosen = is_nan(a) ? (keeps_nan ? a : b) : chosen;
-    return std::bit_cast<T>(chosen ^ sign);
+    constexpr auto kInfinity = std::bit_cast<Bits>(std::numeric_limits<T>::infinity());
+    const auto either = [](Bits mask, Bits yes, Bits no) { return (yes & mask) | (no & ~mask); };
+    const auto is_nan = [](Bits bits) { return -Bits{(bits & kMagnitude) > kInfinity}; };
+    const auto rank = [](Bits bits) { return bits ^ (-Bits{bits < 0} & kMagnitude); };
+    const Bits a = std::bit_cast<Bits>(x) & (kMagnitude | keeps_signs);
+    const Bits b = std::bit_cast<Bits>(y) & (kMagnitude | keeps_signs);
+    Bits takes_b = -Bits{Maximum ? rank(a) < rank(b) : rank(b) < rank(a)};
+    takes_b = either(is_nan(a), ~keeps_nan, either(is_nan(b), keeps_nan, takes_b));
+    const Bits sign = (std::bit_cast<Bits>(x) ^ std::bit_cast<Bits>(y)) & ~kMagnitude & xors_signs;
+    return std::bit_cast<T>(either(takes_b, b, a) ^ sign);
   };
   if (d.operands_left() == 4)
     return arithmetic<3>(d, [=](auto a, auto b, auto c)
