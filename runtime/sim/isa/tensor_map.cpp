@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "runtime/sim/isa/instruction_set.h"
+#include "runtime/sim/machine/subscript.h"
 
 namespace ww::sim {
 namespace {
@@ -16,6 +17,32 @@ void touch_map(Warp& warp, int lane, const Location& location, Touch how) {
   access.reads = how == Touch::read;
   access.writes = how == Touch::write;
   touch(warp, location, kMapBytes, access);
+}
+
+// Whether each row is followed by just enough of a gap to fill its last 16 bytes.
+bool has_padded_rows(const GlobalMemory::Allocation& tensor) {
+  const auto& digits = tensor.arrangement.digits;
+  const int64_t unit = 128 / tensor.element_bits;
+  return digits.size() >= 2 &&
+         digits.end()[-2].stride == (digits.back().extent + unit - 1) / unit * unit;
+}
+
+// A store clips its rows only at multiples of 16 bytes, as an H100 shows. Returns how many bytes of
+// a row that starts at `start` it writes, where the map has `bytes` of them.
+uint32_t stored_bytes(Warp& warp, int lane, const Location& start, uint32_t bytes) {
+  const uint32_t whole = (bytes + 15) / 16 * 16;
+  const GlobalMemory::Allocation* tensor = start.allocation;
+  if (whole == bytes || tensor == nullptr) return bytes;
+  const bool exists = tensor->contains(start.address, whole);
+  const auto last = static_cast<int64_t>(start.address + whole - 1 - tensor->address);
+  const bool is_own = exists && subscript(tensor->arrangement, last * 8 / tensor->element_bits);
+  if (!is_own && !has_padded_rows(*tensor))
+    warp.report(Rule::out_of_bounds, lane_bit(lane),
+                message("a TMA store writes {} bytes past {}, the end of a row", whole - bytes,
+                        tensor->name_of(start.address + bytes - 1)),
+                "TMA clips stored rows only at multiples of 16 bytes: store to a tensor whose rows "
+                "are padded to the next one");
+  return exists ? whole : bytes;
 }
 
 Action replace_field(Decoder& d) {
@@ -161,11 +188,12 @@ Box TensorOperand::box(Warp& warp, int lane, bool written) const {
       last = follows ? Location{last.data + static_cast<int64_t>(address - last.address), address,
                                 nullptr, last.allocation}
                      : locate(warp, lane, Space::global, address, {bytes, 1, written});
-      row = {last, static_cast<uint32_t>((first - corner[0]) * bits / 8), bytes};
+      row = {last, static_cast<uint32_t>((first - corner[0]) * bits / 8),
+             written ? stored_bytes(warp, lane, last, bytes) : bytes};
       // Rows lie too far apart for the host to foresee.
       for (const uint32_t at : {0U, bytes / 2, bytes - 1}) __builtin_prefetch(last.data + at, 0, 2);
     }
-    box.clipped |= row.bytes != box.row_bytes;
+    box.clipped |= !inside || bytes != box.row_bytes;
     for (int d = 1; d < map.rank() && ++position[d] == map.box[d]; ++d) position[d] = 0;
   }
   return box;

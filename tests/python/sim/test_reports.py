@@ -237,3 +237,22 @@ def test_a_report_gives_the_indices_of_a_tensor():
     racing = kernel("st.global.b32 [%x + 44], %t;", {"x": "uint32[4, 8]"})
     with pytest.raises(ww.KernelError, match=r"race on x\[1, 3\]"):
         racing(words().reshape(4, 8))
+
+
+def test_a_tma_store_writes_whole_chunks_past_a_ragged_row_as_an_h100_does():
+    @T.prim_func
+    def fill(out: T.Buffer((2, 5), "float16", strides=(16, 1))):
+        T.device_entry()
+        T.thread_id([1])
+        tile = T.SMEMPool().alloc((1, 16), "float16", align=128)
+        for i in range(16):
+            tile[0, i] = 1
+        T.ptx.fence.proxy_async("shared::cta")
+        T.tile.copy_async(out[0:1, 0:16], tile)
+        T.ptx.cp_async.bulk.commit_group()
+        T.ptx.cp_async.bulk.wait_group(0)
+
+    whole = np.zeros((2, 16), np.float16)
+    [error] = ww.compile(fill, "sm_90a").simulate(whole[:, :5], on_error="continue").findings
+    assert error.message == "a TMA store writes 6 bytes past out[0, 4], the end of a row"
+    assert whole[0].tolist() == [1] * 8 + [0] * 8
