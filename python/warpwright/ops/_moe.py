@@ -57,11 +57,10 @@ def moe(
     if all(map(is_, fitted, given)):
         _layers.keep(key, layer)
     result = layer(*fitted)
-    if result.shape != x.shape:
-        result = result[:, : x.shape[1]]
-    if out is None or out is result:
-        return result
-    out[...] = result
+    if out is None:
+        out = result if result.shape == x.shape else _arrays.empty(x.shape, x)
+    if out is not result:
+        out[...] = result[:, : x.shape[1]]
     return out
 
 

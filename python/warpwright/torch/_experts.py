@@ -113,7 +113,7 @@ def _run_moe(
     held = None if experts is None else range(*experts)
     return _moe.moe(
         x, scores, gate, up, down, top_k, renormalize=renormalize, experts=held, target=target
-    ).contiguous()
+    )
 
 
 _moe_operator = _common.define("moe", _run_moe, lambda x, *_: x.new_empty(x.shape))

@@ -116,6 +116,13 @@ def test_any_views_give_the_right_result_and_out_may_be_x(place):
     )
 
 
+def test_a_result_whose_rows_were_padded_is_contiguous():
+    arguments = layer("cpu", 3, 5, 4, 2)
+    result = ops.moe(*arguments, 2)
+    assert result.is_contiguous()
+    assert_is_close(result, reference(*arguments, 2))
+
+
 def test_a_second_call_is_checked_wherever_it_differs_from_the_first(place):
     x, scores, *weights = layer(place[0], 4, 16, 16, 3)
     wider = torch.cat([x, 2 * x], 1)
