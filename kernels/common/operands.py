@@ -8,6 +8,7 @@ maps and descriptors, so a kernel's body is the same for both.
 from __future__ import annotations
 
 from warpwright import lang as T
+from warpwright._dtypes import BITS
 from warpwright._frontend.build import current
 from warpwright.lang import tile as Tx
 
@@ -45,10 +46,18 @@ def matrix(tensor: T.Tile, batch: tuple[T.Expr, ...]) -> T.Tile:
     return tensor[tuple(T.min(i, extent - 1) for i, extent in zip(batch, extents, strict=True))]
 
 
+def rows_inside(tensor: T.Tile, first: T.Expr, is_wanted: bool) -> T.Expr | None:
+    """How many rows an operand has from `first` on, for a main loop's `load`."""
+    return tensor.shape[-2] - first if is_wanted else None
+
+
 @T.inline
-def check_product(a: T.Tile, b: T.Tile, d: T.Tile) -> None:
+def check_product(a: T.Tile, b: T.Tile, d: T.Tile, store: str) -> None:
     """What every kernel asks of its sizes, beyond their names. Call it in the host's code."""
     assert a.shape[-1] > 0, "the first MMA is what clears the accumulator"
+    if store == "tma":
+        unit: T.let = 16 // (BITS[d.dtype] // 8)
+        assert d.shape[-1] % unit == 0, 'TMA stores whole 16 bytes of a row; use store="threads"'
     for i, extent in T.static(enumerate(d.shape[:-2])):
         for each in T.static((a, b)):
             assert each.shape[i] == 1 or each.shape[i] == extent, "the batches must broadcast"

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from warpwright import lang as T
 from warpwright.lang import tile as Tx
 
 
 class TileStore:
-    """Two staging buffers for each of `warpgroups`, so that one fills while TMA reads the other."""
+    """Staging `buffers` for each of `warpgroups`. With two, one fills while TMA reads the other."""
 
     def __init__(
-        self, pool: T.SMEMPool, warpgroups: int, shape: tuple[int, int], dtype: str
+        self,
+        pool: T.SMEMPool,
+        warpgroups: int,
+        shape: tuple[int, int],
+        dtype: str,
+        buffers: int = 2,
     ) -> None:
-        self.staging = pool.alloc_mma((warpgroups, 2, *shape), dtype)
+        self.staging = pool.alloc_mma((warpgroups, buffers, *shape), dtype)
         self.turn = T.local_scalar("int32")
         self.turn.assign(0)
 
@@ -34,7 +41,21 @@ class TileStore:
         self.turn ^= 1
 
     @T.inline
+    def store_all(self, pairs: Sequence[tuple[T.Tile, T.Tile]], warpgroup: T.Expr | int) -> None:
+        """Stores a (destination, tile) through each buffer at once. It does not mix with `store`."""
+        self.finish()
+        T.cuda.warpgroup_sync(warpgroup + 1)
+        for i, (_, tile) in T.static(enumerate(pairs)):
+            Tx.wg.copy(self.staging[warpgroup, i], tile)
+        T.ptx.fence.proxy_async("shared::cta")
+        T.cuda.warpgroup_sync(warpgroup + 1)
+        if T.thread_id_in_wg() == 0:
+            for i, (destination, _) in T.static(enumerate(pairs)):
+                Tx.copy_async(destination, self.staging[warpgroup, i])
+            T.ptx.cp_async.bulk.commit_group()
+
+    @T.inline
     def finish(self) -> None:
-        """Keeps the CTA alive until TMA has read the last buffer."""
+        """Waits, in one thread, until TMA has read every buffer. The CTA must live that long."""
         if T.thread_id_in_wg() == 0:
             T.ptx.cp_async.bulk.wait_group(0)

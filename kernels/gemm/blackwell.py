@@ -36,7 +36,7 @@ def gemm(
     cta_group: T.constexpr = 2,
 ) -> None:
     """D = A @ B.T. Each float32 tile passes through `scaling` and `epilogue` before its store."""
-    check_product(A, B, D)
+    check_product(A, B, D, store)
     assert block_n % epilogue_columns == 0
     own_n = block_n // cta_group
     steps = T.ceildiv(A.shape[-1], block_k)
@@ -59,8 +59,8 @@ def gemm(
 
     with T.role("loader"):
         if T.ptx.elect_sync():
-            for m, n in tiles:
-                row, column, batch = grid.corner(m, n, rank)
+            for block in tiles:
+                row, column, batch = grid.corner(*block, rank)
                 a = matrix(A, batch)[row : row + TMEM_ROWS]
                 b = matrix(B, batch)[column + rank * own_n : column + (rank + 1) * own_n]
                 for step in range(steps):
@@ -75,10 +75,10 @@ def gemm(
                         loop.multiply(total, accum=step > 0)
 
     with T.role("epilogue", warps=4):
-        for m, n in tiles:
-            row, column, batch = grid.corner(m, n, rank)
+        for block in tiles:
+            row, column, batch = grid.corner(*block, rank)
             with totals.drain() as total:
-                for j in T.unroll(0, block_n, epilogue_columns):
+                for j in T.serial(0, block_n, epilogue_columns, unroll=False):
                     tile = totals.read(total, j, epilogue_columns)
                     output.write(tile, Window(tile, row, column + j, batch), 0)
         output.finish()

@@ -14,7 +14,12 @@ from warpwright.kernels.common.barriers import (
 )
 from warpwright.kernels.common.operands import check_product, matrix, operand, pair, result
 from warpwright.kernels.gemm.epilogue import Window
-from warpwright.kernels.gemm.main_loop import TMEM_ROWS, BlackwellMainLoop, TmemAccumulators
+from warpwright.kernels.gemm.main_loop import (
+    TMEM_ROWS,
+    BlackwellMainLoop,
+    TmemAccumulators,
+    over_stages,
+)
 from warpwright.kernels.gemm.output import Output
 from warpwright.kernels.gemm.split_k import PartialSums, share_of
 from warpwright.kernels.gemm.tile_grid import TileGrid
@@ -40,7 +45,7 @@ def gemm(
     splits: T.constexpr = 2,
 ) -> None:
     """D = A @ B.T. Each float32 tile passes through `scaling` and `epilogue` before its store."""
-    check_product(A, B, D)
+    check_product(A, B, D, store)
     assert block_n % epilogue_columns == 0
     all_steps = T.ceildiv(A.shape[-1], block_k)
     assert all_steps >= splits, "each CTA needs a step of K"
@@ -49,16 +54,17 @@ def gemm(
 
     T.device_entry()
     rank = T.cta_id_in_cluster([splits])
-    row, column, batch = grid.own_corner()
+    row, column, batch = grid.own_corner(splits)
     first_step, steps = share_of(all_steps, rank, splits)
     pool = T.SMEMPool()
     loop = BlackwellMainLoop(pool, (TMEM_ROWS, block_n, block_k), stages, dtype, (a_major, b_major))
-    output = Output(pool, D, chunk, 1, store, (scaling, epilogue))
     tmem = T.TMEMPool(pool, max(block_n, 32))
     totals = TmemAccumulators(pool, tmem, block_n, count=1)
+    with over_stages(pool, loop):
+        sums = PartialSums(pool, splits, chunks, chunk)
+        output = Output(pool, D, chunk, 1, store, (scaling, epilogue))
     pool.commit()
     tmem.commit()
-    sums = PartialSums(loop.a.nbytes + loop.b.nbytes, splits, chunks, chunk)
     T.ptx.fence.mbarrier_init()
     synchronise_cta()
     follow_previous_kernel()

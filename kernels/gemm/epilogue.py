@@ -9,10 +9,10 @@ An epilogue is an inline function that changes a float32 tile of the product in 
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from math import prod
+from math import gcd, prod
 
 from warpwright import lang as T
+from warpwright._dtypes import BITS
 from warpwright.lang import tile as Tx
 from warpwright.layout import TileLayout, m
 
@@ -46,44 +46,76 @@ class Window:
 
     def per_row(self, vector: T.Tile) -> T.Tile:
         """A tile like this one, with `vector[row]` in each place."""
-        return self._gather(vector, lambda row, column: (row,))
+        return self._spread(vector, 0)
 
     def per_column(self, vector: T.Tile) -> T.Tile:
         """A tile like this one, with `vector[column]` in each place."""
-        return self._gather(vector, lambda row, column: (column,))
+        return self._spread(vector, 1)
 
+    @T.inline
     def per_element(self, matrix: T.Tile) -> T.Tile:
         """A tile like this one, with `matrix[row, column]` in each place."""
-        return self._gather(matrix, lambda row, column: (row, column))
+        gathered = like(self._tile)
+        own = gathered.local()
+        width: T.let = self._run(matrix)
+        if self._is_wide(matrix, width):
+            for i in T.unroll(0, own.shape[0], width):
+                run = T.alloc_local((width,), matrix.dtype)
+                Tx.copy(run, _aligned(matrix, self.coordinates(i), width))
+                Tx.cast(own[i : i + width], run)
+        else:
+            for i in T.unroll(own.shape[0]):
+                own[i] = _load(matrix, self.coordinates(i))
+        return gathered
 
     @T.inline
     def store(self, matrix: T.Tile, tile: T.Tile) -> None:
         """Rounds a tile like this one into `matrix`, which may have any strides."""
-        own = rounded(tile, matrix.dtype).local()
-        if _is_within(matrix, self._last()):
-            for i in T.unroll(own.shape[0]):
-                matrix[self.coordinates(i)] = own[i]
+        result = rounded(tile, matrix.dtype)
+        own = result.local()
+        width: T.let = self._run(matrix)
+        if self._is_wide(matrix, width):
+            for i in T.unroll(0, own.shape[0], width):
+                Tx.copy(_aligned(matrix, self.coordinates(i), width), own[i : i + width])
         else:
-            for i in T.unroll(own.shape[0]):
-                if _is_within(matrix, self.coordinates(i)):
-                    matrix[self.coordinates(i)] = own[i]
+            self.store_each(matrix, result)
 
     @T.inline
-    def _gather(self, tensor: T.Tile, pick: Callable[..., tuple[T.Expr, ...]]) -> T.Tile:
-        gathered = like(self._tile)
-        own = gathered.local()
-        if _is_within(tensor, pick(*self._last())):
-            for i in T.unroll(own.shape[0]):
-                own[i] = T.float32(tensor[pick(*self.coordinates(i))])
-        else:
-            for i in T.unroll(own.shape[0]):
-                index = pick(*self.coordinates(i))
-                own[i] = T.float32(tensor[index]) if _is_within(tensor, index) else 0.0
-        return gathered
+    def store_each(self, matrix: T.Tile, tile: T.Tile) -> None:
+        """`store`, an element at a time, for a tile that has the matrix's dtype."""
+        own = tile.local()
+        for i in T.unroll(own.shape[0]):
+            if _is_within(matrix, self.coordinates(i)):
+                matrix[self.coordinates(i)] = own[i]
 
-    def _last(self) -> tuple[T.Expr, T.Expr]:
+    def _spread(self, vector: T.Tile, axis: int) -> T.Tile:
+        """Loads each element once, however many of the thread's registers it goes to."""
+        grouped, bounds = self._tile.layout.group(self._tile.shape)
+        along = [each for each in grouped.shard[bounds[axis] : bounds[axis + 1]] if each.axis == m]
+        spread = like(self._tile)
+        own, loaded = spread.local(), {}
+        for i in range(own.shape[0]):
+            place = tuple(i // each.stride % each.extent for each in along)
+            if place not in loaded:
+                loaded[place] = _load(vector, (self.coordinates(i)[axis],))
+            own[i] = loaded[place]
+        return spread
+
+    def _run(self, matrix: T.Tile) -> int:
+        """How many of a thread's neighbouring columns one access to `matrix` could take."""
+        extent, stride, axis = self._tile.layout.canonicalize().shard[-1]
+        return gcd(extent, 16 // _itemsize(matrix)) if (stride, axis) == (1, m) else 1
+
+    def _is_wide(self, matrix: T.Tile, width: int) -> T.Expr:
+        """Whether the tile is inside `matrix`, and every run of it is contiguous and aligned."""
         rows, columns = self._tile.shape
-        return self.row + (rows - 1), self.column + (columns - 1)
+        first, right, below = (
+            T.reinterpret("uint64", T.address_of(matrix[self.row + i, self.column + j]))
+            for i, j in ((0, 0), (0, 1), (1, 0))
+        )
+        size = _itemsize(matrix)
+        is_inside = _is_within(matrix, (self.row + (rows - 1), self.column + (columns - 1)))
+        return is_inside & (right - first == size) & ((first | below) % (width * size) == 0)
 
 
 def like(tile: T.Tile, dtype: str = "float32") -> T.Tile:
@@ -110,6 +142,21 @@ def rounded(tile: T.Tile, dtype: str) -> T.Tile:
     result = like(tile, dtype)
     Tx.wg.cast(result, tile)
     return result
+
+
+def _itemsize(matrix: T.Tile) -> int:
+    return BITS[matrix.dtype] // 8
+
+
+def _aligned(matrix: T.Tile, index: tuple[T.Expr, T.Expr], width: int) -> T.Tile:
+    start = T.address_of(matrix[index])
+    return T.decl_buffer((width,), matrix.dtype, start, align=width * _itemsize(matrix))
+
+
+@T.inline
+def _load(tensor: T.Tile, index: tuple[T.Expr, ...]) -> T.Expr:
+    value: T.let = T.float32(tensor[index]) if _is_within(tensor, index) else 0.0
+    return value
 
 
 def _is_within(tensor: T.Tile, index: tuple[T.Expr, ...]) -> T.Expr:

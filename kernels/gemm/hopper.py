@@ -9,7 +9,14 @@ from __future__ import annotations
 
 from warpwright import lang as T
 from warpwright.kernels.common.barriers import leave_together, start_together
-from warpwright.kernels.common.operands import check_product, matrix, operand, pair, result
+from warpwright.kernels.common.operands import (
+    check_product,
+    matrix,
+    operand,
+    pair,
+    result,
+    rows_inside,
+)
 from warpwright.kernels.gemm.main_loop import HopperMainLoop
 from warpwright.kernels.gemm.output import HopperOutput
 from warpwright.kernels.gemm.tile_grid import TileGrid
@@ -37,11 +44,12 @@ def gemm(
     stages: T.constexpr = 4,
     warpgroups: T.constexpr = 2,
     swap: T.constexpr = False,
+    overhang: T.constexpr = (False, False),
     cluster: T.constexpr = (2, 1),
-    defer: T.constexpr = False,
+    drain: T.constexpr = "chunks",
 ) -> None:
     """D = A @ B.T. Each float32 tile passes through `scaling` and `epilogue` before its store."""
-    check_product(A, B, D)
+    check_product(A, B, D, store)
     steps = T.ceildiv(A.shape[-1], block_k)
     grid = TileGrid(D, (block_m, block_n), cluster)
 
@@ -53,7 +61,7 @@ def gemm(
         pool, shape, stages, dtype, majors, warpgroups=warpgroups, cluster=cluster, swap=swap
     )
     output = HopperOutput(
-        pool, D, loop, store, (scaling, epilogue), columns=epilogue_columns, defer=defer
+        pool, D, loop, store, (scaling, epilogue), columns=epilogue_columns, drain=drain
     )
     pool.commit()
     tiles = grid.scheduler()
@@ -61,16 +69,17 @@ def gemm(
 
     with T.role("loader", warps=1, registers=loop.budgets()[0]):
         if T.ptx.elect_sync():
-            for m, n in tiles:
-                row, column, batch = grid.corner(m, n, rank)
+            for block in tiles:
+                row, column, batch = grid.corner(*block, rank)
                 a = matrix(A, batch)[row : row + block_m]
                 b = matrix(B, batch)[column : column + block_n]
+                inside = rows_inside(A, row, overhang[0]), rows_inside(B, column, overhang[1])
                 for step in range(steps):
                     k = slice(step * block_k, (step + 1) * block_k)
-                    loop.load(a[:, k], b[:, k])
+                    loop.load(a[:, k], b[:, k], inside)
 
     with T.role("math", warps=4 * warpgroups, registers=loop.budgets()[1]) as math:
-        for m, n in tiles:
+        for block in tiles:
             total = loop.accumulator()
             if promote:
                 Tx.wg.zero(total)
@@ -82,7 +91,7 @@ def gemm(
                     loop.multiply(total, math.warpgroup, accum=step > 0)
                     output.advance(math.warpgroup)
                 loop.finish()
-            output.write_all(total, grid.corner(m, n, rank), math.warpgroup)
+            output.write_all(total, grid.corner(*block, rank), math.warpgroup)
         output.finish_all(math.warpgroup)
 
     leave_together(max(cluster))

@@ -56,10 +56,10 @@ def gemm(
     warpgroups: T.constexpr = 2,
     swap: T.constexpr = False,
     cluster: T.constexpr = (2, 1),
-    defer: T.constexpr = False,
+    drain: T.constexpr = "chunks",
 ) -> None:
     """D = (A * scale_a) @ (B * scale_b).T, with an `epilogue` as the dense GEMM has."""
-    check_product(A, B, D)
+    check_product(A, B, D, store)
     M, steps = scale_a.shape
     n_blocks = scale_b.shape[0]
     assert steps == T.ceildiv(A.shape[1], BLOCK)
@@ -76,7 +76,7 @@ def gemm(
         pool, shape, stages, dtype, warpgroups=warpgroups, cluster=cluster, swap=swap
     )
     runs = Ring(pool, RUNS, filled_by=Warps(SCALER_THREADS // 32), drained_by=Warps(4 * warpgroups))
-    output = HopperOutput(pool, D, loop, store, (epilogue,), columns=epilogue_columns, defer=defer)
+    output = HopperOutput(pool, D, loop, store, (epilogue,), columns=epilogue_columns, drain=drain)
     factors = pool.alloc((RUNS, RUN, blocks, block_m))
     pool.commit()
     tiles = grid.scheduler()
@@ -84,15 +84,15 @@ def gemm(
 
     with T.role("loader", warps=1, registers=loop.budgets()[0]):
         if T.ptx.elect_sync():
-            for m, n in tiles:
-                row, column, _ = grid.corner(m, n, rank)
+            for block in tiles:
+                row, column, _ = grid.corner(*block, rank)
                 for step in range(steps):
                     k = slice(step * BLOCK, (step + 1) * BLOCK)
                     loop.load(A[row : row + block_m, k], B[column : column + block_n, k])
 
     with T.role("scaler", warps=SCALER_THREADS // 32, registers=loop.budgets()[0]) as scaler:
-        for m, n in tiles:
-            row, column, _ = grid.corner(m, n, rank)
+        for block in tiles:
+            row, column, _ = grid.corner(*block, rank)
             for first in range(0, steps, RUN):
                 with runs.fill() as run:
                     for i in T.serial(scaler.thread, block_m, SCALER_THREADS, unroll=False):
@@ -106,7 +106,7 @@ def gemm(
                         Tx.copy(factors[run.stage, :, :, i], products)
 
     with T.role("math", warps=4 * warpgroups, registers=loop.budgets()[1]) as math:
-        for m, n in tiles:
+        for block in tiles:
             total = loop.accumulator()
             Tx.wg.zero(total)
             for first in range(0, steps, RUN):
@@ -116,7 +116,7 @@ def gemm(
                             total, math.warpgroup, partial(_factor, factors[run.stage, step])
                         )
                         output.advance(math.warpgroup)
-            output.write_all(total, grid.corner(m, n, rank), math.warpgroup)
+            output.write_all(total, grid.corner(*block, rank), math.warpgroup)
         output.finish_all(math.warpgroup)
 
     leave_together(max(cluster))

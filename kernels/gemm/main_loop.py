@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from math import gcd
 
 from warpwright import lang as T
@@ -19,6 +20,7 @@ from warpwright.layout import wgmma_accumulator_layout
 from warpwright.pipeline import Ring, Slot, TensorCore, Tma, Warps
 
 WGMMA_ROWS = 64
+PIECE_ROWS = 16  # in which a tile that hangs over an edge is loaded
 TMEM_ROWS = 128  # one for each lane
 
 Index = T.Expr | int
@@ -66,13 +68,20 @@ class HopperMainLoop:
             multicast=max(cluster),
         )
 
-    def load(self, a: Tiles, b: Tiles) -> Slot:
-        """One thread fills the next slot. Any extra copies follow, with `mbar=slot.full`."""
+    def load(self, a: Tiles, b: Tiles, inside: Sequence[T.Expr | None] = (None, None)) -> Slot:
+        """One thread fills the next slot. Any extra copies follow, with `mbar=slot.full`.
+
+        Rows past a tensor's edge are zeros, which TMA makes at a quarter of the speed of loading.
+        Given how many rows of a K-major tile are `inside` its tensor, others stand in for those.
+        """
         with self.ring.fill() as slot:
-            sides = (self.a, self.b), (a, b), self._majors, self._cluster[::-1], self._hints
-            for stages, tiles, major, sharers, hint in zip(*sides, strict=True):
+            sides = (self.a, self.b), (a, b), inside, self._majors, self._cluster[::-1], self._hints
+            for stages, tiles, rows, major, sharers, hint in zip(*sides, strict=True):
+                copy = partial(
+                    load_shared, full=slot.full, major=major, ctas=sharers, cache_hint=hint
+                )
                 for place, tile in _stacked(stages[slot.stage], tiles):
-                    load_shared(place, tile, slot.full, major, sharers, cache_hint=hint)
+                    _copy_from_inside(copy, place, tile, rows)
         return slot
 
     def accumulator(self) -> T.Tile:
@@ -103,11 +112,11 @@ class HopperMainLoop:
         """Adds the next slot's product to `total`, which starts at zero, in true float32.
 
         The tensor cores keep only about 14 bits of an fp8 sum, so each slot's starts afresh. It is
-        made in parts of 64 rows and at most 128 columns, and each is multiplied by
+        made in parts of 64 rows and at most 208 columns, and each is multiplied by
         `scale(stage, at)`, where `at` is the part's place in the CTA's tile.
         """
         stage = self.ring.take().stage
-        width = self.columns if self.columns <= 128 else self.columns // 2
+        width = promoted_columns(self.columns)
         places = corners(total.shape, (WGMMA_ROWS, width))
         product = _accumulator((WGMMA_ROWS, width))
         for i, j in places:
@@ -128,7 +137,7 @@ class HopperMainLoop:
 
     def budgets(self) -> tuple[int | None, int | None]:
         """The registers of a loader's threads and of the warpgroups', for `T.role`."""
-        return (40, 232) if self.warpgroups == 2 else (None, None)
+        return {1: (None, None), 2: (40, 232), 3: (32, 160)}[self.warpgroups]
 
     def chunk(self, columns: int = 64) -> tuple[int, int]:
         """The shape, at most `columns` wide, in which an epilogue can take the accumulator."""
@@ -253,9 +262,38 @@ class TmemAccumulators:
         return tile
 
 
+@contextmanager
+def over_stages(pool: T.SMEMPool, loop: HopperMainLoop | BlackwellMainLoop) -> Iterator[None]:
+    """Lays what is allocated inside over the stages, which must be the first in the pool. It may
+    be used once the CTA's last MMA is over."""
+    end, idle = pool.offset, loop.a.nbytes + loop.b.nbytes
+    pool.move_base_to(0)
+    yield
+    if pool.offset > idle:
+        raise ValueError(f"this takes {pool.offset} bytes, but the stages have only {idle}")
+    pool.move_base_to(end)
+
+
+def promoted_columns(columns: int) -> int:
+    """How many of an accumulator's columns `promote` takes at a time: all, if two copies fit."""
+    return columns if columns <= 208 else columns // 2
+
+
 def corners(shape: Sequence[int], chunk: Sequence[int]) -> list[tuple[int, int]]:
     """Where each `chunk` of a tile starts, row by row."""
     return [(i, j) for i in range(0, shape[0], chunk[0]) for j in range(0, shape[1], chunk[1])]
+
+
+@T.inline
+def _copy_from_inside(
+    copy: Callable[[T.Tile, T.Tile], None], place: T.Tile, tile: T.Tile, inside: T.Expr | None
+) -> None:
+    if inside is None or inside > tile.shape[0] - PIECE_ROWS:
+        copy(place, tile)
+    else:
+        for i in T.unroll(0, tile.shape[0], PIECE_ROWS):
+            first: T.let = i if i < inside else inside - PIECE_ROWS
+            copy(place[i : i + PIECE_ROWS], tile[first : first + PIECE_ROWS])
 
 
 def _stages(

@@ -27,9 +27,12 @@ class Output:
         warpgroups: int,
         store: str = "tma",
         epilogues: Sequence[Epilogue | None] = (),
+        buffers: int = 2,
     ) -> None:
         self._result, self._epilogues = result, epilogues
-        self._tma = TileStore(pool, warpgroups, shape, result.dtype) if store == "tma" else None
+        self._tma = None
+        if store == "tma":
+            self._tma = TileStore(pool, warpgroups, shape, result.dtype, buffers)
 
     def write(self, tile: T.Tile, at: Window, warpgroup: T.Expr | int) -> None:
         """A whole warpgroup calls it, with a float32 tile that it has no more use for."""
@@ -50,15 +53,18 @@ class Output:
         if self._tma:
             self._tma.store(at.of(result), tile, warpgroup)
         else:
-            at.store(result, tile)
+            at.store_each(result, tile)
 
 
 class HopperOutput(Output):
     """Writes whole accumulators of `loop`, in chunks of at most `columns`.
 
     On Hopper the warps that store are those that multiply, and every SM finishes a tile at the same
-    moment. With `defer`, a tile therefore waits in registers, rounded, and leaves a chunk at a time
-    between the next tile's steps.
+    moment. `drain` says how the tile keeps out of the next one's way:
+
+    - "chunks": it does not, and goes through two small buffers.
+    - "deferred": it waits in registers, rounded, and leaves a chunk at a time between the next steps.
+    - "whole": it waits in shared memory, which must have room for all of it.
     """
 
     def __init__(
@@ -70,14 +76,18 @@ class HopperOutput(Output):
         epilogues: Sequence[Epilogue | None] = (),
         *,
         columns: int = 64,
-        defer: bool = False,
+        drain: str = "chunks",
     ) -> None:
+        if drain not in ("chunks", "deferred", "whole"):
+            raise ValueError(f'drain is "chunks", "deferred" or "whole", not {drain!r}')
+        self._defers, self._is_whole = drain == "deferred", drain == "whole"
         chunk = loop.chunk(columns)
-        super().__init__(pool, result, loop.oriented(*chunk), loop.warpgroups, store, epilogues)
-        self._loop, self._columns, self._defers = loop, chunk[1], defer
         self._chunks = corners((loop.rows, loop.columns), chunk)
+        shape, buffers = loop.oriented(*chunk), len(self._chunks) if self._is_whole else 2
+        super().__init__(pool, result, shape, loop.warpgroups, store, epilogues, buffers)
+        self._loop, self._columns = loop, chunk[1]
         self._held = [loop.tile(self._columns, result.dtype) for _ in self._chunks]
-        if defer:
+        if self._defers:
             self._held_corner = [T.local_scalar("int32") for _ in result.shape]
             self._waiting = T.local_scalar("int32")
             self._waiting.assign(0)
@@ -98,7 +108,10 @@ class HopperOutput(Output):
             places.append(self._loop.window(tile, corner, warpgroup, i, j))
             self._apply_epilogues(tile, places[-1])
             Tx.wg.cast(held, tile)
-        if not self._defers:
+        if self._is_whole and self._tma:
+            destinations = (at.of(matrix(self._result, at.batch)) for at in places)
+            self._tma.store_all(list(zip(destinations, self._held, strict=True)), warpgroup)
+        elif not self._defers:
             for held, at in zip(self._held, places, strict=True):
                 self._store(held, at, warpgroup)
 

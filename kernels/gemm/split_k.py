@@ -16,19 +16,12 @@ def share_of(steps: T.Expr, rank: T.Expr, splits: int) -> tuple[T.Expr, T.Expr]:
 
 
 class PartialSums:
-    """Each CTA's `count` register tiles of one `shape`, where its peers can read them.
+    """Each CTA's `count` register tiles of one `shape`, where its peers can read them."""
 
-    They lie over the first `idle_bytes` of shared memory: the stages, once the last MMA is over.
-    """
-
-    def __init__(self, idle_bytes: int, splits: int, count: int, shape: tuple[int, int]) -> None:
-        self._splits = splits
+    def __init__(self, pool: T.SMEMPool, splits: int, count: int, shape: tuple[int, int]) -> None:
+        self._splits, self.count = splits, count
         quads = prod(shape) // WARPGROUP_THREADS // 4
-        self._sums = T.decl_buffer((count, quads, WARPGROUP_THREADS, 4), data=T.shared_base())
-        if self._sums.nbytes > idle_bytes:
-            raise ValueError(
-                f"the sums take {self._sums.nbytes} bytes, and the stages {idle_bytes}"
-            )
+        self._sums = pool.alloc((count, quads, WARPGROUP_THREADS, 4))
 
     @T.inline
     def publish(self, index: T.Expr | int, tile: T.Tile) -> None:

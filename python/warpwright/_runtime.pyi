@@ -188,6 +188,14 @@ def with_files(artifact: Artifact, renamed: dict[str, str]) -> Artifact: ...
 def notes_of(path: str) -> bytes:
     """The ELF notes of a loaded library, which hold its build ID."""
 
+def geometry_of(args: tuple[object, ...], alignment: int) -> bytes | None:
+    """All about torch tensors but their data and most of their addresses. One may be None."""
+
+class Views:
+    """A (shape, strides) for each of a call's first tensors, to stand for its own."""
+
+    def __init__(self, views: Sequence[tuple[Sequence[int], Sequence[int]]]) -> None: ...
+
 def first_gpu_among(args: tuple[object, ...]) -> int:
     """The GPU of the first argument that is on one, else -1."""
 
@@ -208,7 +216,7 @@ class Launcher:
     def __init__(self, artifact: Artifact) -> None: ...
     def load(self, device: int, image: bytes | str) -> None:
         """Puts a cubin, or PTX, on that GPU."""
-    def try_launch(self, args: tuple[object, ...]) -> bool:
+    def try_launch(self, args: tuple[object, ...], views: Views | None = None) -> bool:
         """False, with nothing done, unless the tensors are on a GPU that has the code."""
     def run_on_copies(self, device: int, args: tuple[object, ...], map_last: bool = False) -> None:
         """Copies the CPU tensors to the GPU and back. runtime/cuda/round_trip.h has the rest."""

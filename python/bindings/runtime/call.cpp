@@ -242,6 +242,34 @@ Call read_call(const Artifact& artifact, const py::tuple& objects) {
   return call;
 }
 
+py::object geometry_of(const py::tuple& objects, uint64_t alignment) {
+  std::string bytes;
+  const auto append = [&](auto value) {
+    bytes.append(reinterpret_cast<const char*>(&value), sizeof(value));
+  };
+  for (const py::handle object : objects) {
+    append(object.is_none());
+    if (object.is_none()) continue;
+    const auto* api = exchange_api_of(object);
+    dlpack::Tensor view{};
+    if (api == nullptr || api->view(object.ptr(), &view) != 0) {
+      PyErr_Clear();
+      return py::none();
+    }
+    append((std::bit_cast<uintptr_t>(view.data) + view.byte_offset) & (alignment - 1));
+    for (const int field :
+         std::to_array<int>({static_cast<int>(view.device_type), view.device_id,
+                             static_cast<int>(view.code), view.bits, view.lanes, view.ndim})) {
+      append(field);
+    }
+    for (int d = 0; d < view.ndim; ++d) {
+      append(view.shape[d]);
+      append(view.strides != nullptr ? view.strides[d] : int64_t{-1});
+    }
+  }
+  return py::bytes(bytes);
+}
+
 int first_gpu_among(const py::tuple& objects) {
   for (const py::handle object : objects) {
     if (const auto* api = exchange_api_of(object)) {

@@ -20,6 +20,10 @@ struct Call {
 
 Call read_call(const Artifact& artifact, const pybind11::tuple& objects);
 
+// The shapes, strides, dtypes and devices of `objects`, and their addresses modulo `alignment`, as
+// bytes to compare. None unless each is None or a tensor that can be read with no Python call.
+pybind11::object geometry_of(const pybind11::tuple& objects, uint64_t alignment);
+
 // The GPU of the first object that is on one, else kCpu.
 int first_gpu_among(const pybind11::tuple& objects);
 

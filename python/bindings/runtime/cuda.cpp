@@ -1,10 +1,12 @@
 // GPUs, and launching on them.
 #include <pybind11/stl.h>
 
+#include <algorithm>
 #include <map>
 #include <memory>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "python/bindings/runtime/call.h"
 #include "python/bindings/runtime/module.h"
@@ -24,6 +26,32 @@ cuda::abi::Stream stream_of(const Call& call) {
   return reinterpret_cast<cuda::abi::Stream>(call.stream.value_or(0));
 }
 
+// Other shapes and strides for the first tensors of a call. A library takes microseconds to make
+// such a view, which is as long as a launch.
+class Views {
+ public:
+  using Extents = std::vector<int64_t>;
+
+  explicit Views(std::vector<std::pair<Extents, Extents>> views) : views_(std::move(views)) {
+    for (const auto& [shape, strides] : views_) {
+      if (shape.size() == strides.size() && shape.size() <= kMaxTensorRank) continue;
+      throw py::value_error("a view has too many dimensions, or not a stride for each");
+    }
+  }
+
+  void apply(std::vector<Argument>& arguments) const {
+    for (size_t i = 0; i < views_.size(); ++i) {
+      auto& tensor = std::get<TensorArgument>(arguments.at(i));
+      tensor.rank = static_cast<int>(views_[i].first.size());
+      std::ranges::copy(views_[i].first, tensor.shape.begin());
+      std::ranges::copy(views_[i].second, tensor.strides.begin());
+    }
+  }
+
+ private:
+  std::vector<std::pair<Extents, Extents>> views_;
+};
+
 // One artifact on each GPU that it has been loaded on. The GIL guards the map, whose entries never
 // change or move.
 class Launcher {
@@ -38,8 +66,9 @@ class Launcher {
     kernels_.emplace(device, std::move(kernel));
   }
 
-  bool try_launch(const py::tuple& args) const {
-    const Call call = read_call(*artifact_, args);
+  bool try_launch(const py::tuple& args, const Views* views) const {
+    Call call = read_call(*artifact_, args);
+    if (views != nullptr) views->apply(call.arguments);
     const auto found = kernels_.find(device_of(*artifact_, call.arguments));
     if (found == kernels_.end()) return false;
 
@@ -79,10 +108,14 @@ void define_cuda(py::module_& module) {
   module.def("current_device", &cuda::current_device);
   module.def("first_gpu_among", &first_gpu_among, "args"_a);
 
+  module.def("geometry_of", &geometry_of, "args"_a, "alignment"_a);
+
+  py::class_<Views>(module, "Views")
+      .def(py::init<std::vector<std::pair<Views::Extents, Views::Extents>>>(), "views"_a);
   py::class_<Launcher>(module, "Launcher")
       .def(py::init<std::shared_ptr<Artifact>>(), "artifact"_a.none(false))
       .def("load", &Launcher::load, "device"_a, "image"_a)
-      .def("try_launch", &Launcher::try_launch, "args"_a)
+      .def("try_launch", &Launcher::try_launch, "args"_a, "views"_a = py::none())
       .def("run_on_copies", &Launcher::run_on_copies, "device"_a, "args"_a, "map_last"_a = false);
 }
 

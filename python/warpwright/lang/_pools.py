@@ -21,6 +21,11 @@ class _Pool:
         self._cursor = 0
         self._is_committed = False
 
+    @property
+    def offset(self) -> int:
+        """Where the next buffer goes, before it is aligned."""
+        return self._cursor
+
     def move_base_to(self, offset: int) -> None:
         """Sets where the next buffer goes. Buffers may overlap."""
         if index(offset) < 0:

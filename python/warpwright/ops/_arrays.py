@@ -28,6 +28,12 @@ def is_cupy(array: object) -> bool:
     return cupy is not None and isinstance(array, cupy.ndarray)
 
 
+def is_array(value: object) -> bool:
+    import numpy as np
+
+    return is_torch(value) or isinstance(value, np.ndarray) or is_cupy(value)
+
+
 def dtype_of(array: Any) -> str:
     return str(array.dtype).removeprefix("torch.")
 
@@ -58,11 +64,9 @@ def check_alike(op: str, **arrays: Any) -> None:
 
 def check_together(op: str, **arrays: Any) -> None:
     """Refuses arrays that are not all of one library and device."""
-    import numpy as np
-
     (first_name, first), *_ = arrays.items()
     for name, array in arrays.items():
-        if not (is_torch(array) or isinstance(array, np.ndarray) or is_cupy(array)):
+        if not is_array(array):
             kind = type(array).__name__
             raise ArgumentError(
                 f"{op}: {name} is a {kind}, but must be an array of torch, NumPy, CuPy or JAX"

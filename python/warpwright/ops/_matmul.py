@@ -38,33 +38,38 @@ def matmul(
     `target`.
     """
     extras = own_arguments(_OP, epilogue, epilogue_arguments)
-    key, plan = _plans.find((a, b, out), (target, out_dtype, epilogue, epilogue_columns))
+    inputs = (a, b, *filter(_arrays.is_array, extras)) if extras else (a, b)
+    key, plan = _plans.find((out, *inputs), (target, out_dtype, epilogue, epilogue_columns))
     if plan is None:
-        shape, dtype = _checked(a, b, out, out_dtype)
-        a, b = _arrays.plain(a), _arrays.plain(b)
-        result = (
-            out if out is not None and _arrays.is_plain(out) else _arrays.empty(shape, a, dtype)
-        )
+        shape, dtype = _checked(a, b, out, out_dtype, epilogue_arguments)
         target = _arrays.choose_target(_OP, _devices.gpu_of((a,)), target)
-        plan = Plan(a, b, result, target, with_columns(_OP, epilogue, epilogue_columns))
+        a, b = _arrays.plain(a), _arrays.plain(b)
+        inputs = a, b, *inputs[2:]
+        is_direct = out is not None and _arrays.is_plain(out)
+        result = out if is_direct else _arrays.empty(shape, a, dtype)
+        plan = Plan(inputs, result, target, with_columns(_OP, epilogue, epilogue_columns))
         _plans.keep(key, plan)
     else:
-        result = _arrays.empty(plan.shape, a, plan.dtype) if out is None else out
+        result = plan.new_result(a) if out is None else out
 
-    if result is out and plan.would_clobber(a, b, out):
-        a, b = _arrays.copy(a), _arrays.copy(b)
-        plan = Plan(a, b, out, plan.target, plan.epilogue)
-    plan.run(a, b, result, extras)
+    if result is out and plan.would_clobber(inputs, out):
+        options: dict[str, Any] = {"epilogue": epilogue, "epilogue_columns": epilogue_columns}
+        result = matmul(a, b, None, target, out_dtype=out_dtype, **options, **epilogue_arguments)
+    else:
+        plan.run(a, b, result, extras)
     if out is None or result is out:
         return result
     out[...] = result
     return out
 
 
-def _checked(a: Any, b: Any, out: Any, out_dtype: object) -> tuple[tuple[int, ...], str]:
+def _checked(
+    a: Any, b: Any, out: Any, out_dtype: object, others: dict[str, Any]
+) -> tuple[tuple[int, ...], str]:
     """The result's shape and dtype."""
     _arrays.check_alike(_OP, a=a, b=b)
     _arrays.check_dtype(_OP, "a", a, _DTYPES)
+    _arrays.check_together(_OP, a=a, **{k: x for k, x in others.items() if _arrays.is_array(x)})
     shape = _result_shape(a, b)
     dtype = _arrays.dtype_of(a) if out_dtype is None else _out_dtype(out_dtype)
     if out is not None:

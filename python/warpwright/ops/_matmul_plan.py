@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
 from warpwright._compile import compile
 from warpwright._errors import ArgumentError
+from warpwright._runtime import Views
 from warpwright.kernels.gemm.repack import repack
 from warpwright.ops import _arrays
 from warpwright.ops._tiling import Epilogue, Gemm, choose_gemm
@@ -16,13 +18,18 @@ _ZERO_DEPTH = 8
 
 
 class Plan:
-    """Serves every call whose arrays have the shapes, strides, dtypes and alignment of these."""
+    """Serves every call whose arrays have the shapes, strides, dtypes and alignment of these.
 
-    def __init__(self, a: Any, b: Any, out: Any, target: str, epilogue: Epilogue | None) -> None:
-        self.shape, self.dtype = tuple(out.shape), _arrays.dtype_of(out)
-        self.target, self.epilogue = target, epilogue
-        self._spans = [_arrays.span(each) for each in (a, b, out)]
-        self._is_empty = 0 in self.shape
+    `inputs` are a, b and then the epilogue's arrays.
+    """
+
+    def __init__(
+        self, inputs: Sequence[Any], out: Any, target: str, epilogue: Epilogue | None
+    ) -> None:
+        a, b, *_ = inputs
+        self._shape, self._dtype = tuple(out.shape), out.dtype
+        self._spans, self._out_span = [_arrays.span(each) for each in inputs], _arrays.span(out)
+        self._is_empty = 0 in self._shape
         if self._is_empty:
             return
 
@@ -31,40 +38,45 @@ class Plan:
         # By columns, the result is the transposed product's by rows.
         self._exchanges = (
             epilogue is None
-            and not _arrays.has_tma_rows(result.of(out))
-            and _arrays.has_tma_rows(result.transposed().of(out))
+            and not _arrays.has_whole_rows(result.of(out))
+            and _arrays.has_whole_rows(result.transposed().of(out))
         )
         if self._exchanges:
             a, b, left, right, result = b, a, right, left, result.transposed()
         self._outer = result.shape[: -2 - _MOST_BATCH_DIMS]
         if self._outer and epilogue:
             raise ArgumentError(
-                f"matmul: the result has shape {self.shape}, but with an epilogue it may have at "
+                f"matmul: the result has shape {self._shape}, but with an epilogue it may have at "
                 f"most {_MOST_BATCH_DIMS} batch dimensions"
             )
         self._left, self._right = _Operand(a, left, target), _Operand(b, right, target)
-        self._result = None if result == _View.whole(out) else result
+        self._result = result
         first = (0,) * len(self._outer)
         arrays = self._left.allocated(a), self._right.allocated(b), result.of(out)
         self._gemm: Gemm = choose_gemm(*(each[first] for each in arrays), target, epilogue=epilogue)
+        is_one_launch = self._left.is_a_view and self._right.is_a_view and not self._outer
+        self._views = Views([left, right, result]) if is_one_launch else None
 
-    def would_clobber(self, a: Any, b: Any, out: Any) -> bool:
-        """Whether `out` may share memory with an operand."""
-        a_span, b_span, out_span = self._spans
+    def new_result(self, like: Any) -> Any:
+        """Only torch tensors find a plan again, so only they need this."""
+        return like.new_empty(self._shape, dtype=self._dtype)
+
+    def would_clobber(self, inputs: Sequence[Any], out: Any) -> bool:
+        """Whether `out` may share memory with an input."""
         start = _arrays.address(out)
-        return (
-            -out_span < start - _arrays.address(a) < a_span
-            or -out_span < start - _arrays.address(b) < b_span
-        )
+        for each, span in zip(inputs, self._spans, strict=True):
+            if -self._out_span < start - _arrays.address(each) < span:
+                return True
+        return False
 
     def run(self, a: Any, b: Any, out: Any, extras: tuple[Any, ...]) -> None:
         if self._is_empty:
             return
         if self._exchanges:
             a, b = b, a
-        a, b = self._left.prepared(a), self._right.prepared(b)
-        if self._result:
-            out = self._result.of(out)
+        if self._views and self._gemm.try_launch((a, b, out, *extras), self._views):
+            return
+        a, b, out = self._left.prepared(a), self._right.prepared(b), self._result.of(out)
         if not self._outer:
             self._gemm(a, b, out, *extras)
             return
@@ -100,8 +112,7 @@ class _Operand:
     """The way from an array to (..., rows, K) matrices that TMA can walk."""
 
     def __init__(self, array: Any, view: _View, target: str) -> None:
-        self._view = None if view == _View.whole(array) else view
-        self._shape = view.shape
+        self._view, self._shape = view, view.shape
         self._repack = None
         matrices = view.of(array)
         if view.shape[-1] > 0 and not any(map(_arrays.has_tma_rows, (matrices, matrices.mT))):
@@ -111,11 +122,14 @@ class _Operand:
             options = {"dtype": _arrays.dtype_of(array), "batch_dims": len(view.shape) - 2}
             self._repack = compile(repack.specialize(**options), target)
 
+    @property
+    def is_a_view(self) -> bool:
+        return self._repack is None and self._shape[-1] > 0
+
     def prepared(self, array: Any) -> Any:
         if self._shape[-1] == 0:
             return self._zeros(array)
-        if self._view:
-            array = self._view.of(array)
+        array = self._view.of(array)
         if self._repack is None:
             return array
         padded = self._padded(array)
@@ -124,7 +138,7 @@ class _Operand:
 
     def allocated(self, array: Any) -> Any:
         """Matrices that lie as `prepared` ones do, without running anything."""
-        if self._repack is None or self._view is None:
+        if self._repack is None:
             return self.prepared(array)
         return self._within(self._padded(self._view.of(array)))
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
 
+from warpwright._runtime import geometry_of
 from warpwright.ops import _tuning
 from warpwright.ops._arrays import L2_LINE_BYTES
 
@@ -40,15 +41,14 @@ class Plans(Generic[_Plan]):
 def _key(arrays: Sequence[Any], options: tuple[object, ...]) -> object:
     """None unless the call is one of plain torch tensors."""
     torch = sys.modules.get("torch")
-    key: list[object] = [options, *map(type, options)]  # 2 and 2.0 are equal
+    geometry = geometry_of(tuple(arrays), L2_LINE_BYTES)
+    if torch is None or geometry is None:
+        return None
     for array in arrays:
         if array is None:
-            key.append(None)
             continue
-        if torch is None or not isinstance(array, torch.Tensor) or array.is_neg():
+        if not isinstance(array, torch.Tensor) or array.is_neg():
             return None
         if array.requires_grad and torch.is_grad_enabled():
             return None
-        start = array.data_ptr() % L2_LINE_BYTES
-        key.append((array.shape, array.stride(), array.dtype, array.device, start))
-    return tuple(key)
+    return geometry, options, *map(type, options)  # 2 and 2.0 are equal

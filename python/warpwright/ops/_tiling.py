@@ -9,30 +9,35 @@ from typing import Any, Literal, NamedTuple
 
 from warpwright import _devices
 from warpwright._compile import compile
+from warpwright._compiled import CompiledKernel
 from warpwright._dtypes import BITS
+from warpwright._runtime import Views
 from warpwright.kernels.gemm import (
     blackwell,
     blackwell_split_k,
     hopper,
     hopper_block_scaled,
-    hopper_split_k,
+    hopper_one_tile,
 )
+from warpwright.kernels.gemm.main_loop import promoted_columns
 from warpwright.ops import _arrays
 from warpwright.ops._tiling_cost import B200, H100, Problem, Tiling, duration
 
 _SHARED_BYTES = 232_448
 _BARRIER_BYTES = 1024  # with the padding that aligns the next tile
-_MOST_STAGES = 12
-_FREE_REGISTERS = 200  # of a math thread's 232, once addresses and counters have theirs
+_MOST_STAGES = 8
+# What a math thread has left once addresses and counters have theirs, by how many warpgroups.
+_FREE_REGISTERS = {1: 208, 2: 208, 3: 128}
 
-# Hopper's accumulators, as (rows, columns): one for each warpgroup's 64 rows, or 128.
+# Hopper's accumulators, as (rows, columns).
 _HOPPER_TILES = (
-    *((64, n) for n in (8, 16, 32, 48, 64, 80, 96, 112, 128)),
+    *((64, n) for n in (8, 16, 32, 48, 64, 80, 96, 112, 128, 160, 192)),
     *((128, n) for n in (8, 16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 224, 256)),
+    *((192, n) for n in (96, 128, 160, 192)),
     *((256, n) for n in (96, 128, 160, 176, 192)),
 )
 _BLACKWELL_COLUMNS = (32, 64, 128, 192, 256)
-_SPLITS = (2, 4, 8)
+_SPLITS = (1, 2, 3, 4, 6, 8)
 
 
 class Epilogue(NamedTuple):
@@ -48,13 +53,20 @@ class Gemm:
         self._target = target
         self._has_epilogue = constexprs["epilogue"] is not None
         self._kernel = self._specialize()
-        self.compiled = compile(self._kernel, target)
+        self._compiled = compile(self._kernel, target)
 
     def __call__(self, *args: Any) -> None:
+        self._current()(*args)
+
+    def try_launch(self, args: tuple[Any, ...], views: Views) -> bool:
+        """False, with nothing done, until the kernel has been called on the tensors' GPU."""
+        return self._current()._launcher.try_launch(args, views)
+
+    def _current(self) -> CompiledKernel:
         if self._has_epilogue and self._kernel._is_stale():
             self._kernel = self._specialize()
-            self.compiled = compile(self._kernel, self._target)
-        self.compiled(*args)
+            self._compiled = compile(self._kernel, self._target)
+        return self._compiled
 
 
 def choose_gemm(
@@ -79,7 +91,7 @@ def choose_gemm(
         out_dtype=_arrays.dtype_of(out),
         majors=(a_major, b_major),
         straddles=(_straddles(a, a_major), _straddles(b, b_major)),
-        store="tma" if _arrays.has_tma_rows(out) else "threads",
+        store="tma" if _arrays.has_whole_rows(out) else "threads",
         sums=sums if chip is H100 else "plain",
         epilogue_columns=epilogue.columns if epilogue else None,
         chip=chip._replace(sms=gpu.sm_count) if gpu else chip,
@@ -110,9 +122,9 @@ def tilings(problem: Problem) -> Iterator[Tiling]:
     for shape in shapes:
         tiling = _with_stages(problem, shape)
         stage_bytes = tiling.stages * _stage_bytes(problem, tiling)
-        holds_sums = stage_bytes >= 4 * tiling.block_m * tiling.block_n
-        can_split = holds_sums and problem.k > (tiling.splits - 1) * tiling.block_k
-        if tiling.stages >= 3 and (tiling.splits == 1 or can_split):
+        fits_over_stages = tiling.persistent or _output_bytes(problem, tiling) <= stage_bytes
+        has_steps = problem.k > (tiling.splits - 1) * tiling.block_k
+        if tiling.stages >= 3 and fits_over_stages and has_steps:
             yield tiling
 
 
@@ -120,33 +132,58 @@ def _hopper_shapes(problem: Problem) -> Iterator[Tiling]:
     for swap in (False,) if problem.epilogue_columns else (False, True):
         for rows, columns in _HOPPER_TILES:
             block_m, block_n = (columns, rows) if swap else (rows, columns)
-            registers = max(rows // 128, 1) * columns // 2
-            promoted = 0 if problem.sums == "plain" else columns // (2 if columns <= 128 else 4)
-            held = registers * BITS[problem.out_dtype] // 32
-            if registers + promoted > _FREE_REGISTERS or not _suits(problem, block_m, block_n):
+            shape = Tiling(block_m, block_n, 128 // problem.itemsize, swap=swap)
+            registers = _sum_registers(problem, shape)
+            # Threads that store for themselves need room for the addresses.
+            free = _FREE_REGISTERS[shape.warpgroups] - (32 if problem.store == "threads" else 0)
+            if registers > free or not _suits(problem, *shape[:2]):
                 continue
-            # A longer step halves the barriers of a small tile. Promotion is by 128 values.
-            is_small = rows + columns <= 192 and problem.sums == "plain"
-            block_k = (256 if is_small else 128) // problem.itemsize
-            defer = registers + promoted + held <= _FREE_REGISTERS
-            shape = Tiling(block_m, block_n, block_k, swap=swap, defer=defer)
-            yield shape
-            if any(problem.straddles) and rows > 64 and columns >= 128:
-                yield shape._replace(cluster=(1, 2) if block_m > block_n else (2, 1))
-            if problem.sums != "blocks" and registers + promoted <= 128:
-                yield from (shape._replace(splits=n, defer=False) for n in _SPLITS)
+            if problem.sums == "plain":  # promotion is by 128 values
+                shape = shape._replace(block_k=shape.block_k * _step_length(rows + columns))
+            yield from _hopper_schedules(problem, shape, registers)
+
+
+def _hopper_schedules(problem: Problem, shape: Tiling, registers: int) -> Iterator[Tiling]:
+    rows, columns = shape.accumulator
+    tiles = shape.ctas(problem)
+    persistent = []
+    if tiles > problem.chip.sms or problem.sums == "blocks" or columns == 256:
+        persistent.append(shape)
+    if any(problem.straddles) and min(rows, columns) >= 128 and rows % 128 == 0:
+        persistent.append(
+            shape._replace(cluster=(1, 2) if shape.block_m > shape.block_n else (2, 1))
+        )
+    for each in persistent:
+        yield from (each._replace(drain=drain) for drain in _drains(problem, each))
+    if problem.sums != "blocks":
+        for splits in _SPLITS if registers <= 128 and shape.warpgroups < 3 else (1,):
+            if tiles * splits <= problem.chip.sms:
+                drain = "whole" if splits == 1 else "chunks"
+                yield shape._replace(splits=splits, persistent=False, drain=drain)
+
+
+def _step_length(rows: int) -> int:
+    """How many times 128 bytes of K to take at once, so that a small tile has fewer barriers."""
+    return 4 if rows <= 80 else 2 if rows <= 160 else 1
+
+
+def _sum_registers(problem: Problem, tiling: Tiling) -> int:
+    rows, columns = tiling.accumulator
+    own = rows * columns // (128 * tiling.warpgroups)
+    return own if problem.sums == "plain" else own + promoted_columns(columns) // 2
 
 
 def _blackwell_shapes(problem: Problem) -> Iterator[Tiling]:
     for block_n in _BLACKWELL_COLUMNS:
-        shape = Tiling(128, block_n, 128 // problem.itemsize, defer=True)
+        shape = Tiling(128, block_n, 128 // problem.itemsize)
         if not _suits(problem, 128, block_n):
             continue
         yield shape
-        if _suits(problem, 128, block_n // 2) or block_n == 256:
+        if problem.majors[1] == "K" or block_n != 192:
             yield shape._replace(cluster=(2, 1))
-        if block_n <= 128:
-            yield from (shape._replace(splits=n, defer=False) for n in _SPLITS)
+        for splits in _SPLITS[1:] if block_n <= 128 else ():
+            if shape.ctas(problem) * splits <= problem.chip.sms:
+                yield shape._replace(splits=splits, persistent=False)
 
 
 def _suits(problem: Problem, block_m: int, block_n: int) -> bool:
@@ -160,9 +197,28 @@ def _suits(problem: Problem, block_m: int, block_n: int) -> bool:
 
 
 def _chunk_columns(problem: Problem, tiling: Tiling) -> int:
-    is_tight = problem.out_dtype == "float32" or problem.sums == "blocks"
-    columns = tiling.block_m if tiling.swap else tiling.block_n
-    return problem.epilogue_columns or gcd(columns, 32 if is_tight else 64)
+    is_tight = problem.out_dtype == "float32" or (problem.sums, tiling.drain) == (
+        "blocks",
+        "chunks",
+    )
+    widest = 32 if is_tight or tiling.splits > 1 else 64
+    return problem.epilogue_columns or gcd(tiling.accumulator[1], widest)
+
+
+def _store(problem: Problem, tiling: Tiling) -> str:
+    # A few values are out sooner straight from registers.
+    is_narrow = tiling.accumulator[1] <= 16 and not tiling.persistent
+    return "threads" if is_narrow else problem.store
+
+
+def _output_bytes(problem: Problem, tiling: Tiling) -> int:
+    """The shared memory that a tile passes through on its way out."""
+    rows, columns = tiling.accumulator
+    sums = 4 * rows * columns if tiling.splits > 1 else 0
+    if tiling.drain != "whole":
+        rows, columns = 64 * tiling.warpgroups, 2 * _chunk_columns(problem, tiling)
+    staged = rows * columns * BITS[problem.out_dtype] // 8
+    return sums + (staged if _store(problem, tiling) == "tma" else 0)
 
 
 def _stage_bytes(problem: Problem, tiling: Tiling) -> int:
@@ -173,32 +229,40 @@ def _stage_bytes(problem: Problem, tiling: Tiling) -> int:
 def _with_stages(problem: Problem, tiling: Tiling) -> Tiling:
     """With as many stages as fit beside the output's buffers and the block scales."""
     free = _SHARED_BYTES - _BARRIER_BYTES
-    if problem.store == "tma":
-        rows = min(tiling.block_n if tiling.swap else tiling.block_m, 128)
-        free -= 2 * rows * _chunk_columns(problem, tiling) * BITS[problem.out_dtype] // 8
+    if tiling.persistent:
+        free -= _output_bytes(problem, tiling)
     if problem.sums == "blocks":
         free -= hopper_block_scaled.scale_bytes(tiling.block_m, tiling.block_n)
     return tiling._replace(stages=min(free // _stage_bytes(problem, tiling), _MOST_STAGES))
 
 
+def _drains(problem: Problem, tiling: Tiling) -> tuple[str, ...]:
+    """The ways worth considering for a persistent CTA to get a tile out of the next one's way."""
+    if problem.store != "tma" or tiling.ctas(problem) <= problem.chip.sms:
+        return ("chunks",)
+    held = prod(tiling.accumulator) // (128 * tiling.warpgroups) * BITS[problem.out_dtype] // 32
+    fits = _sum_registers(problem, tiling) + held <= _FREE_REGISTERS[tiling.warpgroups]
+    return ("deferred",) if fits else ("chunks", "whole")
+
+
 def kernel_of(problem: Problem, tiling: Tiling) -> tuple[Any, dict[str, object]]:
     """The kernel that has the tiling, and the constexprs that say so."""
-    is_split = tiling.splits > 1
     if problem.sums == "blocks":
         kernel = hopper_block_scaled.gemm
     elif problem.chip.has_wgmma:
-        kernel = (hopper_split_k if is_split else hopper).gemm
+        kernel = (hopper if tiling.persistent else hopper_one_tile).gemm
     else:
-        kernel = (blackwell_split_k if is_split else blackwell).gemm
+        kernel = (blackwell if tiling.persistent else blackwell_split_k).gemm
     known = tiling._asdict() | {
         "dtype": problem.dtype,
         "out_dtype": problem.out_dtype,
         "a_major": problem.majors[0],
         "b_major": problem.majors[1],
-        "store": problem.store,
+        "store": _store(problem, tiling),
         "promote": problem.sums == "promoted",
         "epilogue_columns": _chunk_columns(problem, tiling),
-        "warpgroups": min((tiling.block_n if tiling.swap else tiling.block_m) // 64, 2),
+        "warpgroups": tiling.warpgroups,
+        "overhang": tiling.overhang(problem),
         "cta_group": tiling.cluster[0],
     }
     return kernel, {name: value for name, value in known.items() if name in kernel.constexprs}

@@ -49,12 +49,40 @@ class Tiling(NamedTuple):
     swap: bool = False
     cluster: tuple[int, int] = (1, 1)
     splits: int = 1
-    defer: bool = False
+    persistent: bool = True
+    drain: str = "chunks"
+
+    @property
+    def accumulator(self) -> tuple[int, int]:
+        return (self.block_n, self.block_m) if self.swap else (self.block_m, self.block_n)
+
+    @property
+    def warpgroups(self) -> int:
+        """On Hopper, each takes 64 rows of the accumulator, or 128 of the tallest."""
+        return {64: 1, 128: 2, 192: 3, 256: 2}[self.accumulator[0]]
+
+    def overhang(self, problem: Problem) -> tuple[bool, bool]:
+        """For each operand, whether to spare its last tile the zeros past the edge. A user's
+        epilogue may sum along a row, so it needs B's."""
+        a, b = (
+            major == "K" and size >= 16 and -size % (block * ctas) >= 32
+            for major, size, block, ctas in zip(
+                problem.majors, problem[:2], self[:2], self.cluster, strict=True
+            )
+        )
+        return a, b and problem.epilogue_columns is None
+
+    def ctas(self, problem: Problem) -> int:
+        """How many CTAs' worth of work there is."""
+        high, wide = self.cluster
+        down = -(-problem.m // (self.block_m * high)) * high
+        across = -(-problem.n // (self.block_n * wide)) * wide
+        return problem.batch * down * across * self.splits
 
 
 def duration(problem: Problem, tiling: Tiling) -> float:
     chip = problem.chip
-    block_m, block_n, block_k, _, swap, (high, wide), splits, _ = tiling
+    block_m, block_n, block_k, _, swap, (high, wide), splits, *_ = tiling
     ctas = problem.batch * -(-problem.m // (block_m * high)) * -(-problem.n // (block_n * wide))
     ctas *= high * wide * splits
     depth = -(-problem.k // (block_k * splits)) * block_k * problem.itemsize
@@ -73,6 +101,8 @@ def duration(problem: Problem, tiling: Tiling) -> float:
             busy * loads / chip.l2_rate,
             busy * memory / chip.memory_rate,
         )
-        return float(sum(each**6 for each in limits) ** (1 / 6)) + (2.0 if splits > 1 else 0.1)
+        return float(sum(each**6 for each in limits) ** (1 / 6)) + (
+            (0.5 + rows * columns / 1e4) if splits > 1 else 0.1
+        )
 
     return full * wave(chip.sms) + (wave(rest) if rest else 0)

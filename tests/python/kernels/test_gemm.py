@@ -1,4 +1,4 @@
-"""The two GEMMs that ops.matmul calls."""
+"""The dense GEMMs, with the tilings that the ops choose among."""
 
 from __future__ import annotations
 
@@ -7,84 +7,179 @@ import pytest
 
 import warpwright as ww
 from warpwright import lang as T
-from warpwright.kernels.gemm import blackwell, hopper
+from warpwright.kernels.gemm import blackwell, hopper, scaling
+from warpwright.kernels.gemm.epilogue import like
 from warpwright.lang import tile as Tx
+from warpwright.ops._tiling import kernel_of, tilings
+from warpwright.ops._tiling_cost import B200, H100, Problem
 
 GEMMS = {"sm_90a": hopper.gemm, "sm_100a": blackwell.gemm}
+CHIPS = {"sm_90a": H100, "sm_100a": B200}
 MAJORS = [(a, b) for a in ("K", "MN") for b in ("K", "MN")]
-VARIANTS = {
-    "sm_90a": [
-        {},
-        {"cluster": (1, 2), "defer": True},
-        {"block_k": 32, "stages": 3},
-        {"block_n": 128, "block_k": 128, "stages": 2},
-    ],
-    "sm_100a": [
-        {},
-        {"block_n": 128},
-        {"block_n": 64, "cta_group": 1},
-        {"block_k": 32},
-        {"block_k": 128, "stages": 2},
-    ],
-}
+FP8 = "float8_e4m3fn", "float8_e5m2"
+
+
+def kernels(run, shape, count, constexprs=None, **facts):
+    """`count` kernels for the shape, or more on a GPU, and as unlike each other as can be.
+
+    They are chosen as if for a small GPU and for a large one, so that some are persistent.
+    """
+    kinds = {}
+    for sms in (2, 1000):
+        problem = Problem(*shape, chip=CHIPS[run.target]._replace(sms=sms), **facts)
+        for tiling in tilings(problem):
+            kind = tiling.persistent, tiling.splits > 1, tiling.swap, tiling.cluster, tiling.drain
+            kinds.setdefault(kind, []).append(kernel_of(problem, tiling))
+    generator = np.random.default_rng(list(repr(facts).encode()))
+    groups = [kinds[list(kinds)[i]] for i in generator.permutation(len(kinds))]
+    for i in range(count * (3 if run.gpu else 1)):
+        group = groups[i % len(groups)]
+        kernel, own = group[generator.integers(len(group))]
+        yield kernel.specialize(**own, **(constexprs or {})), own
 
 
 @pytest.fixture
-def operands(random, poisoned):
-    def make(m, n, k, dtype, majors=("K", "K")):
+def operands(random):
+    def make(m, n, k, dtypes, majors=("K", "K")):
         a, b = (
             np.asarray(random((rows, k), dtype), order="C" if major == "K" else "F")
-            for rows, major in zip((m, n), majors, strict=True)
+            for rows, dtype, major in zip((m, n), dtypes, majors, strict=True)
         )
-        return a, b, poisoned((m, n), dtype), a.astype("float64") @ b.astype("float64").T
+        return a, b, a.astype("float64") @ b.astype("float64").T
 
     return make
 
 
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-@pytest.mark.parametrize("majors", MAJORS)
-def test_every_tiling_is_right_at_ragged_edges_over_several_tiles(run, dtype, majors, operands):
-    for variant in VARIANTS[run.target][MAJORS.index(majors) % 2 :: 2 if not run.gpu else 1]:
-        a, b, d, exact = operands(776, 328, 200, dtype, majors)
-        kernel = GEMMS[run.target].specialize(
-            dtype=dtype, a_major=majors[0], b_major=majors[1], **variant
-        )
+@pytest.mark.parametrize("majors", MAJORS, ids="-".join)
+def test_tilings_are_right_at_ragged_edges_over_several_tiles(run, majors, operands, poisoned):
+    dtype = "float16" if majors[0] == majors[1] else "bfloat16"
+    shape = 328, 264, 520
+    a, b, exact = operands(*shape, (dtype, dtype), majors)
+    facts = {"dtype": (dtype, dtype), "out_dtype": dtype, "majors": majors}
+    count = 6 if run.target == "sm_90a" else 3
+    for kernel, choices in kernels(run, shape, count, straddles=(True, True), **facts):
+        d = poisoned(exact.shape, dtype)
         run(kernel, a, b, d)
-        np.testing.assert_array_equal(d, exact.astype(d.dtype), str(variant))
+        np.testing.assert_array_equal(d, exact.astype(d.dtype), str(choices))
 
 
 @pytest.mark.parametrize("shape", [(1, 8, 8), (63, 72, 8), (129, 8, 72), (0, 8, 8), (8, 0, 8)])
-def test_small_and_empty_shapes(run, shape, operands):
-    a, b, d, exact = operands(*shape, "float16")
+def test_small_and_empty_shapes(run, shape, operands, poisoned):
+    a, b, exact = operands(*shape, ["float16"] * 2)
+    d = poisoned(exact.shape, "float16")
     run(GEMMS[run.target], a, b, d)
     np.testing.assert_array_equal(d, exact)
 
 
-def test_an_epilogue_brings_its_own_tensors(run, operands, random):
-    @T.inline
-    def bias_and_relu(tile, at, *, bias: T.Buffer(("N",)), floor: T.float32):
-        Tx.wg.add(tile, tile, at.per_column(bias))
-        Tx.wg.maximum(tile, tile, floor)
+@T.inline
+def mixed(
+    tile,
+    at,
+    *,
+    gain: T.Buffer(("M",)),
+    bias: T.Buffer(("N",), "float16"),
+    residual: T.Buffer(("M", "N"), "bfloat16"),
+    before: T.Buffer(("M", "N")),
+    floor: T.float32,
+):
+    at.store(before, tile)
+    swapped = like(tile)
+    Tx.wg.copy(swapped[:, :64], tile[:, 64:])
+    Tx.wg.copy(swapped[:, 64:], tile[:, :64])
+    Tx.wg.fma(tile, swapped, at.per_row(gain), at.per_column(bias))
+    Tx.wg.add(tile, tile, at.per_element(residual))
+    Tx.wg.maximum(tile, tile, floor)
 
-    a, b, d, exact = operands(300, 264, 72, "float16")
-    bias = random(264, "float32")
-    run(GEMMS[run.target].specialize(epilogue=bias_and_relu), a, b, d, bias, -3.0)
-    np.testing.assert_array_equal(d, np.maximum(exact + bias, -3))
+
+def test_one_epilogue_serves_every_kernel(run, operands, random, poisoned):
+    shape = m, n, _ = 136, 208, 200
+    a, b, exact = operands(*shape, ["bfloat16"] * 2)
+    gain, bias, residual = random(m, "float32"), random(n, "float16"), random((m, n), "bfloat16")
+    swapped = np.pad(exact, [(0, 0), (0, 256 - n)]).reshape(m, 2, 2, 64)[:, :, ::-1]
+    expected = swapped.reshape(m, 256)[:, :n] * gain[:, None] + bias + residual.astype("float64")
+    expected = np.clip(expected, -3, 448)  # fp8 saturates
+    facts = {"out_dtype": FP8[0], "epilogue_columns": 128}
+    for kernel, choices in kernels(run, shape, 3, {"epilogue": mixed}, **facts):
+        d, before = poisoned((m, n), FP8[0]), poisoned((m, n), "float32")
+        run(kernel, a, b, d, gain, bias, residual, before, -3.0)
+        np.testing.assert_array_equal(before, exact, str(choices))
+        np.testing.assert_array_equal(d, expected.astype(d.dtype), str(choices))
+
+
+def with_nan_around(scales):
+    padded = np.full([extent + 4 for extent in scales.shape], np.nan, "float32", order="F")
+    inner = padded[tuple(slice(1, -3) for _ in scales.shape)]
+    inner[...] = scales
+    return inner
+
+
+def test_row_scales_reach_their_rows_and_padding_reaches_nothing(run, operands, random, poisoned):
+    shape = m, n, _ = 131, 200, 400
+    a, b, exact = operands(*shape, FP8)
+    scale_a, scale_b = (with_nan_around(random(rows, "float32")) for rows in (m, n))
+    sums = "promoted" if run.target == "sm_90a" else "plain"
+    facts = {"dtype": FP8, "out_dtype": "float32", "sums": sums}
+    for kernel, choices in kernels(run, shape, 4, {"scaling": scaling.by_row}, **facts):
+        d = poisoned((m, n), "float32")
+        run(kernel, a, b, d, scale_a, scale_b)
+        np.testing.assert_array_equal(d, exact * scale_a[:, None] * scale_b, str(choices))
+
+
+def test_block_scales_reach_their_blocks_and_padding_reaches_nothing(
+    hopper, operands, random, poisoned
+):
+    shape = m, n, k = 131, 328, 656
+    a, b, _ = operands(*shape, FP8)
+    scale_a, scale_b = (with_nan_around(random((rows, 6), "float32")) for rows in (m, 3))
+    left = a.astype("float64") * scale_a.repeat(128, 1)[:, :k]
+    right = b.astype("float64") * scale_b.repeat(128, 0).repeat(128, 1)[:n, :k]
+    for kernel, choices in kernels(hopper, shape, 4, dtype=FP8, out_dtype="float32", sums="blocks"):
+        d = poisoned((m, n), "float32")
+        hopper(kernel, a, b, d, scale_a, scale_b)
+        np.testing.assert_array_equal(d, left @ right.T, str(choices))
+
+
+@pytest.mark.gpu("sm_90a")
+def test_promotion_keeps_what_the_tensor_cores_would_drop():
+    import torch
+
+    # One large term, and then 8,064 that are each below its last bit in the tensor cores.
+    a = torch.full((128, 8192), 0.25, device="cuda")
+    a[:, :128] = 0
+    a[:, 0] = 256
+    a = a.to(torch.float8_e4m3fn)
+    sums = {}
+    for promote in (False, True):
+        d = torch.empty(128, 128, device="cuda")
+        options = {"dtype": FP8[0], "out_dtype": "float32", "block_n": 128, "block_k": 128}
+        hopper.gemm(a, a, d, promote=promote, **options)
+        sums[promote] = d.unique().item()
+    assert sums[False] < sums[True] == 256**2 + 8064 / 16
 
 
 @pytest.mark.parametrize(
-    ("target", "variant"),
-    [("sm_100a", {}), ("sm_103a", {}), ("sm_90a", {"defer": True})],
+    ("target", "facts"),
+    [
+        ("sm_90a", {}),
+        ("sm_90a", {"majors": ("MN", "MN"), "out_dtype": "float32", "store": "threads"}),
+        ("sm_90a", {"dtype": FP8, "sums": "promoted"}),
+        ("sm_90a", {"dtype": FP8, "sums": "blocks"}),
+        ("sm_100a", {}),
+        ("sm_103a", {"majors": ("MN", "MN")}),
+    ],
+    ids=str,
 )
-@pytest.mark.parametrize(("dtype", "majors"), [("float16", ("K", "K")), ("bfloat16", ("MN", "MN"))])
-def test_ptxas_neither_spills_nor_serialises_nor_ignores_a_budget(target, variant, dtype, majors):
-    gemm = GEMMS.get(target, blackwell.gemm)
-    compiled = ww.compile(
-        gemm.specialize(dtype=dtype, a_major=majors[0], b_major=majors[1], **variant), target
-    )
-    assert compiled.resources.spill_bytes == 0
-    assert compiled.resources.notices == ()
-    assert ".local" not in compiled.ptx
+def test_ptxas_neither_spills_nor_serialises_the_largest_tiles(target, facts):
+    largest = {}
+    for size in (256, 8192):
+        problem = Problem(size, size, 4096, chip=CHIPS.get(target, B200), **facts)
+        for tiling in sorted(tilings(problem), key=lambda each: each.block_m * each.block_n):
+            kernel, constexprs = kernel_of(problem, tiling)
+            largest[kernel, tiling.splits > 1, tiling.drain] = constexprs
+    for (kernel, *_), constexprs in largest.items():
+        compiled = ww.compile(kernel.specialize(**constexprs), target)
+        assert (compiled.resources.spill_bytes, compiled.resources.notices) == (0, ()), constexprs
+        assert ".local" not in compiled.ptx
 
 
 def test_hoppers_roles_trade_registers_in_the_machine_code():
@@ -92,9 +187,10 @@ def test_hoppers_roles_trade_registers_in_the_machine_code():
 
 
 @pytest.mark.parametrize("target", GEMMS)
-def test_a_call_that_the_kernel_cannot_take_leaves_the_output_alone(target, operands):
+def test_a_call_that_the_kernel_cannot_take_leaves_the_output_alone(target, operands, poisoned):
     gemm = ww.compile(GEMMS[target], target)
-    a, b, d, _ = operands(16, 16, 24, "float16")
+    a, b, _ = operands(16, 16, 24, ["float16"] * 2)
+    d = poisoned((16, 16), "float16")
     refusals = {
         "A.*float32": (a.astype("float32"), b, d),
         "B.*16": (a, b[:, :16], d),
@@ -102,6 +198,7 @@ def test_a_call_that_the_kernel_cannot_take_leaves_the_output_alone(target, oper
         "A.*align": (a[:, 1:17], b[:, :16], d),
         "B.*stride": (a, np.asfortranarray(b), d),
         "0 < K": (a[:, :0], b[:, :0], d),
+        "whole 16 bytes": (a, b[:13], d[:, :13]),
     }
     for pattern, args in refusals.items():
         with pytest.raises(ww.ArgumentError, match=pattern):

@@ -1,10 +1,14 @@
 """ops.matmul, against float64."""
 
+from __future__ import annotations
+
 import numpy as np
 import pytest
 
 import warpwright as ww
+from warpwright import lang as T
 from warpwright import ops
+from warpwright.lang import tile as Tx
 
 torch = pytest.importorskip("torch")
 
@@ -35,6 +39,8 @@ def assert_is_product(result, a, b):
         ((2, 1, 5, 16), (3, 16, 8)),
         ((16,), (2, 16, 8)),
         ((0, 5, 16), (16, 8)),
+        ((3, 5, 0), (0, 7)),
+        ((2, 1, 2, 1, 3, 8), (2, 1, 2, 8, 8)),
     ],
 )
 def test_shapes_mean_what_they_do_to_torch(place, a_shape, b_shape):
@@ -47,6 +53,7 @@ VIEWS = {
     "transposed": lambda x: x.T,
     "misaligned": lambda x: x[1:, 1:],
     "padded": lambda x: x[:40, :40],
+    "ragged": lambda x: x[:37, :37],
     "stepped": lambda x: x[::2, ::2],
     "broadcast": lambda x: x[:1].expand(48, 48),
 }
@@ -82,11 +89,68 @@ def test_numpy_arrays_give_numpy_arrays(dtype, random):
     )
 
 
-def test_a_new_size_compiles_nothing(random):
+def test_a_nearby_size_compiles_nothing(random):
     ops.matmul(random((16, 16), "float16"), random((16, 16), "float16"))
     compiles = ww.cache_info().compiles
-    ops.matmul(random((300, 40), "float16"), random((40, 520), "float16"))
+    ops.matmul(random((13, 40), "float16"), random((40, 24), "float16"))
     assert ww.cache_info().compiles == compiles
+
+
+BATCHES = {
+    "alike": lambda x, y: (x, y.mT),
+    "one b": lambda x, y: (x, y[0, 0].T),
+    "one a": lambda x, y: (x[0, 0], y.mT),
+    "heads outside tokens": lambda x, y: (x.transpose(1, 2), y.transpose(1, 2).mT),
+    "a row each": lambda x, y: (x[:, :, :1], y[0, 0].T),
+    "expanded": lambda x, y: (x, y[:, :1].expand(2, 3, 8, 16).mT),
+}
+
+
+@pytest.mark.parametrize("batch", BATCHES)
+def test_a_batch_is_one_launch(place, batch):
+    device, target = place
+    a, b = BATCHES[batch](tensor((2, 3, 8, 16), device), tensor((2, 3, 8, 16), device).flip(0))
+    for _ in range(2):  # the second call finds the first's plan
+        with ww.record() as runs:
+            assert_is_product(ops.matmul(a, b, target=target), a, b)
+        assert len(runs) == (device == "cpu")
+
+
+def test_a_plan_is_not_reused_for_another_alignment_or_sign(place):
+    device, target = place
+    storage, b = tensor((16, 32), device), tensor((16, 16), device)
+    negated = torch._neg_view(storage[:, :16])
+    for a in (storage[:, :16], storage[:, 8:24], storage[:, 3:19], negated):
+        assert_is_product(ops.matmul(a, b, target=target), a, b)
+
+
+GAIN = 2.0
+
+
+@T.inline
+def affine(tile, at, *, bias: T.Buffer(("N",)), residual: T.Buffer(("batch", "M", "N"))):
+    Tx.wg.fma(tile, tile, GAIN, at.per_column(bias))
+    Tx.wg.add(tile, tile, at.per_element(residual[at.batch]))
+
+
+@pytest.mark.parametrize("k", [0, 24])
+def test_an_epilogue_sees_the_results_own_coordinates(place, k):
+    device, target = place
+    a, b = tensor((2, 5, k), device), tensor((k, 12), device)
+    bias, residual = (tensor(shape, device, torch.float32) for shape in [(12,), (2, 5, 12)])
+    expected = GAIN * (a.float() @ b.float()) + bias + residual
+    options = {"out_dtype": torch.float32, "epilogue": affine, "bias": bias, "residual": residual}
+    assert ops.matmul(a, b, out=residual, target=target, **options).equal(expected)
+
+
+def test_an_epilogue_follows_a_global_that_has_changed(place, monkeypatch):
+    device, target = place
+    a, b = tensor((2, 5, 24), device), tensor((24, 12), device)
+    zeros = torch.zeros(2, 5, 12, device=device)
+    options = {"out_dtype": "float32", "epilogue": affine, "bias": zeros[0, 0], "residual": zeros}
+    before = ops.matmul(a, b, target=target, **options)
+    monkeypatch.setitem(globals(), "GAIN", 4.0)
+    assert ops.matmul(a, b, target=target, **options).equal(2 * before)
 
 
 HALF = np.ones((8, 8), "float16")
@@ -105,6 +169,16 @@ HALF = np.ones((8, 8), "float16")
         (HALF, HALF, {"out": HALF[:4].copy()}, "out has shape"),
         (HALF, HALF, {"out": np.broadcast_to(HALF[0], (8, 8))}, "out cannot be written"),
         (HALF, HALF, {"target": "sm_80"}, "not on sm_80"),
+        (HALF, HALF, {"out": HALF.astype("float32")}, "out is float32, but must be float16"),
+        (HALF, HALF, {"out_dtype": "int8"}, "out_dtype is 'int8'"),
+        (HALF, HALF, {"epilogue": affine, "bias": HALF}, "takes bias, residual"),
+        (
+            HALF,
+            HALF,
+            {"epilogue": affine, "bias": torch.ones(8), "residual": HALF},
+            "bias is a torch",
+        ),
+        (HALF, HALF, {"epilogue_columns": 48}, "epilogue_columns is 48"),
     ],
 )
 def test_bad_arguments_are_named(a, b, options, message):
@@ -127,3 +201,30 @@ def test_large_random_products_are_within_a_rounding_of_float64(shape, dtype, b_
     # Half an ulp for the store, and for each MMA a float32 ulp of a sum at four deviations.
     bound = exact.abs() * torch.finfo(dtype).eps / 2 + k / 16 * k**0.5 * 2**-23 * 4
     assert ((out.double() - exact).abs() <= bound).all()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("shape", [(16, 1024, 8192), (512, 4096, 512), (333, 555, 777)])
+def test_a_graph_replays_with_new_data_and_gives_the_same_bits(shape):
+    m, n, k = shape
+    a, b = torch.empty(m, k, device="cuda").half(), torch.randn(k, n, device="cuda").half()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        # The second product starts early, and must still wait for the first.
+        out = ops.matmul(ops.matmul(a, b), b.T, out_dtype="float32")
+    for _ in range(3):
+        a.normal_()
+        graph.replay()
+        middle = ops.matmul(a, b)
+        torch.cuda.synchronize()
+        assert out.equal(ops.matmul(middle, b.T, out_dtype="float32"))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("width", [64, 63])
+def test_tensors_may_have_more_elements_than_an_int32_counts(width):
+    a = torch.ones(2**31 // width + 256, width, dtype=torch.float16, device="cuda")
+    a[-256:] = tensor((256, width), "cuda")
+    b = tensor((width, width), "cuda")
+    out = ops.matmul(a, b, out=torch.full_like(a, torch.nan))
+    assert_is_product(out[-512:], a[-512:], b)
+    assert (out[:-256] == out[0]).all()

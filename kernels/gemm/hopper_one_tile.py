@@ -1,0 +1,122 @@
+"""A GEMM for Hopper where the result has no more tiles than the GPU has SMs.
+
+A CTA takes one tile, so that its output can lie over its stages, and all of shared memory is stages.
+
+With fewer tiles still, a cluster of `splits` takes each, and its CTAs a part of K. They leave their
+sums in shared memory, and each then adds up and stores some chunks of the tile. That takes no
+workspace and no second launch, and the order of the additions is fixed.
+"""
+
+from __future__ import annotations
+
+from warpwright import lang as T
+from warpwright.kernels.common.barriers import leave_together, share_shared_memory, start_together
+from warpwright.kernels.common.operands import (
+    check_product,
+    matrix,
+    operand,
+    pair,
+    result,
+    rows_inside,
+)
+from warpwright.kernels.gemm.main_loop import HopperMainLoop, corners, over_stages
+from warpwright.kernels.gemm.output import HopperOutput, Output
+from warpwright.kernels.gemm.split_k import PartialSums, share_of
+from warpwright.kernels.gemm.tile_grid import TileGrid
+from warpwright.lang import tile as Tx
+
+MATH_BARRIER = 7
+
+
+@T.jit
+def gemm(
+    A: operand("M", pair(dtype)[0], a_major, batch_dims),
+    B: operand("N", pair(dtype)[1], b_major, batch_dims),
+    D: result(out_dtype or dtype, store, batch_dims),
+    dtype: T.constexpr = "float16",
+    out_dtype: T.constexpr = None,
+    a_major: T.constexpr = "K",
+    b_major: T.constexpr = "K",
+    store: T.constexpr = "tma",
+    batch_dims: T.constexpr = 0,
+    promote: T.constexpr = False,
+    scaling: T.constexpr = None,
+    epilogue: T.constexpr = None,
+    epilogue_columns: T.constexpr = 64,
+    block_m: T.constexpr = 128,
+    block_n: T.constexpr = 128,
+    block_k: T.constexpr = 64,
+    stages: T.constexpr = 6,
+    warpgroups: T.constexpr = 2,
+    swap: T.constexpr = False,
+    overhang: T.constexpr = (False, False),
+    splits: T.constexpr = 1,
+) -> None:
+    """D = A @ B.T. Each float32 tile passes through `scaling` and `epilogue` before its store."""
+    check_product(A, B, D, store)
+    all_steps = T.ceildiv(A.shape[-1], block_k)
+    assert all_steps >= splits, "each CTA needs a step of K"
+    grid = TileGrid(D, (block_m, block_n))
+
+    T.device_entry()
+    rank = T.cta_id_in_cluster([splits])
+    corner = grid.own_corner(splits)
+    first_step, steps = share_of(all_steps, rank, splits)
+    pool = T.SMEMPool()
+    shape, majors = (block_m, block_n, block_k), (a_major, b_major)
+    loop = HopperMainLoop(pool, shape, stages, dtype, majors, warpgroups=warpgroups, swap=swap)
+    chunk, epilogues = loop.chunk(epilogue_columns), (scaling, epilogue)
+    chunks = corners((loop.rows, loop.columns), chunk)
+    with over_stages(pool, loop):
+        if splits == 1:
+            output = HopperOutput(pool, D, loop, store, epilogues, columns=chunk[1], drain="whole")
+        else:
+            sums = PartialSums(pool, splits, warpgroups * len(chunks), chunk)
+            output = Output(pool, D, loop.oriented(*chunk), warpgroups, store, epilogues)
+    pool.commit()
+    start_together(1)
+
+    budgets = loop.budgets() if splits == 1 else (None, None)
+    with T.role("loader", registers=budgets[0]):
+        if T.ptx.elect_sync():
+            a = matrix(A, corner.batch)[corner.row : corner.row + block_m]
+            b = matrix(B, corner.batch)[corner.column : corner.column + block_n]
+            inside = (
+                rows_inside(A, corner.row, overhang[0]),
+                rows_inside(B, corner.column, overhang[1]),
+            )
+            for step in range(first_step, first_step + steps):
+                k = slice(step * block_k, (step + 1) * block_k)
+                loop.load(a[:, k], b[:, k], inside)
+
+    with T.role("math", warps=4 * warpgroups, registers=budgets[1]) as math:
+        total = loop.accumulator()
+        if promote:
+            Tx.wg.zero(total)
+            for _ in range(steps):
+                loop.promote(total, math.warpgroup)
+        else:
+            for step in range(steps):
+                loop.multiply(total, math.warpgroup, accum=step > 0)
+            loop.finish()
+        T.ptx.bar.sync(MATH_BARRIER, 128 * warpgroups)  # no stage is in use any more
+        if splits == 1:
+            output.write_all(total, corner, math.warpgroup)
+            output.finish()
+        else:
+            for index, (i, j) in T.static(enumerate(chunks)):
+                sums.publish(index * warpgroups + math.warpgroup, loop.read(total, i, j, chunk[1]))
+
+    if splits > 1:
+        share_shared_memory()
+        warpgroup = T.warpgroup_id() - 1
+        if warpgroup >= 0:
+            across: T.let = loop.columns // chunk[1]
+            for index in range(rank + splits * warpgroup, sums.count, splits * warpgroups):
+                tile = loop.tile(chunk[1])
+                sums.add_up(index, tile)
+                place: T.let = index // warpgroups
+                i, j = place // across * chunk[0], place % across * chunk[1]
+                output.write(tile, loop.window(tile, corner, index % warpgroups, i, j), warpgroup)
+            output.finish()
+        leave_together(splits)
