@@ -1,6 +1,6 @@
 """A GEMM for Hopper where the result has no more tiles than the GPU has SMs.
 
-A CTA takes one tile, so that its output can lie over its stages, and all of shared memory is stages.
+A CTA takes one tile, so its output can lie over its stages, which then fill shared memory.
 
 With fewer tiles still, a cluster of `splits` takes each, and its CTAs a part of K. They leave their
 sums in shared memory, and each then adds up and stores some chunks of the tile. That takes no

@@ -11,7 +11,7 @@ from warpwright._errors import ArgumentError
 from warpwright._runtime import Views
 from warpwright.kernels.gemm.repack import repack
 from warpwright.ops import _arrays
-from warpwright.ops._tiling import Epilogue, Gemm, choose_gemm
+from warpwright.ops._tiling import Epilogue, choose_gemm
 
 _MOST_BATCH_DIMS = 3  # TMA has five dimensions
 _ZERO_DEPTH = 8
@@ -52,8 +52,10 @@ class Plan:
         self._left, self._right = _Operand(a, left, target), _Operand(b, right, target)
         self._result = result
         first = (0,) * len(self._outer)
-        arrays = self._left.allocated(a), self._right.allocated(b), result.of(out)
-        self._gemm: Gemm = choose_gemm(*(each[first] for each in arrays), target, epilogue=epilogue)
+        a, b = self._left.allocated(a), self._right.allocated(b)
+        self._gemm = choose_gemm(
+            a[first], b[first], result.of(out)[first], target, epilogue=epilogue
+        )
         is_one_launch = self._left.is_a_view and self._right.is_a_view and not self._outer
         self._views = Views([left, right, result]) if is_one_launch else None
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import lru_cache, partial
+from functools import partial
 from math import gcd, prod
 from typing import Any, Literal, NamedTuple
 
 from warpwright import _devices
 from warpwright._compile import compile
 from warpwright._compiled import CompiledKernel
+from warpwright._devices import Gpu
 from warpwright._dtypes import BITS
 from warpwright._runtime import Views
 from warpwright.kernels.gemm import (
@@ -20,12 +21,13 @@ from warpwright.kernels.gemm import (
     hopper_one_tile,
 )
 from warpwright.kernels.gemm.main_loop import promoted_columns
-from warpwright.ops import _arrays
+from warpwright.ops import _arrays, _tuning
 from warpwright.ops._tiling_cost import B200, H100, Problem, Tiling, duration
 
 _SHARED_BYTES = 232_448
 _BARRIER_BYTES = 1024  # with the padding that aligns the next tile
 _MOST_STAGES = 8
+_WORTH_TIMING = 12  # how many tilings `warpwright bench --tune` tries
 # What a math thread has left once addresses and counters have theirs, by how many warpgroups.
 _FREE_REGISTERS = {1: 208, 2: 208, 3: 128}
 
@@ -84,8 +86,9 @@ def choose_gemm(
     chip = H100 if target == "sm_90a" else B200
     a_major, b_major = ("K" if _arrays.has_tma_rows(each) else "MN" for each in (a, b))
     problem = Problem(
-        *out.shape[-2:],
-        a.shape[-1],
+        m=a.shape[-2],
+        n=b.shape[-2],
+        k=a.shape[-1],
         batch=prod(out.shape[:-2]),
         dtype=(_arrays.dtype_of(a), _arrays.dtype_of(b)),
         out_dtype=_arrays.dtype_of(out),
@@ -97,7 +100,7 @@ def choose_gemm(
         chip=chip._replace(sms=gpu.sm_count) if gpu else chip,
     )
     function = epilogue.function if epilogue else None
-    return _gemm(problem, target, len(out.shape) - 2, scaling, function)
+    return _gemm(problem, gpu, target, len(out.shape) - 2, scaling, function)
 
 
 def _straddles(matrices: Any, major: str) -> bool:
@@ -107,9 +110,12 @@ def _straddles(matrices: Any, major: str) -> bool:
     return (_arrays.address(matrices) | pitch) % _arrays.L2_LINE_BYTES != 0
 
 
-@lru_cache(maxsize=4096)
-def _gemm(problem: Problem, target: str, batch_dims: int, scaling: Any, epilogue: Any) -> Gemm:
-    tiling = min(tilings(problem), key=partial(duration, problem))
+@_tuning.cached
+def _gemm(
+    problem: Problem, gpu: Gpu | None, target: str, batch_dims: int, scaling: Any, epilogue: Any
+) -> Gemm:
+    best = sorted(tilings(problem), key=partial(duration, problem))[:_WORTH_TIMING]
+    tiling = _tuning.choose("matmul", gpu, problem, best[0], lambda: best)
     kernel, constexprs = kernel_of(problem, tiling)
     if problem.sums != "blocks":
         constexprs |= {"batch_dims": batch_dims, "scaling": scaling}
