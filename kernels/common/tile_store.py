@@ -42,7 +42,7 @@ class TileStore:
 
     @T.inline
     def store_all(self, pairs: Sequence[tuple[T.Tile, T.Tile]], warpgroup: T.Expr | int) -> None:
-        """Stores a (destination, tile) through each buffer at once. It does not mix with `store`."""
+        """Stores a (destination, tile) through each buffer at once. Do not mix with `store`."""
         self.finish()
         T.cuda.warpgroup_sync(warpgroup + 1)
         for i, (_, tile) in T.static(enumerate(pairs)):

@@ -63,7 +63,7 @@ class HopperOutput(Output):
     moment. `drain` says how the tile keeps out of the next one's way:
 
     - "chunks": it does not, and goes through two small buffers.
-    - "deferred": it waits in registers, rounded, and leaves a chunk at a time between the next steps.
+    - "deferred": it waits in registers, rounded, and leaves a chunk with each of the next steps.
     - "whole": it waits in shared memory, which must have room for all of it.
     """
 

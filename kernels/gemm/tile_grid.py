@@ -13,6 +13,8 @@ from typing import NamedTuple
 from warpwright import lang as T
 from warpwright.scheduler import ClusterPersistentScheduler2D
 
+# The rows of the result that run together. Their part of A stays in L2 while B streams past.
+BAND_ROWS = 2048
 GPCS = 8  # which take turns at the grid's clusters, or at its pairs of lone CTAs
 
 
@@ -48,7 +50,8 @@ class TileGrid:
         """Declares a grid that fills the GPU once, and gives each cluster its blocks (i, j)."""
         ctas = prod(self._cluster)
         clusters = T.min(prod(self._counts), T.max(T.sm_count() // ctas, 1))
-        tiles = ClusterPersistentScheduler2D("tiles", *self._counts, clusters, 16 // ctas)
+        band = BAND_ROWS // (self._tile[self._goes_across] * ctas)
+        tiles = ClusterPersistentScheduler2D("tiles", *self._counts, clusters, band)
         tiles.init(T.cluster_id([clusters]))
         return tiles
 
