@@ -52,7 +52,7 @@ def rows_inside(tensor: T.Tile, first: T.Expr, is_wanted: bool) -> T.Expr | None
 
 
 @T.inline
-def check_product(a: T.Tile, b: T.Tile, d: T.Tile, store: str = "tma") -> None:
+def check_product(a: T.Tile, b: T.Tile, d: T.Tile, store: str | None = None) -> None:
     """What every kernel asks of its sizes, beyond their names. Call it in the host's code."""
     assert a.shape[-1] > 0, "the first MMA is what clears the accumulator"
     if store == "tma":
