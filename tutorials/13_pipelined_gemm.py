@@ -53,7 +53,7 @@ Rung 4 still takes turns, because it has only one place to load into.
 """
 
 # %%
-timeline("rung-4", step04_tma.gemm, *operands(128, 128, 384))
+timeline("rung-4", step04_tma.gemm, *operands(128, 128, 192))
 
 # %% [markdown]
 """
@@ -76,7 +76,7 @@ change(step04_tma, step05_pipeline)
 verify(step05_pipeline.gemm, 200, 136, 640)
 
 # %%
-timeline("rung-5", step05_pipeline.gemm, *operands(128, 128, 384))
+timeline("rung-5", step05_pipeline.gemm, *operands(128, 128, 256))
 
 # %% [markdown]
 """

@@ -34,6 +34,9 @@ Each link of the chain gets warps of its own, as in chapter 14.
 
 The budgets add up to exactly the SM's 65,536 registers: 128 × (48 + 80 + 192 + 192). A softmax
 thread needs 128 of its own for its row of scores.
+
+Let us run it on 512 keys, and draw the middle of the run. A softmax role's work lies between each
+`tmem-load` and the `tmem-store` that follows.
 """
 
 # %%
@@ -67,7 +70,7 @@ def simulate(kernel, q=q, k=k, v=v, **options):
 
 run = simulate(blackwell.attention, trace=True)
 assert run.counters.tensor_core_flops == 4 * 256 * 512 * 128
-draw("attention", pictures.timeline(run))
+draw("attention", pictures.timeline(run, start=64, stop=192))
 
 # %% [markdown]
 """

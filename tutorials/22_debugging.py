@@ -49,7 +49,7 @@ tiles, it hangs. You do not need thousands to see that. Shrink the GPU instead.
 
 # %%
 report("deadlock", leaky, *operands(512, 256, 320), sm_count=1)
-timeline("deadlock", leaky, *operands(512, 256, 320), sm_count=1)
+timeline("deadlock", leaky, *operands(512, 256, 320), sm_count=1, start=-64)
 
 # %% [markdown]
 """

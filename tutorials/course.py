@@ -44,10 +44,10 @@ def draw(name: str, picture: pictures.Picture) -> None:
         print(f"picture: {file}")
 
 
-def timeline(name: str, kernel: Any, *args: object, **options: Any) -> None:
+def timeline(name: str, kernel: Any, *args: object, start: int = 0, **options: Any) -> None:
     """Simulates a kernel, and draws what its first cluster does."""
     run = ww.compile(kernel).simulate(*args, trace=True, on_error="continue", **options)
-    draw(name, pictures.timeline(run))
+    draw(name, pictures.timeline(run, start=start))
 
 
 def table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
