@@ -29,14 +29,14 @@ Each link of the chain gets warps of its own, as in chapter 14.
 | loader | 1 | 48 | TMA for Q, K and V |
 | mma | 1 | 48 | issues both products, for both tiles |
 | store | 1 | 48 | TMA for the output |
+| softmax | 8 | 192 | scores to weights: a warpgroup for each tile, a thread for each row |
 | correction | 4 | 80 | rescales the output, and divides it at the end |
-| softmax 0 and 1 | 4 each | 192 | scores to weights; a row for each thread |
 
-The budgets add up to exactly the SM's 65,536 registers: 128 × (48 + 80 + 192 + 192). A softmax
+The budgets add up to exactly the SM's 65,536 registers: 128 × (48 + 192 + 192 + 80). A softmax
 thread needs 128 of its own for its row of scores.
 
-Let us run it on 512 keys, and draw the middle of the run. A softmax role's work lies between each
-`tmem-load` and the `tmem-store` that follows.
+Let us run it on 512 keys, and draw the middle of the run. A softmax warpgroup's work lies between
+each `tmem-load` and the `tmem-store` that follows.
 """
 
 # %%
@@ -83,12 +83,11 @@ never touch shared memory.
 """
 
 # %%
-source(blackwell.QueryTile.__init__)
 draw("attention-memory", pictures.memory(ww.compile(blackwell.attention)))
 
 # %% [markdown]
 """
-Those four barriers are the whole protocol of a tile. A `Signal` is half of a `Ring`: it says "full"
+Four sets of barriers pass a tile from role to role. A `Signal` is half of a `Ring`: it says "full"
 and needs no "empty", because the chain itself holds its sender back.
 
 | Barrier | From | To | Means |
@@ -113,7 +112,7 @@ the signal. Nobody is waiting for it, so it stays off the chain.
 """
 
 # %%
-source(blackwell.attention, holding='T.role(f"softmax')
+source(blackwell.attention, holding='T.role("softmax"')
 
 # %% [markdown]
 """
@@ -168,7 +167,7 @@ mostly look at their factors, find them all to be 1, and hand the output straigh
 """
 
 # %%
-source(blackwell._correct)
+source(blackwell.attention, holding='T.role("correction"')
 
 # %% [markdown]
 """
@@ -218,21 +217,18 @@ headroom = 30
 with exercise("19.1"):
     assert 2.0**headroom <= 65_504, "a weight could overflow"
     assert 2.0 ** (headroom + 1) > 65_504, "there is room for more"
-    roomier = edited(blackwell, "import WARP, OnlineSoftmax", "import WARP")
-    roomier.OnlineSoftmax = edited(
-        softmax, "HEADROOM = 8.0", f"HEADROOM = {headroom}"
-    ).OnlineSoftmax
-    simulate(roomier.attention, k=growing)
+    roomier = edited(blackwell.attention, "masking.doublings)", f"masking.doublings, {headroom})")
+    simulate(roomier, k=growing)
 
 # %% [markdown]
 """
-**19.2** Here the correction warps expect to rescale once for each block of keys. Predict which
-roles end up waiting, and for what. Then read the report, and find the right count.
+**19.2** Here the softmax sends the correction warps a factor for every block of keys. That is one
+too many. Predict what goes wrong, then read the report, and find the right condition.
 """
 
 # %%
-rounds = "task.blocks"
-miscounted = edited(blackwell.attention, "range(task.blocks - 1)", f"range({rounds})")
+condition = "j >= 0"
+miscounted = edited(blackwell.attention, "if j > 0:", f"if {condition}:")
 
 with exercise("19.2"):
     simulate(miscounted)
