@@ -47,9 +47,9 @@ def gemm(
     pool = T.SMEMPool()
     shape = TMEM_ROWS, block_n, block_k
     loop = BlackwellMainLoop(pool, shape, stages, dtype, (a_major, b_major), cta_group=cta_group)
-    output = Output(pool, D, (TMEM_ROWS, epilogue_columns), 1, store, (scaling, epilogue))
     tmem = T.TMEMPool(pool, cta_group=cta_group)
     totals = TmemAccumulators(pool, tmem, block_n, cta_group=cta_group)
+    output = Output(pool, D, (TMEM_ROWS, epilogue_columns), 1, store, (scaling, epilogue))
     pool.commit()
     tmem.commit()
     tiles = grid.scheduler()

@@ -22,6 +22,8 @@ def with_columns(op: str, function: Any, columns: int) -> Epilogue | None:
 
 def own_arguments(op: str, epilogue: object, given: Mapping[str, Any]) -> tuple[Any, ...]:
     """The op's extra keywords, in the order in which the epilogue's kernel takes them."""
+    if epilogue is None and not given:
+        return ()
     return function_arguments(op, {"epilogue": epilogue}, given)
 
 

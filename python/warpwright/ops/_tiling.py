@@ -39,7 +39,7 @@ _HOPPER_TILES = (
     *((256, n) for n in (96, 128, 160, 176, 192)),
 )
 _BLACKWELL_COLUMNS = (32, 64, 128, 192, 256)
-_SPLITS = (1, 2, 3, 4, 6, 8)
+_SPLITS = (1, 2, 3, 4, 8)
 
 
 class Epilogue(NamedTuple):

@@ -2,24 +2,59 @@
 
 from __future__ import annotations
 
+from math import gcd
 from typing import NamedTuple
 
 from warpwright._dtypes import BITS
+from warpwright.kernels.gemm.main_loop import promoted_columns
 
 
 class Chip(NamedTuple):
-    """Rates are in bytes or multiply-adds for each microsecond, and times in microseconds."""
+    """Times are in nanoseconds, and rates in bytes or multiply-adds for each."""
 
     has_wgmma: bool
     sms: int
-    mma_rate: float  # of one SM, in 16-bit values
+    mma_rate: float  # of one SM alone, in 16-bit values
+    throttle: float  # how much longer MMAs take when every SM draws power
+    step_time: float  # for a step's barriers
+    promotion: float  # the MMA columns that adding up a partial product is worth
     sm_rate: float  # from L2 into one SM
     l2_rate: float  # from L2 into all
     memory_rate: float
+    latency: float  # of a load, under load
+    pair_share: float  # what each of two SMs costs L2, for an operand that they have in common
+    straddle: float  # what a row costs if it lies in two lines of L2
+    zero_fill: float  # and if it lies past the tensor's edge
+    store_rate: float  # out of one SM
+    chunk_time: float  # to start the store of a chunk
+    tile_time: float  # to move on to the next tile
+    cluster_time: float  # to start a cluster, and to meet in it
+    sum_rate: float  # at which a cluster's partial sums move
+    overlap: float  # the exponent of the norm that joins the limits; the larger, the nearer to max
 
 
-H100 = Chip(True, 132, 3.4e6, 1.1e5, 1.05e7, 3.05e6)
-B200 = Chip(False, 148, 7.0e6, 1.1e5, 1.6e7, 7.3e6)
+H100 = Chip(
+    has_wgmma=True,
+    sms=132,
+    mma_rate=4040,
+    throttle=0.292,
+    step_time=4.78,
+    promotion=10,
+    sm_rate=147,
+    l2_rate=10200,
+    memory_rate=3010,
+    latency=1510,
+    pair_share=0.732,
+    straddle=2.08,
+    zero_fill=1.81,
+    store_rate=27.3,
+    chunk_time=30.6,
+    tile_time=220,
+    cluster_time=434,
+    sum_rate=23.5,
+    overlap=7.62,
+)
+B200 = H100._replace(has_wgmma=False, sms=148, mma_rate=7400, l2_rate=13_000, memory_rate=7300)
 
 
 class Problem(NamedTuple):
@@ -64,6 +99,8 @@ class Tiling(NamedTuple):
     def overhang(self, problem: Problem) -> tuple[bool, bool]:
         """For each operand, whether to spare its last tile the zeros past the edge. A user's
         epilogue may sum along a row, so it needs B's."""
+        if not problem.chip.has_wgmma:
+            return False, False
         a, b = (
             major == "K" and size >= 16 and -size % (block * ctas) >= 32
             for major, size, block, ctas in zip(
@@ -81,28 +118,81 @@ class Tiling(NamedTuple):
 
 
 def duration(problem: Problem, tiling: Tiling) -> float:
+    """SMs work in waves. Each lasts as long as its slowest limit, and a little longer."""
     chip = problem.chip
-    block_m, block_n, block_k, _, swap, (high, wide), splits, *_ = tiling
-    ctas = problem.batch * -(-problem.m // (block_m * high)) * -(-problem.n // (block_n * wide))
-    ctas *= high * wide * splits
-    depth = -(-problem.k // (block_k * splits)) * block_k * problem.itemsize
-    rows, columns = (block_n, block_m) if swap else (block_m, block_n)
-    mma = rows * max(columns, 32 + columns / 2) * depth / 2 / chip.mma_rate
-    loads = depth * (
-        block_m / wide * (1 + problem.straddles[0]) + block_n / high * (1 + problem.straddles[1])
-    )
-    memory = problem.batch * (problem.m + problem.n) * problem.k * problem.itemsize / ctas
-    full, rest = divmod(ctas, chip.sms if splits <= 2 else chip.sms * 10 // 11)
+    ctas = tiling.ctas(problem)
+    steps = -(-problem.k // (tiling.block_k * tiling.splits))
+    depth = steps * tiling.block_k * problem.itemsize
+    mma = _mma_time(problem, tiling, depth) + steps * chip.step_time
+    own, from_l2 = (depth * each for each in _rows_loaded(problem, tiling))
+    inputs = (problem.m + problem.n) * problem.k * problem.itemsize
+    from_memory = problem.batch * inputs / ctas
+    between, last = _output_times(problem, tiling)
 
     def wave(busy: int) -> float:
         limits = (
-            mma,
-            loads / chip.sm_rate,
-            busy * loads / chip.l2_rate,
-            busy * memory / chip.memory_rate,
+            mma * (1 + chip.throttle * busy / chip.sms),
+            own / chip.sm_rate,
+            steps * chip.latency / tiling.stages,
+            busy * from_l2 / chip.l2_rate,
+            busy * from_memory / chip.memory_rate,
         )
-        return float(sum(each**6 for each in limits) ** (1 / 6)) + (
-            (0.5 + rows * columns / 1e4) if splits > 1 else 0.1
-        )
+        return float(sum(each**chip.overlap for each in limits) ** (1 / chip.overlap)) + between
 
-    return full * wave(chip.sms) + (wave(rest) if rest else 0)
+    # Clusters of more than two do not fill a GPC.
+    slots = chip.sms if tiling.splits <= 2 else max(chip.sms * 10 // 11, 1)
+    full, rest = divmod(ctas, slots)
+    first_stage = own / steps / chip.sm_rate
+    return first_stage + full * wave(slots) + (wave(rest) if rest else 0) + last
+
+
+def _mma_time(problem: Problem, tiling: Tiling, depth: int) -> float:
+    rows, columns = tiling.accumulator
+    # A narrow MMA waits for shared memory, since it reads all of its rows for few columns.
+    width = max(columns, 32 + columns / 2)
+    if problem.sums != "plain":
+        # With no other warpgroup to fill the gaps, all of a promotion shows.
+        parts = columns // promoted_columns(columns)
+        width += problem.chip.promotion * parts + (columns / 2 if tiling.warpgroups == 1 else 0)
+    return rows * width * depth / 2 / problem.chip.mma_rate
+
+
+def _rows_loaded(problem: Problem, tiling: Tiling) -> tuple[float, float]:
+    """The rows' worth of work in a step: for the slowest SM's TMA, and for L2."""
+    chip = problem.chip
+    own = from_l2 = 0.0
+    sides = (
+        problem[:2],
+        tiling[:2],
+        problem.straddles,
+        tiling.cluster[::-1],
+        tiling.overhang(problem),
+    )
+    is_b_larger = tiling.block_n >= tiling.block_m
+    has_neighbour = problem.m > tiling.block_m if is_b_larger else problem.n > tiling.block_n
+    is_paired = has_neighbour and tiling.splits == 1 and tiling.cluster == (1, 1)
+    for is_b, (size, block, straddles, sharers, is_spared) in enumerate(zip(*sides, strict=True)):
+        zeros = -size % (16 if is_spared else block)
+        cost = (chip.straddle if straddles else 1) / sharers
+        own += (block - zeros) * cost + zeros * chip.zero_fill / sharers
+        from_l2 += (
+            min(block, size) * cost * (chip.pair_share if is_paired and is_b == is_b_larger else 1)
+        )
+    return own, from_l2
+
+
+def _output_times(problem: Problem, tiling: Tiling) -> tuple[float, float]:
+    """What storing adds to each wave, and then to the last."""
+    chip = problem.chip
+    rows, columns = tiling.accumulator
+    tile_bytes = rows * columns * BITS[problem.out_dtype] // 8
+    chunks = columns // gcd(columns, 64) * rows / (64 * tiling.warpgroups)
+    store = (tile_bytes / chip.store_rate + chunks * chip.chunk_time) / tiling.splits
+    if tiling.splits > 1:
+        store += chip.cluster_time + 4 * rows * columns / chip.sum_rate
+    elif tiling.cluster != (1, 1):
+        store += chip.cluster_time
+    is_hidden = tiling.drain != "chunks" or not chip.has_wgmma
+    if not tiling.persistent:
+        return store, 0.0
+    return (chip.tile_time, store) if is_hidden else (chip.tile_time + store, 0.0)

@@ -18,6 +18,8 @@ class Suite:
 
 SUITES = {
     "matmul": Suite("ops.matmul beside cuBLAS"),
+    "llama": Suite("the same, on the projections of Llama-3", rounds=20),
+    "matmul-forms": Suite("the same, transposed, batched and at odd sizes", rounds=20),
     "attention": Suite("ops.attention beside cuDNN", rounds=30),
     "decode": Suite("ops.decode_attention beside cuDNN"),
     "grouped": Suite("ops.grouped_matmul beside torch's grouped GEMM"),

@@ -26,21 +26,21 @@ def cases(
     shapes: Sequence[tuple[int, int, int]] = _SHAPES, dtype: str = "bfloat16", layout: str = "nt"
 ) -> Iterator[Case]:
     for m, n, k in shapes:
-        yield _case(m, n, k, dtype, layout)
+        a = _random_matrix(m, k, dtype, transposed=layout[0] == "t")
+        b = _random_matrix(k, n, dtype, transposed=layout[1] == "t")
+        yield product(f"{m}x{n}x{k}", a, b)
 
 
-def _case(m: int, n: int, k: int, dtype: str, layout: str) -> Case:
-    a = _random_matrix(m, k, dtype, transposed=layout[0] == "t")
-    b = _random_matrix(k, n, dtype, transposed=layout[1] == "t")
-    out = a.new_empty(m, n)
+def product(name: str, a: torch.Tensor, b: torch.Tensor) -> Case:
+    out = a @ b
     ours = partial(ops.matmul, a, b, out=out)
     return Case(
-        f"{m}x{n}x{k}",
+        name,
         ours,
         peers={"cuBLAS": partial(torch.matmul, a, b, out=out)},
         # Rounding the output accounts for half of the bound.
         check=lambda: (error_of(ours, out, a.double() @ b.double()), torch.finfo(out.dtype).eps),
-        flop=2 * m * n * k,
+        flop=2 * out.numel() * a.shape[-1],
         bytes=a.nbytes + b.nbytes + out.nbytes,
     )
 
