@@ -373,8 +373,10 @@ class Emitter {
             return;
           }
           const Site site = location_ ? *location_ : Site{};
+          // With no folder, so that the code is the same wherever it is compiled.
+          const std::string file = site.file.substr(site.file.rfind('/') + 1);
           call_driver("__assertfail", ir_.getVoidTy(),
-                      {text(check.message), text(site.file), ir_.getInt32(site.line),
+                      {text(check.message), text(file), ir_.getInt32(site.line),
                        text(site.function), ir_.getInt64(1)});
         });
   }

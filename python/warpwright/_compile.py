@@ -6,6 +6,7 @@ import threading
 import warnings
 from collections import OrderedDict
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from warpwright import _cache, _compiler, _devices, _runtime
 from warpwright._compiled import CompiledKernel
@@ -18,6 +19,8 @@ _BUILD = _runtime.notes_of(_compiler.__file__)
 # Kernels keep their own results. This serves one that is defined again, as a factory's is.
 _RECENT_LIMIT = 256
 _recent: OrderedDict[str, CompiledKernel] = OrderedDict()
+# Threads that want the same kernel wait for the first, rather than each compile it.
+_turns: WeakValueDictionary[str, threading.RLock] = WeakValueDictionary()
 _lock = threading.Lock()
 _counts = {"hits": 0, "compiles": 0}
 
@@ -66,16 +69,17 @@ def _cached(kernel: Kernel, target: str) -> CompiledKernel:
         return compiled
     key = _cache.key_of(kernel._ir.fingerprint(), target, _BUILD)
     with _lock:
-        compiled = _recent.get(key)
-    if compiled:
-        _count("hits")
-    else:
-        compiled = _load_or_compile(kernel, target, key)
-    with _lock:
-        _recent[key] = compiled
-        _recent.move_to_end(key)
-        if len(_recent) > _RECENT_LIMIT:
-            _recent.popitem(last=False)
+        turn = _turns.setdefault(key, threading.RLock())
+    with turn:
+        if compiled := _recent.get(key):
+            _count("hits")
+        else:
+            compiled = _load_or_compile(kernel, target, key)
+        with _lock:
+            _recent[key] = compiled
+            _recent.move_to_end(key)
+            if len(_recent) > _RECENT_LIMIT:
+                _recent.popitem(last=False)
     return kernel._compiled.setdefault(target, compiled)
 
 

@@ -24,7 +24,7 @@ def größe(x: T.Buffer(("n", 32), "int32"), new: T.int32, extra: T.constexpr = 
 HELPER = """
 @T.inline
 def checked(value):
-    assert value > 0
+    assert value > 0, "a message brings the name of its file into the code"
     return value
 """
 

@@ -30,7 +30,7 @@ def switch_interval():
     sys.setswitchinterval(before)
 
 
-def test_many_threads_build_compile_and_simulate_at_once(switch_interval):
+def test_many_threads_build_and_simulate_at_once_and_compile_each_kernel_once(switch_interval):
     shared = fill(1000)
 
     def work(i):
@@ -41,8 +41,10 @@ def test_many_threads_build_compile_and_simulate_at_once(switch_interval):
         return own[7], common[7], len(runs)
 
     switch_interval(1e-5)
+    before = ww.cache_info().compiles
     with ThreadPoolExecutor(8) as threads:
         assert list(threads.map(work, range(48))) == [(i % 12, 1000, 2) for i in range(48)]
+    assert ww.cache_info().compiles - before == 13
 
 
 @pytest.mark.parametrize("step", ["compile", "simulate"])

@@ -15,7 +15,7 @@ from warpwright.cli._suites._torch import error_of
 from warpwright.kernels.add_tile import TILE, add_tile
 
 
-@triton.jit  # type: ignore[untyped-decorator]
+@triton.jit
 def _triton_add_tile(a, b, d):  # type: ignore[no-untyped-def]
     d.store([0, 0], a.load([0, 0]) + b.load([0, 0]))
 
