@@ -1,4 +1,4 @@
-"""Copies rows from anywhere in global memory into a tile.
+"""Copies rows from anywhere in a tensor into a tile.
 
 It uses cp.async and not TMA, since each row then has its own address, so pages may have any size,
 and a row that does not exist becomes zeros without being read.
@@ -6,32 +6,45 @@ and a row that does not exist becomes zeros without being read.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from warpwright import lang as T
 
 _PIECE = 8  # the elements of one cp.async
 _LANES_PER_ROW = 8  # which together read one 128-byte line
 
 
+def row_offset(tensor: T.Tile, index: Sequence[T.Expr]) -> T.Expr:
+    """In bytes, of a row of 16-bit elements."""
+    return 2 * sum(
+        T.int64(i) * stride for i, stride in zip(index, tensor.strides[:-1], strict=True)
+    )
+
+
 @T.inline
 def gather_rows(
-    tile: T.Tile, address: T.Expr, exists: T.Expr, barrier: T.Expr, policy: T.Expr | None = None
+    tile: T.Tile,
+    tensor: T.Tile,
+    offset: T.Expr,
+    exists: T.Expr,
+    barrier: T.Expr,
+    policy: T.Expr | None = None,
 ) -> None:
-    """A warp starts to fill 32 rows: row i from lane i's `address`, if its `exists` holds.
-
-    The barrier's phase stays open until they have landed.
-    """
+    """A warp starts to fill 32 rows: row i from lane i's `offset` into `tensor`, if its `exists`
+    holds. The barrier's phase stays open until they have landed."""
     lane = T.lane_id()
     existing = T.ptx.ballot_sync(0xFFFFFFFF, exists)
-    words: T.let = T.reinterpret("uint32x2", T.reinterpret("uint64", address))
+    words: T.let = T.reinterpret("uint32x2", offset if exists else 0)
+    column: T.let = lane % _LANES_PER_ROW * _PIECE
+    start: T.let = T.byte_offset(tensor.data, 2 * column)
     for first in T.unroll(0, 32, 32 // _LANES_PER_ROW):
         row: T.let = first + lane // _LANES_PER_ROW
         low, high = T.ptx.shfl_sync("idx", words[0], row), T.ptx.shfl_sync("idx", words[1], row)
-        pointer = T.reinterpret("handle", T.reinterpret("uint64", T.vector(low, high)))
-        source = T.decl_buffer(tile.shape[1], tile.dtype, pointer)
+        source: T.let = T.byte_offset(start, T.reinterpret("int64", T.vector(low, high)))
         size = T.uint32(16 if existing >> row & 1 == 1 else 0)
         for line in T.unroll(0, tile.shape[1], _LANES_PER_ROW * _PIECE):
-            at: T.let = line + lane % _LANES_PER_ROW * _PIECE
-            T.ptx.cp_async(T.address_of(tile[row, at]), source.ptr_to([at]), 16, size, policy)
+            place = T.address_of(tile[row, line + column])
+            T.ptx.cp_async(place, T.byte_offset(source, 2 * line), 16, size, policy)
     T.ptx.cp_async.mbarrier.arrive(barrier)
 
 

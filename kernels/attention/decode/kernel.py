@@ -13,7 +13,7 @@ from __future__ import annotations
 from math import e, inf, log2
 
 from warpwright import lang as T
-from warpwright.kernels.attention.decode.gather import gather_rows, wait_for_rows
+from warpwright.kernels.attention.decode.gather import gather_rows, row_offset, wait_for_rows
 from warpwright.kernels.attention.decode.merge import (
     MAX_SHARES,
     Merger,
@@ -88,7 +88,6 @@ def decode(
     row_tiles = T.ceildiv(queries * group, ROWS * row_warps)
     tiles = row_tiles * kv_heads
     assert workspace.shape[0] == workspace_size(shares, T.int64(tiles), tile_rows, dim)
-    loaders = 2 * block // 32
     warp_keys = block // key_warps
     step = min(warp_keys, 16 if dim > 128 else 32)  # of the keys whose scores fit the registers
 
@@ -97,9 +96,12 @@ def decode(
     first_row = row_tile * tile_rows
     rows = T.min(queries * group - first_row, tile_rows)
     pool = T.SMEMPool()
-    staged = pool.alloc_mma((stages, 2 * block, dim), dtype)
+    keys = pool.alloc_mma((stages, block, dim), dtype)
+    values = pool.alloc_mma((stages, block, dim), dtype)
     staged_q = pool.alloc_mma((max(ROWS * row_warps, 32), dim), dtype)
-    ring = Ring(pool, stages, filled_by=Warps(loaders), drained_by=Warps(row_warps * key_warps))
+    ring = Ring(
+        pool, stages, filled_by=Warps(2 * block // 32), drained_by=Warps(row_warps * key_warps)
+    )
     q_ring = Ring(pool, 1, filled_by=Warps(1), drained_by=Warps(row_warps * key_warps))
     merger = Merger(
         pool,
@@ -141,7 +143,7 @@ def decode(
 
         def attend(stage, row, key, length):
             Tx.warp.zero(scores)
-            add_product(scores, q, staged[stage, row : row + step])
+            add_product(scores, q, keys[stage, row : row + step])
             for r in T.unroll(2):
                 for c in T.unroll(own_scores.columns):
                     age = length - 1 - later[r] - (key + own_scores.coordinates(r, c)[1])
@@ -152,8 +154,7 @@ def decode(
             softmax.exponentiate()
             softmax.add_weights()
             Tx.warp.cast(weights, scores)
-            values = slice(block + row, block + row + step)
-            add_product(total, weights, staged.permute(0, 2, 1)[stage, :, values])
+            add_product(total, weights, values.permute(0, 2, 1)[stage, :, row : row + step])
 
         for part in share.parts():
             merger.prepare(part)
@@ -168,23 +169,21 @@ def decode(
             softmax.finish()
             Tx.mul(own_total, own_total, softmax.inverse)
 
-            for row, values, row_lse in merger.finished(part, total, softmax.lse):
+            for row, result, row_lse in merger.finished(part, total, softmax.lse):
                 query, q_head = query_and_head(row)
-                rounded = T.alloc_local(values.shape, dtype)
-                Tx.cast(rounded, values)
+                rounded = T.alloc_local(result.shape, dtype)
+                Tx.cast(rounded, result)
                 Tx.copy(out[part.sequence, query, q_head, own_columns(dim)], rounded)
                 if lse is not None and T.lane_id() == 0:
                     lse()[part.sequence, q_head, query] = row_lse
 
-    with T.role("loader", warps=loaders) as loader:
-        # A thread finds one row of each stage, and its warp copies them.
+    def load(cache, staged, loader):
+        """Each thread finds one row of a block, and its warp copies them."""
         own_rows = slice(32 * loader.warp, 32 * loader.warp + 32)
-        is_value = loader.thread >= block
         once = T.ptx.createpolicy("evict_first")
         page, position = 0, 0
 
-        def look_up(part, first_key):
-            key = first_key + loader.thread % block
+        def look_up(part, key):
             page, position = -1, 0
             if key < part.stop:
                 if page_of is None:
@@ -194,23 +193,27 @@ def decode(
                     page, position = page_of(part.sequence, column), key - column * page_size
 
         for part in share.parts():
-            look_up(part, part.start)
+            look_up(part, part.start + loader.thread)
             for first_key in T.serial(part.start, part.stop, block, unroll=False):
                 exists = T.uint32(page) < T.uint32(pages)
-                at = page if exists else 0, position, head, 0
-                address: T.let = V.ptr_to(at) if is_value else K.ptr_to(at)
-                look_up(part, first_key + block)  # a turn early, to hide the table's latency
+                offset = row_offset(cache, (page, position, head))
+                look_up(part, first_key + block + loader.thread)  # early, to hide its latency
                 with ring.fill() as slot:
-                    gather_rows(staged[slot.stage, own_rows], address, exists, slot.full, once)
+                    tile = staged[slot.stage, own_rows]
+                    gather_rows(tile, cache, offset, exists, slot.full, once)
         wait_for_rows()
+
+    with T.role("key loader", warps=block // 32) as loader:
+        load(K, keys, loader)
+
+    with T.role("value loader", warps=block // 32) as loader:
+        load(V, values, loader)
 
     with T.role("query loader"):
         for part in share.parts():
             with q_ring.fill() as slot:
                 for first in T.serial(0, staged_q.shape[0], 32, unroll=False):
                     row = first + T.lane_id()
-                    address: T.let = Q.ptr_to(
-                        [part.sequence, *query_and_head(T.min(row, rows - 1)), 0]
-                    )
-                    gather_rows(staged_q[first : first + 32], address, row < rows, slot.full)
+                    offset = row_offset(Q, (part.sequence, *query_and_head(row)))
+                    gather_rows(staged_q[first : first + 32], Q, offset, row < rows, slot.full)
         wait_for_rows()

@@ -200,6 +200,14 @@ def test_new_sizes_compile_nothing():
     assert ww.cache_info().compiles == before
 
 
+def test_sequences_may_share_one_read_only_cache():
+    problem = Problem((90, 90))
+    problem.q, problem.k, problem.v = (
+        np.broadcast_to(x[:1], x.shape) for x in (problem.q, problem.k, problem.v)
+    )
+    problem.check(*ops.decode_attention(*problem.arguments(), return_lse=True))
+
+
 def test_views_that_the_kernel_cannot_read_are_copied():
     problem = Problem((90, 33))
     q, k, v, lengths, _ = problem.arguments()
