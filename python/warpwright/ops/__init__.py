@@ -16,9 +16,9 @@ decode_attention = _routed(_decode_attention.decode_attention)
 grouped_matmul = _routed(_grouped_matmul.grouped_matmul)
 matmul = _routed(_matmul.matmul)
 moe = _routed(_moe.moe)
-quantize = _quantize.quantize
-scaled_matmul = _scaled_matmul.scaled_matmul
-to_blocked = _quantize.to_blocked
+quantize = _routed(_quantize.quantize)
+scaled_matmul = _routed(_scaled_matmul.scaled_matmul)
+to_blocked = _routed(_quantize.to_blocked)
 
 __all__ = [
     "attention", "decode_attention", "grouped_matmul", "matmul", "moe", "quantize", "scaled_matmul",

@@ -28,6 +28,11 @@ def is_cupy(array: object) -> bool:
     return cupy is not None and isinstance(array, cupy.ndarray)
 
 
+def has_memory(array: Any) -> bool:
+    """False for the tensors with which torch works out shapes."""
+    return not is_torch(array) or array.untyped_storage().device.type != "meta"
+
+
 def is_array(value: object) -> bool:
     import numpy as np
 

@@ -58,7 +58,8 @@ def quantize(
         raise ArgumentError(
             f"quantize: x has {columns} values along axis {axis}, but {format} packs them in pairs"
         )
-    target = _arrays.choose_target("quantize", _devices.gpu_of((x,)), target)
+    gpu = _devices.gpu_of((x,)) if _arrays.has_memory(x) else None
+    target = _arrays.choose_target("quantize", gpu, target)
 
     x = (x.mT if is_transposed else x).reshape(prod(stack), rows, columns)
     if tensor_scale is not None:
@@ -110,7 +111,7 @@ class _Job:
 
     def run(self, kernel: JitKernel, *tensors: Any, **constexprs: object) -> None:
         x = self.x
-        if 0 in x.shape:
+        if not _arrays.has_memory(x) or 0 in x.shape:
             return
         *pitches, step = _arrays.byte_strides(x)
         is_aligned = (

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from warpwright.torch import _attention, _experts, _matmul
+from warpwright.torch import _attention, _experts, _matmul, _scaled
 from warpwright.torch._kernel_operator import operator
 
 __all__ = ["operator"]
@@ -15,4 +15,7 @@ _CALLS: dict[str, Callable[..., Any]] = {
     "grouped_matmul": _experts.grouped_matmul,
     "matmul": _matmul.matmul,
     "moe": _experts.moe,
+    "quantize": _scaled.quantize,
+    "scaled_matmul": _scaled.scaled_matmul,
+    "to_blocked": _scaled.to_blocked,
 }

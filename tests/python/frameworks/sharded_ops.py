@@ -105,6 +105,18 @@ def tensor_parallel_groups():
     check(ops.grouped_matmul, [(a, Shard(1)), (b, Shard(1)), ends], [Partial()])
 
 
+def tensor_parallel_fp8():
+    a, b = (whole(*shape, dtype=torch.float8_e4m3fn) for shape in [(4, 32), (32, 32)])
+    rows, columns = whole(4, 1).float(), whole(1, 32).float()
+    for placements, expected in [
+        ([Shard(0), WHOLE, Shard(0), WHOLE], Shard(0)),
+        ([WHOLE, Shard(1), WHOLE, Shard(1)], Shard(1)),
+        ([Shard(1), Shard(0), WHOLE, WHOLE], Partial()),
+    ]:
+        arguments = list(zip([a, b, rows, columns], placements, strict=True))
+        check(ops.scaled_matmul, arguments, [expected], format="fp8_row")
+
+
 if __name__ == "__main__":
     DEVICE, *address = sys.argv[1:]
     rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
@@ -120,4 +132,5 @@ if __name__ == "__main__":
     head_parallel_decode()
     expert_parallel_layer()
     tensor_parallel_groups()
+    tensor_parallel_fp8()
     dist.destroy_process_group()

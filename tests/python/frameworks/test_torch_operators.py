@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from inspect import signature
 
 import pytest
 
@@ -11,6 +12,7 @@ from warpwright import ops
 
 torch = pytest.importorskip("torch")
 assert_close = torch.testing.assert_close
+FP8 = torch.float8_e4m3fn
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -29,17 +31,10 @@ def whole(device):
 
 @pytest.fixture
 def compiled(device):
-    """Compiles with changing sizes, and counts the graphs. Inductor on a CPU would build C++."""
-    from torch._dynamo.testing import CompileCounterWithBackend
-
+    """Compiles for changing sizes. Inductor on a CPU would build C++."""
     torch.compiler.reset()
-    backend = CompileCounterWithBackend("inductor" if device == "cuda" else "aot_eager")
-
-    def compile(function):
-        return torch.compile(function, backend=backend, fullgraph=True, dynamic=True)
-
-    compile.backend = backend
-    return compile
+    backend = "inductor" if device == "cuda" else "aot_eager"
+    return torch.compile(backend=backend, fullgraph=True, dynamic=True)
 
 
 @T.prim_func
@@ -81,11 +76,11 @@ def squared():
 
 def test_a_kernel_becomes_an_operator_with_a_gradient(squared, whole, compiled):
     function = compiled(lambda x: squared(x + 1, 3.0).sum())
-    for n in (40, 70):
+    for n, stance in [(40, "default"), (70, "fail_on_recompile")]:
         x = whole(n, dtype=torch.float32).requires_grad_()
         assert_close(torch.ops.tests.square(x, 3.0), 3 * x * x)
-        assert_close(torch.autograd.grad(function(x), x)[0], 6 * (x + 1))
-    assert compiled.backend.frame_count == 1
+        with torch.compiler.set_stance(stance):
+            assert_close(torch.autograd.grad(function(x), x)[0], 6 * (x + 1))
     torch.library.opcheck(squared, (x, 3.0))
 
 
@@ -197,6 +192,15 @@ def moe_call(whole, n):
     return ops.moe, (whole(n, 20), whole(n, 5), *weights), {"top_k": 2, "experts": range(1, 4)}
 
 
+def scaled_call(whole, n):
+    arguments = (
+        whole(n, 32, dtype=FP8),
+        whole(16, 32, dtype=FP8).T,
+        whole(n, 1, dtype=torch.float32),
+    )
+    return ops.scaled_matmul, arguments, {"scale_b": 0.5, "format": ("fp8_row", "fp8_tensor")}
+
+
 # For each op, a call with a size `n` that changes.
 CALLS = {
     "matmul": lambda whole, n: (ops.matmul, (whole(n, 16), whole(16, n + 3)), {}),
@@ -204,12 +208,23 @@ CALLS = {
     "decode_attention": decode_call,
     "grouped_matmul": grouped_call,
     "moe": moe_call,
+    "quantize": lambda whole, n: (
+        ops.quantize,
+        (whole(256, n),),
+        {"format": "fp8_1x128", "axis": 0},
+    ),
+    "scaled_matmul": scaled_call,
+    "to_blocked": lambda whole, n: (ops.to_blocked, (whole(n, 6, dtype=FP8),), {}),
 }
-each_op = pytest.mark.parametrize("name", CALLS)
+each_op = pytest.mark.parametrize("name", ops.__all__)
 
 
-def test_every_op_is_among_the_calls():
-    assert set(CALLS) == set(ww.torch._CALLS)
+@pytest.mark.parametrize("name", ops.__all__)
+def test_an_op_takes_the_same_arguments_through_its_operator(name):
+    def parameters(function):
+        return [(p.name, p.kind, p.default) for p in signature(function).parameters.values()]
+
+    assert parameters(ww.torch._CALLS[name]) == parameters(getattr(ops, name))
 
 
 @each_op
@@ -229,17 +244,20 @@ def test_an_op_passes_opcheck(name, whole):
     [(operator, args)] = heard
     if name == "matmul":
         args = args[0].requires_grad_(), args[1].requires_grad_(), *args[2:]
-    torch.library.opcheck(operator, args)
+    checks = {"test_autograd_registration", "test_faketensor", "test_aot_dispatch_dynamic"}
+    if args[0].dtype != FP8:  # this one compares the arguments, in a way that fp8 lacks
+        checks.add("test_schema")
+    torch.library.opcheck(operator, args, test_utils=sorted(checks))
 
 
 @each_op
 def test_an_op_compiles_once_for_changing_sizes(name, whole, compiled):
     op, _, options = CALLS[name](whole, 24)
     function = compiled(lambda *args: op(*args, **options))
-    for n in (24, 40):
+    for n, stance in [(24, "default"), (40, "fail_on_recompile")]:
         _, args, _ = CALLS[name](whole, n)
-        assert_close(function(*args), op(*args, **options), rtol=0, atol=0)
-    assert compiled.backend.frame_count == 1
+        with torch.compiler.set_stance(stance):
+            assert_close(function(*args), op(*args, **options), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("name", sorted(set(CALLS) - {"matmul"}))
@@ -247,7 +265,19 @@ def test_an_op_without_a_gradient_raises_when_one_is_asked_for(name, whole):
     op, (first, *rest), options = CALLS[name](whole, 24)
     result = op(first.requires_grad_(), *rest, **options)
     with pytest.raises(ww.ArgumentError, match=f"{name} has no gradient"):
-        result.float().sum().backward()
+        (result[0] if type(result) is tuple else result).float().sum().backward()
+
+
+@pytest.mark.parametrize(
+    "format", ["fp8_tensor", "fp8_row", "fp8_128x128", "mxfp8", "mxfp4", "nvfp4"]
+)
+def test_quantize_lays_out_a_meta_tensor_as_it_does_a_real_one(format):
+    def layouts(x):
+        results = torch.utils._pytree.tree_leaves(ops.quantize(x, format))
+        return [(each.shape, each.stride(), each.dtype) for each in results]
+
+    x = torch.ones(2, 3, 160).half()
+    assert layouts(x.to("meta")) == layouts(x)
 
 
 def test_out_is_written_and_checked_behind_an_operator(whole, compiled):
