@@ -20,6 +20,7 @@ ROOT = Path(__file__).parent.parent.parent
         "docs/decode.md",
         "docs/low-precision.md",
         "docs/pictures.md",
+        "docs/pytorch.md",
         "docs/moe.md",
     ],
 )

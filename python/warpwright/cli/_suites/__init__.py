@@ -27,6 +27,7 @@ SUITES = {
     "moe-memory": Suite("the most KiB that each of those layers allocates", rounds=2),
     "scaled-matmul": Suite("ops.scaled_matmul beside torch's"),
     "quantize": Suite("ops.quantize beside a plain cast to fp8"),
+    "model": Suite("a 1B model on our ops beside the stock one", ("gpu", "transformers"), 9),
     "ladder": Suite("each rung of the GEMM ladder beside cuBLAS"),
     "launch": Suite("the host's time for a warm call", ("gpu", "torch", "triton")),
 }
