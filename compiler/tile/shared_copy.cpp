@@ -13,16 +13,12 @@ namespace {
 // The unswizzled address of a tile whose storage has no gaps, and holds whole swizzle patterns.
 OrRefusal<Expr> dense_start(const Tile& tile, const Analyzer& known) {
   if (auto refusal = irregular(tile)) return *refusal;
-  Layout sorted = tile.layout();
-  std::ranges::sort(sorted.shard, std::greater(), &Iter::stride);
-  if (sorted.canonical() != Layout::row_major(std::array{sorted.size()})) {
-    return refuse("the tile of {} is not one run of bytes", tile.name());
-  }
+  if (!is_one_run(tile)) return refuse("the tile of {} is not one run of bytes", tile.name());
   const int64_t unit =
       std::max<int64_t>(tile.buffer->layout->swizzle.period() * tile.bits() / 8, 16);
   const auto start = aligned_start(tile, unit, known);
   if (!start || known.storage(tile.buffer).alignment < 16 ||
-      sorted.size() * tile.bits() % (8 * unit) != 0) {
+      product(tile.shape) * tile.bits() % (8 * unit) != 0) {
     return refuse("the tile of {} must start and end on multiples of {} bytes", tile.name(), unit);
   }
   return apply(Op::offset, {address(tile.buffer), *start});

@@ -118,6 +118,12 @@ Tile in_slots(Tile tile) {
   return tile;
 }
 
+bool is_one_run(const Tile& tile) {
+  Layout sorted = tile.layout();
+  std::ranges::sort(sorted.shard, std::greater(), &Iter::stride);
+  return sorted.canonical() == Layout::row_major(std::array{sorted.size()});
+}
+
 bool is_in_every_quarter(const Tile& tile) {
   return tile.buffer->layout->canonical().replica == Iters{{4, 32, Axis::TLane}};
 }

@@ -46,6 +46,9 @@ Tile make_tile(const Region& region, const Analyzer& known,
 // The same tile, with runs that count slots of `slot_bits`.
 Tile in_slots(Tile tile);
 
+// Whether the tile leaves no gaps in memory. Needs `runs`.
+bool is_one_run(const Tile& tile);
+
 // Whether each warp's quarter of the lanes of tensor memory has a copy of the tile.
 bool is_in_every_quarter(const Tile& tile);
 

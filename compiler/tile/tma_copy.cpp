@@ -34,6 +34,21 @@ struct Plan {
   std::vector<Piece> repeats;
 };
 
+// Strides cannot describe a global buffer that has a layout, such as one of scale factors. But
+// where both tiles are the same run of bytes, the copy is one between two vectors.
+std::optional<Refusal> make_vectors(Tile& global, Tile& shared) {
+  if (!global.runs || !shared.runs || !is_one_run(global) || global.layout() != shared.layout() ||
+      global.buffer->layout->swizzle || shared.buffer->layout->swizzle) {
+    return refuse(
+        "{} has a layout, so its tile must be one run of bytes, laid out as that of {} is",
+        global.name(), shared.name());
+  }
+  const int64_t size = product(global.shape);
+  global = Tile{flattened(global.buffer), {global.start(Axis::m)}, {0}, {size}};
+  shared.runs = {{Iter{size, 1, Axis::m}}};
+  return std::nullopt;
+}
+
 OrRefusal<std::vector<Piece>> pieces_of(const Tile& global, const Tile& shared) {
   const auto runs = shared.layout().group(global.shape);
   if (!runs) {
@@ -112,9 +127,9 @@ std::vector<int> map_dimensions(const Tile& global, const Plan& plan) {
   return order;
 }
 
-OrRefusal<TensorMapDecl> describe(const TileSite& site, const Tile& global, const Tile& shared,
-                                  const Plan& plan, const std::vector<int>& order, int row_bytes) {
-  const Storage storage = site.known.storage(global.buffer);
+OrRefusal<TensorMapDecl> describe(const TileSite& site, const Tile& global, const Storage& storage,
+                                  const Tile& shared, const Plan& plan,
+                                  const std::vector<int>& order, int row_bytes) {
   if (!storage.root || !storage.byte_offset) {
     return refuse("{} is no view of a parameter", global.name());
   }
@@ -226,15 +241,15 @@ void issue(const TileSite& site, Builder& code, bool loads, const Expr& map,
 
 Lowering copy_with_tma(const TileSite& site) {
   const bool loads = site.region("src").buffer->space == Space::global;
-  const Tile global = make_tile(site.region(loads ? "src" : "dst"), site.known);
-  const Tile shared = in_slots(make_tile(site.region(loads ? "dst" : "src"), site.known));
+  Tile global = make_tile(site.region(loads ? "src" : "dst"), site.known);
+  Tile shared = in_slots(make_tile(site.region(loads ? "dst" : "src"), site.known));
   if (global.space() != Space::global || shared.space() != Space::shared) {
     return refuse("copies only between global and shared memory");
   }
   if (auto refusal = check_options(site, loads)) return *refusal;
-  if (global.buffer->layout) {
-    return refuse("{} has a layout that strides cannot describe", global.name());
-  }
+  const Storage storage = site.known.storage(global.buffer);
+  if (auto refusal = global.buffer->layout ? make_vectors(global, shared) : std::nullopt)
+    return *refusal;
   if (!global.buffer->element.is_scalar() ||
       (global.bits() < 8 && !site.target.has(Feature::tcgen05))) {
     return refuse("cannot move {} on {}: view both buffers as uint8",
@@ -263,7 +278,7 @@ Lowering copy_with_tma(const TileSite& site) {
     return refuse("would take {} instructions, and may take {}", instructions, most);
   }
   const std::vector<int> order = map_dimensions(global, *plan);
-  const auto described = describe(site, global, shared, *plan, order, *row_bytes);
+  const auto described = describe(site, global, storage, shared, *plan, order, *row_bytes);
   if (!described) return described.refusal();
 
   Builder code = site.builder();

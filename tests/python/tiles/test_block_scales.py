@@ -156,6 +156,35 @@ def test_a_refusal_says_what_the_tensor_cores_need(choices, reason):
         ww.compile(product.specialize(**choices), "sm_100a")
 
 
+def test_tma_moves_blocks_of_scales_as_they_lie(run):
+    @T.jit
+    def kernel(
+        scales: T.Buffer((256, 16), "uint8", layout=scale_shared_layout((256, 16))),
+        out: T.Buffer((128, 8), "uint8"),
+        layout: T.constexpr = scale_shared_layout((128, 8)),
+    ):
+        T.device_entry()
+        T.thread_id([1])
+        pool = T.SMEMPool()
+        tile, landed = pool.alloc((128, 8), "uint8", layout=layout), TMABar(pool, 1)
+        landed.init(1)
+        T.ptx.fence.mbarrier_init()
+        landed.arrive(0, tile.nbytes)
+        Tx.copy_async(tile, scales[128:, 4:12], mbar=landed.ptr_to([0]))
+        landed.wait(0, 0)
+        Tx.copy(out, tile)
+
+    plain, out = (
+        np.random.default_rng(0).integers(0, 256, (256, 16), "uint8"),
+        np.zeros((128, 8), "uint8"),
+    )
+    blocked = ww.ops.to_blocked(plain.view(ml_dtypes.float8_e8m0fnu))
+    run(kernel, blocked.view("uint8").reshape(256, 16), out)
+    assert_array_equal(out, plain[128:, 4:12])
+    with pytest.raises(ww.CompileError, match="its tile must be one run of bytes, laid out as"):
+        ww.compile(kernel.specialize(layout=None), "sm_90a")
+
+
 @pytest.mark.parametrize("swizzle", [0, 3])
 def test_tma_moves_packed_fp4_both_ways_and_clips_it(blackwell, swizzle):
     @T.prim_func
