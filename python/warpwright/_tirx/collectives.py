@@ -43,6 +43,7 @@ SHUFFLES = {
 }
 
 CUDA = {
+    "__shfl_sync": partial(_shuffle, "idx"),
     "atomic_add": partial(T.ptx.atom, "add"),
     "ballot_sync": T.ptx.ballot_sync,
     "cta_reduce": cta_reduce,

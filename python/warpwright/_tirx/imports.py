@@ -14,7 +14,7 @@ import warpwright
 from warpwright import lang, layout, pipeline, scheduler
 from warpwright._errors import Error
 from warpwright._frontend.names import did_you_mean
-from warpwright._tirx import collectives, host, spellings, tiles
+from warpwright._tirx import collectives, host, instructions, spellings, tensor_cores, tiles
 
 
 def use_as_tvm() -> None:
@@ -29,6 +29,7 @@ def use_as_tvm() -> None:
             "tvm has been imported already, and its objects do not mix with Warpwright's; "
             "restart Python, and call use_as_tvm() first"
         )
+    tensor_cores.extend_layouts()
     sys.meta_path.insert(0, _Importer())
 
 
@@ -51,29 +52,36 @@ def _contents() -> dict[str, dict[str, Any]]:
     language = {
         **_public(lang),
         **_public(spellings),
+        **_public(tensor_cores),
+        **_named(layout, ["R", "S", "TileLayout"]),
         **collectives.SHUFFLES,
         "cuda": _extended("T.cuda", lang.cuda, {**collectives.CUDA, "printf": lang.printf}),
-        "ptx": _extended("T.ptx", lang.ptx, {}),
+        "ptx": _extended("T.ptx", lang.ptx, instructions.PTX),
     }
     del language["tile"]
     scopes = {
         name: _Module(f"Tx.{name}", tiles.operations(getattr(lang.tile, name)))
         for name in ("thread", "warp", "wg", "warpgroup", "cta")
     }
+    schedulers = _public(scheduler) | _named(spellings, ["ClusterPersistentScheduler2D"])
     return {
         "tvm": {
             "__version__": f"0.26.0+warpwright.{warpwright.__version__}",
             **_named(host, ["DataType", "IRModule", "compile", "cuda"]),
         },
         "tvm.backend.cuda.lang.pipeline": _public(pipeline),
-        "tvm.backend.cuda.lang.tile_scheduler": _public(scheduler),
+        "tvm.backend.cuda.lang.tile_scheduler": schedulers,
         "tvm.backend.cuda.op": {
             "ptx_bar_arrive": lang.ptx.bar.arrive,
             "ptx_bar_sync": lang.ptx.bar.sync,
         },
+        "tvm.backend.cuda.tile_primitive.gemm_async.tcgen05": _named(
+            tensor_cores, ["sf_smem_layout", "sf_tmem_layout"]
+        ),
         "tvm.backend.cuda.tile_primitive.tma_utils": _named(
             layout, ["SwizzleMode", "mma_shared_layout"]
         ),
+        "tvm.backend.loader": {"load": lambda backend: None},
         "tvm.ir": _named(spellings, ["PointerType", "PrimType"]),
         "tvm.runtime": _named(host, ["empty", "tensor"]),
         "tvm.script.tirx": language,
@@ -84,7 +92,7 @@ def _contents() -> dict[str, dict[str, Any]]:
         "tvm.tirx.bench": _named(host, ["bench"]),
         "tvm.tirx.cuda.iket": _named(spellings, ["IketProfiler"]),
         "tvm.tirx.lang.pipeline": _public(pipeline),
-        "tvm.tirx.lang.tile_scheduler": _public(scheduler),
+        "tvm.tirx.lang.tile_scheduler": schedulers,
         "tvm.tirx.layout": _public(layout),
     }
 

@@ -8,11 +8,19 @@ from functools import reduce
 from typing import Any
 
 from warpwright import lang as T
+from warpwright import scheduler
 from warpwright._frontend.assignments import names_its_result
 from warpwright._frontend.loops import Loop
 from warpwright._frontend.values import Expr, Scalar, Value, is_pointer, type_name
 
-__all__ = ["alloc_scalar", "reinterpret", "shared_scalar", "vectorized"]
+__all__ = [
+    "alloc_scalar",
+    "cta_id_in_cluster",
+    "evaluate",
+    "reinterpret",
+    "shared_scalar",
+    "vectorized",
+]
 
 
 def PrimType(dtype: object) -> str:
@@ -48,6 +56,24 @@ def shared_scalar(dtype: object = "float32") -> Scalar:
 def vectorized(*bounds: Value) -> Loop:
     """As `T.unroll`."""
     return T.unroll(*bounds)
+
+
+def cta_id_in_cluster(extents: Any = (), preferred: object = None) -> Any:
+    """Clusters are always launched with `extents`, which is what TIRx falls back on."""
+    return T.cta_id_in_cluster(extents)
+
+
+def evaluate(call: object) -> None:
+    """An instruction has been written by the time that it is an argument."""
+
+
+class ClusterPersistentScheduler2D(scheduler.ClusterPersistentScheduler2D):
+    @property
+    def tile_count(self) -> Any:
+        """How many tiles this cluster has finished."""
+        return self.work_idx // self._stride
+
+    tile_idx = tile_count
 
 
 def any_of(first: Value, *others: Value) -> Any:

@@ -127,7 +127,8 @@ class TMEMPool(_Pool):
         self._sync_after_alloc = sync_after_alloc
         with current().naming("tmem_addr"):
             # The shared word to which the hardware writes the allocation's address.
-            self.addr = pool.alloc((1,), "uint32") if tmem_addr is None else tmem_addr
+            self._word = pool.alloc((1,), "uint32") if tmem_addr is None else tmem_addr
+        self.addr: Any = self._word
 
     def alloc(
         self,
@@ -149,7 +150,7 @@ class TMEMPool(_Pool):
                 fix="use smaller tiles or fewer stages, or raise total_cols, to at most 512",
             )
         # Only an allocation of everything is certain to start at zero.
-        base = 0 if self._columns == 512 else self.addr[0]
+        base = 0 if self._columns == 512 else self._word[0]
         address, self._cursor = base + self._cursor, end
         return decl_buffer(shape, dtype, scope="tmem", allocated_addr=address, layout=layout)
 
@@ -158,7 +159,7 @@ class TMEMPool(_Pool):
         self._check_open()
         self._is_committed = True
         with when(Expr(_compiler.warp_rank()) == self._alloc_warp):
-            ptx.tcgen05.alloc(self.addr.data, self._columns, self._cta_group)
+            ptx.tcgen05.alloc(self._word.data, self._columns, self._cta_group)
             if self._sync_after_alloc:
                 cuda.warp_sync()
 
@@ -166,4 +167,4 @@ class TMEMPool(_Pool):
         """Has one warp free the allocation. Every use must be over, in both CTAs of a pair."""
         with when(Expr(_compiler.warp_rank()) == self._dealloc_warp):
             ptx.tcgen05.relinquish_alloc_permit(self._cta_group)
-            ptx.tcgen05.dealloc(self.addr[0], self._columns, self._cta_group)
+            ptx.tcgen05.dealloc(self._word[0], self._columns, self._cta_group)

@@ -6,6 +6,7 @@ from itertools import product
 import tvm
 from tvm.backend.cuda.lang.pipeline import PipelineState, TCGen05Bar
 from tvm.backend.cuda.lang.tile_scheduler import ClusterPersistentScheduler2D
+from tvm.backend.cuda.tile_primitive.gemm_async.tcgen05 import sf_smem_layout, sf_tmem_layout
 from tvm.backend.cuda.tile_primitive.tma_utils import SwizzleMode, mma_shared_layout
 from tvm.script import tirx as T
 from tvm.script.tirx import tile as Tx
@@ -33,6 +34,9 @@ def layouts():
         if (shape, rows) != ("32x32b", 64):
             yield f"{shape} {rows} {dtype}", tcgen05_atom_layout(shape, (rows, 32), dtype)
     yield "rows", wg_local_layout(24)
+    for layout, per_mma, reuse in product((sf_smem_layout, sf_tmem_layout), (1, 2, 4), (1, 4)):
+        yield f"{layout.__name__} {per_mma} {reuse}", layout(256, 4, per_mma, reuse, 3)
+        yield f"{layout.__name__} {per_mma} {reuse} wide", layout(256, 12, per_mma, reuse)
 
     fragment = TileLayout(S[(6, 4, 2) : (4 @ laneid, 1 @ laneid, 1)] + R[2 : 2 @ warpid] + 3)
     plain = TileLayout(S[(12, 8) : (1, 12)])
@@ -155,7 +159,77 @@ def gram(x: T.Buffer((128, 128), "float16"), y: T.Buffer((128, 128), "float32"))
     tensor_memory.dealloc()
 
 
-KERNELS = {"scalars": scalars, "exchanges": exchanges, "orders": orders, "gram": gram}
+@T.prim_func
+def scaled(x: T.Buffer((128, 128), "uint8"), y: T.Buffer((128, 128), "float32")):
+    """The same in MXFP4. The left's scales are written transposed, and then put right."""
+    T.device_entry()
+    T.cta_id([1])
+    T.warpgroup_id([1])
+    warp = T.warp_id_in_wg([4])
+    lane = T.lane_id([32])
+    shared = T.SMEMPool()
+    address = shared.alloc((1,), "uint32")
+    shared.move_base_to(8)
+    done = TCGen05Bar(shared, 1)
+    pairs = shared.alloc_tcgen05_mma_AB((128, 128), "uint8")
+    words = shared.alloc((128,), "uint32", align=128)
+    right = shared.alloc((128, 8), "uint8", layout=sf_smem_layout(128, 8, 2), align=128)
+    shared.commit()
+    tensor_memory = T.TMEMPool(shared, tmem_addr=address)
+    total = tensor_memory.alloc_tcgen05_mma_D((128, 128), "float32", M=128, cta_group=1)
+    sfa = tensor_memory.alloc_sf((128, 4), "float8_e8m0fnu", sf_per_mma=2)
+    sfb = tensor_memory.alloc_sf((128, 8), "float8_e8m0fnu", sf_per_mma=2)
+    tensor_memory.commit()
+
+    done.init(1)
+    row: T.let = warp * 32 + lane
+    Tx.cta.copy(pairs[:, :], x[:, :])
+    words[row] = x.view("uint32")[row, 5] & T.uint32(0x03030303) | T.uint32(0x7C7C7C7C)
+    for column in T.unroll(8):
+        right[row, column] = x[row, column] % T.uint8(4) + T.uint8(126)
+    T.cuda.cta_sync()
+    by_lanes = T.meta_var(T.TileLayout(T.S[(4, 32) : (1, 4)]))
+    if warp == 0:
+        Tx.warp.permute_layout(words.view(128, layout=by_lanes)[:], words[:])
+    left = words.view("float8_e8m0fnu").view(128, 4, layout=by_lanes.unpack(4))
+    values = pairs.view("float4_e2m1fn")
+    T.ptx.fence.proxy_async("shared::cta")
+    T.cuda.cta_sync()
+    if warp == 0:
+        if T.ptx.elect_sync():
+            Tx.copy_async(sfa[:, :], left[:, :])
+            Tx.copy_async(sfb[:, :], right[:, :])
+            Tx.gemm_async(
+                total[:, :],
+                values[:, 0:128],
+                values[:, 128:256],
+                sfa[:, :],
+                sfb[:, 4:8],
+                dispatch="tcgen05",
+            )
+            done.arrive(0)
+    done.wait(0, 0)
+    T.ptx.tcgen05.fence.after_thread_sync()
+
+    rows = T.alloc_tcgen05_ldst_frag("32x32b", (128, 128), "float32")
+    Tx.wg.copy_async(rows[:, :], total[:, :])
+    T.ptx.tcgen05.wait.ld()
+    own = rows.local()
+    for column in T.unroll(128):
+        y[row, column] = own[column]
+    T.ptx.tcgen05.fence.before_thread_sync()
+    T.cuda.cta_sync()
+    T.ptx.tcgen05.fence.after_thread_sync()
+    tensor_memory.dealloc()
+
+
+KERNELS = {
+    "scalars": scalars,
+    "exchanges": exchanges,
+    "orders": orders,
+    "gram": gram,
+    "scaled": scaled,
+}
 
 if __name__ == "__main__":
     with tvm.target.Target({"kind": "cuda", "arch": "sm_100a"}) as target:
