@@ -62,7 +62,7 @@ def decode(
     row_warps: T.constexpr = 1,
     key_warps: T.constexpr = 4,
     block: T.constexpr = 64,
-    stages: T.constexpr = 4,
+    stages: T.constexpr = 2,
     length_of: T.constexpr = None,
     page_of: T.constexpr = None,
     lse: T.constexpr = None,
@@ -71,6 +71,7 @@ def decode(
 
     They lie in the pages `page_of(sequence, 0)` and on, or else in the sequence's own one page.
     `listed_length`, `listed_page` and `lse=with_lse` each add a tensor, in that order.
+    `workspace` and `mark` are the Merger's.
     """
     batch, queries, heads, _ = Q.shape
     pages, page_size, kv_heads, _ = K.shape
@@ -99,10 +100,9 @@ def decode(
     keys = pool.alloc_mma((stages, block, dim), dtype)
     values = pool.alloc_mma((stages, block, dim), dtype)
     staged_q = pool.alloc_mma((max(ROWS * row_warps, 32), dim), dtype)
-    ring = Ring(
-        pool, stages, filled_by=Warps(2 * block // 32), drained_by=Warps(row_warps * key_warps)
-    )
-    q_ring = Ring(pool, 1, filled_by=Warps(1), drained_by=Warps(row_warps * key_warps))
+    math_warps = Warps(row_warps * key_warps)
+    ring = Ring(pool, stages, filled_by=Warps(2 * block // 32), drained_by=math_warps)
+    q_ring = Ring(pool, 1, filled_by=Warps(1), drained_by=math_warps)
     merger = Merger(
         pool,
         workspace,
@@ -130,12 +130,12 @@ def decode(
 
     share = Share(index, shares, batch, block, keys_of, is_uniform=length_of is None)
 
-    with T.role("math", warps=row_warps * key_warps) as math:
+    with T.role("math", warps=math_warps.count) as math:
         own_rows = math.warp % row_warps * ROWS
         own_keys = math.warp // row_warps * warp_keys
         q, total = warp_tile(dim, dtype), warp_tile(dim)
         scores, weights = warp_tile(step), warp_tile(step, dtype)
-        softmax = OnlineSoftmax(scores, log2(e))
+        softmax = OnlineSoftmax(scores, log2(e), headroom=0)
         own_scores, own_total = softmax.rows, Rows(total).values
         later: T.int32[2]  # how many queries come after that of each of the thread's rows
         for r in T.unroll(2):

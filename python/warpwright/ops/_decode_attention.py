@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from functools import cache
+from itertools import count
 from numbers import Integral
 from operator import is_
+from random import SystemRandom
 from typing import Any, NamedTuple
 
 from warpwright import _devices
@@ -20,7 +21,8 @@ from warpwright.ops._plans import Plans
 
 _OP = "decode_attention"
 _LEAST_BLOCKS = 2  # that are worth a share of their own
-_MARK = int.from_bytes(os.urandom(merge.MARK_BITS // 8)) | 1
+# A new one for each call, since one that is interrupted leaves its marks in freed memory.
+_marks = count(1 + SystemRandom().getrandbits(merge.MARK_BITS - 1))
 
 
 class _Tiling(NamedTuple):
@@ -84,7 +86,7 @@ def decode_attention(
     lse = [_arrays.empty((batch, heads, queries), q, "float32")] if return_lse else []
     if plan is not None:
         workspace = _arrays.empty((plan.workspace_size,), q, "float32")
-        plan.kernel(q, k, v, result, workspace, *plan.scalars, *tables, *lse)
+        plan.kernel(q, k, v, result, workspace, next(_marks), *plan.scalars, *tables, *lse)
     if out is not None and not is_direct:
         out[...] = result
         result = out
@@ -142,7 +144,7 @@ def _plan(
     return _Plan(
         _kernel(target, _arrays.dtype_of(q), dim, tiling, is_listed, is_paged, has_lse),
         merge.workspace_size(shares, tiles, tile_rows, dim),
-        (_MARK, shares, capacity, window, scale),
+        (shares, capacity, window, scale),
     )
 
 

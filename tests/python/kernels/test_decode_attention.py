@@ -1,5 +1,6 @@
 """ops.decode_attention, against float64."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,7 @@ from running_ops import EPSILON, on_every_machine, on_gpu, pairwise
 import warpwright as ww
 from warpwright import ops
 from warpwright._dtypes import numpy_dtype
+from warpwright.ops._decode_attention import _kernel, _tiling
 
 
 def reference(q, k, v, lengths, scale=None, window=None):
@@ -192,6 +194,13 @@ def test_the_cache_is_read_once_and_only_where_a_query_sees_it():
     assert seen < runs[0].counters.global_bytes_read < 1.5 * seen
 
 
+@pytest.mark.parametrize("target", ["sm_90a", "sm_100a"])
+@pytest.mark.parametrize("rows", [4, 32])
+def test_nothing_is_spilled_among_the_products(target, rows):
+    sass = _kernel(target, "bfloat16", 128, _tiling(rows, 128, target), True, True, True).sass
+    assert not re.search("STL|LDL", sass[sass.index("HMMA") : sass.rindex("HMMA")])
+
+
 def test_new_sizes_compile_nothing():
     ops.decode_attention(*Problem((40,), page_size=8).arguments())
     before = ww.cache_info().compiles
@@ -266,6 +275,25 @@ def test_a_call_that_makes_no_sense_is_refused(changes, complaint):
     arguments = {"q": half(2, 1, 4, 64), "k": half(2, 9, 2, 64), "v": half(2, 9, 2, 64)}
     with pytest.raises(ww.ArgumentError, match=complaint):
         ops.decode_attention(**arguments | changes)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("dim", [64, 128, 256])
+def test_the_error_is_at_most_twice_that_of_torchs_attention(dtype, dim):
+    from torch.nn.functional import scaled_dot_product_attention
+
+    problem = Problem((3000,) * 3, heads=(16, 2), dim=dim, dtype=dtype)
+    arrays = problem.q + problem.q, problem.k, problem.v
+    expected, _ = reference(*arrays, problem.lengths)
+    tensors = list(map(on_gpu, arrays))
+    by_torch = scaled_dot_product_attention(*(x.transpose(1, 2) for x in tensors), enable_gqa=True)
+    ours, theirs = (
+        abs(out.double().cpu().numpy() - expected)
+        for out in (ops.decode_attention(*tensors), by_torch.transpose(1, 2))
+    )
+    assert ours.max() <= 2 * theirs.max()
+    assert ours.mean() <= 2 * theirs.mean()
 
 
 @pytest.mark.gpu
