@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
+
+from warpwright import lang as T
 
 E4M3, E5M2, E2M1, E8M0 = "float8_e4m3fn", "float8_e5m2", "float4_e2m1fn", "float8_e8m0fnu"
 LARGEST = {E4M3: 448.0, E5M2: 57344.0, E2M1: 6.0}
 
 # One-byte scales are stored in blocks of this many rows and columns: scale_shared_layout's.
 SCALE_ROWS, SCALE_COLUMNS = 128, 4
+BLOCK_BYTES = SCALE_ROWS * SCALE_COLUMNS
+MICROBLOCKS = {E8M0: 32, E4M3: 16}  # how many values share one, by its dtype
+
+
+def scale_blocks(rows: Any, columns: Any, scale_dtype: str) -> tuple[Any, Any]:
+    """How many blocks, down and across, hold the one-byte scales of a matrix."""
+    return T.ceildiv(rows, SCALE_ROWS), T.ceildiv(columns, MICROBLOCKS[scale_dtype] * SCALE_COLUMNS)
 
 
 @dataclass(frozen=True)
@@ -33,8 +43,8 @@ FORMATS = {
         Format("fp8_row", (E4M3, E5M2), "float32", 1, None),
         Format("fp8_1x128", (E4M3, E5M2), "float32", 1, 128),
         Format("fp8_128x128", (E4M3, E5M2), "float32", 128, 128),
-        Format("mxfp8", (E4M3, E5M2), E8M0, 1, 32),
-        Format("mxfp4", (E2M1,), E8M0, 1, 32),
-        Format("nvfp4", (E2M1,), E4M3, 1, 16),
+        Format("mxfp8", (E4M3, E5M2), E8M0, 1, MICROBLOCKS[E8M0]),
+        Format("mxfp4", (E2M1,), E8M0, 1, MICROBLOCKS[E8M0]),
+        Format("nvfp4", (E2M1,), E4M3, 1, MICROBLOCKS[E4M3]),
     )
 }

@@ -13,7 +13,16 @@ from contextlib import contextmanager
 from warpwright import lang as T
 from warpwright._dtypes import BITS
 from warpwright.kernels.common.barriers import follow_previous_kernel, synchronise_cluster
-from warpwright.kernels.common.formats import E2M1, E4M3, E8M0, SCALE_COLUMNS, SCALE_ROWS
+from warpwright.kernels.common.formats import (
+    BLOCK_BYTES,
+    E2M1,
+    E4M3,
+    E8M0,
+    MICROBLOCKS,
+    SCALE_COLUMNS,
+    SCALE_ROWS,
+    scale_blocks,
+)
 from warpwright.kernels.common.operands import check_product, operand, pair, result
 from warpwright.kernels.gemm.epilogue import Window
 from warpwright.kernels.gemm.main_loop import TMEM_ROWS, BlackwellMainLoop, TmemAccumulators
@@ -26,7 +35,6 @@ from warpwright.pipeline import Ring, Slot, TensorCore, Warps
 _TILE_BYTES = 225 * 1024  # of shared memory, once barriers and alignment have theirs
 _TMEM_COLUMNS = 512
 _SCALE_ROOM = 64  # columns, which hold the most scales that a step has
-_BLOCK_WORDS = SCALE_ROWS * SCALE_COLUMNS // 4
 _MMAS_PER_STEP = 4  # which makes the rows of a stage 128 bytes, the widest swizzle
 
 
@@ -35,18 +43,16 @@ def mma_depth(dtype: str | tuple[str, str]) -> int:
     return 64 if pair(dtype) == (E2M1, E2M1) else 32
 
 
-def block_of(scale_dtype: str) -> int:
-    """How many values share a scale."""
-    return 32 if scale_dtype == E8M0 else 16
+def flat_scales(matrix: T.Tile, dtype: str) -> T.Buffer:
+    """The parameter for an operand's scales, which lie in 128x4 blocks."""
+    down, across = scale_blocks(*matrix.shape, dtype)
+    return T.Buffer((T.int64(down) * across * BLOCK_BYTES,), dtype)
 
 
-@T.inline
-def scale_blocks(scales: T.Tile, rows: T.Expr, columns: T.Expr) -> T.Tile:
-    """The flat scales of a (rows, columns) operand as TMA moves them: 128x4 blocks of words."""
-    down = T.ceildiv(rows, SCALE_ROWS)
-    across = T.ceildiv(columns, block_of(scales.dtype) * SCALE_COLUMNS)
-    assert scales.shape[0] == T.int64(down) * across * SCALE_ROWS * SCALE_COLUMNS
-    return T.decl_buffer((down, across, _BLOCK_WORDS), "uint32", scales.data)
+def as_blocks(scales: T.Tile, matrix: T.Tile) -> T.Tile:
+    """Those scales as TMA moves them: blocks of words, down and across."""
+    shape = *scale_blocks(*matrix.shape, scales.dtype), BLOCK_BYTES // 4
+    return T.decl_buffer(shape, "uint32", scales.data)
 
 
 class BlockScaledMainLoop(BlackwellMainLoop):
@@ -64,7 +70,7 @@ class BlockScaledMainLoop(BlackwellMainLoop):
         *,
         cta_group: int = 1,
     ) -> None:
-        self._depth, self._block = mma_depth(dtype), block_of(scale_dtype)
+        self._depth, self._block = mma_depth(dtype), MICROBLOCKS[scale_dtype]
         self.block_k = _MMAS_PER_STEP * self._depth
         shapes = [(rows, self.block_k // self._block) for rows in (TMEM_ROWS, block_n)]
         scale_bytes = sum(rows * count for rows, count in shapes)
@@ -75,14 +81,14 @@ class BlockScaledMainLoop(BlackwellMainLoop):
         for rows, count in shapes:
             shape = stages, rows, count
             staged = pool.alloc(shape, scale_dtype, layout=scale_shared_layout(shape))
-            blocks = stages, rows // SCALE_ROWS, count // SCALE_COLUMNS, _BLOCK_WORDS
+            blocks = stages, rows // SCALE_ROWS, count // SCALE_COLUMNS, BLOCK_BYTES // 4
             self._staged.append(staged)
             self._blocks.append(T.decl_buffer(blocks, "uint32", staged.data))
             layout = scale_tmem_layout((rows, count))
             self._scales.append(tmem.alloc((rows, count), scale_dtype, layout=layout))
 
     def load_scales(self, slot: Slot, a: T.Tile, b: T.Tile, step: T.Expr) -> None:
-        """Follows `load`. `a` and `b` are `scale_blocks`, from the tile's first rows on."""
+        """Follows `load`. `a` and `b` are `as_blocks`, from the tile's first rows on."""
         to_a, to_b = (blocks[slot.stage] for blocks in self._blocks)
         down, across, _ = to_b.shape
         k = slice(step * across, (step + 1) * across)
@@ -166,8 +172,8 @@ def gemm(
     A: operand("M", pair(dtype)[0]),
     B: operand("N", pair(dtype)[1]),
     D: result(out_dtype, store),
-    SFA: T.Buffer(("a_scales",), scale_dtype),
-    SFB: T.Buffer(("b_scales",), scale_dtype),
+    SFA: flat_scales(A, scale_dtype),
+    SFB: flat_scales(B, scale_dtype),
     dtype: T.constexpr = E4M3,
     scale_dtype: T.constexpr = E8M0,
     out_dtype: T.constexpr = "bfloat16",
@@ -184,7 +190,7 @@ def gemm(
     """
     check_product(A, B, D)
     assert K % mma_depth(dtype) == 0, "an MMA would read the padding of the scales"
-    a_scales, b_scales = scale_blocks(SFA, M, K), scale_blocks(SFB, N, K)
+    a_scales, b_scales = as_blocks(SFA, A), as_blocks(SFB, B)
     own_n = block_n // cta_group
     grid = TileGrid(D, (TMEM_ROWS, block_n), (cta_group, 1))
     staging = 2 * TMEM_ROWS * epilogue_columns * BITS[out_dtype] // 8 if store == "tma" else 0

@@ -7,7 +7,15 @@ from __future__ import annotations
 
 from warpwright import lang as T
 from warpwright.kernels.common.barriers import follow_previous_kernel
-from warpwright.kernels.common.formats import E2M1, E4M3, E8M0, FORMATS, SCALE_COLUMNS, SCALE_ROWS
+from warpwright.kernels.common.formats import (
+    BLOCK_BYTES,
+    E2M1,
+    E4M3,
+    E8M0,
+    MICROBLOCKS,
+    SCALE_COLUMNS,
+    scale_blocks,
+)
 from warpwright.kernels.quantize.runs import RUN, RUNS, Runs, check_rows, data, matrices, peak_among
 from warpwright.kernels.quantize.scales import float_scale, mx_scale, nvfp4_scale
 
@@ -16,9 +24,10 @@ LANES = TILE // RUN  # in a row
 THREADS = TILE * LANES // RUNS
 
 
-def blocked_scales(dtype: str) -> T.Buffer:
+def blocked_scales(X: T.Tile, dtype: str) -> T.Buffer:
     """For each matrix, its 128x4 blocks of scales, down and across."""
-    return T.Buffer(("batch", "down", "across", SCALE_ROWS * SCALE_COLUMNS), dtype)
+    batch, rows, columns = X.shape
+    return T.Buffer((batch, *scale_blocks(rows, columns, dtype), BLOCK_BYTES), dtype)
 
 
 class _Tile:
@@ -40,8 +49,9 @@ class _Tile:
         return self.i * TILE + run * (TILE // RUNS) + self.thread // LANES
 
     @T.inline
-    def store_blocked(self, scales: T.Tile, run: T.Expr, block: int, scale: T.Expr) -> None:
+    def store_blocked(self, scales: T.Tile, run: T.Expr, scale: T.Expr) -> None:
         """Writes the scale of a run's block. Padding, where there are no values, is zero."""
+        block: T.let = MICROBLOCKS[scales.dtype]
         across: T.let = self.column // block // SCALE_COLUMNS
         within: T.let = self.column // block % SCALE_COLUMNS
         byte: T.let = self.thread // LANES * 16 + run * SCALE_COLUMNS + within
@@ -98,12 +108,11 @@ def to_fp8_tensor(
 def to_fp8_1x128(
     X: matrices(source, aligned),
     Y: data(dtype),
-    scales: T.Buffer(("batch", "across", "rows"), "float32"),
+    scales: T.Buffer((batch, T.ceildiv(K, TILE), rows), "float32"),
     source: T.constexpr = "bfloat16",
     dtype: T.constexpr = E4M3,
     aligned: T.constexpr = True,
 ) -> None:
-    assert across == T.ceildiv(K, TILE)
     check_rows(X, aligned)
     T.device_entry()
     tile = _Tile(X, aligned)
@@ -118,13 +127,11 @@ def to_fp8_1x128(
 def to_fp8_128x128(
     X: matrices(source, aligned),
     Y: data(dtype),
-    scales: T.Buffer(("batch", "down", "across"), "float32"),
+    scales: T.Buffer((batch, T.ceildiv(rows, TILE), T.ceildiv(K, TILE)), "float32"),
     source: T.constexpr = "bfloat16",
     dtype: T.constexpr = E4M3,
     aligned: T.constexpr = True,
 ) -> None:
-    assert down == T.ceildiv(rows, TILE)
-    assert across == T.ceildiv(K, TILE)
     check_rows(X, aligned)
     T.device_entry()
     tile = _Tile(X, aligned)
@@ -140,39 +147,34 @@ def to_fp8_128x128(
 def to_mx(
     X: matrices(source, aligned),
     Y: data(dtype),
-    scales: blocked_scales(E8M0),
+    scales: blocked_scales(X, E8M0),
     source: T.constexpr = "bfloat16",
     dtype: T.constexpr = E4M3,
     aligned: T.constexpr = True,
     rounding: T.constexpr = "floor",
 ) -> None:
     """To MXFP8 or MXFP4, as `dtype` says."""
-    block = FORMATS["mxfp8"].columns
-    assert down == T.ceildiv(rows, TILE)
-    assert across == T.ceildiv(K, block * SCALE_COLUMNS)
     check_rows(X, aligned)
     T.device_entry()
     tile = _Tile(X, aligned)
     for run in T.unroll(RUNS):
-        peak: T.let = peak_among(tile.runs.peak(run), block // RUN)
+        peak: T.let = peak_among(tile.runs.peak(run), MICROBLOCKS[E8M0] // RUN)
         scale, inverse = mx_scale(peak, dtype, rounding)
         tile.runs.store(Y, run, inverse)
-        tile.store_blocked(scales, run, block, scale)
+        tile.store_blocked(scales, run, scale)
 
 
 @T.jit
 def to_nvfp4(
     X: matrices(source, aligned),
     Y: data(dtype),
-    scales: blocked_scales(E4M3),
+    scales: blocked_scales(X, E4M3),
     tensor_scale: T.Buffer(("batch",), "float32", align=4),
     source: T.constexpr = "bfloat16",
     dtype: T.constexpr = E2M1,
     aligned: T.constexpr = True,
 ) -> None:
     """Finds each block's scale, under the `tensor_scale` that each matrix is given."""
-    assert down == T.ceildiv(rows, TILE)
-    assert across == T.ceildiv(K, RUN * SCALE_COLUMNS)
     check_rows(X, aligned)
     T.device_entry()
     tile = _Tile(X, aligned)
@@ -181,4 +183,4 @@ def to_nvfp4(
         peak: T.let = tile.runs.peak(run)
         scale, inverse = nvfp4_scale(peak, outer)
         tile.runs.store(Y, run, inverse)
-        tile.store_blocked(scales, run, RUN, scale)
+        tile.store_blocked(scales, run, scale)

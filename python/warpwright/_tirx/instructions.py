@@ -20,7 +20,7 @@ def fetch_register(bits: int, name: str) -> Any:
 
 
 # The compiler brings a warp together before either half, so both are always aligned.
-def _cluster_arrive(sem: str = "", aligned: bool = True) -> None:
+def _cluster_arrive(sem: Any = "", aligned: bool = True) -> None:
     T.ptx.barrier.cluster.arrive(sem or "release")
 
 

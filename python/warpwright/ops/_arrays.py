@@ -80,6 +80,8 @@ def check_together(op: str, **arrays: Any) -> None:
             raise ArgumentError(
                 f"{op}: {name} is {_kind(array)}, but {first_name} is {_kind(first)}"
             )
+        if is_torch(array) and array.layout is not sys.modules["torch"].strided:
+            raise ArgumentError(f"{op}: {name} has the layout {array.layout}, but must be dense")
         if is_torch(array) and array.requires_grad and sys.modules["torch"].is_grad_enabled():
             raise ArgumentError(
                 f"{op}: {name} requires a gradient, which {op} does not give; detach it"
@@ -130,7 +132,7 @@ def is_plain(array: Any) -> bool:
     """Whether an address and strides that count elements upwards say all about the array."""
     if is_torch(array):
         return not array.is_neg()
-    return all(step >= 0 and step % array.itemsize == 0 for step in array.strides)
+    return all(n >= 0 and n % array.itemsize == 0 for n in (address(array), *array.strides))
 
 
 def plain(array: Any) -> Any:

@@ -9,11 +9,10 @@ from typing import Any
 
 from warpwright._dtypes import dtype_name, numpy_dtype
 from warpwright._errors import ArgumentError
-from warpwright.kernels.common.formats import FORMATS, SCALE_COLUMNS, SCALE_ROWS, Format
+from warpwright.kernels.common.formats import FORMATS, Format
 from warpwright.ops import _arrays
 
 TORCH_FP4 = "float4_e2m1fn_x2"
-BLOCK_BYTES = SCALE_ROWS * SCALE_COLUMNS
 
 
 def format_named(op: str, name: object) -> Format:
@@ -34,17 +33,7 @@ def dtype_among(op: str, name: str, dtype: object, allowed: Sequence[str]) -> st
 
 
 def is_number(value: object) -> bool:
-    return isinstance(value, Real)
-
-
-def ceildiv(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def scale_blocks(form: Format, rows: int, columns: int) -> tuple[int, int]:
-    """How many 128x4 blocks, down and across, hold a matrix's microscales."""
-    assert form.columns is not None
-    return ceildiv(rows, SCALE_ROWS), ceildiv(columns, form.columns * SCALE_COLUMNS)
+    return isinstance(value, Real) and not isinstance(value, bool)
 
 
 def viewed(array: Any, dtype: str) -> Any:

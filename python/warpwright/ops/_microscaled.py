@@ -6,11 +6,11 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from warpwright import _devices
-from warpwright.kernels.common.formats import E2M1, SCALE_COLUMNS, SCALE_ROWS
+from warpwright.kernels.common.formats import E2M1, MICROBLOCKS, SCALE_COLUMNS, SCALE_ROWS
 from warpwright.kernels.gemm import block_scaled, scaling
 from warpwright.kernels.gemm.main_loop import TMEM_ROWS
+from warpwright.lang import ceildiv
 from warpwright.ops import _arrays, _formats, _tuning
-from warpwright.ops._formats import ceildiv
 from warpwright.ops._scaled_operands import Operand
 from warpwright.ops._tiling import Epilogue, Gemm
 
@@ -93,9 +93,9 @@ def _data(matrix: Operand, depth: int, alignment: int) -> Any:
 
 def _scales(matrix: Operand, depth: int) -> Any:
     """The scales, with zeros in whatever padding an MMA over `depth` values reads."""
-    assert matrix.form.columns is not None
-    used = ceildiv(matrix.depth, matrix.form.columns)
-    if used * matrix.form.columns == depth:
+    block = MICROBLOCKS[matrix.form.scale_dtype]
+    used = ceildiv(matrix.depth, block)
+    if used * block == depth:
         return _arrays.with_tma_rows(matrix.scale[None])[0]
     copy = _arrays.empty(matrix.scale.shape, matrix.scale, "uint8")
     copy[...] = _formats.viewed(matrix.scale, "uint8")

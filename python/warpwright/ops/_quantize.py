@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cache
 from math import prod
+from numbers import Integral
 from typing import Any
 
 from warpwright import _devices
@@ -12,11 +13,20 @@ from warpwright._compile import compile
 from warpwright._compiled import CompiledKernel
 from warpwright._errors import ArgumentError
 from warpwright._frontend.kernels import JitKernel
-from warpwright.kernels.common.formats import E2M1, E4M3, E8M0, SCALE_COLUMNS, SCALE_ROWS, Format
+from warpwright.kernels.common.formats import (
+    BLOCK_BYTES,
+    E2M1,
+    E4M3,
+    E8M0,
+    SCALE_COLUMNS,
+    SCALE_ROWS,
+    Format,
+    scale_blocks,
+)
 from warpwright.kernels.quantize import by_rows, by_tiles
 from warpwright.kernels.quantize.runs import RUN
+from warpwright.lang import ceildiv
 from warpwright.ops import _arrays, _formats
-from warpwright.ops._formats import BLOCK_BYTES, ceildiv
 
 _SOURCES = ("float16", "bfloat16", "float32")
 _ROUNDINGS = ("floor", "ceil")
@@ -50,7 +60,9 @@ def quantize(
     is_given = tensor_scale is not None and not _formats.is_number(tensor_scale)
     _arrays.check_together("quantize", x=x, **({"tensor_scale": tensor_scale} if is_given else {}))
     _arrays.check_dtype("quantize", "x", x, _SOURCES)
-    dtype = _formats.dtype_among("quantize", "dtype", dtype or form.dtypes[0], form.dtypes)
+    dtype = _formats.dtype_among(
+        "quantize", "dtype", form.dtypes[0] if dtype is None else dtype, form.dtypes
+    )
     _check_options(form, tensor_scale, scale_rounding)
     is_transposed = _is_transposed(x, axis)
     *stack, rows, columns = (x.mT if is_transposed else x).shape
@@ -89,7 +101,7 @@ def _check_options(form: Format, tensor_scale: Any, scale_rounding: object) -> N
 def _is_transposed(x: Any, axis: object) -> bool:
     if x.ndim < 2:
         raise ArgumentError(f"quantize: x has shape {tuple(x.shape)}, but needs rows and columns")
-    if not isinstance(axis, int) or axis not in (-1, -2, x.ndim - 1, x.ndim - 2):
+    if not isinstance(axis, Integral) or axis not in (-1, -2, x.ndim - 1, x.ndim - 2):
         raise ArgumentError(f"quantize: axis is {axis!r}, but must be one of the last two")
     return axis in (-2, x.ndim - 2)
 
@@ -155,7 +167,7 @@ def _fill(job: _Job, form: Format, data: Any, tensor_scale: Any, rounding: str) 
         job.run(by_tiles.to_fp8_128x128, data, scale)
         return scale
 
-    down, across = _formats.scale_blocks(form, rows, columns)
+    down, across = scale_blocks(rows, columns, form.scale_dtype)
     scale = _arrays.empty((batch, down, across, BLOCK_BYTES), x, form.scale_dtype)
     flat = scale.reshape(batch, down * across * BLOCK_BYTES)
     if form.name == "nvfp4":

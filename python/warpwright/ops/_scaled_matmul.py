@@ -69,6 +69,10 @@ def scaled_matmul(
         return plan.run(inputs, out, extras)
 
     forms = _pair_of_formats(format)
+    if not isinstance(fast_accum, bool):
+        raise ArgumentError(
+            f"{OP}: fast_accum is a {type(fast_accum).__name__}, but must be a bool"
+        )
     own = with_columns(OP, epilogue, epilogue_columns)
     arrays = {"a": a, "b": b, **arrays_in("scale_a", scale_a), **arrays_in("scale_b", scale_b)}
     _arrays.check_together(OP, **arrays, **({} if out is None else {"out": out}))
@@ -85,7 +89,7 @@ def scaled_matmul(
     ):
         result = _arrays.empty(shape, a, dtype)
     if 0 not in shape:
-        gemm, passed = _prepare(left, right, result, bool(fast_accum), own, target)
+        gemm, passed = _prepare(left, right, result, fast_accum, own, target)
         gemm(*passed[:2], result, *passed[2:], *extras)
         if key is not None and (out is None or out is result) and are_views(passed, inputs):
             _plans.keep(key, Plan(gemm, inputs, passed, result))
@@ -101,9 +105,9 @@ def _in_kernel_order(a: Any, b: Any, scale_a: Any, scale_b: Any) -> tuple[Any, .
     return a, b, scale_a, scale_b
 
 
-def _pair_of_formats(format: object) -> tuple[Format, Format]:
+def _pair_of_formats(format: Any) -> tuple[Format, Format]:
     is_pair = isinstance(format, tuple | list) and len(format) == 2
-    first, second = format if is_pair else (format, format)  # type: ignore[misc]
+    first, second = format if is_pair else (format, format)
     forms = _formats.format_named(OP, first), _formats.format_named(OP, second)
     if (first, second) not in TARGETS:
         known = "; ".join(f"{' or '.join(a)} by {' or '.join(b)}" for a, b, _ in _PRODUCTS)

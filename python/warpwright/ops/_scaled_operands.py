@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from warpwright._errors import ArgumentError
-from warpwright.kernels.common.formats import E2M1, Format
+from warpwright.kernels.common.formats import BLOCK_BYTES, E2M1, Format, scale_blocks
+from warpwright.lang import ceildiv
 from warpwright.ops import _arrays, _formats
-from warpwright.ops._formats import BLOCK_BYTES, TORCH_FP4, ceildiv
+from warpwright.ops._formats import TORCH_FP4
 
 OP = "scaled_matmul"
 
@@ -112,7 +113,7 @@ def _float_scales(name: str, label: str, matrix: Operand, scale: Any) -> Any:
 
 
 def _microscales(name: str, label: str, matrix: Operand, scale: Any) -> Any:
-    down, across = _formats.scale_blocks(matrix.form, matrix.rows, matrix.depth)
+    down, across = scale_blocks(matrix.rows, matrix.depth, matrix.form.scale_dtype)
     # A matrix of scales may have the right size, but nothing would tell which layout it is in.
     if tuple(scale.shape) != (down * across * BLOCK_BYTES,):
         raise ArgumentError(

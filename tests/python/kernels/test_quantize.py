@@ -132,6 +132,9 @@ VIEWS = {
     "padded": lambda x: x[:, :32],
     "strided": lambda x: x[::2, ::2],
     "reversed": lambda x: x[::-1, ::-1],
+    "between elements": lambda x: np.frombuffer(b"?" + x.tobytes(), x.dtype, offset=1).reshape(
+        x.shape
+    ),
     "repeated": lambda x: np.broadcast_to(x[:1], x.shape),
 }
 
@@ -176,6 +179,8 @@ def test_torch_tensors_come_back_as_torchs_own_recipes_make_them():
             assert ours.dtype == theirs.dtype
             assert torch.equal(ours.view(torch.uint8), theirs.view(torch.uint8))
     assert ops.quantize(x, "fp8_1x128")[1].stride() == (1, 130)
+    with pytest.raises(ww.ArgumentError, match=r"x has the layout torch\.sparse_coo"):
+        ops.quantize(x.to_sparse(), "mxfp8")
 
 
 X = np.zeros((4, 32), "float32")

@@ -177,10 +177,15 @@ KERNELS = {
 
 
 @pytest.mark.parametrize(
-    ("format", "cta_group", "block_n"),
-    [*((format, 2, 256) for format in KERNELS), ("nvfp4", 1, 256), ("mxfp4", 2, 128)],
+    ("format", "cta_group", "block_n", "chunk"),
+    [
+        *((format, 2, 256, 64) for format in KERNELS),
+        ("nvfp4", 1, 256, 32),
+        ("mxfp4", 2, 128, 64),
+        ("mxfp8", 1, 256, 128),
+    ],
 )
-def test_a_persistent_cta_alternates_its_accumulators(blackwell, format, cta_group, block_n):
+def test_a_persistent_cta_alternates_its_accumulators(blackwell, format, cta_group, block_n, chunk):
     # On the simulator's 4 SMs, each CTA takes three tiles or more, and goes round its stages.
     shape = 130, 5 * block_n + 8, 320
     (a, b, *scales, _), expected = arguments(shape, (format, format))
@@ -194,6 +199,7 @@ def test_a_persistent_cta_alternates_its_accumulators(blackwell, format, cta_gro
         scale_dtype=scale_dtype,
         cta_group=cta_group,
         block_n=block_n,
+        epilogue_columns=chunk,
         scaling=scaling.by_tensor if factors else None,
     )
     out = np.full(shape[:2], np.nan, "bfloat16")
@@ -239,6 +245,7 @@ PLAIN = np.ones((128, 4), "float32").astype(E8M0)
         ("mxfp8", {"out_dtype": "int8"}, "out_dtype is int8, but must be bfloat16 or"),
         ("mxfp8", {"out": np.empty((8, 4), "float32")}, r"the result has \(4, 8\)"),
         ("mxfp8", {"out": np.empty((4, 8), "float32"), "out_dtype": "float16"}, "out is float32"),
+        ("fp8_row", {"fast_accum": "no"}, "fast_accum is a str, but must be a bool"),
         ("mxfp8", {"bias": FLAT}, "no argument bias, and no epilogue"),
         ("mxfp8", {"epilogue": abs}, "must be a @T.inline function"),
         ("mxfp8", {"epilogue": add_bias, "bias": FLAT}, "takes gain, bias by keyword"),

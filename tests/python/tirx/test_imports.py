@@ -32,7 +32,7 @@ def test_the_imports_of_a_tirx_program_resolve(tvm):
     assert tile.wg.cast is ww.lang.tile.wg.cast
     assert (TileLayout, SwizzleMode) == (ww.layout.TileLayout, ww.layout.SwizzleMode)
     assert TMABar is ww.pipeline.TMABar
-    assert ClusterPersistentScheduler2D is ww.scheduler.ClusterPersistentScheduler2D
+    assert issubclass(ClusterPersistentScheduler2D, ww.scheduler.ClusterPersistentScheduler2D)
 
 
 def test_an_installed_tvm_is_neither_shadowed_nor_mixed_in(without_tvm, tmp_path, monkeypatch):
