@@ -5,7 +5,15 @@ from __future__ import annotations
 from warpwright import lang as T
 from warpwright.kernels.common.barriers import follow_previous_kernel
 from warpwright.kernels.common.formats import E4M3
-from warpwright.kernels.quantize.runs import RUN, RUNS, Runs, check_rows, data, matrices, peak_among
+from warpwright.kernels.quantize.runs import (
+    RUN,
+    RUNS,
+    Runs,
+    check_alignment,
+    data,
+    matrices,
+    peak_among,
+)
 from warpwright.kernels.quantize.scales import float_scale
 
 _MOST_THREADS = 512
@@ -18,18 +26,19 @@ def threads_for(columns: int) -> int:
 
 @T.jit
 def to_fp8_row(
-    X: matrices(source, aligned),
+    X: matrices(source, wide),
     Y: data(dtype),
     scales: T.Buffer(("batch", "rows"), "float32"),
     source: T.constexpr = "bfloat16",
     dtype: T.constexpr = E4M3,
-    aligned: T.constexpr = True,
+    wide: T.constexpr = "rows",
     threads: T.constexpr = 128,
 ) -> None:
     """`threads`, a power of two, share each row."""
+    assert wide != "columns", "a thread's runs all lie in one row"
     rows_per_cta = 1 if threads > 32 else 128 // threads
     width = threads * RUNS * RUN
-    check_rows(X, aligned)
+    check_alignment(X, wide)
     T.device_entry()
     thread = T.thread_id([threads * rows_per_cta])
     cta = T.cta_id([T.ceildiv(batch * rows, rows_per_cta)])
@@ -38,7 +47,7 @@ def to_fp8_row(
     row: T.let = line - matrix * rows
     first: T.let = thread % threads * RUN
     part = 0
-    runs = Runs(X, aligned, lambda i: (matrix, row, part * width + i * threads * RUN + first))
+    runs = Runs(X, wide, lambda i: (matrix, row, part * width + i * threads * RUN + first))
     follow_previous_kernel()
 
     peak = T.uint32(0)

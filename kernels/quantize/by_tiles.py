@@ -1,6 +1,6 @@
 """Quantisers whose CTAs each take a 128x128 tile, which holds whole blocks of all their formats.
 
-Eight neighbouring threads share a row, and each thread has a run in four rows, 32 apart.
+Eight neighbouring threads share a row, and each thread has a run in four neighbouring rows.
 """
 
 from __future__ import annotations
@@ -16,7 +16,16 @@ from warpwright.kernels.common.formats import (
     SCALE_COLUMNS,
     scale_blocks,
 )
-from warpwright.kernels.quantize.runs import RUN, RUNS, Runs, check_rows, data, matrices, peak_among
+from warpwright.kernels.quantize.runs import (
+    RUN,
+    RUNS,
+    Runs,
+    Wide,
+    check_alignment,
+    data,
+    matrices,
+    peak_among,
+)
 from warpwright.kernels.quantize.scales import float_scale, mx_scale, nvfp4_scale
 
 TILE = 128
@@ -33,7 +42,7 @@ def blocked_scales(X: T.Tile, dtype: str) -> T.Buffer:
 class _Tile:
     """Declares the grid, and loads the CTA's tile."""
 
-    def __init__(self, X: T.Tile, aligned: bool, *, backwards: bool = False) -> None:
+    def __init__(self, X: T.Tile, wide: Wide, *, backwards: bool = False) -> None:
         batch, rows, columns = X.shape
         down, across = T.ceildiv(rows, TILE), T.ceildiv(columns, TILE)
         tiles = batch * down * across
@@ -41,12 +50,12 @@ class _Tile:
         self.thread = T.thread_id([THREADS])
         self.matrix, self.i, self.j = _digits(index, down, across)
         self.column = self.j * TILE + self.thread % LANES * RUN
-        self.runs = Runs(X, aligned, lambda run: (self.matrix, self.row(run), self.column))
+        self.runs = Runs(X, wide, lambda run: (self.matrix, self.row(run), self.column))
         follow_previous_kernel()
         self.runs.load()
 
     def row(self, run: T.Expr) -> T.Expr:
-        return self.i * TILE + run * (TILE // RUNS) + self.thread // LANES
+        return self.i * TILE + self.thread // LANES * RUNS + run
 
     @T.inline
     def store_blocked(self, scales: T.Tile, run: T.Expr, scale: T.Expr) -> None:
@@ -54,7 +63,8 @@ class _Tile:
         block: T.let = MICROBLOCKS[scales.dtype]
         across: T.let = self.column // block // SCALE_COLUMNS
         within: T.let = self.column // block % SCALE_COLUMNS
-        byte: T.let = self.thread // LANES * 16 + run * SCALE_COLUMNS + within
+        row: T.let = self.row(run) % TILE
+        byte: T.let = row % 32 * 16 + row // 32 * SCALE_COLUMNS + within
         if self.column % block == 0 and across < scales.shape[2]:
             code: T.let = T.reinterpret("uint8", scale) if self.runs.is_inside(run) else 0
             scales.vstore([self.matrix, self.i, across, byte], code)
@@ -69,17 +79,17 @@ def _digits(index: T.Expr, down: T.Expr, across: T.Expr) -> tuple[T.Expr, T.Expr
 
 @T.jit
 def find_tensor_scale(
-    X: matrices(source, aligned),
+    X: matrices(source, wide),
     scale: T.Buffer(("batch",), "float32", align=4),
     source: T.constexpr = "bfloat16",
     dtype: T.constexpr = E4M3,
-    aligned: T.constexpr = True,
+    wide: T.constexpr = "rows",
 ) -> None:
     """Raises each matrix's `scale`, which starts at zero, to what the whole of it needs."""
-    check_rows(X, aligned)
+    check_alignment(X, wide)
     T.device_entry()
     # Going backwards leaves in L2 what the next kernel reads first.
-    tile = _Tile(X, aligned, backwards=True)
+    tile = _Tile(X, wide, backwards=True)
     peak: T.let = peak_among(tile.runs.peak(), THREADS)
     if tile.thread == 0:
         bits: T.let = T.reinterpret("uint32", float_scale(peak, dtype))
@@ -88,17 +98,17 @@ def find_tensor_scale(
 
 @T.jit
 def to_fp8_tensor(
-    X: matrices(source, aligned),
+    X: matrices(source, wide),
     Y: data(dtype),
     scale: T.Buffer(("batch",), "float32", align=4),
     source: T.constexpr = "bfloat16",
     dtype: T.constexpr = E4M3,
-    aligned: T.constexpr = True,
+    wide: T.constexpr = "rows",
 ) -> None:
     """Divides each matrix by the `scale` that it is given."""
-    check_rows(X, aligned)
+    check_alignment(X, wide)
     T.device_entry()
-    tile = _Tile(X, aligned)
+    tile = _Tile(X, wide)
     inverse: T.let = 1.0 / scale[tile.matrix]
     for run in T.unroll(RUNS):
         tile.runs.store(Y, run, inverse)
@@ -106,16 +116,16 @@ def to_fp8_tensor(
 
 @T.jit
 def to_fp8_1x128(
-    X: matrices(source, aligned),
+    X: matrices(source, wide),
     Y: data(dtype),
     scales: T.Buffer((batch, T.ceildiv(K, TILE), rows), "float32"),
     source: T.constexpr = "bfloat16",
     dtype: T.constexpr = E4M3,
-    aligned: T.constexpr = True,
+    wide: T.constexpr = "rows",
 ) -> None:
-    check_rows(X, aligned)
+    check_alignment(X, wide)
     T.device_entry()
-    tile = _Tile(X, aligned)
+    tile = _Tile(X, wide)
     for run in T.unroll(RUNS):
         scale: T.let = float_scale(peak_among(tile.runs.peak(run), LANES), dtype)
         tile.runs.store(Y, run, 1.0 / scale)
@@ -125,16 +135,16 @@ def to_fp8_1x128(
 
 @T.jit
 def to_fp8_128x128(
-    X: matrices(source, aligned),
+    X: matrices(source, wide),
     Y: data(dtype),
     scales: T.Buffer((batch, T.ceildiv(rows, TILE), T.ceildiv(K, TILE)), "float32"),
     source: T.constexpr = "bfloat16",
     dtype: T.constexpr = E4M3,
-    aligned: T.constexpr = True,
+    wide: T.constexpr = "rows",
 ) -> None:
-    check_rows(X, aligned)
+    check_alignment(X, wide)
     T.device_entry()
-    tile = _Tile(X, aligned)
+    tile = _Tile(X, wide)
     scale: T.let = float_scale(peak_among(tile.runs.peak(), THREADS), dtype)
     inverse: T.let = 1.0 / scale
     for run in T.unroll(RUNS):
@@ -145,18 +155,18 @@ def to_fp8_128x128(
 
 @T.jit
 def to_mx(
-    X: matrices(source, aligned),
+    X: matrices(source, wide),
     Y: data(dtype),
     scales: blocked_scales(X, E8M0),
     source: T.constexpr = "bfloat16",
     dtype: T.constexpr = E4M3,
-    aligned: T.constexpr = True,
+    wide: T.constexpr = "rows",
     rounding: T.constexpr = "floor",
 ) -> None:
     """To MXFP8 or MXFP4, as `dtype` says."""
-    check_rows(X, aligned)
+    check_alignment(X, wide)
     T.device_entry()
-    tile = _Tile(X, aligned)
+    tile = _Tile(X, wide)
     for run in T.unroll(RUNS):
         peak: T.let = peak_among(tile.runs.peak(run), MICROBLOCKS[E8M0] // RUN)
         scale, inverse = mx_scale(peak, dtype, rounding)
@@ -166,18 +176,18 @@ def to_mx(
 
 @T.jit
 def to_nvfp4(
-    X: matrices(source, aligned),
+    X: matrices(source, wide),
     Y: data(dtype),
     scales: blocked_scales(X, E4M3),
     tensor_scale: T.Buffer(("batch",), "float32", align=4),
     source: T.constexpr = "bfloat16",
     dtype: T.constexpr = E2M1,
-    aligned: T.constexpr = True,
+    wide: T.constexpr = "rows",
 ) -> None:
     """Finds each block's scale, under the `tensor_scale` that each matrix is given."""
-    check_rows(X, aligned)
+    check_alignment(X, wide)
     T.device_entry()
-    tile = _Tile(X, aligned)
+    tile = _Tile(X, wide)
     outer: T.let = tensor_scale[tile.matrix]
     for run in T.unroll(RUNS):
         peak: T.let = tile.runs.peak(run)

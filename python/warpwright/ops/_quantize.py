@@ -24,7 +24,7 @@ from warpwright.kernels.common.formats import (
     scale_blocks,
 )
 from warpwright.kernels.quantize import by_rows, by_tiles
-from warpwright.kernels.quantize.runs import RUN
+from warpwright.kernels.quantize.runs import RUN, RUNS, Wide
 from warpwright.lang import ceildiv
 from warpwright.ops import _arrays, _formats
 
@@ -76,6 +76,8 @@ def quantize(
     x = (x.mT if is_transposed else x).reshape(prod(stack), rows, columns)
     if tensor_scale is not None:
         tensor_scale = _formats.tensor_scales("quantize", "tensor_scale", tensor_scale, len(x), x)
+    if form.name == "fp8_row" and columns > 1 and _arrays.byte_strides(x)[2] > x.itemsize:
+        x = _arrays.with_tma_rows(x)  # its threads lie along a row, and would each take a sector
     job = _Job(_arrays.plain(x), dtype, target)
     data = job.empty_data()
     scale = _fill(job, form, data, tensor_scale, scale_rounding)
@@ -125,14 +127,17 @@ class _Job:
         x = self.x
         if not _arrays.has_memory(x) or 0 in x.shape:
             return
-        *pitches, step = _arrays.byte_strides(x)
-        is_aligned = (
-            step == x.itemsize
-            and x.shape[2] % RUN == 0
-            and all(each % 16 == 0 for each in (*pitches, _arrays.address(x)))
-        )
-        constexprs |= {"source": _arrays.dtype_of(x), "dtype": self.dtype, "aligned": is_aligned}
+        constexprs |= {"source": _arrays.dtype_of(x), "dtype": self.dtype, "wide": _wide(x)}
         _compiled(kernel, self.target, **constexprs)(x, *tensors)
+
+
+def _wide(x: Any) -> Wide:
+    leap, down, across = _arrays.byte_strides(x)
+    if x.shape[2] % RUN != 0 or (_arrays.address(x) | leap) % 16 != 0:
+        return None
+    if across == x.itemsize and down % 16 == 0:
+        return "rows"
+    return "columns" if down == x.itemsize and across % 16 == x.shape[1] % RUNS == 0 else None
 
 
 @cache

@@ -120,9 +120,10 @@ def test_each_matrix_of_a_stack_is_quantized_alone(place, format):
 
 @anywhere
 @every_format
-def test_the_second_operand_comes_out_transposed(place, format):
-    x = varied((3, 34))
-    data, scale = place(ops.quantize, x.T, format, axis=0)
+@pytest.mark.parametrize(("shape", "dtype"), [((3, 34), BF16), ((136, 48), BF16), ((4, 16), "f4")])
+def test_the_second_operand_comes_out_transposed(place, format, shape, dtype):
+    x = varied(shape, dtype)
+    data, scale = place(ops.quantize, x.T.copy(), format, axis=0)
     assert data.strides[0] == 1
     assert_is_quantized((data.T, scale if format == "nvfp4" else scale.T), x, format)
 
@@ -181,6 +182,18 @@ def test_torch_tensors_come_back_as_torchs_own_recipes_make_them():
     assert ops.quantize(x, "fp8_1x128")[1].stride() == (1, 130)
     with pytest.raises(ww.ArgumentError, match=r"x has the layout torch\.sparse_coo"):
         ops.quantize(x.to_sparse(), "mxfp8")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("format", ["fp8_row", "mxfp8"])
+def test_the_rows_past_two_billion_elements_are_reached(format):
+    torch = pytest.importorskip("torch")
+    x = torch.zeros(2**17 + 128, 2**14, dtype=torch.bfloat16, device="cuda")
+    x[-128:].normal_()
+    data, scale = ops.quantize(x, format)
+    last_data, last_scale = reference.to_numpy(ops.quantize(x[-128:], format))
+    assert_same_bits(reference.to_numpy(data[-128:]), last_data)
+    assert_same_bits(reference.to_numpy(scale[-len(last_scale) :]), last_scale)
 
 
 X = np.zeros((4, 32), "float32")

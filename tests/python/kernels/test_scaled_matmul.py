@@ -257,3 +257,22 @@ def test_a_wrong_argument_is_named_with_what_is_needed(formats, changes, message
     named = dict(zip(("a", "b", "scale_a", "scale_b", "format"), given, strict=True))
     with pytest.raises(ww.ArgumentError, match=message):
         ops.scaled_matmul(**named | changes)
+
+
+@pytest.mark.gpu
+def test_quantizing_and_multiplying_replay_in_a_graph_with_new_data():
+    torch = pytest.importorskip("torch")
+    x, w = torch.randn(2, 256, 512, dtype=torch.bfloat16, device="cuda")
+
+    def product():
+        a, scale_a = ops.quantize(x, "fp8_tensor")
+        b, scale_b = ops.quantize(w.T, "fp8_row", axis=0)
+        return ops.scaled_matmul(a, b, scale_a, scale_b, ("fp8_tensor", "fp8_row"))
+
+    product()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        replayed = product()
+    x.normal_(std=0.01)
+    graph.replay()
+    assert torch.equal(replayed, product())

@@ -9,8 +9,11 @@ from warpwright.kernels.common.formats import FORMATS
 _FP4 = [sign * size for sign in (1, -1) for size in (0, 0.5, 1, 1.5, 2, 3, 4, 6)]
 
 
-def dequantized(data: torch.Tensor, scale: Any, format: str) -> torch.Tensor:
-    """A (rows, K) matrix in float64."""
+def dequantized(data: torch.Tensor, scale: Any, format: str, axis: int = 1) -> torch.Tensor:
+    """A matrix that was quantised along `axis`, in float64."""
+    if axis == 0:
+        is_matrix = torch.is_tensor(scale) and scale.ndim == 2
+        return dequantized(data.T, scale.T if is_matrix else scale, format).T
     form = FORMATS[format]
     if data.dtype == torch.float4_e2m1fn_x2:
         pairs = data.view(torch.uint8).int()

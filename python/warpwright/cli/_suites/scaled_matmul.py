@@ -47,9 +47,7 @@ def _case(
     ours = partial(ops.scaled_matmul, a, b, scale_a, scale_b, formats, out=out, fast_accum=fast)
 
     def check() -> tuple[float, float]:
-        left = dequantized(a, scale_a, formats[0])
-        turned = scale_b.T if torch.is_tensor(scale_b) and scale_b.ndim == 2 else scale_b
-        expected = left @ dequantized(b.T, turned, formats[1]).T
+        expected = dequantized(a, scale_a, formats[0]) @ dequantized(b, scale_b, formats[1], 0)
         # Without promotion, each of K / 32 additions may lose the 14th bit of the sum.
         lost = 2.0**-14 * k / 32 if fast else 2.0**-11
         return error_of(ours, out, expected), torch.finfo(dtype).eps + lost
