@@ -143,6 +143,9 @@ class Binder {
     for (int d = 0; d < tensor->rank; ++d) {
       if (tensor->shape[d] < 0) refuse(i, "has a negative extent, {}", tensor->shape[d]);
       take(parameter.shape[d], tensor->shape[d], {i, "shape", d});
+    }
+    // After the shape, so that a transposed tensor is refused for its strides.
+    for (int d = 0; d < tensor->rank; ++d) {
       if (!stride_matters(*tensor, d)) continue;
       if (tensor->strides[d] < 0) {
         refuse(i, "has strides {}, but needs none to be negative; pass a contiguous copy",

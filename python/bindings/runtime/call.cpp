@@ -244,6 +244,7 @@ Call read_call(const Artifact& artifact, const py::tuple& objects) {
 
 py::object geometry_of(const py::tuple& objects, uint64_t alignment) {
   std::string bytes;
+  bytes.reserve(256);  // as much as most calls need
   const auto append = [&](auto value) {
     bytes.append(reinterpret_cast<const char*>(&value), sizeof(value));
   };

@@ -27,7 +27,8 @@ class Plan:
         self, inputs: Sequence[Any], out: Any, target: str, epilogue: Epilogue | None
     ) -> None:
         a, b, *_ = inputs
-        self._shape, self._dtype = tuple(out.shape), out.dtype
+        self._shape, self._strides = _View.whole(out)
+        self._dtype = out.dtype
         self._spans, self._out_span = [_arrays.span(each) for each in inputs], _arrays.span(out)
         self._is_empty = 0 in self._shape
         if self._is_empty:
@@ -61,13 +62,15 @@ class Plan:
 
     def new_result(self, like: Any) -> Any:
         """Only torch tensors find a plan again, so only they need this."""
-        return like.new_empty(self._shape, dtype=self._dtype)
+        # new_empty takes twice as long to read its arguments.
+        return like.new_empty_strided(self._shape, self._strides, dtype=self._dtype)
 
     def would_clobber(self, inputs: Sequence[Any], out: Any) -> bool:
         """Whether `out` may share memory with an input."""
-        start = _arrays.address(out)
-        for each, span in zip(inputs, self._spans, strict=True):
-            if -self._out_span < start - _arrays.address(each) < span:
+        address = getattr(type(out), "data_ptr", _arrays.address)
+        start = address(out)
+        for i, span in enumerate(self._spans):
+            if -self._out_span < start - address(inputs[i]) < span:
                 return True
         return False
 

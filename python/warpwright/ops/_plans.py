@@ -25,7 +25,17 @@ class Plans(Generic[_Plan]):
         self, arrays: Sequence[Any], options: tuple[object, ...]
     ) -> tuple[object, _Plan | None]:
         """The call's key, and its plan if one has been kept. An array may be None."""
-        key = _key(arrays, options)
+        geometry, torch = geometry_of(tuple(arrays), L2_LINE_BYTES), sys.modules.get("torch")
+        if geometry is None or torch is None:
+            return None, None
+        for array in arrays:  # only a call of plain torch tensors has a key
+            if array is not None and (
+                not isinstance(array, torch.Tensor)
+                or array.is_neg()
+                or (array.requires_grad and torch.is_grad_enabled())
+            ):
+                return None, None
+        key = geometry, options, *map(type, options)  # 2 and 2.0 are equal
         try:
             return key, self._known.get(key)
         except TypeError:  # an option cannot be hashed, and the checks will name it
@@ -36,19 +46,3 @@ class Plans(Generic[_Plan]):
             if len(self._known) >= _MOST:
                 self._known.clear()
             self._known[key] = plan
-
-
-def _key(arrays: Sequence[Any], options: tuple[object, ...]) -> object:
-    """None unless the call is one of plain torch tensors."""
-    torch = sys.modules.get("torch")
-    geometry = geometry_of(tuple(arrays), L2_LINE_BYTES)
-    if torch is None or geometry is None:
-        return None
-    for array in arrays:
-        if array is None:
-            continue
-        if not isinstance(array, torch.Tensor) or array.is_neg():
-            return None
-        if array.requires_grad and torch.is_grad_enabled():
-            return None
-    return geometry, options, *map(type, options)  # 2 and 2.0 are equal

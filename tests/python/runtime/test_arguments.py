@@ -178,3 +178,11 @@ def test_every_spelling_of_a_dtype_has_one_name(name):
 def test_anything_else_is_not_a_dtype(dtype):
     with pytest.raises(ValueError, match="is not a dtype"):
         dtype_name(dtype)
+
+
+def test_a_transposed_tensor_is_refused_for_its_strides():
+    kernel = ww.load_ptx(
+        ".version 8.0\n.target sm_80\n.entry k(.param .u64 x) {}", {"x": "float32[M, N]"}, block=1
+    )
+    with pytest.raises(ww.ArgumentError, match=r"x has strides \(1, 8\), but needs \(N, 1\)"):
+        kernel(np.zeros((4, 8), "float32").T)
