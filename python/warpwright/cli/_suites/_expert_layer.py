@@ -8,6 +8,7 @@ import torch
 from torch.nn import functional
 
 from warpwright import ops
+from warpwright._timing import Call
 from warpwright.cli._suites._torch import error_of
 
 # Hidden, intermediate, experts and top k.
@@ -31,13 +32,15 @@ class ExpertLayer:
 
         weights = self._gate, self._up, self._down
         self.ours = partial(ops.moe, self._x, self._scores, *weights, self._top_k)
-        self.peers = {
-            "torch, 2 GEMMs": partial(self._from_torch, is_joined=True),
-            "torch, 3 GEMMs": partial(self._from_torch, is_joined=False),
-        }
         self.flop = 6 * tokens * self._top_k * hidden * intermediate
         used = len(self._scores.topk(self._top_k).indices.unique())
         self.bytes = 3 * used * self._down[0].nbytes + 2 * self._x.nbytes
+
+    def peers(self) -> dict[str, Call]:
+        return {
+            "torch, 2 GEMMs": partial(self._from_torch, is_joined=True),
+            "torch, 3 GEMMs": partial(self._from_torch, is_joined=False),
+        }
 
     def check(self) -> tuple[float, float]:
         best, chosen = self._scores.double().topk(self._top_k)

@@ -45,5 +45,5 @@ def cases() -> Iterator[Case]:
     mm_into_d = partial(torch.mm, a, b, out=d)
     yield case("ops.matmul, out=", partial(matmul, out=d), product, torch=mm_into_d)
     layer = ExpertLayer((64, 256, 128, 8, 2), "bfloat16")
-    peers = {"torch": layer.peers["torch, 2 GEMMs"]}
+    peers = {"torch": layer.peers()["torch, 2 GEMMs"]}
     yield Case("ops.moe", layer.ours, peers, layer.check, measure="host")

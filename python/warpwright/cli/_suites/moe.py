@@ -15,7 +15,7 @@ _BANDWIDTH_BOUND = 100  # FLOP for each byte, below which reading the weights is
 def cases(shapes: Sequence[tuple[int, ...]] = SHAPES, dtype: str = "bfloat16") -> Iterator[Case]:
     for shape in shapes:
         layer = ExpertLayer(shape, dtype)
-        case = Case(layer.name, layer.ours, layer.peers, layer.check, layer.flop, layer.bytes)
+        case = Case(layer.name, layer.ours, layer.peers(), layer.check, layer.flop, layer.bytes)
         yield case
         if layer.flop < _BANDWIDTH_BOUND * layer.bytes:
             source, copy = (torch.randn(layer.bytes // 8, device="cuda") for _ in range(2))

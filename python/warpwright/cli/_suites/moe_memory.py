@@ -1,10 +1,12 @@
 """The memory of an expert layer, beside that of the same layer built on torch's grouped GEMM."""
 
-from collections.abc import Callable, Iterator, Sequence
+import gc
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import torch
 
+from warpwright._timing import Call
 from warpwright.cli._suites import Case
 from warpwright.cli._suites._expert_layer import SHAPES, ExpertLayer
 
@@ -12,13 +14,14 @@ from warpwright.cli._suites._expert_layer import SHAPES, ExpertLayer
 def cases(shapes: Sequence[tuple[int, ...]] = SHAPES, dtype: str = "bfloat16") -> Iterator[Case]:
     for shape in shapes:
         layer = ExpertLayer(shape, dtype)
-        peers = {name: partial(_peak_kib, call) for name, call in layer.peers.items()}
+        peers = {name: partial(_peak_kib, call) for name, call in layer.peers().items()}
         yield Case(layer.name, partial(_peak_kib, layer.ours), peers, layer.check, measure="count")
 
 
-def _peak_kib(call: Callable[[], object]) -> int:
+def _peak_kib(call: Call) -> int:
     """The most that the call holds at once, its result included."""
     call()  # a library may allocate a workspace, once
+    gc.collect()  # or garbage that is freed meanwhile would hide some
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     call()
