@@ -21,7 +21,8 @@ class Window:
     """Where a warpgroup's register tile lies in the result: its first `row` and `column`, and its
     index along each `batch` dimension.
 
-    Tiles hang over the result's edges. Loads give zero there, and stores leave it out.
+    Tiles hang over the result's edges. Loads give zero there, and stores leave it out. Stores also
+    leave out the rows from `end` on, which in a grouped product belong to another tile.
     """
 
     def __init__(
@@ -30,7 +31,9 @@ class Window:
         row: T.Expr | int,
         column: T.Expr | int,
         batch: tuple[T.Expr, ...] = (),
+        end: T.Expr | None = None,
     ) -> None:
+        self._end = end
         self._tile = like(tile)  # a whole tile, which knows its coordinates, though this be a slice
         self.row, self.column, self.batch = row, column, batch
 
@@ -74,7 +77,7 @@ class Window:
         result = rounded(tile, matrix.dtype)
         own = result.local()
         width: T.let = self._run(matrix)
-        if self._is_wide(matrix, width):
+        if self._owns(self.row + (tile.shape[0] - 1)) and self._is_wide(matrix, width):
             for i in T.unroll(0, own.shape[0], width):
                 Tx.copy(_aligned(matrix, self.coordinates(i), width), own[i : i + width])
         else:
@@ -85,8 +88,11 @@ class Window:
         """`store`, an element at a time, for a tile that has the matrix's dtype."""
         own = tile.local()
         for i in T.unroll(own.shape[0]):
-            if _is_within(matrix, self.coordinates(i)):
+            if self._owns(self.coordinates(i)[0]) and _is_within(matrix, self.coordinates(i)):
                 matrix[self.coordinates(i)] = own[i]
+
+    def _owns(self, row: T.Expr) -> T.Expr | bool:
+        return self._end is None or row < self._end
 
     def _spread(self, vector: T.Tile, axis: int) -> T.Tile:
         """Loads each element once, however many of the thread's registers it goes to."""

@@ -41,6 +41,7 @@ def grouped_gemm(
     clears_rest: T.constexpr = True,
     scaling: T.constexpr = None,
     epilogue: T.constexpr = None,
+    epilogue_columns: T.constexpr = 64,
 ) -> None:
     """D[rows] = A[rows] @ B[group].T, for the rows of each group. Those past the last group become
     zero, or are left alone. Each float32 tile passes through `scaling` and `epilogue`, which find
@@ -51,7 +52,7 @@ def grouped_gemm(
             change(tile, at)
         return tile
 
-    tiling.multiply(GroupedProduct(A, [B], b_major, ends, D, finish, clears_rest))
+    tiling.multiply(GroupedProduct(A, [B], b_major, ends, D, finish, clears_rest, epilogue_columns))
 
 
 @T.inline
@@ -89,10 +90,13 @@ class GroupedProduct:
         D: T.Tile,
         finish: Callable[..., T.Tile],
         clears_rest: bool,
+        chunk: int = 64,
     ) -> None:
         self._A, self._Bs, self._ends, self._D = A, Bs, ends, D
         self._finish, self._clears_rest = finish, clears_rest
         self.parts = len(Bs)
+        # The columns that `finish` takes at a time, and those that are stored at a time.
+        self.chunk, self.stored = chunk, min(chunk, 64)
         self.dtypes, self.majors, self.out_dtype = (A.dtype, Bs[0].dtype), ("K", b_major), D.dtype
         self.is_fp8 = A.dtype.startswith("float8")
         self.block_k = 128 if self.is_fp8 else 64
@@ -134,10 +138,11 @@ class GroupedProduct:
     ) -> None:
         """Finishes a chunk from each B's product, and stores the rows that are in the group."""
         group, end, row, column = place
-        rows, columns = products[0].shape
-        tile = self._finish(Window(products[0], row, column, (group,)), *products)
-        destination = clipped_rows(self._D, row, end, rows)[:, column : column + columns]
-        output.store(destination, rounded(tile, self.out_dtype), warpgroup)
+        tile = self._finish(Window(products[0], row, column, (group,), end), *products)
+        rows = clipped_rows(self._D, row, end, tile.shape[0])
+        for j in range(0, self.chunk, self.stored):
+            part = rounded(tile[:, j : j + self.stored], self.out_dtype)
+            output.store(rows[:, column + j : column + j + self.stored], part, warpgroup)
 
     @T.inline
     def clear_rest(

@@ -11,8 +11,6 @@ from warpwright.kernels.common.tile_store import TileStore
 from warpwright.kernels.gemm.grouped import GroupedProduct, Place
 from warpwright.kernels.gemm.main_loop import TMEM_ROWS, BlackwellMainLoop, TmemAccumulators
 
-CHUNK = 64  # the columns that the epilogue takes at a time
-
 
 @dataclass(frozen=True)
 class BlackwellTiling:
@@ -23,9 +21,10 @@ class BlackwellTiling:
     @T.inline
     def multiply(self, product: GroupedProduct) -> None:
         cta_group: T.let = self.block_m // TMEM_ROWS
+        chunk: T.let = product.chunk
         width: T.let = self.block_n // product.parts
         share: T.let = width // cta_group  # what each CTA loads of each B
-        assert share % CHUNK == 0
+        assert share % chunk == 0
         clusters = product.clusters(self.block_m, width, cta_group)
 
         T.device_entry()
@@ -36,7 +35,7 @@ class BlackwellTiling:
         loop = BlackwellMainLoop(
             pool, shape, self.stages, product.dtypes, product.majors, cta_group=cta_group
         )
-        output = TileStore(pool, 1, (TMEM_ROWS, CHUNK), product.out_dtype)
+        output = TileStore(pool, 1, (TMEM_ROWS, product.stored), product.out_dtype)
         tmem = T.TMEMPool(pool, cta_group=cta_group)
         totals = TmemAccumulators(pool, tmem, self.block_n, cta_group=cta_group)
         pool.commit()
@@ -62,15 +61,15 @@ class BlackwellTiling:
         with T.role("epilogue", warps=4):
             for group, row, end, n in tiles:
                 with totals.drain() as total:
-                    for j in T.static(range(0, width, CHUNK)):
+                    for j in T.static(range(0, width, chunk)):
                         # The accumulator has the even CTA's share of each B, and then the odd's.
                         first: T.let = j // share * share * product.parts + j % share
                         starts = range(first, first + share * product.parts, share)
-                        parts = [totals.read(total, i, CHUNK) for i in starts]
+                        parts = [totals.read(total, i, chunk) for i in starts]
                         place = Place(group, end, row + rank * TMEM_ROWS, n * width + j)
                         product.store(output, 0, parts, place)
 
-            zeros = T.wg_reg_tile(CHUNK, product.out_dtype)
+            zeros = T.wg_reg_tile(product.stored, product.out_dtype)
             product.clear_rest(output, 0, zeros, tiles.rows_covered, clusters * cta_group)
             output.finish()
 

@@ -15,8 +15,6 @@ from warpwright.kernels.gemm.grouped import GroupedProduct, Place
 from warpwright.kernels.gemm.main_loop import WGMMA_ROWS, HopperMainLoop
 from warpwright.lang import tile as Tx
 
-CHUNK = 64  # the columns that the epilogue takes at a time
-
 
 @dataclass(frozen=True)
 class HopperTiling:
@@ -30,8 +28,9 @@ class HopperTiling:
     @T.inline
     def multiply(self, product: GroupedProduct) -> None:
         warpgroups: T.let = self.block_m // WGMMA_ROWS
+        chunk: T.let = product.chunk
         width: T.let = self.block_n // product.parts
-        assert width % CHUNK == 0
+        assert width % chunk == 0
         clusters = product.clusters(self.block_m, width * self.cluster, self.cluster)
 
         T.device_entry()
@@ -47,7 +46,7 @@ class HopperTiling:
             cluster=(1, self.cluster),
             cache_hint=(None, self.b_hint),
         )
-        output = TileStore(pool, warpgroups, (WGMMA_ROWS, CHUNK), product.out_dtype)
+        output = TileStore(pool, warpgroups, (WGMMA_ROWS, product.stored), product.out_dtype)
         pool.commit()
         start_together(self.cluster)
         tiles = product.tiles(self.block_m, width * self.cluster, clusters)
@@ -69,11 +68,11 @@ class HopperTiling:
                     loop.finish()
 
                 top, left = row + math.warpgroup * WGMMA_ROWS, (n * self.cluster + rank) * width
-                for j in T.static(range(0, width, CHUNK)):
-                    parts = [loop.read(total, 0, i, CHUNK) for i in range(j, self.block_n, width)]
+                for j in T.static(range(0, width, chunk)):
+                    parts = [loop.read(total, 0, i, chunk) for i in range(j, self.block_n, width)]
                     product.store(output, math.warpgroup, parts, Place(group, end, top, left + j))
 
-            zeros = loop.tile(CHUNK, product.out_dtype)
+            zeros = loop.tile(product.stored, product.out_dtype)
             ctas = clusters * self.cluster
             product.clear_rest(output, math.warpgroup, zeros, tiles.rows_covered, ctas)
             output.finish()

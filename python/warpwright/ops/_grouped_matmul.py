@@ -10,10 +10,10 @@ from warpwright import _devices
 from warpwright._errors import ArgumentError
 from warpwright.kernels.gemm.grouped import grouped_gemm, scale_rows
 from warpwright.ops import _arrays
-from warpwright.ops._epilogues import own_arguments
+from warpwright.ops._epilogues import own_arguments, with_columns
 from warpwright.ops._grouped_tiling import Groups, choose_tiling
 from warpwright.ops._plans import Plans
-from warpwright.ops._tiling import Gemm
+from warpwright.ops._tiling import Epilogue, Gemm
 
 _OP = "grouped_matmul"
 _HALVES = ("float16", "bfloat16")
@@ -32,6 +32,7 @@ def grouped_matmul(
     out: Any = None,
     target: str | None = None,
     epilogue: Any = None,
+    epilogue_columns: int = 64,
     **epilogue_arguments: Any,
 ) -> Any:
     """`a[ends[g - 1] : ends[g]] @ b[g]` for each group g, in one launch that reads `ends` itself.
@@ -42,7 +43,8 @@ def grouped_matmul(
     """
     extras = own_arguments(_OP, epilogue, epilogue_arguments)
     fast_accum = bool(fast_accum)
-    key, kernel = _kernels.find((a, b, ends, scale_a, scale_b, out), (fast_accum, target, epilogue))
+    options = fast_accum, target, epilogue, epilogue_columns
+    key, kernel = _kernels.find((a, b, ends, scale_a, scale_b, out), options)
     if kernel is None:
         _check(a, b, ends, scale_a, scale_b, out)
     scales = () if scale_a is None else (scale_a, scale_b)
@@ -56,6 +58,7 @@ def grouped_matmul(
 
     gpu = _devices.gpu_of((a,))
     target = _arrays.choose_target(_OP, gpu, target)
+    change = with_columns(_OP, epilogue, epilogue_columns)
     if 0 in shape or b.shape[0] == 0:
         result[...] = 0
         return result
@@ -63,9 +66,9 @@ def grouped_matmul(
     is_direct = _arrays.has_whole_rows(result) and not clobbers
     written = result if is_direct else _arrays.empty_for_tma(shape, result)
     dtypes = _arrays.dtype_of(a), _arrays.dtype_of(b)
-    groups = Groups(shape[0], b.shape[0], a.shape[1], shape[1], dtypes[0])
+    groups = Groups(shape[0], b.shape[0], a.shape[1], shape[1], dtypes[0], chunk=epilogue_columns)
     tiling = choose_tiling(groups, target, gpu, fast_accum and bool(scales))
-    kernel = grouped_kernel(target, tiling, dtypes, major, clears_rest=True, epilogue=epilogue)
+    kernel = grouped_kernel(target, tiling, dtypes, major, clears_rest=True, epilogue=change)
     kernel(*fitted[:3], written, *fitted[3:], *extras)
     if not is_direct:
         result[...] = written
@@ -126,7 +129,7 @@ def grouped_kernel(
     major: str,
     *,
     clears_rest: bool,
-    epilogue: Any = None,
+    epilogue: Epilogue | None = None,
 ) -> Gemm:
     is_fp8 = dtypes[0] in _FP8
     constexprs = {
@@ -136,6 +139,7 @@ def grouped_kernel(
         "b_major": major,
         "clears_rest": clears_rest,
         "scaling": scale_rows if is_fp8 else None,
-        "epilogue": epilogue,
+        "epilogue": epilogue and epilogue.function,
+        "epilogue_columns": epilogue.columns if epilogue else 64,
     }
     return Gemm(grouped_gemm, target, constexprs)

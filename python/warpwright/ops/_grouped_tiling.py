@@ -1,6 +1,7 @@
 """Chooses the grouped GEMM's tiles. The host knows only the groups' mean size."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from warpwright._devices import Gpu
@@ -29,17 +30,19 @@ class Groups(NamedTuple):
     columns: int
     dtype: str
     parts: int = 1
+    chunk: int = 64  # the columns that an epilogue takes at a time
 
 
-def tilings(target: str, parts: int = 1) -> list[Any]:
+def tilings(target: str, least_block_n: int = 64) -> list[Any]:
     if target != "sm_90a":
         return [_PAIR, _SINGLE, _SINGLE_NARROW]
-    return [_CLUSTERED, _TALL, _STREAMED, _SHORT, *([_NARROW] if parts == 1 else [])]
+    return [_CLUSTERED, _TALL, _STREAMED, _SHORT, *([_NARROW] if least_block_n <= 64 else [])]
 
 
 def choose_tiling(groups: Groups, target: str, gpu: Gpu | None, fast_accum: bool = False) -> Any:
     by_rule = _by_rule(groups, target, _arrays.sm_count(gpu))
-    tiling = _tuning.choose("grouped", gpu, groups, by_rule, lambda: tilings(target, groups.parts))
+    candidates = partial(tilings, target, groups.parts * groups.chunk)
+    tiling = _tuning.choose("grouped", gpu, groups, by_rule, candidates)
     return replace(tiling, fast_accum=True) if fast_accum and target == "sm_90a" else tiling
 
 
@@ -53,4 +56,4 @@ def _by_rule(groups: Groups, target: str, sm_count: int) -> Any:
         return _CLUSTERED if mean >= 512 else _TALL
     if mean > 16:
         return _STREAMED
-    return _SHORT if columns_per_sm > 64 or groups.parts > 1 else _NARROW
+    return _SHORT if columns_per_sm > 64 or groups.parts * groups.chunk > 64 else _NARROW

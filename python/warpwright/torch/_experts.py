@@ -26,10 +26,11 @@ def grouped_matmul(
     out: Tensor | None = None,
     target: str | None = None,
     epilogue: object = None,
+    epilogue_columns: int = 64,
     **epilogue_arguments: Any,
 ) -> Tensor:
     tensors, *rest = _common.packed(epilogue_arguments)
-    options = _common.handle_of(epilogue), fast_accum, target, *rest
+    options = _common.handle_of(epilogue), epilogue_columns, fast_accum, target, *rest
     result = _grouped_operator(a, b, ends, scale_a, scale_b, tensors, *options)
     return _common.deliver("grouped_matmul", result, out)
 
@@ -42,6 +43,7 @@ def _run_grouped(
     scale_b: Tensor | None,
     tensors: Sequence[Tensor],
     epilogue: int | None,
+    epilogue_columns: int,
     fast_accum: bool,
     target: str | None,
     names: str,
@@ -52,6 +54,7 @@ def _run_grouped(
         fast_accum=fast_accum,
         target=target,
         epilogue=_common.function_of(epilogue),
+        epilogue_columns=epilogue_columns,
         **_common.unpacked(tensors, names, numbers),
     ).contiguous()
 

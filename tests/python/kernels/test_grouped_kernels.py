@@ -19,7 +19,7 @@ def test_every_tiling_joins_gate_and_up_over_many_ragged_groups(run, random, poi
     gate, up = random((2, len(SIZES), 136, 72), "float16")
     groups = zip(np.split(rows.astype("float64"), ends), gate, up, strict=False)
     gated, plain = np.concatenate([[x @ g.T, x @ u.T] for x, g, u in groups], axis=1)
-    for tiling in tilings(run.target, parts=2):
+    for tiling in tilings(run.target, least_block_n=128):
         hidden = poisoned((len(rows), 136), "float16")
         run(swiglu.specialize(tiling=tiling, dtype="float16"), rows, gate, up, ends, hidden)
         expected = gated / (1 + np.exp(-gated)) * plain

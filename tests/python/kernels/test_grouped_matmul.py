@@ -89,22 +89,25 @@ def test_fp8_is_scaled_by_row_and_by_each_groups_column(place, rows, b_dtype, fa
 
 
 @T.inline
-def add_the_groups_bias(tile, at, *, bias: T.Buffer(("groups", "N"))):
+def keep_then_add_bias(tile, at, *, kept: T.Buffer(("M", "N")), bias: T.Buffer(("groups", "N"))):
+    at.store(kept, tile)
     Tx.wg.add(tile, tile, at.per_column(bias[at.batch]))
 
 
-@pytest.mark.parametrize("depth", [0, 8])
-def test_an_epilogue_knows_its_group_and_leaves_the_other_rows_zero(place, depth):
+@pytest.mark.parametrize(("depth", "columns"), [(0, 32), (8, 128)])
+def test_an_epilogue_knows_its_group_and_stores_only_that_groups_rows(place, depth, columns):
     device, target = place
-    a, b = integers((9, depth), device), integers((2, 16, depth), device).mT
-    ends, bias = torch.tensor([3, 7], device=device).int(), integers((2, 16), device, torch.float32)
-    expected = reference(a, b, ends)
-    expected[:7] += bias[[0, 0, 0, 1, 1, 1, 1]]
+    a, b = integers((130, depth), device), integers((2, 136, depth), device).mT
+    ends, bias = torch.tensor([3, 7], device=device).int(), integers((2, 136), device).float()
+    product = reference(a, b, ends)
     for _ in range(2):  # the second call finds the first one's plan
-        result = ops.grouped_matmul(
-            a, b, ends, target=target, epilogue=add_the_groups_bias, bias=bias
-        )
-        assert torch.equal(result.double(), expected)
+        kept = torch.full((130, 136), torch.nan, device=device)
+        options = {"epilogue": keep_then_add_bias, "epilogue_columns": columns, "target": target}
+        result = ops.grouped_matmul(a, b, ends, **options, kept=kept, bias=bias).double()
+        assert torch.equal(kept[:7].double(), product[:7])
+        assert kept[7:].isnan().all()
+        assert torch.equal(result[:7], product[:7] + bias[[0, 0, 0, 1, 1, 1, 1]])
+        assert not result[7:].any()
 
 
 def test_a_nan_stays_in_its_own_group(place):
