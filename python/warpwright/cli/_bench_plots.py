@@ -5,6 +5,7 @@ from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from warpwright.cli._bench_results import OURS
 
@@ -30,7 +31,7 @@ def _speedups(name: str, suite: Report) -> Figure:
     figure, axes = _rows([case["name"] for case in cases], f"{name} beside {_peers(suite)}")
     ratios = [case["speedup"] for case in cases]
     bars = axes.barh(range(len(cases)), ratios, color=[_LOSS if r < 1 else _WIN for r in ratios])
-    axes.bar_label(bars, fmt="%.2f", padding=3)
+    axes.bar_label(bars, fmt="%.2f", padding=3, bbox={"color": "white", "pad": 0})
     return figure
 
 
@@ -44,7 +45,13 @@ def _summary(suites: Report) -> Figure:
         colors = [_LOSS if ratio < 1 else _WIN for ratio in ratios]
         axes.scatter(ratios, [row] * len(ratios), color=colors, alpha=0.6, linewidths=0)
         axes.scatter(suite["speedup"], row, color=_INK, marker="|", s=250)
-    axes.set_xscale("log", base=2)
+    axes.set_xscale("log")
+    least, most = axes.get_xlim()
+    is_wide = most > 3 * least
+    axes.xaxis.set_major_locator(
+        LogLocator(subs=(1, 1.5, 2, 3, 5, 7)) if is_wide else MaxNLocator(steps=[1, 2, 5, 10])
+    )
+    axes.minorticks_off()
     axes.xaxis.set_major_formatter("{x:g}")
     return figure
 
