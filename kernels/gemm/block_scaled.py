@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import prod
 
 from warpwright import lang as T
 from warpwright._dtypes import BITS
@@ -72,8 +73,9 @@ class BlockScaledMainLoop(BlackwellMainLoop):
     ) -> None:
         self._depth, self._block = mma_depth(dtype), MICROBLOCKS[scale_dtype]
         self.block_k = _MMAS_PER_STEP * self._depth
-        shapes = [(rows, self.block_k // self._block) for rows in (TMEM_ROWS, block_n)]
-        scale_bytes = sum(rows * count for rows, count in shapes)
+        count = self.block_k // self._block
+        shapes = (TMEM_ROWS, count), (max(block_n, SCALE_ROWS), count)
+        scale_bytes = sum(map(prod, shapes))
         stages = room // ((TMEM_ROWS + block_n // cta_group) * 128 + scale_bytes)
         tile = TMEM_ROWS, block_n, self.block_k
         super().__init__(pool, tile, stages, dtype, cta_group=cta_group, extra_bytes=scale_bytes)
@@ -101,8 +103,12 @@ class BlockScaledMainLoop(BlackwellMainLoop):
             Tx.copy_async(to_b, b[:down, k], **options)
 
     @T.inline
-    def multiply(self, total: T.Tile, accum: T.Expr | bool, depth: T.Expr | None = None) -> None:
-        """One thread starts the next slot's product, or that of its first `depth` columns."""
+    def multiply(
+        self, total: T.Tile, accum: T.Expr | bool, *, column: T.Expr, depth: T.Expr | None = None
+    ) -> None:
+        """One thread starts the next slot's product, for the tile whose first is `column`. With a
+        `depth`, it takes only that much of K."""
+        of_n = slice(column % SCALE_ROWS, column % SCALE_ROWS + total.shape[1])
         with self.ring.drain() as slot:
             # These need no wait: the tensor cores take a thread's copies and MMAs in order.
             for scales, staged in T.static(zip(self._scales, self._staged, strict=True)):
@@ -116,7 +122,7 @@ class BlockScaledMainLoop(BlackwellMainLoop):
                         self.a[slot.stage, :, k],
                         self.b[slot.stage, :, k],
                         SFA=self._scales[0][:, of_k],
-                        SFB=self._scales[1][:, of_k],
+                        SFB=self._scales[1][of_n, of_k],
                         accum=first > 0 or accum,
                         cta_group=self.cta_group,
                     )
@@ -188,7 +194,9 @@ def gemm(
 
     Each float32 tile passes through `scaling` and `epilogue` before its store.
     """
-    check_product(A, B, D)
+    check_product(A, B, D, store)
+    assert block_n in (64, 128, 256), "a tile takes whole blocks of scales, or half of one"
+    assert block_n % epilogue_columns == 0
     assert K % mma_depth(dtype) == 0, "an MMA would read the padding of the scales"
     a_scales, b_scales = as_blocks(SFA, A), as_blocks(SFB, B)
     own_n = block_n // cta_group
@@ -212,8 +220,8 @@ def gemm(
 
     with T.role("loader"):
         if T.ptx.elect_sync():
-            for m, n in tiles:
-                row, column, _ = grid.corner(m, n, rank)
+            for block in tiles:
+                row, column, _ = grid.corner(*block, rank)
                 a = A[row : row + TMEM_ROWS]
                 b = B[column + rank * own_n : column + (rank + 1) * own_n]
                 scales = a_scales[row // SCALE_ROWS :], b_scales[column // SCALE_ROWS :]
@@ -223,17 +231,19 @@ def gemm(
 
     with T.role("mma"):
         if rank == 0 and T.ptx.elect_sync():
-            for _ in tiles:
+            for block in tiles:
+                _, column, _ = grid.corner(*block)
                 with totals.fill() as total:
                     for step in range(K // loop.block_k):
-                        loop.multiply(total, accum=step > 0)
+                        loop.multiply(total, accum=step > 0, column=column)
                     # Past K the data are zero, but the scales may be NaN.
-                    if K % loop.block_k != 0:
-                        loop.multiply(total, accum=loop.block_k < K, depth=K % loop.block_k)
+                    rest: T.let = K % loop.block_k
+                    if rest > 0:
+                        loop.multiply(total, accum=rest < K, column=column, depth=rest)
 
     with T.role("epilogue", warps=4):
-        for m, n in tiles:
-            row, column, _ = grid.corner(m, n, rank)
+        for block in tiles:
+            row, column, _ = grid.corner(*block, rank)
             for tile, j in totals.drain():
                 output.write(tile, Window(tile, row, column + j), 0)
         output.finish()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -23,7 +24,7 @@ class _Tiling(NamedTuple):
     cta_group: int
 
 
-_TILINGS = [_Tiling(block_n, cta_group) for block_n in (256, 128) for cta_group in (2, 1)]
+_TILINGS = [_Tiling(block_n, cta_group) for block_n in (256, 128, 64) for cta_group in (2, 1)]
 
 
 def prepare(
@@ -42,8 +43,10 @@ def prepare(
 
     gpu = _devices.gpu_of((out,))
     problem = dtypes, a.form.scale_dtype, a.rows, b.rows, depth
-    by_rule = _tiling(a.rows, b.rows, _arrays.sm_count(gpu))
-    tiling = _tuning.choose("scaled_matmul", gpu, problem, by_rule, lambda: _TILINGS)
+    columns = epilogue.columns if epilogue else 32 if out.itemsize == 4 else 64
+    tilings = [each for each in _TILINGS if each.block_n >= columns]
+    by_rule = _by_rule(tilings, a.rows, b.rows, _arrays.sm_count(gpu))
+    tiling = _tuning.choose("scaled_matmul", gpu, problem, by_rule, lambda: tilings)
     gemm = _gemm(
         target,
         dtype=dtypes,
@@ -52,17 +55,21 @@ def prepare(
         store="tma" if _arrays.has_whole_rows(out) else "threads",
         scaling=scaling.by_tensor if has_tensor_scales else None,
         epilogue=epilogue.function if epilogue else None,
-        epilogue_columns=epilogue.columns if epilogue else 32 if out.itemsize == 4 else 64,
+        epilogue_columns=columns,
         **tiling._asdict(),
     )
     return gemm, inputs
 
 
-def _tiling(m: int, n: int, sm_count: int) -> _Tiling:
+def _by_rule(tilings: Sequence[_Tiling], m: int, n: int, sm_count: int) -> _Tiling:
+    """Narrow tiles load more for their work, so they are only for keeping more SMs busy."""
     cta_group = 2 if m > TMEM_ROWS else 1
-    # Narrow tiles load more for their work, so they are only for keeping more SMs busy.
-    narrow_ctas = ceildiv(m, cta_group * TMEM_ROWS) * cta_group * ceildiv(n, 128)
-    return _Tiling(128 if n <= 128 or narrow_ctas <= sm_count else 256, cta_group)
+    chosen, *narrower = (each for each in tilings if each.cta_group == cta_group)
+    for each in narrower:
+        ctas = ceildiv(m, cta_group * TMEM_ROWS) * cta_group * ceildiv(n, each.block_n)
+        if n <= each.block_n or ctas <= sm_count:
+            chosen = each
+    return chosen
 
 
 @lru_cache(maxsize=1024)

@@ -182,6 +182,7 @@ KERNELS = {
         *((format, 2, 256, 64) for format in KERNELS),
         ("nvfp4", 1, 256, 32),
         ("mxfp4", 2, 128, 64),
+        ("nvfp4", 2, 64, 64),
         ("mxfp8", 1, 256, 128),
     ],
 )
