@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from warpwright import lang as T
 from warpwright.lang import tile as Tx
+from warpwright.layout import SwizzleMode, mma_shared_layout
 
 
 class TileStore:
@@ -26,7 +27,7 @@ class TileStore:
     @T.inline
     def store(self, destination: T.Tile, tile: T.Tile, warpgroup: T.Expr | int) -> None:
         """A whole warpgroup calls it, and meets at named barrier `warpgroup + 1`."""
-        staging = self.staging[warpgroup, self.turn]
+        staging = self._buffer(warpgroup, self.turn, tile.shape)
         Tx.wg.copy(staging, tile)
         T.ptx.fence.proxy_async("shared::cta")
 
@@ -45,13 +46,14 @@ class TileStore:
         """Stores a (destination, tile) through each buffer at once. Do not mix with `store`."""
         self.finish()
         T.cuda.warpgroup_sync(warpgroup + 1)
-        for i, (_, tile) in T.static(enumerate(pairs)):
-            Tx.wg.copy(self.staging[warpgroup, i], tile)
+        buffers = [self._buffer(warpgroup, i, tile.shape) for i, (_, tile) in enumerate(pairs)]
+        for staging, (_, tile) in T.static(zip(buffers, pairs, strict=True)):
+            Tx.wg.copy(staging, tile)
         T.ptx.fence.proxy_async("shared::cta")
         T.cuda.warpgroup_sync(warpgroup + 1)
         if T.thread_id_in_wg() == 0:
-            for i, (destination, _) in T.static(enumerate(pairs)):
-                Tx.copy_async(destination, self.staging[warpgroup, i])
+            for staging, (destination, _) in T.static(zip(buffers, pairs, strict=True)):
+                Tx.copy_async(destination, staging)
             T.ptx.cp_async.bulk.commit_group()
 
     @T.inline
@@ -59,3 +61,19 @@ class TileStore:
         """Waits, in one thread, until TMA has read every buffer. The CTA must live that long."""
         if T.thread_id_in_wg() == 0:
             T.ptx.cp_async.bulk.wait_group(0)
+
+    def _buffer(self, warpgroup: T.Expr | int, index: T.Expr | int, shape: Sequence[int]) -> T.Tile:
+        """A staging buffer, or as much of it as a smaller tile needs."""
+        whole = self.staging[warpgroup, index]
+        if shape[1] == whole.shape[1]:
+            return whole[: shape[0]]
+        # TMA takes only whole swizzled rows, so a narrower tile is laid out afresh.
+        row_bytes = whole[0, : shape[1]].nbytes
+        swizzle = max(mode for mode in SwizzleMode if row_bytes % (16 << mode) == 0)
+        return T.decl_buffer(
+            shape,
+            whole.dtype,
+            self.staging.data,
+            byte_offset=(warpgroup * self.staging.shape[1] + index) * whole.nbytes,
+            layout=mma_shared_layout(whole.dtype, swizzle, shape),
+        )

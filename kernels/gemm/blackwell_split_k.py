@@ -54,7 +54,7 @@ def gemm(
 
     T.device_entry()
     rank = T.cta_id_in_cluster([splits])
-    row, column, batch = grid.own_corner(splits)
+    row, column, batch = grid.own_corner()
     first_step, steps = share_of(all_steps, rank, splits)
     pool = T.SMEMPool()
     loop = BlackwellMainLoop(pool, (TMEM_ROWS, block_n, block_k), stages, dtype, (a_major, b_major))

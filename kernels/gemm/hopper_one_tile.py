@@ -60,7 +60,7 @@ def gemm(
 
     T.device_entry()
     rank = T.cta_id_in_cluster([splits])
-    corner = grid.own_corner(splits)
+    corner = grid.own_corner()
     first_step, steps = share_of(all_steps, rank, splits)
     pool = T.SMEMPool()
     shape, majors = (block_m, block_n, block_k), (a_major, b_major)
@@ -69,7 +69,9 @@ def gemm(
     chunks = corners((loop.rows, loop.columns), chunk)
     with over_stages(pool, loop):
         if splits == 1:
-            output = HopperOutput(pool, D, loop, store, epilogues, columns=chunk[1], drain="whole")
+            output = HopperOutput(
+                pool, D, loop, store, epilogues, columns=epilogue_columns, drain="whole"
+            )
         else:
             sums = PartialSums(pool, splits, warpgroups * len(chunks), chunk)
             output = Output(pool, D, loop.oriented(*chunk), warpgroups, store, epilogues)

@@ -20,7 +20,6 @@ from warpwright.layout import wgmma_accumulator_layout
 from warpwright.pipeline import Ring, Slot, TensorCore, Tma, Warps
 
 WGMMA_ROWS = 64
-PIECE_ROWS = 16  # in which a tile that hangs over an edge is loaded
 TMEM_ROWS = 128  # one for each lane
 
 Index = T.Expr | int
@@ -274,6 +273,11 @@ def over_stages(pool: T.SMEMPool, loop: HopperMainLoop | BlackwellMainLoop) -> I
     pool.move_base_to(end)
 
 
+def piece_rows(rows: int) -> int:
+    """The rows at a time in which `load` takes a tile that hangs over an edge."""
+    return gcd(rows, 32)
+
+
 def promoted_columns(columns: int) -> int:
     """How many of an accumulator's columns `promote` takes at a time: all, if two copies fit."""
     return columns if columns <= 208 else columns // 2
@@ -288,12 +292,13 @@ def corners(shape: Sequence[int], chunk: Sequence[int]) -> list[tuple[int, int]]
 def _copy_from_inside(
     copy: Callable[[T.Tile, T.Tile], None], place: T.Tile, tile: T.Tile, inside: T.Expr | None
 ) -> None:
-    if inside is None or inside > tile.shape[0] - PIECE_ROWS:
+    piece: T.let = piece_rows(tile.shape[0])
+    if inside is None or inside > tile.shape[0] - piece:
         copy(place, tile)
     else:
-        for i in T.unroll(0, tile.shape[0], PIECE_ROWS):
-            first: T.let = i if i < inside else inside - PIECE_ROWS
-            copy(place[i : i + PIECE_ROWS], tile[first : first + PIECE_ROWS])
+        for i in T.unroll(0, tile.shape[0], piece):
+            first: T.let = i if i < inside else inside - piece
+            copy(place[i : i + piece], tile[first : first + piece])
 
 
 def _stages(

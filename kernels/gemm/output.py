@@ -8,7 +8,7 @@ from warpwright import lang as T
 from warpwright.kernels.common.operands import matrix
 from warpwright.kernels.common.tile_store import TileStore
 from warpwright.kernels.gemm.epilogue import Window, rounded
-from warpwright.kernels.gemm.main_loop import HopperMainLoop, corners
+from warpwright.kernels.gemm.main_loop import WGMMA_ROWS, HopperMainLoop, corners
 from warpwright.kernels.gemm.tile_grid import Corner
 from warpwright.lang import tile as Tx
 
@@ -57,7 +57,7 @@ class Output:
 
 
 class HopperOutput(Output):
-    """Writes whole accumulators of `loop`, in chunks of at most `columns`.
+    """Writes whole accumulators of `loop`, in chunks of `columns` and then what is left.
 
     On Hopper the warps that store are those that multiply, and every SM finishes a tile at the same
     moment. `drain` says how the tile keeps out of the next one's way:
@@ -81,12 +81,13 @@ class HopperOutput(Output):
         if drain not in ("chunks", "deferred", "whole"):
             raise ValueError(f'drain is "chunks", "deferred" or "whole", not {drain!r}')
         self._defers, self._is_whole = drain == "deferred", drain == "whole"
-        chunk = loop.chunk(columns)
+        chunk = WGMMA_ROWS, min(columns, loop.columns)
         self._chunks = corners((loop.rows, loop.columns), chunk)
         shape, buffers = loop.oriented(*chunk), len(self._chunks) if self._is_whole else 2
         super().__init__(pool, result, shape, loop.warpgroups, store, epilogues, buffers)
-        self._loop, self._columns = loop, chunk[1]
-        self._held = [loop.tile(self._columns, result.dtype) for _ in self._chunks]
+        self._loop = loop
+        self._widths = [min(columns, loop.columns - j) for _, j in self._chunks]
+        self._held = [loop.tile(width, result.dtype) for width in self._widths]
         if self._defers:
             self._held_corner = [T.local_scalar("int32") for _ in result.shape]
             self._waiting = T.local_scalar("int32")
@@ -103,8 +104,8 @@ class HopperOutput(Output):
             self._waiting.assign(len(self._chunks))
         # No barrier stands between the chunks' epilogues, so their loads can overlap.
         places = []
-        for held, (i, j) in zip(self._held, self._chunks, strict=True):
-            tile = self._loop.read(total, i, j, self._columns)
+        for held, (i, j), width in zip(self._held, self._chunks, self._widths, strict=True):
+            tile = self._loop.read(total, i, j, width)
             places.append(self._loop.window(tile, corner, warpgroup, i, j))
             self._apply_epilogues(tile, places[-1])
             Tx.wg.cast(held, tile)

@@ -1,9 +1,4 @@
-"""Which tile of a batch of results each CTA takes.
-
-Neighbouring SMs that ask for the same line at about the same time seem to share one answer from L2:
-the two of a TPC most of all, and then the 16 or so of a GPC. On an H100 that is worth as much as
-multicasting. So a pair's tiles have their larger operand in common, and a GPC's form a square.
-"""
+"""Which tile of a batch of results each CTA takes."""
 
 from __future__ import annotations
 
@@ -15,7 +10,9 @@ from warpwright.scheduler import ClusterPersistentScheduler2D
 
 # The rows of the result that run together. Their part of A stays in L2 while B streams past.
 BAND_ROWS = 2048
-GPCS = 8  # which take turns at the grid's clusters, or at its pairs of lone CTAs
+# An H100 deals runs of 16 CTAs to a GPC, whose SMs seem to share L2's answers. Small tiles are up
+# to a quarter faster if those 16 form a square.
+GPC_SIDE = 4
 
 
 class Corner(NamedTuple):
@@ -38,36 +35,28 @@ class TileGrid:
         *self._batch, rows, columns = result.shape
         self._tile, self._cluster = tile, cluster
         self._rows_of_one = T.ceildiv(rows, tile[0] * cluster[0])
-        counts = (
+        self._counts = (
             prod(self._batch, start=self._rows_of_one),
             T.ceildiv(columns, tile[1] * cluster[1]),
         )
-        self._goes_across = cluster[1] > 1 or (cluster[0] == 1 and tile[0] > tile[1])
-        self._counts = counts[::-1] if self._goes_across else counts
-        self._band = (4 if tile[0] == tile[1] else 8) // prod(cluster)
 
     def scheduler(self) -> ClusterPersistentScheduler2D:
-        """Declares a grid that fills the GPU once, and gives each cluster its blocks (i, j)."""
-        ctas = prod(self._cluster)
-        clusters = T.min(prod(self._counts), T.max(T.sm_count() // ctas, 1))
-        band = BAND_ROWS // (self._tile[self._goes_across] * ctas)
+        """Declares a grid that fills the GPU once, and gives each cluster its blocks (m, n)."""
+        clusters = T.min(prod(self._counts), T.max(T.sm_count() // prod(self._cluster), 1))
+        return self._scheduler(clusters, min(BAND_ROWS // (self._tile[0] * self._cluster[0]), 16))
+
+    def own_corner(self) -> Corner:
+        """Declares a grid with a cluster for every tile, and gives this cluster's."""
+        tiles = self._scheduler(prod(self._counts), GPC_SIDE)
+        return self.corner(tiles.m_idx, tiles.n_idx)
+
+    def _scheduler(self, clusters: T.Expr, band: int) -> ClusterPersistentScheduler2D:
         tiles = ClusterPersistentScheduler2D("tiles", *self._counts, clusters, band)
         tiles.init(T.cluster_id([clusters]))
         return tiles
 
-    def own_corner(self, ctas: int = 1) -> Corner:
-        """Declares a grid with a cluster of `ctas` for every tile, and gives this cluster's."""
-        tiles = self._scheduler(prod(self._counts), ctas)
-        return self.corner(tiles.m_idx, tiles.n_idx)
-
-    def _scheduler(self, clusters: T.Expr, ctas: int) -> ClusterPersistentScheduler2D:
-        tiles = ClusterPersistentScheduler2D("tiles", *self._counts, clusters, self._band)
-        tiles.init(_by_gpc(T.cluster_id([clusters]), clusters, 2 if ctas == 1 else 1))
-        return tiles
-
-    def corner(self, i: T.Expr, j: T.Expr, rank: T.Expr | int = 0) -> Corner:
-        """The tile of the cluster's CTA `rank` in block (i, j)."""
-        m, n = (j, i) if self._goes_across else (i, j)
+    def corner(self, m: T.Expr, n: T.Expr, rank: T.Expr | int = 0) -> Corner:
+        """The tile of the cluster's CTA `rank` in block (m, n)."""
         batch = []
         if self._batch:
             rest, m = m // self._rows_of_one, m % self._rows_of_one
@@ -85,11 +74,3 @@ class TileGrid:
 def _once(value: T.Expr) -> T.Expr:
     place: T.let = value
     return place
-
-
-def _by_gpc(index: T.Expr, count: T.Expr, together: int) -> T.Expr:
-    """Renumbers `count` clusters, dealt out `together` at a time, so that a GPC's are a run."""
-    turn, turns = index // together, count // together
-    gpc = turn % GPCS
-    place = gpc * (turns // GPCS) + T.min(gpc, turns % GPCS) + turn // GPCS
-    return T.if_then_else(turn < turns, place * together + index % together, index)

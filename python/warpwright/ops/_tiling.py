@@ -34,9 +34,9 @@ _FREE_REGISTERS = {1: 208, 2: 208, 3: 128}
 # Hopper's accumulators, as (rows, columns).
 _HOPPER_TILES = (
     *((64, n) for n in (8, 16, 32, 48, 64, 80, 96, 112, 128, 160, 192)),
-    *((128, n) for n in (8, 16, 32, 48, 64, 80, 96, 112, 128, 144, 160, 176, 192, 208, 224, 256)),
+    *((128, n) for n in (8, *range(16, 128, 16), *range(128, 257, 8))),
     *((192, n) for n in (96, 128, 160, 192)),
-    *((256, n) for n in (96, 128, 160, 176, 192)),
+    *((256, n) for n in (96, 112, 128, 144, 160, 176, 192)),
 )
 _BLACKWELL_COLUMNS = (32, 64, 128, 192, 256)
 _SPLITS = (1, 2, 3, 4, 8)
@@ -146,6 +146,8 @@ def _hopper_shapes(problem: Problem) -> Iterator[Tiling]:
                 continue
             if problem.sums == "plain":  # promotion is by 128 values
                 shape = shape._replace(block_k=shape.block_k * _step_length(rows + columns))
+            elif columns % 16 != 0 and columns > 8:
+                continue
             yield from _hopper_schedules(problem, shape, registers)
 
 
@@ -155,15 +157,18 @@ def _hopper_schedules(problem: Problem, shape: Tiling, registers: int) -> Iterat
     persistent = []
     if tiles > problem.chip.sms or problem.sums == "blocks" or columns == 256:
         persistent.append(shape)
-    if any(problem.straddles) and min(rows, columns) >= 128 and rows % 128 == 0:
+    if any(problem.straddles) and min(rows, columns) >= 128 and rows % 128 == columns % 16 == 0:
         persistent.append(
             shape._replace(cluster=(1, 2) if shape.block_m > shape.block_n else (2, 1))
         )
     for each in persistent:
         yield from (each._replace(drain=drain) for drain in _drains(problem, each))
     if problem.sums != "blocks":
-        for splits in _SPLITS if registers <= 128 and shape.warpgroups < 3 else (1,):
-            if tiles * splits <= problem.chip.sms:
+        can_split = (
+            registers <= 128 and shape.warpgroups < 3 and (columns % 16 == 0 or columns == 8)
+        )
+        for splits in _SPLITS if can_split else (1,):
+            if tiles * splits <= problem.chip.room(splits):
                 drain = "whole" if splits == 1 else "chunks"
                 yield shape._replace(splits=splits, persistent=False, drain=drain)
 
@@ -176,7 +181,10 @@ def _step_length(rows: int) -> int:
 def _sum_registers(problem: Problem, tiling: Tiling) -> int:
     rows, columns = tiling.accumulator
     own = rows * columns // (128 * tiling.warpgroups)
-    return own if problem.sums == "plain" else own + promoted_columns(columns) // 2
+    if problem.sums == "plain":
+        return own
+    factors = columns // 4 if problem.sums == "blocks" and tiling.swap else 0
+    return own + promoted_columns(columns) // 2 + factors
 
 
 def _blackwell_shapes(problem: Problem) -> Iterator[Tiling]:
@@ -188,7 +196,7 @@ def _blackwell_shapes(problem: Problem) -> Iterator[Tiling]:
         if problem.majors[1] == "K" or block_n != 192:
             yield shape._replace(cluster=(2, 1))
         for splits in _SPLITS[1:] if block_n <= 128 else ():
-            if shape.ctas(problem) * splits <= problem.chip.sms:
+            if shape.ctas(problem) * splits <= problem.chip.room(splits):
                 yield shape._replace(splits=splits, persistent=False)
 
 
@@ -207,8 +215,9 @@ def _chunk_columns(problem: Problem, tiling: Tiling) -> int:
         "blocks",
         "chunks",
     )
-    widest = 32 if is_tight or tiling.splits > 1 else 64
-    return problem.epilogue_columns or gcd(tiling.accumulator[1], widest)
+    columns = tiling.accumulator[1]
+    own = gcd(columns, 32) if tiling.splits > 1 else min(columns, 32 if is_tight else 64)
+    return problem.epilogue_columns or own
 
 
 def _store(problem: Problem, tiling: Tiling) -> str:
@@ -221,9 +230,11 @@ def _output_bytes(problem: Problem, tiling: Tiling) -> int:
     """The shared memory that a tile passes through on its way out."""
     rows, columns = tiling.accumulator
     sums = 4 * rows * columns if tiling.splits > 1 else 0
-    if tiling.drain != "whole":
-        rows, columns = 64 * tiling.warpgroups, 2 * _chunk_columns(problem, tiling)
-    staged = rows * columns * BITS[problem.out_dtype] // 8
+    chunk = _chunk_columns(problem, tiling)
+    buffers = (
+        rows // 64 * -(-columns // chunk) if tiling.drain == "whole" else 2 * tiling.warpgroups
+    )
+    staged = buffers * 64 * chunk * BITS[problem.out_dtype] // 8
     return sums + (staged if _store(problem, tiling) == "tma" else 0)
 
 

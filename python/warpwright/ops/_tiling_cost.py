@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from math import gcd
 from typing import NamedTuple
 
 from warpwright._dtypes import BITS
-from warpwright.kernels.gemm.main_loop import promoted_columns
+from warpwright.kernels.gemm.main_loop import piece_rows, promoted_columns
 
 
 class Chip(NamedTuple):
@@ -22,7 +21,7 @@ class Chip(NamedTuple):
     l2_rate: float  # from L2 into all
     memory_rate: float
     latency: float  # of a load, under load
-    pair_share: float  # what each of two SMs costs L2, for an operand that they have in common
+    gpc_share: float  # what a load costs L2 if the SMs of a GPC have operands in common
     straddle: float  # what a row costs if it lies in two lines of L2
     zero_fill: float  # and if it lies past the tensor's edge
     store_rate: float  # out of one SM
@@ -32,27 +31,31 @@ class Chip(NamedTuple):
     sum_rate: float  # at which a cluster's partial sums move
     overlap: float  # the exponent of the norm that joins the limits; the larger, the nearer to max
 
+    def room(self, cluster: int) -> int:
+        """How many CTAs run at once. Clusters of more than two do not fill every GPC."""
+        return self.sms if cluster <= 2 else self.sms * 10 // 11
+
 
 H100 = Chip(
     has_wgmma=True,
     sms=132,
-    mma_rate=4040,
-    throttle=0.292,
-    step_time=4.78,
-    promotion=10,
-    sm_rate=147,
-    l2_rate=10200,
-    memory_rate=3010,
-    latency=1510,
-    pair_share=0.732,
-    straddle=2.08,
-    zero_fill=1.81,
-    store_rate=27.3,
-    chunk_time=30.6,
-    tile_time=220,
-    cluster_time=434,
-    sum_rate=23.5,
-    overlap=7.62,
+    mma_rate=4550,
+    throttle=0.336,
+    step_time=48.8,
+    promotion=19.9,
+    sm_rate=234,
+    l2_rate=14800,
+    memory_rate=2930,
+    latency=1090,
+    gpc_share=0.9,
+    straddle=2.62,
+    zero_fill=2.72,
+    store_rate=46.3,
+    chunk_time=100,
+    tile_time=264,
+    cluster_time=469,
+    sum_rate=23.1,
+    overlap=5.34,
 )
 B200 = H100._replace(has_wgmma=False, sms=148, mma_rate=7400, l2_rate=13_000, memory_rate=7300)
 
@@ -97,12 +100,12 @@ class Tiling(NamedTuple):
         return {64: 1, 128: 2, 192: 3, 256: 2}[self.accumulator[0]]
 
     def overhang(self, problem: Problem) -> tuple[bool, bool]:
-        """For each operand, whether to spare its last tile the zeros past the edge. A user's
-        epilogue may sum along a row, so it needs B's."""
-        if not problem.chip.has_wgmma:
+        """For each operand, whether to spare its last tile the zeros past the edge. A large tile's
+        MMAs hide them, and a user's epilogue may sum along a row, so it needs B's."""
+        if not problem.chip.has_wgmma or self.block_m * self.block_n > 128 * 160:
             return False, False
         a, b = (
-            major == "K" and size >= 16 and -size % (block * ctas) >= 32
+            major == "K" and block % 16 == 0 and size >= 32 and -size % (block * ctas) >= 32
             for major, size, block, ctas in zip(
                 problem.majors, problem[:2], self[:2], self.cluster, strict=True
             )
@@ -139,8 +142,7 @@ def duration(problem: Problem, tiling: Tiling) -> float:
         )
         return float(sum(each**chip.overlap for each in limits) ** (1 / chip.overlap)) + between
 
-    # Clusters of more than two do not fill a GPC.
-    slots = chip.sms if tiling.splits <= 2 else max(chip.sms * 10 // 11, 1)
+    slots = chip.room(tiling.splits)
     full, rest = divmod(ctas, slots)
     first_stage = own / steps / chip.sm_rate
     return first_stage + full * wave(slots) + (wave(rest) if rest else 0) + last
@@ -168,16 +170,12 @@ def _rows_loaded(problem: Problem, tiling: Tiling) -> tuple[float, float]:
         tiling.cluster[::-1],
         tiling.overhang(problem),
     )
-    is_b_larger = tiling.block_n >= tiling.block_m
-    has_neighbour = problem.m > tiling.block_m if is_b_larger else problem.n > tiling.block_n
-    is_paired = has_neighbour and tiling.splits == 1 and tiling.cluster == (1, 1)
-    for is_b, (size, block, straddles, sharers, is_spared) in enumerate(zip(*sides, strict=True)):
-        zeros = -size % (16 if is_spared else block)
+    sharing = chip.gpc_share if tiling.splits == 1 and tiling.cluster == (1, 1) else 1
+    for size, block, straddles, sharers, is_spared in zip(*sides, strict=True):
+        zeros = -size % (piece_rows(block) if is_spared else block)
         cost = (chip.straddle if straddles else 1) / sharers
         own += (block - zeros) * cost + zeros * chip.zero_fill / sharers
-        from_l2 += (
-            min(block, size) * cost * (chip.pair_share if is_paired and is_b == is_b_larger else 1)
-        )
+        from_l2 += min(block, size) * cost * sharing
     return own, from_l2
 
 
@@ -186,7 +184,7 @@ def _output_times(problem: Problem, tiling: Tiling) -> tuple[float, float]:
     chip = problem.chip
     rows, columns = tiling.accumulator
     tile_bytes = rows * columns * BITS[problem.out_dtype] // 8
-    chunks = columns // gcd(columns, 64) * rows / (64 * tiling.warpgroups)
+    chunks = -(-columns // 64) * rows / (64 * tiling.warpgroups)
     store = (tile_bytes / chip.store_rate + chunks * chip.chunk_time) / tiling.splits
     if tiling.splits > 1:
         store += chip.cluster_time + 4 * rows * columns / chip.sum_rate
