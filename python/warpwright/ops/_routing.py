@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable, Iterable
-from functools import wraps
+from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar, cast
 
 _Parameters = ParamSpec("_Parameters")
@@ -20,41 +20,48 @@ def routed(op: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]
 
     @wraps(op)
     def call(*args: Any, **options: Any) -> Any:
-        values = (*args, *options.values()) if options else args
+        first = args[0] if args else options.get(parameters[0])
         torch = sys.modules.get("torch")
-        if torch is not None and _needs_dispatcher(torch, values):
+        if torch is None or not isinstance(first, torch.Tensor):
+            if "jax" in sys.modules and isinstance(first, sys.modules["jax"].Array):
+                from warpwright.ops._jax import call_on_views
+
+                return call_on_views(op, args, options)
+            return op(*args, **options)
+
+        values = (*args, *options.values()) if options else args
+        if torch.compiler.is_dynamo_compiling() or first.is_meta or _dispatcher_test()(values):
             import warpwright.torch
 
             return warpwright.torch._CALLS[name](*args, **options)
-        if "jax" in sys.modules and any(isinstance(x, sys.modules["jax"].Array) for x in values):
-            from warpwright.ops._jax import call_on_views
-
-            return call_on_views(op, args, options)
-
         result = op(*args, **options)
         out = args[out_position] if len(args) > out_position else options.get("out")
-        if out is not None and torch is not None and isinstance(out, torch.Tensor):
-            torch.autograd.graph.increment_version(out)  # autograd may have saved what it held
+        if out is not None:
+            torch._C._increment_version((out,))  # autograd may have saved what it held
         return result
 
     return cast("Callable[_Parameters, _Result]", call)
 
 
-def _needs_dispatcher(torch: Any, values: Iterable[object]) -> bool:
-    """Whether the call is traced or transformed, has a tensor subclass, or needs a gradient."""
-    is_watched = (
-        torch.compiler.is_compiling()
-        or torch._C._len_torch_dispatch_stack() > 0
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
-    )
-    tensor = torch.Tensor
-    for x in values:
-        if isinstance(x, tensor) and (
-            is_watched
-            or (type(x) is not tensor and type(x) is not torch.nn.Parameter)
-            or (x.requires_grad and torch.is_grad_enabled())
-            or x.is_meta
-        ):
-            return True
-    return False
+@cache
+def _dispatcher_test() -> Callable[[Iterable[Any]], bool]:
+    """Whether a call is traced or transformed, has a tensor subclass, or needs a gradient.
+
+    Every call pays for it, so it looks up what it uses of torch only once.
+    """
+    from torch import _C, Tensor, is_grad_enabled
+    from torch.nn import Parameter
+
+    modes, is_traced = _C._len_torch_dispatch_stack, _C._is_tracing
+    is_transformed = _C._are_functorch_transforms_active
+
+    def test(values: Iterable[Any]) -> bool:
+        for x in values:
+            if type(x) is Tensor or type(x) is Parameter:
+                if x.requires_grad and is_grad_enabled():
+                    return True
+            elif isinstance(x, Tensor):
+                return True
+        return bool(modes() or is_traced() or is_transformed())
+
+    return test
