@@ -17,11 +17,16 @@ unsigned address_space(Space space) {
   }
 }
 
-// LLVM leaves the least value divided by -1 undefined, where ours wraps.
-Value* wrapping_quotient(llvm::IRBuilder<>& ir, Value* a, Value* b) {
+// The quotient and the remainder. Were the remainder written as a - quotient * b, InstCombine would
+// freeze `a` to fold it, which takes quadratic time along a chain of them.
+std::pair<Value*, Value*> truncating_division(llvm::IRBuilder<>& ir, bool is_signed, Value* a,
+                                              Value* b) {
+  if (!is_signed) return {ir.CreateUDiv(a, b), ir.CreateURem(a, b)};
+  // LLVM leaves the least value divided by -1 undefined, where ours wraps.
   Value* negates = ir.CreateICmpEQ(b, llvm::Constant::getAllOnesValue(b->getType()));
   Value* divisor = ir.CreateSelect(negates, llvm::ConstantInt::get(b->getType(), 1), b);
-  return ir.CreateSelect(negates, ir.CreateNeg(a), ir.CreateSDiv(a, divisor));
+  return {ir.CreateSelect(negates, ir.CreateNeg(a), ir.CreateSDiv(a, divisor)),
+          ir.CreateSRem(a, divisor)};
 }
 
 }  // namespace
@@ -124,8 +129,7 @@ Value* Arithmetic::divide(Op op, bool is_signed, Value* a, Value* b) const {
     if (op == Op::floor_div) return ir_.CreateAShr(a, known->getValue().logBase2());
     if (op == Op::floor_mod) return ir_.CreateAnd(a, known->getValue() - 1);
   }
-  Value* quotient = is_signed ? wrapping_quotient(ir_, a, b) : ir_.CreateUDiv(a, b);
-  Value* rest = ir_.CreateSub(a, ir_.CreateMul(quotient, b));
+  const auto [quotient, rest] = truncating_division(ir_, is_signed, a, b);
   if (op == Op::trunc_div || (op == Op::floor_div && !is_signed)) return quotient;
   if (op == Op::trunc_mod || (op == Op::floor_mod && !is_signed)) return rest;
 
@@ -164,11 +168,12 @@ Value* Arithmetic::on_floats(Op op, Type type, std::span<Value* const> operands)
     case Op::less_equal: return ir_.CreateFCmpOLE(a, b);
     default: break;
   }
+  const Type working = type.dtype == DType::float64 ? type.dtype : kFloat32;
   std::vector<Value*> lanes;
   for (unsigned i = 0; i < type.lanes; ++i) {
-    Value* x = convert(kFloat32, type.dtype, lane(type, a, i));
+    Value* x = convert(working, type.dtype, lane(type, a, i));
     Value* y = op == Op::exp ? exp(x) : op == Op::exp2 ? exp2(x) : logarithm(x, op == Op::log);
-    lanes.push_back(convert(type.dtype, kFloat32, y));
+    lanes.push_back(convert(type.dtype, working, y));
   }
   return vector(type, lanes);
 }

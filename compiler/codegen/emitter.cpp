@@ -1,19 +1,17 @@
 #include "compiler/codegen/emitter.h"
 
 #include <fmt/ranges.h>
-#include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/IntrinsicsNVPTX.h>
 
 #include <algorithm>
 #include <unordered_map>
 
 #include "compiler/codegen/arithmetic.h"
+#include "compiler/codegen/calls.h"
 #include "compiler/codegen/line_table.h"
 #include "compiler/ir/buffer.h"
 #include "compiler/ir/ops.h"
 #include "compiler/ir/walk.h"
-#include "compiler/target/print_format.h"
-#include "compiler/target/ptx_template.h"
 
 namespace ww::compiler {
 namespace {
@@ -45,6 +43,19 @@ bool is_harmless(const Expr& expr) {
     }
   });
   return harmless;
+}
+
+// LLVM's time goes on the hundreds of operands of each wgmma, so those of one product, which share
+// their accumulators, become one piece of assembly.
+size_t leading_wgmmas(std::span<const Stmt> statements) {
+  const auto differs = [&](const Stmt& stmt) {
+    const auto* call = stmt.as<Call>();
+    return call == nullptr || call->instruction->starts != AsyncUnit::wgmma ||
+           stmt->location != statements[0]->location ||
+           argument<Region>(*call, "d")->buffer !=
+               argument<Region>(*statements[0].as<Call>(), "d")->buffer;
+  };
+  return std::ranges::find_if(statements, differs) - statements.begin();
 }
 
 llvm::Function& declare(const Kernel& kernel, const Entry& entry, const Arithmetic& arithmetic,
@@ -92,6 +103,7 @@ class Emitter {
       : kernel_(kernel),
         ir_(module.getContext()),
         arithmetic_(ir_, target),
+        calls_(ir_, arithmetic_, [this](const Expr& expr) { return value(expr); }),
         function_(declare(kernel, entry, arithmetic_, module)),
         lines_(function_, kernel.location),
         prologue_(new_block()) {
@@ -252,10 +264,16 @@ class Emitter {
 
   void emit(const Block& block) {
     const llvm::DebugLoc outer = ir_.getCurrentDebugLocation();
-    for (const Stmt& stmt : block) {
-      location_ = stmt->location;
+    for (std::span rest(block); !rest.empty();) {
+      location_ = rest[0]->location;
       ir_.SetCurrentDebugLocation(lines_[location_]);
-      std::visit([&](const auto& kind) { emit(kind); }, stmt->kind);
+      const size_t fused = leading_wgmmas(rest);
+      if (fused > 0) {
+        emit(*rest[0].as<Call>(), expand_templates(rest.first(fused)));
+      } else {
+        std::visit([&](const auto& kind) { emit(kind); }, rest[0]->kind);
+      }
+      rest = rest.subspan(std::max<size_t>(fused, 1));
     }
     ir_.SetCurrentDebugLocation(outer);
   }
@@ -370,111 +388,23 @@ class Emitter {
         [&] {
           if (check.message.empty()) {
             ir_.CreateIntrinsic(Intrinsic::trap, {});
-            return;
+          } else {
+            calls_.fail(check.message, location_);
           }
-          const Site site = location_ ? *location_ : Site{};
-          // With no folder, so that the code is the same wherever it is compiled.
-          const std::string file = site.file.substr(site.file.rfind('/') + 1);
-          call_driver("__assertfail", ir_.getVoidTy(),
-                      {text(check.message), text(file), ir_.getInt32(site.line),
-                       text(site.function), ir_.getInt64(1)});
         });
   }
 
-  void print(const Call& call) {
-    const PrintFormat format = print_format(call);
-    Value* values = stack_bytes(8 * std::max<int64_t>(std::ssize(format.values), 1));
-    for (size_t i = 0; i < format.values.size(); ++i) {
-      ir_.CreateAlignedStore(value(format.values[i]), ir_.CreatePtrAdd(values, ir_.getInt64(8 * i)),
-                             llvm::Align(8));
-    }
-    call_driver("vprintf", ir_.getInt32Ty(), {text(format.text), values});
-  }
-
-  // A C string in global memory.
-  Value* text(const std::string& characters) {
-    const unsigned space =
-        arithmetic_.type_of(Type::pointer(Space::global))->getPointerAddressSpace();
-    return ir_.CreateAddrSpaceCast(ir_.CreateGlobalString(characters, "text$", space),
-                                   ir_.getPtrTy());
-  }
-
-  void call_driver(const char* name, llvm::Type* result, llvm::ArrayRef<Value*> arguments) {
-    std::vector<llvm::Type*> types;
-    for (const Value* argument : arguments) types.push_back(argument->getType());
-    ir_.CreateCall(function_.getParent()->getOrInsertFunction(
-                       name, llvm::FunctionType::get(result, types, false)),
-                   arguments);
-  }
-
-  // Assembly sees a predicate, a float32 or plain bits.
-  static Type register_type(Type type) {
-    if (type.is_bool() || type == kFloat32) return type;
-    return type.bits() == 16 ? DType::uint16 : type.bits() == 32 ? kUInt32 : kUInt64;
-  }
-
-  Value* as(Type to, Type from, Value* bits) const {
-    return to == from ? bits : arithmetic_.apply(Op::reinterpret, to, from, std::array{bits});
-  }
-
   void emit(const Call& call) {
-    if (call.instruction->name == kPrintf) return print(call);
-    using Word = InlineAssembly::Word;
-    const InlineAssembly assembly = expand_template(call);
-    const size_t first_word = call.result ? 1 : 0;
-    std::vector<llvm::Type*> results;
-    if (call.result) results.push_back(arithmetic_.type_of(register_type(call.result.type())));
-    for (const Word& word : assembly.outputs) results.push_back(arithmetic_.type_of(word.type));
-    std::vector<std::string> constraints;
-    constraints.reserve(results.size() + assembly.inputs.size() + 1);
-    for (const llvm::Type* result : results) {
-      constraints.push_back({'=', Arithmetic::constraint(result)});
-    }
+    if (call.instruction->name != kPrintf) return emit(call, expand_template(call));
+    calls_.print(call, stack_bytes(8 * std::ssize(*argument<Exprs>(call, "values")) + 8));
+  }
 
-    const auto read = [&](const Word& word) {
-      return value(word.type, Load{word.array, {integer(word.element)}});
-    };
-    std::vector<Value*> inputs;
-    std::vector<llvm::Type*> types;
-    for (const InlineAssembly::Input& input : assembly.inputs) {
-      inputs.push_back(std::visit(
-          Overloaded{read,
-                     [&](size_t output) { return read(assembly.outputs[output - first_word]); },
-                     [&](const Expr& given) {
-                       return as(register_type(given.type()), given.type(), value(given));
-                     }},
-          input));
-      types.push_back(inputs.back()->getType());
-      const auto* tied = std::get_if<size_t>(&input);
-      constraints.push_back(tied != nullptr ? std::to_string(*tied)
-                                            : std::string(1, Arithmetic::constraint(types.back())));
-    }
-    if (!assembly.is_pure) constraints.emplace_back("~{memory}");
-
-    llvm::Type* returned = results.empty()       ? ir_.getVoidTy()
-                           : results.size() == 1 ? results[0]
-                                                 : llvm::StructType::get(ir_.getContext(), results);
-    llvm::CallInst* made = ir_.CreateCall(
-        llvm::InlineAsm::get(llvm::FunctionType::get(returned, types, false), assembly.text,
-                             fmt::format("{}", fmt::join(constraints, ",")), !assembly.is_pure),
-        inputs);
-    made->setDoesNotThrow();
-    if (assembly.is_pure) {
-      made->setDoesNotAccessMemory();
-      made->addFnAttr(llvm::Attribute::WillReturn);
-    }
-    // The author's own PTX may involve other lanes without saying so.
-    if (!call.instruction->is_pure) made->setConvergent();
-
-    const auto result = [&](size_t i) {
-      return results.size() == 1 ? made : ir_.CreateExtractValue(made, i);
-    };
-    if (call.result) {
-      bind(call.result.get(), as(call.result.type(), register_type(call.result.type()), result(0)));
-    }
-    for (size_t i = 0; i < assembly.outputs.size(); ++i) {
-      const Word& word = assembly.outputs[i];
-      store(word.array, {integer(word.element)}, word.type, result(first_word + i));
+  void emit(const Call& call, const InlineAssembly& assembly) {
+    const std::vector<Value*> results = calls_.assemble(call, assembly);
+    auto result = results.begin();
+    if (call.result) bind(call.result.get(), *result++);
+    for (const auto& [array, element, type] : assembly.outputs) {
+      store(array, {integer(element)}, type, *result++);
     }
   }
 
@@ -486,6 +416,7 @@ class Emitter {
   const Kernel& kernel_;
   llvm::IRBuilder<> ir_;
   Arithmetic arithmetic_;
+  Calls calls_;
   llvm::Function& function_;
   LineTable lines_;
   BasicBlock* prologue_;

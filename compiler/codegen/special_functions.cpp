@@ -1,4 +1,5 @@
 // Conversions of fp8 and fp4, and exponentials and logarithms: what LLVM has no instruction for.
+#include <cmath>
 #include <numbers>
 
 #include "compiler/codegen/arithmetic.h"
@@ -9,8 +10,31 @@ namespace {
 using llvm::Value;
 namespace Intrinsic = llvm::Intrinsic;
 
-// Odd powers of s in log(m) = 2 * atanh(s), where s = (m - 1) / (m + 1) and |s| < 0.172.
-constexpr std::array kAtanhSeries{2.0 / 9, 2.0 / 7, 2.0 / 5, 2.0 / 3};
+// What ln 2 has beyond its nearest float64.
+constexpr double kLn2Rest = 0x1.abc9e3b39803fp-56;
+
+// e^r * 2^n in float64, for |r| <= ln(2) / 2 and a whole n. The scale is applied in halves, each of
+// which is a normal number, so that a subnormal result is rounded once.
+Value* scaled_exp(llvm::IRBuilder<>& ir, Value* r, Value* n) {
+  constexpr int kTerms = 13;
+  const auto number = [&](double value) { return llvm::ConstantFP::get(r->getType(), value); };
+  Value* series = number(1 / std::tgamma(kTerms + 1));
+  for (int i = kTerms; i > 0; --i) series = ir.CreateFMA(series, r, number(1 / std::tgamma(i)));
+  Value* whole = ir.CreateFPToSI(ir.CreateMaxNum(n, number(-2000)), ir.getInt64Ty());
+  Value* half = ir.CreateAShr(whole, 1);
+  for (Value* part : {half, ir.CreateSub(whole, half)}) {
+    Value* bits = ir.CreateShl(ir.CreateAdd(part, ir.getInt64(1023)), 52);
+    series = ir.CreateFMul(series, ir.CreateBitCast(bits, r->getType()));
+  }
+  return series;
+}
+
+// Beyond this, both exponentials of a float64 are 0 or infinite. A NaN stays.
+Value* clamped_exponent(llvm::IRBuilder<>& ir, Value* x) {
+  Value* limit = llvm::ConstantFP::get(x->getType(), 1100);
+  Value* is_beyond = ir.CreateFCmpOGT(ir.CreateUnaryIntrinsic(Intrinsic::fabs, x), limit);
+  return ir.CreateSelect(is_beyond, ir.CreateCopySign(limit, x), x);
+}
 
 }  // namespace
 
@@ -94,12 +118,23 @@ Value* Arithmetic::decode(DType dtype, Value* code) const {
 
 // Within 2 ulp over the whole range, subnormals included.
 Value* Arithmetic::exp2(Value* x) const {
-  return ptx(x->getType(), "ex2.approx.f32 $0, $1;", std::array{x});
+  if (x->getType()->isFloatTy()) return ptx(x->getType(), "ex2.approx.f32 $0, $1;", std::array{x});
+  x = clamped_exponent(ir_, x);
+  Value* n = ir_.CreateUnaryIntrinsic(Intrinsic::roundeven, x);
+  Value* ln2 = llvm::ConstantFP::get(x->getType(), std::numbers::ln2);
+  return scaled_exp(ir_, ir_.CreateFMul(ir_.CreateFSub(x, n), ln2), n);
 }
 
-// Rounding x * log2(e) would cost |x| ulps, so what it loses corrects the result to first order.
 Value* Arithmetic::exp(Value* x) const {
   const auto number = [&](double value) { return llvm::ConstantFP::get(x->getType(), value); };
+  if (x->getType()->isDoubleTy()) {
+    x = clamped_exponent(ir_, x);
+    Value* n = ir_.CreateUnaryIntrinsic(Intrinsic::roundeven,
+                                        ir_.CreateFMul(x, number(std::numbers::log2e)));
+    Value* r = ir_.CreateFMA(n, number(-kLn2Rest), ir_.CreateFMA(n, number(-std::numbers::ln2), x));
+    return scaled_exp(ir_, r, n);
+  }
+  // Rounding x * log2(e) would cost |x| ulps, so what it loses corrects the result to first order.
   constexpr auto kLog2e = static_cast<float>(std::numbers::log2e);
   Value* power = ir_.CreateFMul(x, number(kLog2e));
   Value* lost = ir_.CreateFMA(x, number(std::numbers::log2e - kLog2e),
@@ -115,29 +150,33 @@ Value* Arithmetic::exp(Value* x) const {
 // there.
 Value* Arithmetic::logarithm(Value* x, bool is_natural) const {
   const auto number = [&](double value) { return llvm::ConstantFP::get(x->getType(), value); };
+  const int places = x->getType()->getFPMantissaWidth() - 1;
+  llvm::Type* word = ir_.getIntNTy(x->getType()->getScalarSizeInBits());
   Value* is_tiny = ir_.CreateFCmpOLT(x, number(0x1p-126));
-  Value* bits = ir_.CreateBitCast(ir_.CreateSelect(is_tiny, ir_.CreateFMul(x, number(0x1p23)), x),
-                                  ir_.getInt32Ty());
-  constexpr int kRootHalf = 0x3F3504F3;
-  Value* exponent = ir_.CreateAShr(ir_.CreateSub(bits, ir_.getInt32(kRootHalf)), 23);
-  Value* m = ir_.CreateBitCast(ir_.CreateSub(bits, ir_.CreateShl(exponent, 23)), x->getType());
+  Value* bits = ir_.CreateBitCast(
+      ir_.CreateSelect(is_tiny, ir_.CreateFMul(x, number(std::ldexp(1, places))), x), word);
+  Value* root_half = ir_.CreateBitCast(number(std::numbers::sqrt2 / 2), word);
+  Value* exponent = ir_.CreateAShr(ir_.CreateSub(bits, root_half), places);
+  Value* m = ir_.CreateBitCast(ir_.CreateSub(bits, ir_.CreateShl(exponent, places)), x->getType());
   Value* whole = ir_.CreateFSub(ir_.CreateSIToFP(exponent, x->getType()),
-                                ir_.CreateSelect(is_tiny, number(23), number(0)));
+                                ir_.CreateSelect(is_tiny, number(places), number(0)));
 
+  // log(m) = 2 * atanh(s), where |s| < 0.172, so that each odd power gives five more bits.
   Value* s = ir_.CreateFDiv(ir_.CreateFSub(m, number(1)), ir_.CreateFAdd(m, number(1)));
   Value* squared = ir_.CreateFMul(s, s);
   Value* series = number(0);
-  for (const double coefficient : kAtanhSeries) {
-    series = ir_.CreateFMA(series, squared, number(coefficient));
-  }
+  for (int i = places / 5; i > 0; --i)
+    series = ir_.CreateFMA(series, squared, number(2.0 / (2 * i + 1)));
   Value* fraction = ir_.CreateFMA(ir_.CreateFMul(series, squared), s, ir_.CreateFAdd(s, s));
   Value* result = is_natural ? ir_.CreateFMA(whole, number(std::numbers::ln2), fraction)
                              : ir_.CreateFMA(fraction, number(std::numbers::log2e), whole);
   Value* is_ordinary =
       ir_.CreateAnd(ir_.CreateFCmpOGT(x, number(0)),
                     ir_.CreateFCmpOLT(x, llvm::ConstantFP::getInfinity(x->getType())));
+  Value* of_negative =
+      ir_.CreateSelect(ir_.CreateFCmpOEQ(x, number(0)), number(-INFINITY), number(NAN));
   return ir_.CreateSelect(is_ordinary, result,
-                          ptx(x->getType(), "lg2.approx.f32 $0, $1;", std::array{x}));
+                          ir_.CreateSelect(ir_.CreateFCmpOLE(x, number(0)), of_negative, x));
 }
 
 }  // namespace ww::compiler

@@ -155,8 +155,13 @@ std::string ExprPrinter::print_apply(const Expr& expr, const Apply& apply, int c
   const auto [spelling, precedence, arity] = syntax_of(apply.op);
   if (precedence == 0) return fmt::format("T.{}({})", spelling, joined(operands));
 
-  // A literal takes the type of the value beside it, so it need not state its own.
+  // A literal takes the type of the value beside it, so it need not state its own; but one that is
+  // shifted does not, and Python would work out an operation on two by itself.
   const auto side = [&](size_t i, int tightness) {
+    if (i == 0 && literal(operands[0]) &&
+        (literal(operands.back()) || (is_shift(apply.op) && type != kInt32))) {
+      return fmt::format("T.{}({})", to_string(operands[0].type()), *literal(operands[0]));
+    }
     const bool adopts = arity == 2 && !literal(operands[1 - i]);
     return adopts ? literal(operands[i]).value_or(print(operands[i], tightness))
                   : print(operands[i], tightness);
@@ -170,7 +175,7 @@ std::string ExprPrinter::print_apply(const Expr& expr, const Apply& apply, int c
   return precedence < context ? "(" + text + ")" : text;
 }
 
-std::string ExprPrinter::print(const Region& region) const {
+std::string ExprPrinter::print(const Region& region, bool keeps_units) const {
   std::vector<std::string> slices;
   bool is_whole = true;
   for (size_t i = 0; i < region.slices.size(); ++i) {
@@ -178,7 +183,7 @@ std::string ExprPrinter::print(const Region& region) const {
     const bool spans_all = start.constant() == 0 && equal(extent, region.buffer->shape[i]);
     is_whole &= spans_all;
     slices.push_back(spans_all ? ":"
-                     : extent.constant() == 1
+                     : extent.constant() == 1 && !keeps_units
                          ? print(start)
                          : fmt::format("{}:{}", print(start), print(start + extent)));
   }

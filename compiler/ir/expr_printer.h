@@ -15,7 +15,8 @@ class ExprPrinter {
   const std::string& declare(const void* node, std::string_view wanted);
 
   std::string print(const Expr& expr) const { return print(expr, 0); }
-  std::string print(const Region& region) const;
+  // An extent of 1 prints as an index, which drops the dimension, unless it is to be kept.
+  std::string print(const Region& region, bool keeps_units = false) const;
   std::string print(const Argument& argument) const;
   const std::string& name(const Buffer& buffer) const;
   std::string joined(const Exprs& exprs) const;

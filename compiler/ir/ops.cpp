@@ -118,10 +118,6 @@ Type operand_type(Op op, const Exprs& operands) {
   if (is_comparison(op) && type.is_vector()) {
     throw error("vectors cannot be compared").with_fix("compare their lanes, v[0], v[1], ...");
   }
-  if (op >= Op::exp && op <= Op::log2 && type.dtype == DType::float64) {
-    throw error("{} is not available for float64", row.syntax.spelling)
-        .with_fix("convert the operand with T.float32(...)");
-  }
   return type;
 }
 
@@ -147,6 +143,12 @@ Expr arithmetic(Op op, Exprs operands) {
     operands[1] = apply(Op::min, {cast(wide, operands[1]), constant(wide, 64)});
   }
   for (Expr& operand : operands) operand = cast(type, operand);
+  // Python turns `7 == x` round, so that is the form which reads back.
+  const auto is_literal = [](const Expr& x) { return x.constant() || x.as<FloatConstant>(); };
+  if ((op == Op::equal || op == Op::not_equal) && is_literal(operands[0]) &&
+      !is_literal(operands[1])) {
+    std::swap(operands[0], operands[1]);
+  }
   const Type result = is_comparison(op) ? kBool : type;
   const auto a = operands.front().constant();
   const auto b = operands.back().constant();

@@ -171,7 +171,9 @@ class KernelPrinter {
       by_name |= !operand.is_required;
       if (is_default(operand, given[i])) continue;
       std::string text = exprs_.print(given[i]);
-      if (operand.kind == Operand::Kind::anything) {
+      if (operand.name == "src" && position_of(signature, "axes")) {
+        text = exprs_.print(std::get<Region>(given[i]), /*keeps_units=*/true);
+      } else if (operand.kind == Operand::Kind::anything) {
         text = exprs_.joined(std::get<Exprs>(given[i]));
         if (text.empty()) continue;
       } else if (operand.kind == Operand::Kind::choice &&

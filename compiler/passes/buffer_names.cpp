@@ -18,11 +18,10 @@ constexpr int kTmemCellBits = 32;
 template <class Visit>
 void for_each_view(const Kernel& kernel, Space space, Visit visit) {
   std::unordered_set<Buffer> seen;
-  Context::rewrite(kernel, [&](const Stmt& stmt, Context& context) {
-    context.emit(stmt);
+  Context::walk(kernel, [&](const Stmt& stmt, const Analyzer& known) {
     const auto* view = stmt.as<View>();
     if (view != nullptr && view->buffer->space == space && seen.insert(view->buffer).second) {
-      visit(*view, context.known());
+      visit(*view, known);
     }
   });
 }
@@ -41,7 +40,7 @@ Arrangement arrangement_of(const BufferNode& buffer) {
 
 void note_shared(const View& view, const Analyzer& known, SourceNames& names) {
   const Buffer& buffer = view.buffer;
-  const Expr offset = known.storage(buffer).byte_offset;
+  const Expr offset = known.storage(view.address).byte_offset;
   if (const auto start = offset ? constant_value(offset, known) : std::nullopt) {
     names.shared.push_back({buffer->name, static_cast<int>(*start),
                             static_cast<int>(bytes_of(buffer)), buffer->element.dtype,

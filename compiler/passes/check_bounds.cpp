@@ -45,8 +45,7 @@ void check(const Expr& expr, const Analyzer& known) {
 }  // namespace
 
 void check_bounds(Kernel& kernel, const Target& /*target*/) {
-  Context::rewrite(kernel, [](const Stmt& stmt, Context& context) {
-    const Analyzer& known = context.known();
+  Context::walk(kernel, [](const Stmt& stmt, const Analyzer& known) {
     if (const auto* store = stmt.as<Store>()) check(store->buffer, store->indices, known);
     for_each_expr(stmt, [&](const Expr& expr) { check(expr, known); });
     for_each_region(stmt, [&](const Region& region) {
@@ -55,7 +54,6 @@ void check_bounds(Kernel& kernel, const Target& /*target*/) {
         check(region.buffer, i, start, std::max<Wide>(known.facts(extent).least, 1), known);
       }
     });
-    context.emit(stmt);
   });
 }
 

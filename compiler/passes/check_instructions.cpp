@@ -123,10 +123,8 @@ void check_instructions(Kernel& kernel, const Target& target) {
     throw error("a CTA has at most 64 threads along z, not {}", kernel.block[2]);
   }
   Checker checker(kernel, target);
-  Context::rewrite(kernel, [&](const Stmt& stmt, Context& context) {
-    checker.check(stmt, context.known());
-    context.emit(stmt);
-  });
+  Context::walk(kernel,
+                [&](const Stmt& stmt, const Analyzer& known) { checker.check(stmt, known); });
 }
 
 }  // namespace ww::compiler

@@ -1,4 +1,4 @@
-// Rewrites a kernel's statements in order, with an Analyzer that knows what holds at each.
+// Reads or rewrites a kernel's statements in order, with an Analyzer that knows what holds at each.
 #pragma once
 
 #include <functional>
@@ -14,6 +14,10 @@ class Context {
 
   // The kernel's body, changed.
   static Block rewrite(const Kernel& kernel, Change change);
+
+  // Shows `visit` each statement, parents first, with what holds just before it.
+  using Visit = std::function<void(const Stmt&, const Analyzer&)>;
+  static void walk(const Kernel& kernel, const Visit& visit);
 
   const Analyzer& known() const { return known_; }
 

@@ -71,16 +71,16 @@ std::string entry_name(std::string_view name) {
 // that we lose track of.
 std::unordered_set<Buffer> written_tensors(const Kernel& kernel) {
   std::unordered_set<Buffer> written;
-  Context::rewrite(kernel, [&](const Stmt& stmt, Context& context) {
+  Context::walk(kernel, [&](const Stmt& stmt, const Analyzer& known) {
     const auto mark = [&](const Expr& pointer) {
       if (!pointer.type().is_pointer()) return;
-      written.insert(context.known().storage(pointer).root);
+      written.insert(known.storage(pointer).root);
       for (const TensorMapDecl& map : kernel.tensor_maps) {
         if (map.variable.same_as(pointer)) written.insert(map.tensor);
       }
     };
     if (const auto* store = stmt.as<Store>()) {
-      written.insert(context.known().storage(store->buffer).root);
+      written.insert(known.storage(store->buffer).root);
     }
     for_each_expr(stmt, [&](const Expr& expr) {
       walk(expr, [&](const Expr& node) {
@@ -97,7 +97,6 @@ std::unordered_set<Buffer> written_tensors(const Kernel& kernel) {
         std::ranges::for_each(*values, mark);
       }
     }
-    context.emit(stmt);
   });
   return written;
 }

@@ -9,6 +9,7 @@
 
 namespace ww::compiler {
 
+void erase_events(Kernel& kernel, const Target& target);
 void promote_scalars(Kernel& kernel, const Target& target);
 void simplify_kernel(Kernel& kernel, const Target& target);
 void check_bounds(Kernel& kernel, const Target& target);
@@ -16,12 +17,17 @@ void lower_tiles(Kernel& kernel, const Target& target);
 void check_collectives(Kernel& kernel, const Target& target);
 void lower_roles(Kernel& kernel, const Target& target);
 void plan_shared_memory(Kernel& kernel, const Target& target);
+void hoist_descriptors(Kernel& kernel, const Target& target);
 void flatten_buffers(Kernel& kernel, const Target& target);
 void check_instructions(Kernel& kernel, const Target& target);
 void separate_wgmmas(Kernel& kernel, const Target& target);
 void pin_async_registers(Kernel& kernel, const Target& target);
 void reconverge_warps(Kernel& kernel, const Target& target);
 void cheapen_division(Kernel& kernel, const Target& target);
+
+// What promote_scalars makes of one block.
+Block with_scalars_promoted(const Block& block);
+Block without_aliases(const Block& block);
 
 struct Pass {
   std::string_view name;
@@ -32,5 +38,7 @@ std::span<const Pass> pipeline();
 // Runs the pipeline, showing the kernel to `observe`, if there is one, after each pass.
 using Observer = std::function<void(const Pass&, const Kernel&)>;
 Kernel lower(Kernel kernel, const Target& target, const Observer& observe = {});
+// Stops after the pass `last`. The whole pipeline can be run on the result.
+Kernel lower_through(std::string_view last, Kernel kernel, const Target& target);
 
 }  // namespace ww::compiler

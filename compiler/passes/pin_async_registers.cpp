@@ -38,12 +38,11 @@ void add(Spans& spans, const Span& span) {
 class Pinner {
  public:
   explicit Pinner(const Kernel& kernel) {
-    Context::rewrite(kernel, [&](const Stmt& stmt, Context& context) {
+    Context::walk(kernel, [&](const Stmt& stmt, const Analyzer& known) {
       if (const auto* call = stmt.as<Call>();
           call && call->instruction->starts != AsyncUnit::none) {
-        record(*call, context.known());
+        record(*call, known);
       }
-      context.emit(stmt);
     });
   }
 

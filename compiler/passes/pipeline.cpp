@@ -5,6 +5,8 @@ namespace ww::compiler {
 
 std::span<const Pass> pipeline() {
   static constexpr auto kPasses = std::to_array<Pass>({
+      {"erase_events", erase_events},
+
       // Learn what can be known, since layouts are matched against it.
       {"promote_scalars", promote_scalars},
       {"simplify", simplify_kernel},
@@ -14,6 +16,7 @@ std::span<const Pass> pipeline() {
       {"lower_tiles", lower_tiles},
       {"check_collectives", check_collectives},
       {"plan_shared_memory", plan_shared_memory},
+      {"hoist_descriptors", hoist_descriptors},
       {"flatten_buffers", flatten_buffers},
       {"simplify_addresses", simplify_kernel},
       {"lower_roles", lower_roles},
@@ -35,6 +38,14 @@ Kernel lower(Kernel kernel, const Target& target, const Observer& observe) {
   }
   verify(kernel);
   return kernel;
+}
+
+Kernel lower_through(std::string_view last, Kernel kernel, const Target& target) {
+  for (const Pass& pass : pipeline()) {
+    located(kernel.location, [&] { pass.run(kernel, target); });
+    if (pass.name == last) return kernel;
+  }
+  throw internal_error("there is no pass {}", last);
 }
 
 }  // namespace ww::compiler

@@ -56,8 +56,8 @@ Promoted find_promotable(const Block& body) {
 
 }  // namespace
 
-void promote_scalars(Kernel& kernel, const Target& /*target*/) {
-  Promoted promoted = find_promotable(kernel.body);
+Block with_scalars_promoted(const Block& block) {
+  Promoted promoted = find_promotable(block);
   const auto replace_reads = [&](const Expr& expr) {
     if (!expr->reads_memory) return expr;
     return rewrite(expr, [&](const Expr& node) {
@@ -65,7 +65,7 @@ void promote_scalars(Kernel& kernel, const Target& /*target*/) {
       return read != nullptr && promoted.contains(read->buffer) ? promoted.at(read->buffer) : node;
     });
   };
-  kernel.body = rewrite(kernel.body, [&](const Stmt& stmt, Block& out) {
+  return rewrite(block, [&](const Stmt& stmt, Block& out) {
     if (const auto* made = stmt.as<Allocate>(); made && promoted.contains(made->buffer)) return;
     if (const auto* store = stmt.as<Store>(); store && promoted.contains(store->buffer)) {
       Builder code;
@@ -76,6 +76,10 @@ void promote_scalars(Kernel& kernel, const Target& /*target*/) {
       out.push_back(map_exprs(stmt, replace_reads));
     }
   });
+}
+
+void promote_scalars(Kernel& kernel, const Target& /*target*/) {
+  kernel.body = without_aliases(with_scalars_promoted(kernel.body));
 }
 
 }  // namespace ww::compiler

@@ -1,11 +1,15 @@
 // Brings a warp's lanes together before an instruction that they must execute as one.
 //
 // After: between a branch or loop on which lanes may disagree and the next such instruction, there
-//        is a warp_sync. ptxas drops the ones that it can prove needless.
+//        is a warp_sync. ptxas drops the ones that it can prove needless. A loop that needs one has
+//        it before it goes round, since ptxas otherwise takes the whole loop to be divergent, and
+//        gives it no uniform registers.
 //
 //   if elected: A     =>   if elected: A
 //   cta_sync()             warp_sync(); cta_sync()
+#include <algorithm>
 #include <unordered_set>
+#include <utility>
 
 #include "compiler/ir/walk.h"
 #include "compiler/passes/passes.h"
@@ -71,24 +75,41 @@ class Variance {
   std::unordered_set<const void*> varying_;  // variables, scalars, and loops with a divergent exit
 };
 
+bool is_collective(const Stmt& stmt) {
+  return stmt.as<Call>() && stmt.as<Call>()->instruction->issuer != Scope::thread;
+}
+
+bool converges(const Stmt& stmt) {
+  return is_collective(stmt) ||
+         (stmt.as<Call>() && stmt.as<Call>()->instruction->name == "cuda.warp_sync");
+}
+
+// A loop whose every trip brings the lanes together, and runs to its end.
+bool runs_in_step(const Stmt& loop) {
+  const Block& body = *blocks_of(loop)[0];
+  bool jumps = false;
+  walk(body, [&](const Stmt& stmt) { jumps |= stmt.as<Jump>() != nullptr; });
+  return !jumps && std::ranges::any_of(body, converges);
+}
+
+void converge(Block& block, const Location& location, bool& is_apart) {
+  if (std::exchange(is_apart, false)) block.emplace_back(make_call("cuda.warp_sync", {}), location);
+}
+
 // `is_apart` says whether the lanes may have parted, on the way in and then on the way out.
 Block reconverge(const Block& block, const Variance& variance, bool& is_apart) {
   Block out;
   for (const Stmt& stmt : block) {
-    if (const auto* call = stmt.as<Call>()) {
-      const bool is_collective = call->instruction->issuer != Scope::thread;
-      if (is_collective && is_apart) {
-        out.emplace_back(make_call("cuda.warp_sync", {}), stmt->location);
-      }
-      if (is_collective || call->instruction->name == "cuda.warp_sync") is_apart = false;
-    }
+    if (is_collective(stmt)) converge(out, stmt->location, is_apart);
+    if (converges(stmt)) is_apart = false;
     if (blocks_of(stmt).empty()) {
       out.push_back(stmt);
       continue;
     }
-    // A loop's body also follows itself, and that may be after any of its branches.
+    const bool is_in_step = !stmt.as<If>() && runs_in_step(stmt);
     bool at_entry = is_apart;
-    if (!stmt.as<If>()) {
+    if (!stmt.as<If>() && !is_in_step) {
+      // A loop's body also follows itself, and that may be after any of its branches.
       walk(Block{stmt}, [&](const Stmt& inner) {
         at_entry = at_entry || (!blocks_of(inner).empty() && variance.diverges(inner));
       });
@@ -97,6 +118,7 @@ Block reconverge(const Block& block, const Variance& variance, bool& is_apart) {
     out.push_back(map_blocks(stmt, [&](const Block& inner) {
       bool at_exit = at_entry;
       Block changed = reconverge(inner, variance, at_exit);
+      if (is_in_step) converge(changed, stmt->location, at_exit);
       is_apart |= at_exit;
       return changed;
     }));

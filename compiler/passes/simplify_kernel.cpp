@@ -93,7 +93,7 @@ void simplify_kernel(Kernel& kernel, const Target& /*target*/) {
     simplify_statement(stmt, context);
   });
   std::unordered_set<const void*> used;
-  kernel.body = without_unused(simplified, used);
+  kernel.body = without_aliases(without_unused(simplified, used));
 }
 
 }  // namespace ww::compiler

@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <cctype>
 
 #include "compiler/ir/ops.h"
@@ -26,21 +27,31 @@ std::string ptx_type(Type type) {
   return fmt::format("{}{}{}", kind, bits_of(type.dtype), type.is_vector() ? "x2" : "");
 }
 
+bool is_written_span(const Operand& operand) {
+  return operand.kind == Operand::Kind::registers && operand.access != Access::reads;
+}
+
+// Appends one call to some assembly. LLVM numbers every output before any input, so the outputs of
+// all its calls are added before any is expanded.
 class Expander {
  public:
-  explicit Expander(const Call& call) : call_(call), row_(*call.instruction) {
+  Expander(const Call& call, InlineAssembly& assembly)
+      : call_(call),
+        row_(*call.instruction),
+        assembly_(assembly),
+        spellings_(call.arguments.size()) {
     assembly_.is_pure = row_.is_pure;
-    spellings_.resize(call.arguments.size());
-    // LLVM numbers every output before any input.
     for (size_t i = 0; i < spellings_.size(); ++i) {
-      if (is_written_span(i)) add_outputs(i);
-    }
-    for (size_t i = 0; i < spellings_.size(); ++i) {
-      if (!is_written_span(i)) spellings_[i] = add_inputs(row_.operands[i], call.arguments[i]);
+      if (is_written_span(row_.operands[i])) add_outputs(i);
     }
   }
 
-  InlineAssembly expand() && {
+  void expand() {
+    for (size_t i = 0; i < spellings_.size(); ++i) {
+      const Operand& operand = row_.operands[i];
+      if (!is_written_span(operand)) spellings_[i] = add_inputs(operand, call_.arguments[i]);
+    }
+    if (!assembly_.text.empty()) assembly_.text += "\n\t";
     std::string_view rest = row_.ptx;
     while (!rest.empty()) {
       const size_t open = std::min(rest.find('<'), rest.size());
@@ -51,30 +62,28 @@ class Expander {
       }
       rest.remove_prefix(std::min(close + 1, rest.size()));
     }
-    return std::move(assembly_);
   }
 
  private:
-  size_t output_count() const { return assembly_.outputs.size() + (call_.result ? 1 : 0); }
-
-  bool is_written_span(size_t i) const {
-    return row_.operands[i].kind == Operand::Kind::registers &&
-           row_.operands[i].access != Access::reads;
-  }
+  size_t first_word() const { return call_.result ? 1 : 0; }
 
   void add_outputs(size_t i) {
+    auto& outputs = assembly_.outputs;
     std::vector<std::string> names;
     for (const auto& word : words_of(std::get<Region>(call_.arguments[i]))) {
-      names.push_back(fmt::format("${}", output_count()));
-      if (row_.operands[i].access == Access::updates) assembly_.inputs.emplace_back(output_count());
-      assembly_.outputs.push_back(word);
+      const size_t position = std::ranges::find(outputs, word) - outputs.begin();
+      names.push_back(fmt::format("${}", first_word() + position));
+      if (position < outputs.size()) continue;
+      if (row_.operands[i].access == Access::updates) assembly_.inputs.emplace_back(position);
+      outputs.push_back(word);
     }
     spellings_[i] = fmt::format("{{{}}}", fmt::join(names, ", "));
   }
 
   std::string add_input(InlineAssembly::Input input) {
     assembly_.inputs.push_back(std::move(input));
-    return fmt::format("${}", output_count() + assembly_.inputs.size() - 1);
+    return fmt::format("${}",
+                       first_word() + assembly_.outputs.size() + assembly_.inputs.size() - 1);
   }
 
   std::string add_value(const Expr& value) {
@@ -143,7 +152,7 @@ class Expander {
 
   const Call& call_;
   const Instruction& row_;
-  InlineAssembly assembly_;
+  InlineAssembly& assembly_;
   std::vector<std::string> spellings_;
 };
 
@@ -175,7 +184,18 @@ InlineAssembly authors_own(const Call& call) {
 }  // namespace
 
 InlineAssembly expand_template(const Call& call) {
-  return call.instruction->name == kInlinePtx ? authors_own(call) : Expander(call).expand();
+  if (call.instruction->name == kInlinePtx) return authors_own(call);
+  InlineAssembly assembly;
+  Expander(call, assembly).expand();
+  return assembly;
+}
+
+InlineAssembly expand_templates(std::span<const Stmt> calls) {
+  InlineAssembly assembly;
+  std::vector<Expander> expanders;
+  for (const Stmt& stmt : calls) expanders.emplace_back(*stmt.as<Call>(), assembly);
+  for (Expander& expander : expanders) expander.expand();
+  return assembly;
 }
 
 }  // namespace ww::compiler

@@ -11,8 +11,9 @@ struct InlineAssembly {
     Buffer array;
     int64_t element = 0;
     Type type;
+    bool operator==(const Word&) const = default;
   };
-  // An input is a value, a register, or the output with this number, tied to its old contents.
+  // An input is a value, a register, or the old contents of `outputs[i]`, tied to it.
   using Input = std::variant<Expr, Word, size_t>;
 
   std::string text;
@@ -24,5 +25,7 @@ struct InlineAssembly {
 };
 
 InlineAssembly expand_template(const Call& call);
+// Calls without results, none of which reads what another writes unless it updates it too.
+InlineAssembly expand_templates(std::span<const Stmt> calls);
 
 }  // namespace ww::compiler

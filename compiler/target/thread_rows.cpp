@@ -125,6 +125,10 @@ Rows thread_rows() {
            "Prints numbers as C's printf does. It is a call, around which ptxas serialises wgmma.",
        .operands = {text("format"), anything("values")},
        .check = [](const Call& call) { print_format(call); }},
+      {.name = "cuda.profile_event",
+       .doc = "Notes the time under ww.profile, and is otherwise erased. An 'end' closes the "
+              "warp's latest open range of that name.",
+       .operands = {text("name"), words("kind", {"instant", "begin", "end"}).or_else("instant")}},
 
       approximate("ptx.exp2", "An approximate `2 ** x`; subnormal results become 0.",
                   "ex2.approx.ftz.f32 $result, $x;"),

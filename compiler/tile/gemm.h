@@ -53,6 +53,7 @@ class SharedMatrix {
   MatrixStrides strides_;
   Expr low_word_;  // of the first block's descriptor
   Expr high_word_;
+  TensorCore core_ = TensorCore::wgmma;
 };
 
 }  // namespace ww::compiler

@@ -20,6 +20,7 @@ _HOMES = {
     "FormatError": "_errors",
     "KernelError": "_errors",
     "KernelWarning": "_simulation",
+    "Profile": "_instruments",
     "Run": "_simulation",
     "TensorMap": "_load_ptx",
     "Timing": "_timing",
@@ -32,6 +33,7 @@ _HOMES = {
     "compile": "_compile",
     "load": "_export",
     "load_ptx": "_load_ptx",
+    "profile": "_instruments",
     "record": "_simulation",
     "use_as_tvm": "_tirx",
 }
@@ -60,6 +62,8 @@ if TYPE_CHECKING:
     from warpwright._errors import KernelError as KernelError
     from warpwright._errors import ToolError as ToolError
     from warpwright._export import load as load
+    from warpwright._instruments import Profile as Profile
+    from warpwright._instruments import profile as profile
     from warpwright._load_ptx import TensorMap as TensorMap
     from warpwright._load_ptx import load_ptx as load_ptx
     from warpwright._simulation import Activity as Activity

@@ -35,24 +35,33 @@ def cache_info() -> CacheInfo:
     return CacheInfo(**_counts)
 
 
-def compile(kernel: Kernel | JitKernel, target: str | None = None) -> CompiledKernel:
+def compile(
+    kernel: Kernel | JitKernel, target: str | None = None, *, debug: bool | float = False
+) -> CompiledKernel:
     """Compiles a kernel to PTX.
 
     The default target is the current GPU if the kernel suits it, else sm_100a, else sm_90a.
+    With `debug`, a wait on a barrier that takes over that many seconds (True is one) ends the
+    kernel, and the call raises a KernelError that says who waited where.
     """
     kernel = _specialized(kernel)
-    return (
-        _cached(kernel, target)
-        if target is not None
-        else compile_for(kernel, _devices.current_gpu())
-    )
+    target = target_for(kernel, _devices.current_gpu()) if target is None else target
+    if debug is False:
+        return _cached(kernel, target)
+    from warpwright._instruments.watchdog import WatchedKernel
+
+    return WatchedKernel(kernel, target, debug)
 
 
 def compile_for(kernel: Kernel, gpu: _devices.Gpu | None) -> CompiledKernel:
-    """Compiles for `gpu` if the kernel suits it, and otherwise for the simulator."""
+    return _cached(kernel, target_for(kernel, gpu))
+
+
+def target_for(kernel: Kernel, gpu: _devices.Gpu | None) -> str:
+    """That of `gpu` if the kernel suits it, and otherwise one for the simulator."""
     own = [target for target in reversed(TARGETS) if gpu and gpu.runs(target)]
     suited = (target for target in (*own, "sm_100a", "sm_90a") if kernel._ir.suits(target))
-    return _cached(kernel, next(suited, "sm_100a"))
+    return next(suited, "sm_100a")
 
 
 def _specialized(kernel: object) -> Kernel:

@@ -1,5 +1,6 @@
 #include "compiler/ir/kernel_builder.h"
 #include "compiler/ir/ops.h"
+#include "compiler/passes/vectorize.h"
 #include "python/bindings/compiler/module.h"
 
 namespace ww::compiler::python {
@@ -105,6 +106,12 @@ void bind_statements(py::class_<Self>& builder) {
               const BlockBox& body) {
              self.loop(variable, to_expr(bounds[0]), to_expr(bounds[1]), to_expr(bounds[2]), unroll,
                        body.block);
+           })
+      .def("vectorized_loop",
+           [](Self& self, const Expr& variable, const py::sequence& bounds, const BlockBox& body) {
+             const auto bound = [&](int i) { return cast(variable.type(), to_expr(bounds[i])); };
+             const For loop{variable, bound(0), bound(1), bound(2), Unroll::expanded, body.block};
+             self.emit_all(vectorize(loop, self.location));
            })
       .def("loop_while",
            [](Self& self, py::handle condition, const BlockBox& body) {

@@ -4,6 +4,7 @@
 #include "compiler/ir/printer.h"
 #include "compiler/ir/tile_operation.h"
 #include "compiler/ir/walk.h"
+#include "compiler/passes/instruments.h"
 #include "compiler/passes/passes.h"
 #include "compiler/target/instruction.h"
 
@@ -86,6 +87,29 @@ py::list calls_in(const Kernel& kernel) {
   return calls;
 }
 
+void bind_instruments(py::module_& module) {
+  py::class_<Probe>(module, "Probe")
+      .def_readonly("name", &Probe::name)
+      .def_readonly("kind", &Probe::kind)
+      .def_property_readonly("frames", [](const Probe& self) { return frames_of(self.location); });
+  py::class_<RoleWarps>(module, "RoleWarps")
+      .def_readonly("name", &RoleWarps::name)
+      .def_readonly("first", &RoleWarps::first)
+      .def_readonly("count", &RoleWarps::count);
+  py::class_<Instrumented>(module, "Instrumented")
+      .def_readonly("kernel", &Instrumented::kernel)
+      .def_readonly("log_shape", &Instrumented::log_shape)
+      .def_readonly("probes", &Instrumented::probes)
+      .def_readonly("roles", &Instrumented::roles);
+  module.def("record_events", [](const Kernel& kernel, const std::string& target, int ctas,
+                                 int events, bool with_waits) {
+    return record_events(kernel, Target::named(target), ctas, events, with_waits);
+  });
+  module.def("bound_waits", [](const Kernel& kernel, const std::string& target, int microseconds) {
+    return bound_waits(kernel, Target::named(target), microseconds);
+  });
+}
+
 void bind_tables(py::module_& module) {
   module.def("targets", [] {
     std::vector<std::string_view> names;
@@ -130,7 +154,12 @@ PYBIND11_MODULE(_compiler, module) {
                        const std::string& target) { return suits(self, Target::named(target)); })
       .def("calls", &calls_in)
       .def("stages", &stages)
+      .def("lowered_through",
+           [](const Kernel& self, const std::string& last, const std::string& target) {
+             return lower_through(last, self, Target::named(target));
+           })
       .def("compile", &compile_kernel);
+  bind_instruments(module);
   bind_builder(module);
 }
 

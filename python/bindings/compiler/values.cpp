@@ -91,9 +91,6 @@ void bind_expressions(py::module_& module) {
   module.def("vector", [](const py::sequence& lanes) { return vector_of(to_exprs(lanes)); });
   module.def("extract", &extract);
   module.def("simplify", [](const Expr& expr) { return simplify(expr); });
-  module.def("variable", [](const std::string& name, const std::string& dtype) {
-    return variable(name, Type::parse(dtype));
-  });
   module.def("address_of", [](const Expr& element) {
     const auto* read = element.as<Load>();
     if (read == nullptr) throw error("only a buffer, an element or a variable has an address");

@@ -93,7 +93,8 @@ class Assigner(Evaluator):
                 callee = self.evaluate(syntax.value.func)
                 value = self._called(callee, syntax.value)
             elif isinstance(syntax.value, ast.Tuple) and _is_parallel(syntax):
-                value = tuple(self.in_order(syntax.value.elts, is_numeric))
+                names = map(_name_in, syntax.targets[0].elts)  # type: ignore[attr-defined]
+                value = tuple(self.in_order(syntax.value.elts, is_numeric, names))
             else:
                 value = self.evaluate(syntax.value)
         self.locate(syntax)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import prod
+from operator import index
 from typing import Any, NoReturn
 
 from warpwright import _compiler
@@ -79,6 +80,29 @@ class Region:
             )
         store(self._buffer, part._starts, value)
 
+    def ptr_to(self, indices: Sequence[Value]) -> Expr:
+        """The address of an element."""
+        return Expr(self._buffer.address(self._element(indices)))
+
+    def vload(self, indices: Sequence[Value], dtype: object = None) -> Expr:
+        """Reads one `dtype`, such as "float32x4", from the element at `indices` on."""
+        name = None if dtype is None else type_name(dtype)
+        return Expr(current().ir.load(self._buffer, self._element(indices), name))
+
+    def vstore(self, indices: Sequence[Value], value: Expr) -> None:
+        """Writes the bytes of `value` from the element at `indices` on."""
+        stored = _compiler.literal(node(value), self.dtype)
+        current().ir.store_raw(self._buffer, self._element(indices), stored)
+
+    def _element(self, indices: Sequence[Value]) -> Sequence[Any]:
+        given = tuple(as_sequence(indices))
+        if len(given) != len(self._free):
+            self._refuse_indices(len(given))
+        return self._part(tuple(map(_index, given)))._origin
+
+    def _refuse_indices(self, count: int) -> NoReturn:
+        raise CompileError(f"{self} has {len(self._free)} dimensions, but is given {count} indices")
+
     def __iter__(self) -> NoReturn:
         raise CompileError(f"{self.name} cannot be iterated", fix="loop over its indices")
 
@@ -102,6 +126,13 @@ class Region:
     def _region(self) -> _compiler.Region:
         return self._buffer.region(self._origin, nodes(self._extents))
 
+    def _dimensions_at(self, axes: Any) -> list[int]:
+        """The buffer's dimensions that are these of the tile."""
+        chosen, rank = [index(axis) for axis in as_sequence(axes)], len(self._free)
+        if not all(-rank <= axis < rank for axis in chosen):
+            raise CompileError(f"the axes are {axes}, but {self} has {rank} dimensions")
+        return [self._free[axis] for axis in chosen]
+
     def _part(self, key: Any) -> Region:
         keys = list(key) if isinstance(key, tuple) else [key]
         for position, each in enumerate(keys):
@@ -109,9 +140,7 @@ class Region:
                 keys[position : position + 1] = [slice(None)] * (len(self._free) - len(keys) + 1)
                 break
         if len(keys) > len(self._free):
-            raise CompileError(
-                f"{self} has {len(self._free)} dimensions, but is given {len(keys)} indices"
-            )
+            self._refuse_indices(len(keys))
         starts, extents, free = list(self._starts), list(self._extents), list(self._free)
         for dimension, each in zip(self._free, keys, strict=False):
             if isinstance(each, slice):
@@ -163,20 +192,6 @@ class Buffer(Region):
     def data(self) -> Expr:
         """The address of the storage."""
         return Expr(self._buffer.address(()))
-
-    def ptr_to(self, indices: Sequence[Value]) -> Expr:
-        """The address of an element."""
-        return Expr(self._buffer.address(nodes(as_sequence(indices))))
-
-    def vload(self, indices: Sequence[Value], dtype: object = None) -> Expr:
-        """Reads one `dtype`, such as "float32x4", from the element at `indices` on."""
-        name = None if dtype is None else type_name(dtype)
-        return Expr(current().ir.load(self._buffer, nodes(as_sequence(indices)), name))
-
-    def vstore(self, indices: Sequence[Value], value: Expr) -> None:
-        """Writes the bytes of `value` from the element at `indices` on."""
-        stored = _compiler.literal(node(value), self.dtype)
-        current().ir.store_raw(self._buffer, nodes(as_sequence(indices)), stored)
 
     def view(self, *shape: Any, layout: TileLayout | None = None) -> Buffer:
         """The same storage with another shape or layout or, given a dtype, another type."""

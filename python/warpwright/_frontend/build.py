@@ -12,6 +12,10 @@ from warpwright._errors import CompileError, Frame
 
 # Real kernels nest blocks and inline calls about ten deep. This keeps within Python's own stack.
 MAX_NESTING = 64
+# The compiler recurses over a chain of `elif`, but Python need not.
+MAX_OPEN_ARMS = 1024
+# Of one function from within itself: enough for a tree over all of a thread's registers.
+MAX_RECURSIVE_CALLS = 2048
 # Real kernels take a few thousand. Loops count once, except those that run at compile time.
 MAX_STEPS = 100_000
 
@@ -41,6 +45,8 @@ class Build:
         self.captured: list[tuple[Any, str, object]] = []
         self._nesting = 0
         self._steps = 0
+        self._open_arms = 0
+        self._recursive_calls: dict[object, int] = {}
 
     def step(self) -> None:
         """Counts a statement, or a round of a comprehension."""
@@ -76,14 +82,41 @@ class Build:
         if self._nesting == MAX_NESTING:
             raise CompileError(
                 f"blocks and inline calls are nested more than {MAX_NESTING} deep",
-                fix="each `elif` is a level, and an inline function that calls itself must stop "
-                "on a compile-time condition",
+                fix="an inline function that calls itself must stop on a compile-time condition",
             )
         self._nesting += 1
         try:
             yield
         finally:
             self._nesting -= 1
+
+    @contextmanager
+    def otherwise(self) -> Iterator[None]:
+        """Builds the next arm of a chain of `elif`."""
+        if self._open_arms == MAX_OPEN_ARMS:
+            raise CompileError(
+                f"this is within more than {MAX_OPEN_ARMS} arms of `if` and `elif`",
+                fix="look the value up in a table",
+            )
+        self._open_arms += 1
+        self.ir.open()
+        yield
+        self._open_arms -= 1
+
+    @contextmanager
+    def calling(self, function: object, name: str) -> Iterator[None]:
+        calls = self._recursive_calls
+        is_outermost = function not in calls
+        calls[function] = calls.get(function, -1) + 1
+        if calls[function] > MAX_RECURSIVE_CALLS:
+            raise CompileError(
+                f"{name} calls itself more than {MAX_RECURSIVE_CALLS} times",
+                fix="every call repeats its body; loop with range(...) instead",
+            )
+        with self.nested(), self.naming(""):
+            yield
+        if is_outermost:
+            del calls[function]
 
     @contextmanager
     def active(self) -> Iterator[None]:

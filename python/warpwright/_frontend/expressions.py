@@ -162,10 +162,17 @@ class Evaluator:
             self.build.ir.splice(effects)
         return earlier, value
 
-    def in_order(self, parts: Sequence[ast.expr], is_copied: Callable[[Any], bool]) -> list[Any]:
+    def in_order(
+        self,
+        parts: Sequence[ast.expr],
+        is_copied: Callable[[Any], bool],
+        names: Iterator[str] | None = None,
+    ) -> list[Any]:
         """As `after`, for a list: no value that `is_copied` sees the effects of later parts."""
         values: list[Any] = []
         for part in parts:
+            if names is not None:
+                self.build.name_hint = next(names, "")
             if not any(map(is_copied, values)) or isinstance(part, ast.Name | ast.Constant):
                 values.append(self.evaluate(part))
                 continue

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import copy
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -233,6 +234,12 @@ class Kernel:
         compiled(*args)
         if gpu is not None:
             self._latest = compiled
+
+    def _with_ir(self, ir: _compiler.Kernel) -> Kernel:
+        """What a pass has made of this kernel."""
+        changed = copy.copy(self)
+        changed._ir, changed._compiled, changed._latest = ir, {}, None
+        return changed
 
     def _is_stale(self) -> bool:
         return any(names.get(name, UNBOUND) is not value for names, name, value in self._captured)

@@ -47,7 +47,15 @@ class Range(Loop):
         build.ir.open()
         yield Expr(index)
         build.locate(site)
-        build.ir.loop(index, self._bounds, self._unroll, build.ir.close())
+        self._close(index, build.ir.close())
+
+    def _close(self, index: _compiler.Expr, body: _compiler.Block) -> None:
+        current().ir.loop(index, self._bounds, self._unroll, body)
+
+
+class Vectorized(Range):
+    def _close(self, index: _compiler.Expr, body: _compiler.Block) -> None:
+        current().ir.vectorized_loop(index, self._bounds, body)
 
 
 class Grid(Loop):

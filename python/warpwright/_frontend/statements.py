@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial, update_wrapper
 from itertools import repeat
@@ -20,7 +20,7 @@ from warpwright._frontend.expressions import Substituting
 from warpwright._frontend.loops import Grid, Loop, Range, Static, when
 from warpwright._frontend.names import Names
 from warpwright._frontend.source import Source
-from warpwright._frontend.values import apply, describe, node
+from warpwright._frontend.values import Expr, apply, describe, node
 
 
 class RunTimeBlock:
@@ -103,12 +103,27 @@ class Interpreter(Assigner):
         """Assignment reaches the enclosing code's variables with or without it."""
 
     def _run_If(self, syntax: ast.If) -> None:
-        test = self.condition(syntax.test)
-        if isinstance(test, bool):
-            self.run(syntax.body if test else syntax.orelse)
-        else:
-            then, otherwise = self._built(syntax.body, syntax), self._built(syntax.orelse, syntax)
-            self.build.ir.branch(node(test), then, otherwise)
+        """A chain of `elif` is a loop here, so that its arms do not count as nesting."""
+        rest: Sequence[ast.stmt] = [syntax]
+        with ExitStack() as arms:
+            while len(rest) == 1 and isinstance(arm := rest[0], ast.If):
+                self.locate(arm)
+                test = self.condition(arm.test)
+                rest = arm.body if test is True else arm.orelse
+                if not isinstance(test, bool):
+                    arms.enter_context(self._after_arm(arm, test))
+            self.run(rest)
+
+    @contextmanager
+    def _after_arm(self, arm: ast.If, test: Expr) -> Iterator[None]:
+        """Builds the arm, and makes what is built inside its `else`."""
+        then = self._built(arm.body, arm)
+        is_elif = len(arm.orelse) == 1 and isinstance(arm.orelse[0], ast.If)
+        level = nullcontext() if is_elif else self.build.nested()
+        with self.build.otherwise(), level, self.names.block(arm.lineno):
+            yield
+        self.locate(arm)
+        self.build.ir.branch(node(test), then, self.build.ir.close())
 
     def _run_While(self, syntax: ast.While) -> None:
         _refuse_else(syntax)
@@ -331,7 +346,7 @@ class InlineFunction(Substituting):
         caller = build.site
         interpreter = Interpreter(self._source, self.name, names, caller)
         interpreter.on_yield = on_yield
-        with build.nested(), build.naming(""):
+        with build.calling(self, self.name):
             result = interpreter.run_function(self._body())
         build.locate(caller)
         return result

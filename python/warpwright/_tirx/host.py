@@ -84,6 +84,12 @@ class Target:
 class IRModule(dict[str, Kernel]):
     """Kernels by name."""
 
+    arch: str | None = None
+
+    def bound_to(self, arch: str | None) -> Self:
+        self.arch = arch
+        return self
+
     def script(self) -> str:
         return "\n".join(kernel.script() for kernel in self.values())
 
@@ -149,7 +155,7 @@ def compile(
     """Compiles each kernel as `warpwright.compile` does."""
     if tir_pipeline not in ("tirx", "default", None):
         raise ArgumentError(f'tir_pipeline is {tir_pipeline!r}, but the only one here is "tirx"')
-    arch = Target(target or _entered.get() or "cuda").arch
+    arch = Target(target or _entered.get() or "cuda").arch or getattr(mod, "arch", None)
     kernels = mod if isinstance(mod, Mapping) else {"main": mod}
     return Executable({name: ww.compile(kernel, arch) for name, kernel in kernels.items()})
 

@@ -14,7 +14,16 @@ import warpwright
 from warpwright import lang, layout, pipeline, scheduler
 from warpwright._errors import Error
 from warpwright._frontend.names import did_you_mean
-from warpwright._tirx import collectives, host, instructions, spellings, tensor_cores, tiles
+from warpwright._tirx import (
+    buffers,
+    collectives,
+    host,
+    instructions,
+    spellings,
+    tensor_cores,
+    tiles,
+    transform,
+)
 
 
 def use_as_tvm() -> None:
@@ -30,6 +39,7 @@ def use_as_tvm() -> None:
             "restart Python, and call use_as_tvm() first"
         )
     tensor_cores.extend_layouts()
+    buffers.extend_classes()
     sys.meta_path.insert(0, _Importer())
 
 
@@ -94,6 +104,7 @@ def _contents() -> dict[str, dict[str, Any]]:
         "tvm.tirx.lang.pipeline": _public(pipeline),
         "tvm.tirx.lang.tile_scheduler": schedulers,
         "tvm.tirx.layout": _public(layout),
+        "tvm.tirx.transform": _public(transform),
     }
 
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 import operator
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import Any, Self
 
 from warpwright import lang as T
 from warpwright import scheduler
 from warpwright._frontend.assignments import names_its_result
-from warpwright._frontend.loops import Loop
 from warpwright._frontend.values import Expr, Scalar, Value, is_pointer, type_name
 
 __all__ = [
@@ -19,12 +18,18 @@ __all__ = [
     "evaluate",
     "reinterpret",
     "shared_scalar",
-    "vectorized",
 ]
 
 
-def PrimType(dtype: object) -> str:
-    return type_name(dtype)
+class PrimType(str):
+    __slots__ = ()
+
+    def __new__(cls, dtype: object) -> Self:
+        return super().__new__(cls, type_name(dtype))
+
+    @property
+    def dtype(self) -> str:
+        return str(self)
 
 
 @dataclass(frozen=True)
@@ -51,11 +56,6 @@ def alloc_scalar(dtype: object = "float32", scope: str = "local") -> Scalar:
 def shared_scalar(dtype: object = "float32") -> Scalar:
     """One variable for the whole CTA."""
     return alloc_scalar(dtype, "shared")
-
-
-def vectorized(*bounds: Value) -> Loop:
-    """As `T.unroll`."""
-    return T.unroll(*bounds)
 
 
 def cta_id_in_cluster(extents: Any = (), preferred: object = None) -> Any:
@@ -85,13 +85,27 @@ def all_of(first: Value, *others: Value) -> Any:
 
 
 class IketProfiler:
-    """Marks for TVM's in-kernel tracer. As in TVM's ordinary builds, they emit nothing."""
+    """Marks for TVM's in-kernel tracer. Those that nest are ww.profile's, and emit nothing
+    otherwise; a range that is held in a token is not recorded."""
 
-    def _erased(self, *args: object, **options: object) -> None:
-        pass
+    def __init__(self) -> None:
+        self._open: list[str] = []
 
-    def _token(self, *args: object, **options: object) -> Expr:
+    def mark(self, name: str, payload: object = None) -> None:
+        T.cuda.profile_event(name)
+
+    def range_push(self, name: str, payload: object = None) -> None:
+        self._open.append(name)
+        T.cuda.profile_event(name, "begin")
+
+    def range_pop(self) -> None:
+        if self._open:
+            T.cuda.profile_event(self._open.pop(), "end")
+
+    def range_start(self, *args: object, **options: object) -> Expr:
         return T.uint32(0)
 
-    mark = range_push = range_pop = range_end = _erased
-    range_start = sentinel_token = _token
+    def range_end(self, *args: object, **options: object) -> None:
+        pass
+
+    sentinel_token = range_start

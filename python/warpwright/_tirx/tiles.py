@@ -8,6 +8,7 @@ from typing import Any
 
 from warpwright import lang as T
 from warpwright._frontend.buffers import Buffer, Region
+from warpwright._tirx.buffers import with_unit_dimensions
 
 
 def operations(scope: object) -> dict[str, Any]:
@@ -24,7 +25,8 @@ def operations(scope: object) -> dict[str, Any]:
             options["tensormap_l2_promotion"] = promotion.removeprefix("L2::").removesuffix("B")
         own["copy_async"](dst, _as_scales(src, dst), *args, **options)
 
-    more = {"permute_layout": permute_layout} if scope is T.tile.warp else {}
+    more: dict[str, Any] = {"permute_layout": permute_layout} if scope is T.tile.warp else {}
+    more |= {name: _reduction(own[name]) for name in ("sum", "max", "min")}
     return own | {"copy": copy, "copy_async": copy_async} | more
 
 
@@ -51,3 +53,11 @@ def permute_layout(dst: Region, src: Region) -> None:
         if 32 * i + T.lane_id() < src.shape[0]:
             dst[32 * i + T.lane_id()] = held[i]
     T.cuda.warp_sync()
+
+
+def _reduction(own: Callable[..., None]) -> Callable[..., None]:
+    @wraps(own)
+    def reduction(dst: object, src: object, *args: object, **options: object) -> None:
+        own(dst, with_unit_dimensions(src) if isinstance(src, Region) else src, *args, **options)
+
+    return reduction

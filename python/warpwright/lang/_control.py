@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from warpwright._compiler import Unroll
-from warpwright._frontend.loops import Grid, Loop, Range, Static
+from warpwright._frontend.loops import Grid, Loop, Range, Static, Vectorized
 from warpwright._frontend.statements import InlineFunction
 from warpwright._frontend.values import Value
+from warpwright.lang._instructions import cuda
 
 _Class = TypeVar("_Class", bound=type)
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -37,6 +39,12 @@ def unroll(*bounds: Value) -> Loop:
     return Range(bounds, Unroll.expanded)
 
 
+def vectorized(*bounds: Value) -> Loop:
+    """As T.unroll, but neighbouring elements are loaded before the loop and stored after it, in the
+    widest aligned vectors. No buffer that it writes may overlap another that it uses."""
+    return Vectorized(bounds)
+
+
 def grid(*extents: Value) -> Loop:
     """A nest of loops, the last index fastest."""
     return Grid(extents)
@@ -45,6 +53,14 @@ def grid(*extents: Value) -> Loop:
 def static(values: Iterable[Any]) -> Static:
     """Repeats the body at compile time, for each of some Python values."""
     return Static(values)
+
+
+@contextmanager
+def profile(name: str) -> Iterator[None]:
+    """`with T.profile("softmax"):` marks a range for ww.profile, and otherwise emits nothing."""
+    cuda.profile_event(name, "begin")
+    yield
+    cuda.profile_event(name, "end")
 
 
 def filter(scope_id: Value, predicate: Value) -> Value:

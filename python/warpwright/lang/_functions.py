@@ -1,23 +1,23 @@
 """Mathematical functions that are built from the compiler's own operations.
 
-Each takes a scalar or a vector. The bounds, in units of the last place, are for float32; 16-bit
-floats are computed in float32 and rounded once more.
+Each takes a scalar or a vector. The bounds, in units of the last place, are for float32 and
+float64; 16-bit floats are computed in float32 and rounded once more.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import wraps
-from typing import Any
 
 from warpwright import _compiler
 from warpwright._errors import CompileError
-from warpwright._frontend.build import current
 from warpwright._frontend.loops import when
 from warpwright._frontend.values import Expr, Scalar, Value, apply, cast, node
 from warpwright.lang import _arithmetic as base
+from warpwright.lang import _float64
 from warpwright.lang._instructions import ptx
+from warpwright.lang._series import let, polynomial, split_float64, with_sign_of
 
 # Minimax fits, lowest power first.
 _TANH = (-0.33333284, 0.13331486, -0.053743172, 0.020649709, -0.005716203)
@@ -40,23 +40,6 @@ _LARGEST_MULTIPLIED_POWER = 3
 _choose = base.if_then_else
 
 
-def _let(value: Value) -> Expr:
-    """Names a value, so that using it twice does not double the expression."""
-    return Expr(current().ir.let("term", _compiler.literal(node(value), None)))
-
-
-def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
-    total: Any = coefficients[-1]
-    for coefficient in coefficients[-2::-1]:
-        total = base.fma(total, x, coefficient)
-    return _let(total)
-
-
-def _with_sign_of(x: Expr, magnitude: Expr) -> Expr:
-    sign = base.reinterpret("uint32", x) & 0x80000000
-    return base.reinterpret("float32", base.reinterpret("uint32", magnitude) | sign)
-
-
 def _lanewise(function: Callable[..., Expr]) -> Callable[..., Expr]:
     """Gives the operands one type, and applies a function of scalars to each lane."""
 
@@ -64,7 +47,7 @@ def _lanewise(function: Callable[..., Expr]) -> Callable[..., Expr]:
     def lanewise(*operands: Value) -> Expr:
         given = apply("+", *operands) if len(operands) > 1 else operands[0]
         dtype = _compiler.literal(node(given), None).dtype
-        values = [_let(cast(operand, dtype)) for operand in operands]
+        values = [let(cast(operand, dtype)) for operand in operands]
         _, _, lanes = dtype.partition("x")
         if not lanes:
             return function(*values)
@@ -74,17 +57,18 @@ def _lanewise(function: Callable[..., Expr]) -> Callable[..., Expr]:
 
 
 def _of_floats(function: Callable[..., Expr]) -> Callable[..., Expr]:
-    """Widens the operands of a function of float32, and narrows its result."""
+    """Widens 16-bit operands to float32, and narrows the result."""
 
     @wraps(function)
     def of_floats(*operands: Expr) -> Expr:
         dtype = operands[0].dtype
-        if dtype not in ("float16", "bfloat16", "float32"):
+        if dtype not in ("float16", "bfloat16", "float32", "float64"):
             raise CompileError(
                 f"{function.__name__.lstrip('_')} is not available for {dtype}",
                 fix="convert it with T.float32(...)",
             )
-        return cast(function(*(cast(operand, "float32") for operand in operands)), dtype)
+        working = "float64" if dtype == "float64" else "float32"
+        return cast(function(*(cast(operand, working) for operand in operands)), dtype)
 
     return _lanewise(of_floats)
 
@@ -127,37 +111,46 @@ def clz(x: Expr) -> Expr:
 @_of_floats
 def rsqrt(x: Expr) -> Expr:
     """`1 / sqrt(x)`, within 2 ulp."""
-    return _let(ptx.inline("rsqrt.approx.f32 %0, %1;", x, return_type="float32"))
+    if x.dtype == "float64":
+        return let(1 / base.sqrt(x))
+    return let(ptx.inline("rsqrt.approx.f32 %0, %1;", x, return_type="float32"))
 
 
 @_of_floats
 def sigmoid(x: Expr) -> Expr:
     """`1 / (1 + exp(-x))`, within 4 ulp."""
-    small = _let(base.exp(-abs(x)))
-    return _let(_choose(x >= 0, 1.0, small) / (1 + small))
+    small = let(base.exp(-abs(x)))
+    return let(_choose(x >= 0, 1.0, small) / (1 + small))
 
 
 @_of_floats
 def tanh(x: Expr) -> Expr:
     """The hyperbolic tangent, within 2 ulp."""
-    size, square = _let(abs(x)), _let(x * x)
-    near = base.fma(_polynomial(square, _TANH) * square, size, size)
+    size, square = let(abs(x)), let(x * x)
+    if x.dtype == "float64":
+        near = _float64.tanh_near_zero(size)
+    else:
+        near = base.fma(polynomial(square, _TANH) * square, size, size)
     far = 1 - 2 / (base.exp(2 * size) + 1)
-    return _with_sign_of(x, _choose(size < 0.625, near, far))
+    return with_sign_of(x, _choose(size < 0.625, near, far))
 
 
 @_of_floats
 def erf(x: Expr) -> Expr:
     """The error function, within 2 ulp."""
-    size = _let(abs(x))
-    near = base.fma(_polynomial(_let(x * x), _ERF), size, size)
-    far = 1 - base.exp2(_polynomial(_let(base.min(size, 4) - 1), _LOG2_ERFC))
-    return _with_sign_of(x, _choose(size >= 1, far, near))
+    size = let(abs(x))
+    if x.dtype == "float64":
+        return with_sign_of(x, _float64.erf(size))
+    near = base.fma(polynomial(let(x * x), _ERF), size, size)
+    far = 1 - base.exp2(polynomial(let(base.min(size, 4) - 1), _LOG2_ERFC))
+    return with_sign_of(x, _choose(size >= 1, far, near))
 
 
 def _quarter_turns(size: Expr) -> tuple[Expr, Expr]:
     """Splits an angle into quarter turns, modulo 4, and what is left, at most about pi / 4."""
-    nearest = _let(base.round(size * (2 / math.pi)))
+    if size.dtype == "float64":
+        return _float64.quarter_turns(size)
+    nearest = let(base.round(size * (2 / math.pi)))
     turns, rest = Scalar.holding("turns", cast(nearest, "int32")), Scalar.holding("rest", size)
     for part in _HALF_PI:
         rest.assign(base.fma(nearest, -part, rest))
@@ -165,63 +158,64 @@ def _quarter_turns(size: Expr) -> tuple[Expr, Expr]:
     with when(size > 2**14):
         whole, fraction = cast(0, "int32"), cast(0, "float64")
         for place, piece in enumerate(_TWO_OVER_PI, 1):
-            product = _let(cast(size, "float64") * math.ldexp(piece, -28 * place))
-            total = _let(fraction + (product - 4 * base.round(product * 0.25)))
-            carried = _let(base.round(total))
+            product = let(cast(size, "float64") * math.ldexp(piece, -28 * place))
+            total = let(fraction + (product - 4 * base.round(product * 0.25)))
+            carried = let(base.round(total))
             whole, fraction = whole + cast(carried, "int32"), total - carried
         turns.assign(whole)
         rest.assign(fraction * (math.pi / 2))
-    return _let(turns), _let(rest)
+    return let(turns), let(rest)
 
 
 def _sine_after(turns: Expr, rest: Expr) -> Expr:
-    square = _let(rest * rest)
-    sine = base.fma(_polynomial(square, _SINE) * square, rest, rest)
-    value = _let(_choose(turns & 1 == 0, sine, _polynomial(square, _COSINE)))
-    return _let(_choose(turns & 2 == 0, value, -value))
+    square = let(rest * rest)
+    odd, even = (_float64.SINE, _float64.COSINE) if rest.dtype == "float64" else (_SINE, _COSINE)
+    sine = base.fma(polynomial(square, odd) * square, rest, rest)
+    value = let(_choose(turns & 1 == 0, sine, polynomial(square, even)))
+    return let(_choose(turns & 2 == 0, value, -value))
 
 
 @_of_floats
 def sin(x: Expr) -> Expr:
     """The sine, within 2 ulp however large `x` is."""
-    value = _sine_after(*_quarter_turns(_let(abs(x))))
-    return _let(_choose(base.reinterpret("int32", x) < 0, -value, value))
+    value = _sine_after(*_quarter_turns(let(abs(x))))
+    return let(_choose(base.reinterpret(x.dtype.replace("float", "int"), x) < 0, -value, value))
 
 
 @_of_floats
 def cos(x: Expr) -> Expr:
     """The cosine, within 2 ulp however large `x` is."""
-    turns, rest = _quarter_turns(_let(abs(x)))
+    turns, rest = _quarter_turns(let(abs(x)))
     return _sine_after(turns + 1, rest)
 
 
 def _wide_log2(size: Expr) -> Expr:
     """log2 of a float32, to about 40 bits: a power multiplies its error by up to 150."""
-    bits = _let(base.reinterpret("int64", cast(size, "float64")))
-    root_half = base.reinterpret("int64", cast(math.sqrt(0.5), "float64"))
-    exponent = _let((bits - root_half) >> 52)
-    mantissa = _let(base.reinterpret("float64", bits - (exponent << 52)))
-    ratio = _let((mantissa - 1) / (mantissa + 1))
-    series = _polynomial(_let(ratio * ratio), [2 / math.log(2) / odd for odd in range(1, 15, 2)])
+    mantissa, exponent = split_float64(cast(size, "float64"))
+    ratio = let((mantissa - 1) / (mantissa + 1))
+    series = polynomial(let(ratio * ratio), [2 / math.log(2) / odd for odd in range(1, 15, 2)])
     ordinary = base.fma(ratio, series, cast(exponent, "float64"))
-    return _let(_choose((size > 0) & (size < math.inf), ordinary, cast(ptx.log2(size), "float64")))
+    return let(_choose((size > 0) & (size < math.inf), ordinary, cast(ptx.log2(size), "float64")))
+
+
+def _power_of_magnitude(size: Expr, y: Expr) -> Expr:
+    power = let(_wide_log2(size) * cast(y, "float64"))
+    whole = let(base.round(base.min(base.max(power, -200), 200)))
+    fraction = cast(base.min(base.max(power - whole, -1), 1), "float32")
+    scale = base.reinterpret("float64", (cast(whole, "int64") + 1023) << 52)
+    return let(cast(cast(base.exp2(fraction), "float64") * scale, "float32"))
 
 
 @_of_floats
 def _pow(x: Expr, y: Expr) -> Expr:
-    size = _let(abs(x))
-    power = _let(_wide_log2(size) * cast(y, "float64"))
-    whole = _let(base.round(base.min(base.max(power, -200), 200)))
-    fraction = cast(base.min(base.max(power - whole, -1), 1), "float32")
-    scale = base.reinterpret("float64", (cast(whole, "int64") + 1023) << 52)
-    result = _let(cast(cast(base.exp2(fraction), "float64") * scale, "float32"))
-
-    is_whole = _let(base.floor(y) == y)
+    size = let(abs(x))
+    result = (_float64.power if x.dtype == "float64" else _power_of_magnitude)(size, y)
+    is_whole = let(base.floor(y) == y)
     is_odd = is_whole & (base.floor(y * 0.5) != y * 0.5)
-    is_undefined = isnan(power) | ((x < 0) & (size < math.inf) & ~is_whole)
+    is_undefined = isnan(x) | isnan(y) | ((x < 0) & (size < math.inf) & ~is_whole)
     is_one = (y == 0) | (x == 1) | ((x == -1) & isinf(y))
-    signed = _choose(is_odd, _with_sign_of(x, result), result)
-    return _let(_choose(is_one, 1.0, _choose(is_undefined, math.nan, signed)))
+    signed = _choose(is_odd, with_sign_of(x, result), result)
+    return let(_choose(is_one, 1.0, _choose(is_undefined, math.nan, signed)))
 
 
 def pow(x: Value, y: Value) -> Expr:
@@ -230,9 +224,9 @@ def pow(x: Value, y: Value) -> Expr:
     dtype = apply("+", x, y).dtype
     is_integer = "int" in dtype
     if isinstance(y, int) and y >= 0 and (is_integer or y <= _LARGEST_MULTIPLIED_POWER):
-        factor, product = _let(x), cast(1, dtype)
+        factor, product = let(x), cast(1, dtype)
         for bit in f"{y:b}":
-            product = _let(product * product * factor if bit == "1" else product * product)
+            product = let(product * product * factor if bit == "1" else product * product)
         return product
     if is_integer:
         raise CompileError(

@@ -237,6 +237,8 @@ class Cuda:
         Unless the function only wraps one `asm` statement, this needs NVRTC."""
     def printf(self, format: Any, values: Any, *, pred: Value | None = ...) -> Any:
         """Prints numbers as C's printf does. It is a call, around which ptxas serialises wgmma."""
+    def profile_event(self, name: Any, kind: Literal["instant", "begin", "end"] = ..., *, pred: Value | None = ...) -> Any:
+        """Notes the time under ww.profile, and is otherwise erased. An 'end' closes the warp's latest open range of that name."""
     def thread_rank(self) -> Expr:
         """The thread's linear index within its CTA."""
     def trap_when_assert_failed(self, condition: Value) -> None:

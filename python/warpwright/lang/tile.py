@@ -9,15 +9,22 @@ from __future__ import annotations
 from collections.abc import Callable as _Callable
 
 from warpwright import _compiler
+from warpwright._frontend.buffers import Region as _Region
 from warpwright._frontend.buffers import argument as _argument
-from warpwright._frontend.buffers import as_sequence as _as_sequence
 from warpwright._frontend.build import current as _current
+
+
+def _with_buffer_axes(
+    dst: object, src: object, axes: object = -1, *args: object, **kwargs: object
+) -> tuple[tuple[object, ...], dict[str, object]]:
+    """A reduction's author counts the tile's dimensions, and the compiler its buffer's."""
+    return (dst, src, src._dimensions_at(axes) if isinstance(src, _Region) else None, *args), kwargs
 
 
 def _operation(name: str, scope: _compiler.Scope, doc: str) -> _Callable[..., None]:
     def operation(*args: object, **kwargs: object) -> None:
-        if "axes" in kwargs:
-            kwargs["axes"] = _as_sequence(kwargs["axes"])
+        if name in ("sum", "max", "min"):
+            args, kwargs = _with_buffer_axes(*args, **kwargs)
         named = {key: _argument(value) for key, value in kwargs.items()}
         _current().ir.tile_op(name, scope, list(map(_argument, args)), named)
 

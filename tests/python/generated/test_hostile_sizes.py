@@ -7,7 +7,8 @@ from from_text import define
 import warpwright as ww
 
 TOO_LARGE = [
-    (programs.elif_chain, 1000, "nested more than|elif"),
+    (programs.elif_chain, 1100, "more than 1024 arms"),
+    (programs.doubling_calls, 40, "descend calls itself more than"),
     (programs.nested_blocks, 500, "nested more than"),
     (programs.long_sum, 1000, "nested too deeply|operations deep"),
     (programs.long_condition, 1000, "operations deep"),
@@ -18,7 +19,8 @@ TOO_LARGE = [
     (programs.shared_array, 10**9, "4000000000 bytes of shared memory"),
 ]
 WITHIN_LIMITS = [
-    (programs.elif_chain, 50),
+    (programs.elif_chain, 300),
+    (programs.doubling_calls, 8),
     (programs.nested_blocks, 20),
     (programs.long_sum, 200),
     (programs.long_condition, 200),

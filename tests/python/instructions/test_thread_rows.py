@@ -207,6 +207,21 @@ def test_printf_widens_each_value_for_its_conversion(kernel, capfd):
 
 
 @T.jit
+def marked(x: T.Buffer(1, "int32")):
+    T.device_entry()
+    T.thread_id([1])
+    for kind in T.static(["begin", "instant", "end"]):
+        T.cuda.profile_event("step", kind)
+        x[0] += 1
+
+
+@exercises(marked)
+def test_profile_events_do_nothing_in_an_ordinary_build(kernel):
+    for [x] in kernel.results(np.zeros(1, np.int32)):
+        assert x[0] == 3
+
+
+@T.jit
 def trade_registers(x: T.Buffer(256, "int32")):
     T.device_entry()
     T.attr({"max_registers": 64})

@@ -76,6 +76,41 @@ def test_a_function_is_within_an_ulp_for_every_float16(hopper, name):
     assert_within(1, mapped(hopper, getattr(T, name), x), FUNCTIONS[name][0](x.astype("float64")))
 
 
+def wide_samples():
+    generator = np.random.default_rng(0)
+    every_size = generator.integers(0, 2**64, 4000, dtype="uint64").view("float64")
+    usual = [generator.uniform(-limit, limit, 3000) for limit in (1.2, 7, 1100)]
+    nearest_to_a_quarter_turn = 6381956970095103 * 2.0**797
+    extremes = [5e-324, 1e-310, 1.7e308, nearest_to_a_quarter_turn]
+    return np.concatenate([SPECIAL, extremes, every_size, *usual, np.arange(2000) * (math.pi / 2)])
+
+
+WIDE_FUNCTIONS = FUNCTIONS | {
+    "exp2": (np.exp2, 2),
+    **{name: (getattr(np, name), 3) for name in ("exp", "log", "log2")},
+}
+has_long_double = pytest.mark.skipif(
+    np.finfo(np.longdouble).nmant <= 52, reason="needs a type wider than float64"
+)
+
+
+@has_long_double
+@pytest.mark.parametrize("name", WIDE_FUNCTIONS)
+def test_a_function_keeps_to_the_same_bound_in_float64(hopper, name):
+    (exact, ulps), x = WIDE_FUNCTIONS[name], wide_samples()
+    assert_within(ulps, mapped(hopper, getattr(T, name), x), exact(x.astype(np.longdouble)))
+
+
+@has_long_double
+def test_a_power_keeps_to_the_same_bound_in_float64(hopper):
+    bases = abs(wide_samples()[::3])
+    spanning = np.random.default_rng(1).uniform(-1080, 1030, bases.size) / np.log2(bases)
+    special_bases, special_exponents = np.reshape(np.meshgrid(SPECIAL, SPECIAL), (2, -1))
+    x = np.concatenate([special_bases, bases, -bases])
+    y = np.concatenate([special_exponents, spanning, spanning.round()])
+    assert_within(3, mapped(hopper, T.pow, x, y), np.power(x.astype(np.longdouble), y))
+
+
 def test_a_power_keeps_to_its_bound_and_to_the_special_cases_of_c(hopper):
     generator = np.random.default_rng(1)
     bases = abs(samples()[::3])
@@ -124,7 +159,6 @@ def test_a_vector_is_taken_lane_by_lane(hopper):
 @pytest.mark.parametrize(
     ("function", "dtype", "cause"),
     [
-        (T.sin, "float64", "sin is not available for float64"),
         (T.tanh, "int32", "tanh is not available for int32"),
         (T.clz, "float32", "counted in integers"),
         (lambda x: 2**x, "int32", "exponent must be a compile-time integer"),

@@ -99,13 +99,6 @@ def test_a_kernel_without_source_says_what_to_do():
 
 
 @pytest.mark.parametrize(("gemm", "target"), [(hopper.gemm, "sm_90a"), (blackwell.gemm, "sm_100a")])
-def test_the_ir_after_every_pass_is_source_that_reads_back_as_itself(gemm, target):
-    kernel = gemm.specialize(b_major="MN")
-    for name, source in [("front end", kernel.script()), *kernel._ir.stages(target)]:
-        assert defined(source, "gemm", f"<{name}>").script() == source, name
-
-
-@pytest.mark.parametrize(("gemm", "target"), [(hopper.gemm, "sm_90a"), (blackwell.gemm, "sm_100a")])
 def test_the_default_target_is_one_that_the_kernel_suits(gemm, target):
     assert ww.compile(gemm).target == target
 

@@ -42,6 +42,7 @@ def on_any_target(x, words, shared, bar, tiles):
     words[1] = T.ptx.atom.cas(words.ptr_to([2]), lane, lane + 1)
     x[8] = rounded_each_way(value)
     T.cuda.printf("%d %f\n", [lane, value])
+    T.cuda.profile_event("erased")
 
     T.ptx.setmaxnreg(False, 40)
     T.ptx.griddepcontrol.wait()

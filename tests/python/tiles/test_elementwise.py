@@ -167,6 +167,19 @@ def test_shared_tiles_are_reduced_along_any_axes(hopper, scope, name, axes, dtyp
     np.testing.assert_array_equal(out, expected)
 
 
+@pytest.mark.parametrize("axes", [0, 1, -1])
+def test_axes_count_the_tiles_own_dimensions(hopper, random, axes):
+    @T.prim_func
+    def kernel(A: T.Buffer((2, 8, 8, 3), "int32"), out: T.Buffer((8,), "int32")):
+        T.device_entry()
+        T.thread_id([32])
+        Tx.warp.sum(out, A[1, :, :, 2], axes)
+
+    a, out = random((2, 8, 8, 3), "int32"), np.zeros(8, "int32")
+    hopper(kernel, a, out)
+    np.testing.assert_array_equal(out, a[1, :, :, 2].sum(axes))
+
+
 def test_a_rounding_mode_is_honoured(run):
     @T.prim_func
     def kernel(A: T.Buffer((4,))):

@@ -207,7 +207,7 @@ def test_tcgen05_takes_a_from_tensor_memory_at_any_base(blackwell, dtype, random
 @pytest.mark.parametrize("case", TCGEN05_SWEEP)
 def test_tcgen05_descriptors_have_the_documented_bits(case):
     """Each is decoded by the PTX manual's rules, and must find every element where it was put."""
-    source = on_tcgen05.specialize(**case)._ir.stages("sm_100a")[-1][1]
+    source = on_tcgen05.specialize(**case)._ir.lowered_through("lower_tiles", "sm_100a").script()
     mma = re.search(r"tcgen05\.mma\(.*", source)[0]
     *highs, idesc = map(int, re.findall(r"T\.uint32\((\d+)\)", mma)[-3:])
     formats = {"float16": 0, "bfloat16": 1, "float32": 2, "float8_e4m3fn": 0, "float8_e5m2": 1}
@@ -225,7 +225,7 @@ def test_tcgen05_descriptors_have_the_documented_bits(case):
     for name, rows, high, is_mn_major in zip(
         "ab", (case["m"], case["n"]), highs, flips, strict=True
     ):
-        low = int(re.search(rf"{name}_descriptor: T.let = .* \+ (\d+)\n", source)[1])
+        low = int(re.search(rf"{name}_origin: T.let = .* \+ (\d+)\n", source)[1])
         assert high >> 14 == 1 | {16: 0, 32: 6, 64: 4, 128: 2}[width] << 15
         lbo, sbo = (low >> 16) * 16, (high & 0x3FFF) * 16
         i, k = np.indices((rows, 32 // size))

@@ -50,8 +50,8 @@ def test_asking_again_changes_nothing(tvm):
 
 
 def test_a_missing_name_says_that_warpwright_lacks_it(tvm, T):
-    with pytest.raises(ImportError, match=r"tvm\.tirx\.transform is not among"):
-        from tvm.tirx import transform  # noqa: F401
+    with pytest.raises(ImportError, match=r"tvm\.tirx\.analysis is not among"):
+        from tvm.tirx import analysis  # noqa: F401
     with pytest.raises(ImportError, match="did you mean TileLayout"):
         from tvm.tirx.layout import TiledLayout  # noqa: F401
     with pytest.raises(AttributeError, match=r"tvm\.te is not among"):

@@ -113,6 +113,55 @@ def test_vector_loops_logic_and_trace_marks_keep_their_meaning(tvm, T, hopper, p
     np.testing.assert_array_equal(y, (lane == 1) | (i == 2) | ((lane > 29) & (i < 1)))
 
 
+def test_axes_count_what_an_index_has_fixed_unless_sub_has_dropped_it(T, hopper, random):
+    @T.prim_func
+    def kernel(x: T.Buffer((2, 8, 8), "int32"), y: T.Buffer((3, 8), "int32")):
+        T.device_entry()
+        T.thread_id([32])
+        T.tile.warp.sum(y[0], x[1, :, :], axes=1)
+        T.tile.warp.sum(y[1], x.sub[1], axes=1)
+        T.tile.warp.sum(y[2], x.sub[0, 1::4][:, :], axes=0)
+
+    x, y = random((2, 8, 8), "int32"), np.zeros((3, 8), "int32")
+    hopper(kernel, x, y)
+    np.testing.assert_array_equal(y, [x[1].sum(0), x[1].sum(1), x[0, 1::4].sum(0)])
+
+
+def test_types_and_access_pointers_are_tirxs(tvm, T, hopper, random):
+    @T.prim_func
+    def kernel(x: T.Buffer((4, 8), "int32")):
+        T.device_entry()
+        lane = T.thread_id([8])
+        assert x[0, 0].ty == tvm.ir.PrimType("int32")
+        assert x.data.ty.storage_scope == "global"
+        last = T.decl_buffer((8,), lane.ty.dtype, x.access_ptr("rw", offset=24))
+        T.cuda.atomic_add(x.sub[1].ptr_to([lane]), last[lane])
+
+    x = random((4, 8), "int32")
+    expected = x[1] + x[3]
+    hopper(kernel, x)
+    np.testing.assert_array_equal(x[1], expected)
+
+
+def test_a_lowered_module_prints_and_still_runs(tvm, T, random):
+    @T.prim_func
+    def kernel(x: T.Buffer((32, 8)), y: T.Buffer((32, 8))):
+        T.device_entry()
+        T.thread_id([32])
+        T.tile.cta.copy(y, x)
+
+    passes = tvm.tirx.transform
+    target = tvm.target.Target({"kind": "cuda", "arch": "sm_80"})
+    module = passes.LowerTIRx()(passes.BindTarget(target)(tvm.IRModule({"main": kernel})))
+    assert "Tx." not in module.script()
+    assert "vstore" in module.script()
+    x, y = random((32, 8), "float32"), np.zeros((32, 8), "float32")
+    executable = tvm.compile(module)
+    executable(x, y)
+    np.testing.assert_array_equal(y, x)
+    assert ".target sm_80" in executable.imports[0].inspect_source()
+
+
 def test_a_copy_takes_a_vector_length(T, hopper, random, poisoned):
     @T.prim_func
     def kernel(x: T.Buffer((32, 8)), y: T.Buffer((32, 8))):

@@ -1,0 +1,124 @@
+#include "compiler/codegen/calls.h"
+
+#include <fmt/ranges.h>
+#include <llvm/IR/InlineAsm.h>
+#include <llvm/IR/Module.h>
+
+#include "compiler/ir/ops.h"
+#include "compiler/target/print_format.h"
+
+namespace ww::compiler {
+namespace {
+
+using llvm::Value;
+using Word = InlineAssembly::Word;
+
+// Assembly sees a predicate, a float32 or plain bits.
+Type register_type(Type type) {
+  if (type.is_bool() || type == kFloat32) return type;
+  return type.bits() == 16 ? DType::uint16 : type.bits() == 32 ? kUInt32 : kUInt64;
+}
+
+std::vector<llvm::Type*> types_of(llvm::ArrayRef<Value*> values) {
+  std::vector<llvm::Type*> types;
+  for (const Value* value : values) types.push_back(value->getType());
+  return types;
+}
+
+}  // namespace
+
+std::vector<Value*> Calls::assemble(const Call& call, const InlineAssembly& assembly) const {
+  std::vector<llvm::Type*> results;
+  if (call.result) results.push_back(arithmetic_.type_of(register_type(call.result.type())));
+  const size_t first_word = results.size();
+  for (const Word& word : assembly.outputs) results.push_back(arithmetic_.type_of(word.type));
+  std::vector<std::string> constraints;
+  constraints.reserve(results.size() + assembly.inputs.size() + 1);
+  for (const llvm::Type* result : results) {
+    constraints.push_back({'=', Arithmetic::constraint(result)});
+  }
+
+  std::vector<Value*> inputs;
+  for (const InlineAssembly::Input& given : assembly.inputs) {
+    inputs.push_back(input(assembly, given));
+    const auto* tied = std::get_if<size_t>(&given);
+    constraints.push_back(tied != nullptr
+                              ? std::to_string(first_word + *tied)
+                              : std::string(1, Arithmetic::constraint(inputs.back()->getType())));
+  }
+  if (!assembly.is_pure) constraints.emplace_back("~{memory}");
+
+  llvm::Type* returned = results.empty()       ? ir_.getVoidTy()
+                         : results.size() == 1 ? results[0]
+                                               : llvm::StructType::get(ir_.getContext(), results);
+  llvm::CallInst* made =
+      ir_.CreateCall(llvm::InlineAsm::get(
+                         llvm::FunctionType::get(returned, types_of(inputs), false), assembly.text,
+                         fmt::format("{}", fmt::join(constraints, ",")), !assembly.is_pure),
+                     inputs);
+  made->setDoesNotThrow();
+  if (assembly.is_pure) {
+    made->setDoesNotAccessMemory();
+    made->addFnAttr(llvm::Attribute::WillReturn);
+  }
+  // The author's own PTX may involve other lanes without saying so.
+  if (!call.instruction->is_pure) made->setConvergent();
+
+  std::vector<Value*> values(results.size(), made);
+  for (unsigned i = 0; values.size() > 1 && i < values.size(); ++i) {
+    values[i] = ir_.CreateExtractValue(made, i);
+  }
+  if (call.result) values[0] = as(call.result.type(), register_type(call.result.type()), values[0]);
+  return values;
+}
+
+Value* Calls::input(const InlineAssembly& assembly, const InlineAssembly::Input& given) const {
+  const auto read = [&](const Word& word) {
+    return evaluate_(Expr({word.type, Load{word.array, {integer(word.element)}}}));
+  };
+  return std::visit(Overloaded{read, [&](size_t output) { return read(assembly.outputs[output]); },
+                               [&](const Expr& value) {
+                                 return as(register_type(value.type()), value.type(),
+                                           evaluate_(value));
+                               }},
+                    given);
+}
+
+Value* Calls::as(Type to, Type from, Value* bits) const {
+  return to == from ? bits : arithmetic_.apply(Op::reinterpret, to, from, std::array{bits});
+}
+
+void Calls::print(const Call& call, Value* scratch) const {
+  const PrintFormat format = print_format(call);
+  for (size_t i = 0; i < format.values.size(); ++i) {
+    ir_.CreateAlignedStore(evaluate_(format.values[i]),
+                           ir_.CreatePtrAdd(scratch, ir_.getInt64(8 * i)), llvm::Align(8));
+  }
+  call_driver("vprintf", ir_.getInt32Ty(), {text(format.text), scratch});
+}
+
+void Calls::fail(const std::string& message, const Location& location) const {
+  const Site site = location ? *location : Site{};
+  // Without its folder, so that the PTX is the same wherever the source lies.
+  const std::string file = site.file.substr(site.file.rfind('/') + 1);
+  call_driver(
+      "__assertfail", ir_.getVoidTy(),
+      {text(message), text(file), ir_.getInt32(site.line), text(site.function), ir_.getInt64(1)});
+}
+
+// A C string in global memory.
+Value* Calls::text(const std::string& characters) const {
+  const unsigned space =
+      arithmetic_.type_of(Type::pointer(Space::global))->getPointerAddressSpace();
+  return ir_.CreateAddrSpaceCast(ir_.CreateGlobalString(characters, "text$", space),
+                                 ir_.getPtrTy());
+}
+
+void Calls::call_driver(const char* name, llvm::Type* result,
+                        llvm::ArrayRef<Value*> arguments) const {
+  ir_.CreateCall(ir_.GetInsertBlock()->getModule()->getOrInsertFunction(
+                     name, llvm::FunctionType::get(result, types_of(arguments), false)),
+                 arguments);
+}
+
+}  // namespace ww::compiler

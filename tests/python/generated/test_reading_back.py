@@ -1,0 +1,64 @@
+"""The IR, as it is printed after any pass, is source that gives the same IR."""
+
+import pkgutil
+from importlib import import_module
+from inspect import Parameter
+from itertools import count
+
+import pytest
+from from_text import define, execute
+from scalar_programs import ScalarProgram
+from test_random_kernels import is_refused
+from tile_programs import TileProgram
+
+from warpwright import kernels
+from warpwright import lang as T
+from warpwright._compile import target_for
+
+IMPORTS = """\
+from warpwright import lang as T
+from warpwright.lang import tile as Tx
+from warpwright.layout import *
+"""
+
+
+def assert_reads_back(kernel, target):
+    """Of the stages that differ from the one before."""
+    seen = set()
+    for name, source in [("front end", kernel.script()), *kernel._ir.stages(target)]:
+        if source not in seen:
+            [again] = (
+                each for each in execute(IMPORTS + source).values() if isinstance(each, T.Kernel)
+            )
+            assert again.script() == source, name
+        seen.add(source)
+
+
+def library():
+    """Every kernel of ours that needs no choice to be made."""
+    for found in pkgutil.walk_packages(kernels.__path__, "warpwright.kernels."):
+        for name, value in vars(import_module(found.name)).items():
+            is_whole = (
+                isinstance(value, T.JitKernel) and Parameter.empty not in value._defaults.values()
+            )
+            if is_whole and value.__module__ == found.name:
+                yield pytest.param(
+                    value, id=f"{found.name.removeprefix('warpwright.kernels.')}.{name}"
+                )
+
+
+@pytest.mark.parametrize("family", list(library()))
+def test_the_librarys_kernels_read_back(family):
+    kernel = family.specialize()
+    assert_reads_back(kernel, target_for(kernel, None))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_arithmetic_reads_back(seed):
+    assert_reads_back(define(ScalarProgram(seed).source), "sm_100a")
+
+
+@pytest.mark.parametrize(("seed", "target"), list(enumerate(["sm_90a", "sm_100a"] * 4)))
+def test_random_tile_operations_read_back(seed, target):
+    kernels = (define(TileProgram(each, target).source) for each in count(100 * seed))
+    assert_reads_back(next(each for each in kernels if not is_refused(each, target)), target)
