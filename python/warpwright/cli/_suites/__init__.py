@@ -29,6 +29,10 @@ SUITES = {
     "quantize": Suite("ops.quantize beside a plain cast to fp8"),
     "model": Suite("a 1B model on our ops beside the stock one", ("gpu", "transformers"), 9),
     "ladder": Suite("each rung of the GEMM ladder beside cuBLAS"),
+    "compile": Suite("cold compiles beside ptxas, and importing beside NumPy", (), rounds=7),
+    "compile-triton": Suite("source to cubin beside Triton", ("triton",), rounds=3),
+    "compile-tirx": Suite("source to PTX beside TIRx", ("tvm",), rounds=3),
+    "sass": Suite("SASS in sm_100a's hot loops", ("tvm", "tirx_kernels"), rounds=2),
     "launch": Suite("the host's time for a warm call", ("gpu", "torch", "triton")),
 }
 

@@ -1,0 +1,48 @@
+"""A GEMM and an attention kernel in Triton, with TMA and with the tiles of ours."""
+
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+
+
+@triton.jit
+def gemm(A, B, D, M, N, K):
+    columns = tl.cdiv(N, 256)
+    for tile in range(tl.program_id(0), tl.cdiv(M, 128) * columns, tl.num_programs(0)):
+        row, column = tile // columns * 128, tile % columns * 256
+        total = tl.zeros((128, 256), tl.float32)
+        for k in range(0, K, 64):
+            total = tl.dot(A.load([row, k]), B.load([column, k]).T, total)
+        D.store([row, column], total.to(tl.float16))
+
+
+@triton.jit
+def attention(Q, K, V, Out, keys, after, scale):
+    first = tl.program_id(0) * 128
+    q = Q.load([first, 0])
+    last_seen = first + after + tl.arange(0, 128)
+    peak = tl.full((128,), -1e30, tl.float32)
+    weight = tl.zeros((128,), tl.float32)
+    total = tl.zeros((128, 128), tl.float32)
+    for start in range(0, tl.minimum(keys, first + after + 128), 128):
+        scores = tl.dot(q, K.load([start, 0]).T) * scale
+        is_seen = start + tl.arange(0, 128)[None, :] <= last_seen[:, None]
+        scores = tl.where(is_seen, scores, -float("inf"))
+        earlier, peak = peak, tl.maximum(peak, tl.max(scores, 1))
+        weights, decay = tl.exp2(scores - peak[:, None]), tl.exp2(earlier - peak)
+        weight = weight * decay + tl.sum(weights, 1)
+        total = tl.dot(weights.to(tl.float16), V.load([start, 0]), total * decay[:, None])
+    Out.store([first, 0], (total / weight[:, None]).to(tl.float16))
+
+
+def build(name, target):
+    """The cubin, for a GPU that need not be there."""
+    tile = "tensordesc<fp16[{}, {}]>".format
+    function, types = {
+        "gemm": (gemm, [tile(128, 64), tile(256, 64), tile(128, 256), "i32", "i32", "i32"]),
+        "attention": (attention, [*[tile(128, 128)] * 4, "i32", "i32", "fp32"]),
+    }[name]
+    source = ASTSource(function, dict(zip(function.arg_names, types, strict=True)))
+    options = {"num_warps": 8, "num_stages": 3 if name == "gemm" else 2}
+    return triton.compile(source, GPUTarget("cuda", int(target[3:-1]), 32), options).asm["cubin"]
