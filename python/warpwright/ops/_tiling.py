@@ -86,7 +86,7 @@ def choose_gemm(
     chip = H100 if target == "sm_90a" else B200
     a_major, b_major = ("K" if _arrays.has_tma_rows(each) else "MN" for each in (a, b))
     problem = Problem(
-        m=a.shape[-2],
+        m=-(-a.shape[-2] // 8) * 8,  # tiles are multiples of 8, so nearby sizes share a choice
         n=b.shape[-2],
         k=a.shape[-1],
         batch=prod(out.shape[:-2]),
@@ -126,7 +126,7 @@ def tilings(problem: Problem) -> Iterator[Tiling]:
     """Every tiling that can do the product."""
     shapes = _hopper_shapes(problem) if problem.chip.has_wgmma else _blackwell_shapes(problem)
     for shape in shapes:
-        tiling = _with_stages(problem, shape)
+        tiling = _fitted(problem, shape)
         stage_bytes = tiling.stages * _stage_bytes(problem, tiling)
         fits_over_stages = tiling.persistent or _output_bytes(problem, tiling) <= stage_bytes
         has_steps = problem.k > (tiling.splits - 1) * tiling.block_k
@@ -145,7 +145,9 @@ def _hopper_shapes(problem: Problem) -> Iterator[Tiling]:
             if registers > free or not _suits(problem, *shape[:2]):
                 continue
             if problem.sums == "plain":  # promotion is by 128 values
-                shape = shape._replace(block_k=shape.block_k * _step_length(rows + columns))
+                shape = shape._replace(
+                    block_k=shape.block_k * _step_length(problem, rows + columns)
+                )
             elif columns % 16 != 0 and columns > 8:
                 continue
             yield from _hopper_schedules(problem, shape, registers)
@@ -173,9 +175,10 @@ def _hopper_schedules(problem: Problem, shape: Tiling, registers: int) -> Iterat
                 yield shape._replace(splits=splits, persistent=False, drain=drain)
 
 
-def _step_length(rows: int) -> int:
+def _step_length(problem: Problem, rows: int) -> int:
     """How many times 128 bytes of K to take at once, so that a small tile has fewer barriers."""
-    return 4 if rows <= 80 else 2 if rows <= 160 else 1
+    lines = problem.k * problem.itemsize // 128
+    return 4 if rows <= 80 and lines >= 16 else 2 if rows <= 160 and lines >= 4 else 1
 
 
 def _sum_registers(problem: Problem, tiling: Tiling) -> int:
@@ -184,7 +187,7 @@ def _sum_registers(problem: Problem, tiling: Tiling) -> int:
     if problem.sums == "plain":
         return own
     factors = columns // 4 if problem.sums == "blocks" and tiling.swap else 0
-    return own + promoted_columns(columns) // 2 + factors
+    return own + int(promoted_columns(columns)) // 2 + factors
 
 
 def _blackwell_shapes(problem: Problem) -> Iterator[Tiling]:
@@ -210,16 +213,6 @@ def _suits(problem: Problem, block_m: int, block_n: int) -> bool:
     return has_whole_rows and has_whole_blocks and stores_rows and holds_epilogue
 
 
-def _chunk_columns(problem: Problem, tiling: Tiling) -> int:
-    is_tight = problem.out_dtype == "float32" or (problem.sums, tiling.drain) == (
-        "blocks",
-        "chunks",
-    )
-    columns = tiling.accumulator[1]
-    own = gcd(columns, 32) if tiling.splits > 1 else min(columns, 32 if is_tight else 64)
-    return problem.epilogue_columns or own
-
-
 def _store(problem: Problem, tiling: Tiling) -> str:
     # A few values are out sooner straight from registers.
     is_narrow = tiling.accumulator[1] <= 16 and not tiling.persistent
@@ -230,7 +223,7 @@ def _output_bytes(problem: Problem, tiling: Tiling) -> int:
     """The shared memory that a tile passes through on its way out."""
     rows, columns = tiling.accumulator
     sums = 4 * rows * columns if tiling.splits > 1 else 0
-    chunk = _chunk_columns(problem, tiling)
+    chunk = tiling.chunk
     buffers = (
         rows // 64 * -(-columns // chunk) if tiling.drain == "whole" else 2 * tiling.warpgroups
     )
@@ -243,14 +236,24 @@ def _stage_bytes(problem: Problem, tiling: Tiling) -> int:
     return (tiling.block_m + tiling.block_n // shared_by) * tiling.block_k * problem.itemsize
 
 
-def _with_stages(problem: Problem, tiling: Tiling) -> Tiling:
-    """With as many stages as fit beside the output's buffers and the block scales."""
+def _fitted(problem: Problem, shape: Tiling) -> Tiling:
+    """With as many stages as fit, and the widest chunk that does not cost one of the first four."""
+    columns = shape.accumulator[1]
     free = _SHARED_BYTES - _BARRIER_BYTES
-    if tiling.persistent:
-        free -= _output_bytes(problem, tiling)
     if problem.sums == "blocks":
-        free -= hopper_block_scaled.scale_bytes(tiling.block_m, tiling.block_n)
-    return tiling._replace(stages=min(free // _stage_bytes(problem, tiling), _MOST_STAGES))
+        free -= hopper_block_scaled.scale_bytes(shape.block_m, shape.block_n)
+
+    def with_chunk(chunk: int) -> Tiling:
+        tiling = shape._replace(chunk=chunk)
+        room = free - (_output_bytes(problem, tiling) if shape.persistent else 0)
+        return tiling._replace(stages=min(room // _stage_bytes(problem, shape), _MOST_STAGES))
+
+    if problem.epilogue_columns or shape.splits > 1:
+        return with_chunk(problem.epilogue_columns or gcd(columns, 32))
+    widest = with_chunk(min(columns, 64))
+    if widest.stages >= 4 or shape.drain == "whole":
+        return widest
+    return max(widest, with_chunk(32), with_chunk(16), key=lambda each: each.stages)
 
 
 def _drains(problem: Problem, tiling: Tiling) -> tuple[str, ...]:
@@ -277,7 +280,7 @@ def kernel_of(problem: Problem, tiling: Tiling) -> tuple[Any, dict[str, object]]
         "b_major": problem.majors[1],
         "store": _store(problem, tiling),
         "promote": problem.sums == "promoted",
-        "epilogue_columns": _chunk_columns(problem, tiling),
+        "epilogue_columns": tiling.chunk,
         "warpgroups": tiling.warpgroups,
         "overhang": tiling.overhang(problem),
         "cta_group": tiling.cluster[0],

@@ -57,7 +57,14 @@ H100 = Chip(
     sum_rate=23.1,
     overlap=5.34,
 )
-B200 = H100._replace(has_wgmma=False, sms=148, mma_rate=7400, l2_rate=13_000, memory_rate=7300)
+# Not measured: the H100's, scaled by the published rates of the tensor cores and of memory.
+B200 = H100._replace(
+    has_wgmma=False,
+    sms=148,
+    mma_rate=2 * H100.mma_rate,
+    l2_rate=1.5 * H100.l2_rate,
+    memory_rate=2.4 * H100.memory_rate,
+)
 
 
 class Problem(NamedTuple):
@@ -89,6 +96,7 @@ class Tiling(NamedTuple):
     splits: int = 1
     persistent: bool = True
     drain: str = "chunks"
+    chunk: int = 64  # the accumulator's columns that are stored at a time
 
     @property
     def accumulator(self) -> tuple[int, int]:
@@ -184,7 +192,7 @@ def _output_times(problem: Problem, tiling: Tiling) -> tuple[float, float]:
     chip = problem.chip
     rows, columns = tiling.accumulator
     tile_bytes = rows * columns * BITS[problem.out_dtype] // 8
-    chunks = -(-columns // 64) * rows / (64 * tiling.warpgroups)
+    chunks = -(-columns // tiling.chunk) * rows / (64 * tiling.warpgroups)
     store = (tile_bytes / chip.store_rate + chunks * chip.chunk_time) / tiling.splits
     if tiling.splits > 1:
         store += chip.cluster_time + 4 * rows * columns / chip.sum_rate
