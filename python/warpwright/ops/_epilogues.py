@@ -8,7 +8,7 @@ from typing import Any
 
 from warpwright._errors import ArgumentError
 from warpwright._frontend.statements import InlineFunction
-from warpwright.ops._tiling import Epilogue
+from warpwright.ops._gemm import Epilogue
 
 _COLUMNS = (32, 64, 128)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from warpwright.kernels.gemm import scaling
 from warpwright.ops import _arrays
-from warpwright.ops._tiling import Epilogue, Gemm, choose_gemm
+from warpwright.ops._gemm import Epilogue, Gemm, choose_gemm
 
 
 def choose(

@@ -11,9 +11,9 @@ from warpwright._errors import ArgumentError
 from warpwright.kernels.gemm.grouped import grouped_gemm, scale_rows
 from warpwright.ops import _arrays
 from warpwright.ops._epilogues import own_arguments, with_columns
+from warpwright.ops._gemm import Epilogue, Gemm
 from warpwright.ops._grouped_tiling import Groups, choose_tiling
 from warpwright.ops._plans import Plans
-from warpwright.ops._tiling import Epilogue, Gemm
 
 _OP = "grouped_matmul"
 _HALVES = ("float16", "bfloat16")

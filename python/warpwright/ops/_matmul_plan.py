@@ -11,7 +11,7 @@ from warpwright._errors import ArgumentError
 from warpwright._runtime import Views
 from warpwright.kernels.gemm.repack import repack
 from warpwright.ops import _arrays
-from warpwright.ops._tiling import Epilogue, choose_gemm
+from warpwright.ops._gemm import Epilogue, choose_gemm
 
 _MOST_BATCH_DIMS = 3  # TMA has five dimensions
 _ZERO_DEPTH = 8

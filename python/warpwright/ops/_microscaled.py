@@ -12,8 +12,8 @@ from warpwright.kernels.gemm import block_scaled, scaling
 from warpwright.kernels.gemm.main_loop import TMEM_ROWS
 from warpwright.lang import ceildiv
 from warpwright.ops import _arrays, _formats, _tuning
+from warpwright.ops._gemm import Epilogue, Gemm
 from warpwright.ops._scaled_operands import Operand
-from warpwright.ops._tiling import Epilogue, Gemm
 
 # TMA pads fp4, to sit beside fp8, only in rows of this many values, on multiples of these bytes.
 _PADDED_VALUES, _PADDED_ALIGNMENT = 128, 32

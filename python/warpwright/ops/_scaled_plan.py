@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from warpwright.ops import _arrays
-from warpwright.ops._tiling import Gemm
+from warpwright.ops._gemm import Gemm
 
 
 def are_views(passed: Sequence[Any], inputs: Sequence[Any]) -> bool:

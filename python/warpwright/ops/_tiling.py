@@ -1,18 +1,12 @@
-"""Chooses a GEMM kernel and its tiles: of all that suit a product, what should end first."""
+"""The tilings that can do a dense product, within registers and shared memory."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
 from math import gcd, prod
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
-from warpwright import _devices
-from warpwright._compile import compile
-from warpwright._compiled import CompiledKernel
-from warpwright._devices import Gpu
 from warpwright._dtypes import BITS
-from warpwright._runtime import Views
 from warpwright.kernels.gemm import (
     blackwell,
     blackwell_split_k,
@@ -21,13 +15,11 @@ from warpwright.kernels.gemm import (
     hopper_one_tile,
 )
 from warpwright.kernels.gemm.main_loop import promoted_columns
-from warpwright.ops import _arrays, _tuning
-from warpwright.ops._tiling_cost import B200, H100, Problem, Tiling, duration
+from warpwright.ops._tiling_cost import Problem, Tiling
 
 _SHARED_BYTES = 232_448
 _BARRIER_BYTES = 1024  # with the padding that aligns the next tile
 _MOST_STAGES = 8
-_WORTH_TIMING = 12  # how many tilings `warpwright bench --tune` tries
 # What a math thread has left once addresses and counters have theirs, by how many warpgroups.
 _FREE_REGISTERS = {1: 208, 2: 208, 3: 128}
 
@@ -40,86 +32,6 @@ _HOPPER_TILES = (
 )
 _BLACKWELL_COLUMNS = (32, 64, 128, 192, 256)
 _SPLITS = (1, 2, 3, 4, 8)
-
-
-class Epilogue(NamedTuple):
-    function: Any
-    columns: int
-
-
-class Gemm:
-    """A kernel with its constexprs, ready to call."""
-
-    def __init__(self, kernel: Any, target: str, constexprs: dict[str, object]) -> None:
-        self._specialize = partial(kernel.specialize, **constexprs)
-        self._target = target
-        self._has_epilogue = constexprs["epilogue"] is not None
-        self._kernel = self._specialize()
-        self._compiled = compile(self._kernel, target)
-
-    def __call__(self, *args: Any) -> None:
-        self._current()(*args)
-
-    def try_launch(self, args: tuple[Any, ...], views: Views) -> bool:
-        """False, with nothing done, until the kernel has been called on the tensors' GPU."""
-        return self._current()._launcher.try_launch(args, views)
-
-    def _current(self) -> CompiledKernel:
-        if self._has_epilogue and self._kernel._is_stale():
-            self._kernel = self._specialize()
-            self._compiled = compile(self._kernel, self._target)
-        return self._compiled
-
-
-def choose_gemm(
-    a: Any,
-    b: Any,
-    out: Any,
-    target: str,
-    *,
-    sums: Literal["plain", "promoted", "blocks"] = "plain",
-    scaling: Any = None,
-    epilogue: Epilogue | None = None,
-) -> Gemm:
-    """The kernel for `out = a @ b.T`, where TMA can walk a and b by rows or by columns."""
-    gpu = _devices.gpu_of((a,))
-    chip = H100 if target == "sm_90a" else B200
-    a_major, b_major = ("K" if _arrays.has_tma_rows(each) else "MN" for each in (a, b))
-    problem = Problem(
-        m=-(-a.shape[-2] // 8) * 8,  # tiles are multiples of 8, so nearby sizes share a choice
-        n=b.shape[-2],
-        k=a.shape[-1],
-        batch=prod(out.shape[:-2]),
-        dtype=(_arrays.dtype_of(a), _arrays.dtype_of(b)),
-        out_dtype=_arrays.dtype_of(out),
-        majors=(a_major, b_major),
-        straddles=(_straddles(a, a_major), _straddles(b, b_major)),
-        store="tma" if _arrays.has_whole_rows(out) else "threads",
-        sums=sums if chip is H100 else "plain",
-        epilogue_columns=epilogue.columns if epilogue else None,
-        chip=chip._replace(sms=gpu.sm_count) if gpu else chip,
-    )
-    function = epilogue.function if epilogue else None
-    return _gemm(problem, gpu, target, len(out.shape) - 2, scaling, function)
-
-
-def _straddles(matrices: Any, major: str) -> bool:
-    """Whether a row's 128 bytes may lie in two lines of L2, and so take two requests."""
-    rows = -2 if major == "K" else -1
-    pitch = _arrays.byte_strides(matrices)[rows] if matrices.shape[rows] > 1 else 0
-    return (_arrays.address(matrices) | pitch) % _arrays.L2_LINE_BYTES != 0
-
-
-@_tuning.cached
-def _gemm(
-    problem: Problem, gpu: Gpu | None, target: str, batch_dims: int, scaling: Any, epilogue: Any
-) -> Gemm:
-    best = sorted(tilings(problem), key=partial(duration, problem))[:_WORTH_TIMING]
-    tiling = _tuning.choose("matmul", gpu, problem, best[0], lambda: best)
-    kernel, constexprs = kernel_of(problem, tiling)
-    if problem.sums != "blocks":
-        constexprs |= {"batch_dims": batch_dims, "scaling": scaling}
-    return Gemm(kernel, target, constexprs | {"epilogue": epilogue})
 
 
 def tilings(problem: Problem) -> Iterator[Tiling]:
@@ -156,23 +68,20 @@ def _hopper_shapes(problem: Problem) -> Iterator[Tiling]:
 def _hopper_schedules(problem: Problem, shape: Tiling, registers: int) -> Iterator[Tiling]:
     rows, columns = shape.accumulator
     tiles = shape.ctas(problem)
-    persistent = []
-    if tiles > problem.chip.sms or problem.sums == "blocks" or columns == 256:
-        persistent.append(shape)
-    if any(problem.straddles) and min(rows, columns) >= 128 and rows % 128 == columns % 16 == 0:
-        persistent.append(
-            shape._replace(cluster=(1, 2) if shape.block_m > shape.block_n else (2, 1))
-        )
-    for each in persistent:
+    clusters = [(1, 1)] if tiles > problem.chip.sms or problem.sums == "blocks" else []
+    # Multicast pays only where L2 is the limit, which is where rows straddle its lines.
+    if any(problem.straddles) and columns >= 128 and rows % 128 == columns % 16 == 0:
+        clusters.append((1, 2) if shape.block_m > shape.block_n else (2, 1))
+    for each in (shape._replace(cluster=cluster) for cluster in clusters):
         yield from (each._replace(drain=drain) for drain in _drains(problem, each))
-    if problem.sums != "blocks":
-        can_split = (
-            registers <= 128 and shape.warpgroups < 3 and (columns % 16 == 0 or columns == 8)
-        )
-        for splits in _SPLITS if can_split else (1,):
-            if tiles * splits <= problem.chip.room(splits):
-                drain = "whole" if splits == 1 else "chunks"
-                yield shape._replace(splits=splits, persistent=False, drain=drain)
+    if problem.sums == "blocks":
+        return
+    # CTAs that split K do not trade registers, and each adds up whole chunks.
+    can_split = registers <= 128 and shape.warpgroups < 3 and (columns % 16 == 0 or columns == 8)
+    for splits in _SPLITS if can_split else (1,):
+        if tiles * splits <= problem.chip.room(splits):
+            drain = "whole" if splits == 1 else "chunks"
+            yield shape._replace(splits=splits, persistent=False, drain=drain)
 
 
 def _step_length(problem: Problem, rows: int) -> int:
