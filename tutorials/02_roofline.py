@@ -79,7 +79,8 @@ want `max(x + y, 0)`. Two kernels would write the sum to global memory and read 
 One **fused** kernel keeps it in a register.
 
 The simulator gives no timings, but it counts every byte. `with ww.record() as runs` collects the
-counts of each kernel that runs inside it.
+counts of each kernel that runs inside it. For input we take the course's `small_integers`: random
+whole numbers, whose sums never round.
 """
 
 # %%

@@ -167,9 +167,10 @@ assert costs(transpose.specialize(layout=swizzled)).bank_conflicts == 0
 The tensor cores read a tile in pieces of 16 bytes, from eight rows at a time. Eight such pieces are
 128 bytes, exactly one turn of the banks, provided that no two fall in the same four banks.
 
-Take a tile of float16 with 64 columns. Its rows are 128 bytes long, so stored plainly, the first
-piece of every row is in banks 0 to 3, and the read takes eight turns. The **128-byte swizzle**
-keeps each piece whole, and stores piece p of row i in place `p ^ (i % 8)`.
+Take a tile of 2-byte floats, or float16, with 64 columns. Its rows are 128 bytes long, so stored
+plainly, the first piece of every row is in banks 0 to 3, and the read takes eight turns. The
+**128-byte swizzle** keeps each piece whole, and stores piece p of row i in place `p ^ (i % 8)`.
+`mma_shared_layout` gives that layout.
 """
 
 # %%

@@ -154,14 +154,33 @@ products. Parts III and IV use both.
 
 ## Exercises
 
-**7.1** This copy of `row_sums` has lost a barrier. Read the report, and put back as little as you
-can. Is `T.cuda.cta_sync()` enough to leave the checker with nothing to say?
+**7.1** A kernel needs two accumulators of 96 columns. How many columns must it allocate, and how
+many such CTAs can then share an SM?
 """
 
 # %%
-hasty = edited(row_sums, "synchronise_cta()  # nobody needs it any more", "pass")
+columns, ctas = 192, 2
 
 with exercise("7.1"):
-    findings = ww.compile(hasty).simulate(a, sums, on_error="continue").findings
+    roomy = edited(row_sums, "TMEMPool(pool, 32)", f"TMEMPool(pool, {columns})")
+    roomy(a, sums)
+    assert 2 * 96 <= columns < 4 * 96, "that is too few, or more than it needs"
+    assert ctas == 512 // columns, "that is not how many fit"
+
+# %% [markdown]
+"""
+**7.2** This copy of `row_sums` hands the matrix over with a plain barrier. The result is right, but
+the checker gives a **warning**: it breaks a rule of the manual, as many kernels in production do.
+Add what is missing, without using `synchronise_cta`.
+"""
+
+# %%
+handoff = """
+    T.cuda.cta_sync()
+"""
+unfenced = edited(row_sums, "synchronise_cta()  # the matrix is there", handoff)
+
+with exercise("7.2"):
+    findings = ww.compile(unfenced).simulate(a, sums, on_error="continue").findings
     assert not findings, findings[0]
     assert (sums == a.sum(1)).all(), "the sums are wrong"

@@ -137,12 +137,14 @@ was the third question: the signal was given before the work was over.
   a clue: whole tiles point to the scheduler, bands of 32 or 64 rows to one warp or warpgroup, and
   shuffled groups of 8 columns to a swizzle.
 - **Mend the first finding, and run again.** The later ones are often its consequences.
-- **Take warnings seriously.** They mark what today's hardware forgives, and the manual does not.
+- **Take warnings seriously.** They mark what the manual forbids, though other kernels get away with
+  it.
 
 From a shell, `warpwright check kernel.py` makes up inputs and tries several seeds. `T.printf` works
 both in the simulator and on a GPU. [The simulator](../docs/simulator.md#findings) lists every
 finding, and the few things that the checker cannot see. The chief one is any path that your input
-does not take.
+does not take. For a hang that shows only on a GPU, `ww.compile(kernel, debug=True)` makes a kernel
+that [gives up waiting, and says where](../docs/profiling.md#finding-a-hang-on-a-gpu).
 
 ## Exercises
 

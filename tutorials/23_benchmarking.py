@@ -138,13 +138,8 @@ none of them will hang one.
 # %%
 tuned = ww.autotune(step08_wide_tile.gemm, {"stages": [1, 3, 5]})
 trials = tuned.tune(*operands(128, 256, 320))
-table(
-    ["Choice", "Outcome"],
-    [
-        (trial.choices, (trial.refusal or "right").splitlines()[0].split("error: ")[-1])
-        for trial in trials
-    ],
-)
+for trial in trials:
+    print(trial.choices, (trial.refusal or "right").splitlines()[0].split("error: ")[-1])
 assert [trial.choices["stages"] for trial in trials if not trial.refusal] == [3]
 
 # %% [markdown]

@@ -147,6 +147,8 @@ print("one launch, and the result is written once")
 
 # %% [markdown]
 """
+[The manual](../docs/pytorch.md) goes on to CUDA graphs, and to running a whole model on the ops.
+
 ## Exercises
 
 **24.1** Finish the backward kernel of `square`, whose slope is 2 × x.
