@@ -109,6 +109,7 @@ mean size, which is the one thing that the host does know.
 
 [`ops.moe`](../docs/moe.md) builds a whole layer round this kernel: it picks each token's experts,
 sorts the tokens, runs two grouped GEMMs, and adds up the results.
+[Performance](../docs/performance.md#grouped-gemm-and-the-expert-layer) has the speed of both.
 
 ## Exercises
 

@@ -131,10 +131,12 @@ kernel serves both Hopper and Blackwell.
 """
 
 # %%
-source(kernel.decode, holding='T.role("loader"')
+source(kernel.decode, holding="def load(")
 
 # %% [markdown]
 """
+[Performance](../docs/performance.md) has its speed on an H100, beside cuDNN.
+
 ## Exercises
 
 **21.1** A server may guess several tokens ahead, and check them all in one pass over the cache.

@@ -110,7 +110,7 @@ counts are real, but the cycles are not.
 
 # %%
 profile = ww.profile(step08_wide_tile.gemm, *operands(128, 256, 640), waits=True)
-waits = {(each.role, each.name) for each in profile.ranges if each.name.startswith("wait")}
+waits = {(each.role, each.name) for each in profile.ranges if "operands" in each.name}
 table(["Role", "Range"], sorted(waits))
 assert any(role == "math" and "full" in name for role, name in waits)
 
