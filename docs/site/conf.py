@@ -53,7 +53,7 @@ def link_source_files(app, page, source):
             return f"[{link['text']}](path:{link['path']})"
         return link[0]
 
-    source[0] = re.sub(r"\[(?P<text>[^]]+)\]\((?P<path>[\w./-]+)\)", relinked, source[0])
+    source[0] = re.sub(r"(?<!!)\[(?P<text>[^]]+)\]\((?P<path>[\w./-]+)\)", relinked, source[0])
 
 
 def add_index(app, error):
