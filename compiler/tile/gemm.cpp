@@ -138,7 +138,6 @@ OrRefusal<SharedMatrix> SharedMatrix::of(const Matrix& matrix, int64_t block_row
   SharedMatrix shared;
   shared.matrix_ = matrix;
   shared.strides_ = *strides;
-  shared.core_ = core;
   const uint64_t fields = matrix_descriptor(core, *strides);
   // In a cluster, the high bits of a shared address hold the CTA's rank.
   const Expr base = (reinterpret(kUInt32, address(tile.buffer)) & 0x3FFFF) >> 4;
@@ -146,6 +145,13 @@ OrRefusal<SharedMatrix> SharedMatrix::of(const Matrix& matrix, int64_t block_row
   shared.low_word_ = code.let(tile.name() + "_descriptor",
                               origin + cast(kUInt32, exact_quotient(*start, 16, known)));
   shared.high_word_ = constant(kUInt32, static_cast<int64_t>(fields >> 32));
+  if (core == TensorCore::tcgen05) {
+    // Blackwell adds to a pair of uniform registers in one instruction. LLVM, if it saw the bits,
+    // would make that an OR of the low word and a move of the high one.
+    const Exprs words{shared.low_word_, shared.high_word_};
+    shared.whole_ = code.call("ptx.inline", {{"mov.b64 %0, {%1, %2};", words, "uint64"}},
+                              tile.name() + "_descriptor");
+  }
   return shared;
 }
 
@@ -153,12 +159,8 @@ Expr SharedMatrix::descriptor(int64_t row, int64_t k) const {
   const int dimension = matrix_.k_dimension;
   const int64_t slots = slot_step(matrix_, 1 - dimension, row) + slot_step(matrix_, dimension, k);
   const int64_t chunks = slots * matrix_.tile.slot_bits() / 128;
-  const auto with = [&](const Expr& low) {
-    return reinterpret(kUInt64, vector_of({low, high_word_}));
-  };
-  // Blackwell adds to a pair of uniform registers in one instruction, which spares setting the
-  // second.
-  return core_ == TensorCore::tcgen05 ? with(low_word_) + chunks : with(low_word_ + chunks);
+  if (whole_) return whole_ + chunks;
+  return reinterpret(kUInt64, vector_of({low_word_ + chunks, high_word_}));
 }
 
 }  // namespace ww::compiler

@@ -53,7 +53,7 @@ class SharedMatrix {
   MatrixStrides strides_;
   Expr low_word_;  // of the first block's descriptor
   Expr high_word_;
-  TensorCore core_ = TensorCore::wgmma;
+  Expr whole_;  // the two together, where the target adds to them as one
 };
 
 }  // namespace ww::compiler

@@ -24,6 +24,8 @@ from warpwright._instruments.logs import check_argument_count, role_of
 _START_NS, _START, _END_NS, _END, _SM, _COUNT, _FIRST_EVENT = range(7)
 _MOST_EVENTS = 2**22  # for one warp of each CTA, which keeps the log within a gigabyte
 
+_Found = tuple[str, int, int | None, str, int]  # a Range's name, start, cycles, file and line
+
 
 @dataclass(frozen=True)
 class Range:
@@ -178,11 +180,9 @@ def _read(kernel: Kernel, recording: _compiler.Instrumented, log: NDArray[np.int
     return Profile(kernel.name, ranges, sms, rate, int(dropped))
 
 
-def _paired(
-    row: list[int], probes: Sequence[tuple[str, str, str, int]]
-) -> list[tuple[str, int, int | None, str, int]]:
+def _paired(row: list[int], probes: Sequence[tuple[str, str, str, int]]) -> list[_Found]:
     """A warp's ranges by their starts. One that the log does not see end is left out."""
-    found = []
+    found: list[_Found] = []
     started = defaultdict(list)
     now = row[_START]
     for event in row[_FIRST_EVENT:][: row[_COUNT]]:

@@ -209,7 +209,11 @@ def test_tcgen05_descriptors_have_the_documented_bits(case):
     """Each is decoded by the PTX manual's rules, and must find every element where it was put."""
     source = on_tcgen05.specialize(**case)._ir.lowered_through("lower_tiles", "sm_100a").script()
     mma = re.search(r"tcgen05\.mma\(.*", source)[0]
-    *highs, idesc = map(int, re.findall(r"T\.uint32\((\d+)\)", mma)[-3:])
+    idesc = int(re.findall(r"T\.uint32\((\d+)\)", mma)[-1])
+    highs = [
+        int(re.search(rf"{name}_descriptor.*mov.b64.*T.uint32\((\d+)\)", source)[1])
+        for name in "ab"
+    ]
     formats = {"float16": 0, "bfloat16": 1, "float32": 2, "float8_e4m3fn": 0, "float8_e5m2": 1}
     flips = case.get("trans_a", False), case.get("trans_b", False)
     assert idesc == (
