@@ -147,8 +147,8 @@ report("data-race", edited(reverse, "T.cuda.cta_sync()", "pass"), numbers)
 """
 On a GPU, a kernel with a race can give the right answer a million times and then a wrong one. The
 checker does not wait for bad luck. For every two accesses to one place, of which one writes, it
-asks whether anything *forces* one to come first. So any run finds the mistake. Here the writer
-happened to go first; had the reader, the report would be of memory that nothing has written.
+asks whether anything *forces* one to come first. So a single run finds the race, and shows both of
+its sides.
 
 ## A warp moves as one
 
