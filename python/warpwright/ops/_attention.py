@@ -5,7 +5,8 @@ from __future__ import annotations
 from functools import lru_cache
 from math import gcd, inf
 from numbers import Integral
-from typing import Any
+from operator import is_
+from typing import Any, NamedTuple
 
 from warpwright import _devices
 from warpwright._compile import compile
@@ -14,6 +15,7 @@ from warpwright._errors import ArgumentError
 from warpwright.kernels.attention import blackwell, hopper, masks, sequences, tasks
 from warpwright.ops import _arrays, _heads
 from warpwright.ops._epilogues import function_arguments
+from warpwright.ops._plans import Plans
 
 _OP = "attention"
 _MOST_PACKED = 16  # heads in a tile, since a warp stores 16 rows
@@ -25,6 +27,14 @@ _HOPPER_TILINGS = {
     128: {},
     256: {"block": 64, "query_stages": 1},
 }
+
+
+class _Plan(NamedTuple):
+    kernel: CompiledKernel | None  # None if there are no queries, or no keys
+    scalars: tuple[float, ...]
+
+
+_plans = Plans[_Plan]()
 
 
 def attention(
@@ -66,39 +76,35 @@ def attention(
     """
     extras = function_arguments(_OP, {"score": score, "mask": mask}, arguments)
     is_packed = query_starts is not None or key_starts is not None
-    _heads.check_heads(_OP, q, k, v, out, is_packed=is_packed)
-    starts = _checked_starts(q, query_starts, key_starts) if is_packed else ()
-    before, after = reach(causal, window)
-    scale = _heads.checked_scale(_OP, scale, q.shape[-1])
-    target = _arrays.choose_target(_OP, _devices.gpu_of((q,)), target)
+    options = causal, scale, window, return_lse, score, mask, target
+    key, plan = _plans.find((q, k, v, out, query_starts, key_starts), options)
+    if plan is None:
+        _heads.check_heads(_OP, q, k, v, out, is_packed=is_packed)
+        if is_packed:
+            _check_starts(q, query_starts, key_starts)
 
-    given = out
+    given, starts = out, []
     if is_packed:
         q, k, v, out = (None if each is None else each[None] for each in (q, k, v, out))
-    batch, queries, heads, dim = q.shape
-    _, keys, kv_heads, _ = k.shape
-    inputs = q, k, v, *starts, *(each for each in extras if hasattr(each, "shape") and each.ndim)
+        key_starts = query_starts if key_starts is None else key_starts
+        starts = [_arrays.plain(query_starts), _arrays.plain(key_starts)]
+    if plan is None:
+        plan = _plan(q, k, is_packed, *options)
+        given_heads = q, k, v
+        q, k, v = map(_heads.readable, given_heads)
+        if all(map(is_, given_heads, (q, k, v))):
+            _plans.keep(key, plan)
+
+    batch, queries, heads, _ = shape = q.shape
+    inputs = q, k, v, *starts, *filter(_arrays.is_array, extras)
     is_direct = out is not None and _heads.can_write_directly(out, *inputs)
-    result = out if is_direct else _arrays.empty(q.shape, like=q)
+    result = out if is_direct else _arrays.empty(shape, like=q)
     lse = [_arrays.empty((batch, heads, queries), q, "float32")] if return_lse else []
-    if 0 in q.shape or keys == 0:
+    if plan.kernel is None:
         for array, value in zip((result, *lse), (0, -inf), strict=False):
             array[...] = value
     else:
-        if score is None and scale < 1 / _heads.MAX_SCALE:
-            score = masks.unchanged  # so that scaling comes before the search for the peak
-        pack = gcd(heads // kv_heads, _MOST_PACKED)
-        dtype = _arrays.dtype_of(q)
-        _kernel(target, dtype, dim, pack, is_packed, bool(lse), score, mask)(
-            *map(_heads.readable, (q, k, v)),
-            result,
-            scale,
-            min(before, keys),
-            min(after, queries),
-            *starts,
-            *lse,
-            *extras,
-        )
+        plan.kernel(q, k, v, result, *plan.scalars, *starts, *lse, *extras)
 
     if out is not None and not is_direct:
         out[...] = result
@@ -108,7 +114,33 @@ def attention(
     return (result, *lse) if return_lse else result
 
 
-def _checked_starts(q: Any, query_starts: Any, key_starts: Any) -> tuple[Any, ...]:
+def _plan(
+    q: Any,
+    k: Any,
+    is_packed: bool,
+    causal: object,
+    scale: object,
+    window: object,
+    has_lse: object,
+    score: Any,
+    mask: Any,
+    target: str | None,
+) -> _Plan:
+    _, queries, heads, dim = q.shape
+    _, keys, kv_heads, _ = k.shape
+    before, after = reach(causal, window)
+    scale = _heads.checked_scale(_OP, scale, dim)
+    target = _arrays.choose_target(_OP, _devices.gpu_of((q,)), target)
+    if 0 in q.shape or keys == 0:
+        return _Plan(None, ())
+    if score is None and scale < 1 / _heads.MAX_SCALE:
+        score = masks.unchanged  # so that scaling comes before the search for the peak
+    pack = gcd(heads // kv_heads, _MOST_PACKED)
+    kernel = _kernel(target, _arrays.dtype_of(q), dim, pack, is_packed, bool(has_lse), score, mask)
+    return _Plan(kernel, (scale, min(before, keys), min(after, queries)))
+
+
+def _check_starts(q: Any, query_starts: Any, key_starts: Any) -> None:
     if query_starts is None:
         raise ArgumentError(f"{_OP}: is given key_starts, but no query_starts")
     key_starts = query_starts if key_starts is None else key_starts
@@ -121,7 +153,6 @@ def _checked_starts(q: Any, query_starts: Any, key_starts: Any) -> tuple[Any, ..
                 f"{_OP}: {name} has shape {tuple(array.shape)}, but query_starts and key_starts "
                 "must both be [sequences + 1]"
             )
-    return tuple(map(_arrays.plain, starts.values()))
 
 
 def reach(causal: object, window: Any) -> tuple[int, int]:
