@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from warpwright import lang as T
-
 E4M3, E5M2, E2M1, E8M0 = "float8_e4m3fn", "float8_e5m2", "float4_e2m1fn", "float8_e8m0fnu"
 LARGEST = {E4M3: 448.0, E5M2: 57344.0, E2M1: 6.0}
 
@@ -18,7 +16,9 @@ MICROBLOCKS = {E8M0: 32, E4M3: 16}  # how many values share one, by its dtype
 
 def scale_blocks(rows: Any, columns: Any, scale_dtype: str) -> tuple[Any, Any]:
     """How many blocks, down and across, hold the one-byte scales of a matrix."""
-    return T.ceildiv(rows, SCALE_ROWS), T.ceildiv(columns, MICROBLOCKS[scale_dtype] * SCALE_COLUMNS)
+    width = MICROBLOCKS[scale_dtype] * SCALE_COLUMNS
+    # Not T.ceildiv, since the sizes may be torch's symbolic ones.
+    return (rows + SCALE_ROWS - 1) // SCALE_ROWS, (columns + width - 1) // width
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,6 @@ from warpwright.kernels.common.formats import (
 )
 from warpwright.kernels.quantize import by_rows, by_tiles
 from warpwright.kernels.quantize.runs import RUN, RUNS, Wide
-from warpwright.lang import ceildiv
 from warpwright.ops import _arrays, _formats
 
 _SOURCES = ("float16", "bfloat16", "float32")
@@ -152,7 +151,7 @@ def _fill(job: _Job, form: Format, data: Any, tensor_scale: Any, rounding: str) 
     if tensor_scale is None and form.name in ("fp8_tensor", "nvfp4"):
         tensor_scale = _formats.filled((batch,), 0 if rows * columns else 1, x, "float32")
         job.run(by_tiles.find_tensor_scale, tensor_scale)
-    down, across = ceildiv(rows, by_tiles.TILE), ceildiv(columns, by_tiles.TILE)
+    down, across = -(-rows // by_tiles.TILE), -(-columns // by_tiles.TILE)
 
     if form.name == "fp8_tensor":
         job.run(by_tiles.to_fp8_tensor, data, tensor_scale)
@@ -192,7 +191,7 @@ def to_blocked(scales: Any) -> Any:
             f"to_blocked: scales has shape {tuple(scales.shape)}, but needs rows and columns"
         )
     *stack, rows, columns = scales.shape
-    down, across = ceildiv(rows, SCALE_ROWS), ceildiv(columns, SCALE_COLUMNS)
+    down, across = -(-rows // SCALE_ROWS), -(-columns // SCALE_COLUMNS)
     shape = *stack, down * SCALE_ROWS, across * SCALE_COLUMNS
     padded = _formats.filled(shape, 0, scales, "uint8")
     padded[..., :rows, :columns] = _formats.viewed(scales, "uint8")

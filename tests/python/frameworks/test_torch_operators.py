@@ -271,13 +271,18 @@ def test_an_op_without_a_gradient_raises_when_one_is_asked_for(name, whole):
 @pytest.mark.parametrize(
     "format", ["fp8_tensor", "fp8_row", "fp8_128x128", "mxfp8", "mxfp4", "nvfp4"]
 )
-def test_quantize_lays_out_a_meta_tensor_as_it_does_a_real_one(format):
+def test_quantize_lays_out_a_tensor_without_memory_as_it_does_a_real_one(format):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
     def layouts(x):
         results = torch.utils._pytree.tree_leaves(ops.quantize(x, format))
-        return [(each.shape, each.stride(), each.dtype) for each in results]
+        found.append([([*map(int, y.shape + y.stride())], y.dtype) for y in results])
 
-    x = torch.ones(2, 3, 160).half()
-    assert layouts(x.to("meta")) == layouts(x)
+    x, found = torch.ones(2, 3, 160).half(), []
+    layouts(x)
+    layouts(x.to("meta"))
+    make_fx(layouts, tracing_mode="symbolic")(x)
+    assert found == [found[0]] * 3
 
 
 def test_out_is_written_and_checked_behind_an_operator(whole, compiled):
