@@ -82,10 +82,6 @@ def check_together(op: str, **arrays: Any) -> None:
             )
         if is_torch(array) and array.layout is not sys.modules["torch"].strided:
             raise ArgumentError(f"{op}: {name} has the layout {array.layout}, but must be dense")
-        if is_torch(array) and array.requires_grad and sys.modules["torch"].is_grad_enabled():
-            raise ArgumentError(
-                f"{op}: {name} requires a gradient, which {op} does not give; detach it"
-            )
 
 
 def check_out(op: str, out: Any, shape: tuple[int, ...]) -> None:

@@ -11,12 +11,14 @@ import numpy as np
 from warpwright._errors import ArgumentError
 
 
-def call_on_views(op: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+def call_on_views(
+    op: Callable[..., Any], args: tuple[Any, ...], options: dict[str, Any], out: object
+) -> Any:
     """Calls `op` on NumPy's or CuPy's views of the arrays, and gives its results back to JAX."""
     leaves = jax.tree.leaves((args, options))
     if any(isinstance(x, jax.core.Tracer) for x in leaves):
         raise ArgumentError(f"{op.__name__}: JAX cannot trace it; call it outside jit and grad")
-    if options.get("out") is not None:
+    if out is not None:
         raise ArgumentError(f"{op.__name__}: JAX arrays cannot be written, so it takes no out")
     device, *others = {each for x in leaves if isinstance(x, jax.Array) for each in x.devices()}
     if others:

@@ -29,11 +29,7 @@ class Plans(Generic[_Plan]):
         if geometry is None or torch is None:
             return None, None
         for array in arrays:  # only a call of plain torch tensors has a key
-            if array is not None and (
-                not isinstance(array, torch.Tensor)
-                or array.is_neg()
-                or (array.requires_grad and torch.is_grad_enabled())
-            ):
+            if array is not None and (not isinstance(array, torch.Tensor) or array.is_neg()):
                 return None, None
         key = geometry, options, *map(type, options)  # 2 and 2.0 are equal
         try:

@@ -21,12 +21,13 @@ def routed(op: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]
     @wraps(op)
     def call(*args: Any, **options: Any) -> Any:
         first = args[0] if args else options.get(parameters[0])
+        out = args[out_position] if len(args) > out_position else options.get("out")
         torch = sys.modules.get("torch")
         if torch is None or not isinstance(first, torch.Tensor):
             if "jax" in sys.modules and isinstance(first, sys.modules["jax"].Array):
                 from warpwright.ops._jax import call_on_views
 
-                return call_on_views(op, args, options)
+                return call_on_views(op, args, options, out)
             return op(*args, **options)
 
         values = (*args, *options.values()) if options else args
@@ -35,7 +36,6 @@ def routed(op: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]
 
             return warpwright.torch._CALLS[name](*args, **options)
         result = op(*args, **options)
-        out = args[out_position] if len(args) > out_position else options.get("out")
         if out is not None:
             torch._C._increment_version((out,))  # autograd may have saved what it held
         return result
@@ -60,7 +60,7 @@ def _dispatcher_test() -> Callable[[Iterable[Any]], bool]:
             if type(x) is Tensor or type(x) is Parameter:
                 if x.requires_grad and is_grad_enabled():
                     return True
-            elif isinstance(x, Tensor):
+            elif isinstance(x, Tensor) or (type(x) is tuple and test(x)):  # a scale may be a pair
                 return True
         return bool(modes() or is_traced() or is_transformed())
 

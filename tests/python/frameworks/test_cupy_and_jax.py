@@ -87,6 +87,4 @@ def test_what_jax_cannot_do_is_refused(jax):
     with pytest.raises(ww.ArgumentError, match="JAX cannot trace it"):
         jax.jit(ops.matmul)(a, a)
     with pytest.raises(ww.ArgumentError, match="takes no out"):
-        ops.matmul(a, a, out=a)
-    with pytest.raises(ww.ArgumentError, match=r"read-only|takes no out"):
         ops.matmul(a, a, a)
