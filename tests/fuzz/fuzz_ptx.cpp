@@ -38,7 +38,7 @@ void read_and_run(std::string_view text) {
       launch.arguments.emplace_back(address);
   }
   const ww::sim::Result result = ww::sim::Simulator(artifact).run(
-      launch, {.stop_at_error = false, .threads = 1, .instruction_budget = 3'000});
+      launch, {.stop_at_error = false, .threads = 1, .instruction_budget = 3'000, .trace = true});
   for (const ww::sim::Finding& finding : result.findings)
     if (finding.places.empty() || finding.message.empty()) std::abort();
 }

@@ -105,6 +105,7 @@ void Cta::report_visit(const Visit& visit) const {
 void Cta::on_exit(Warp& warp) {
   --live_warps_;
   last_to_exit_ = warp.witness(kAllLanes);
+  if (Trace* trace = cluster.trace) trace->pass(last_to_exit_);
   if (!first_to_exit_) first_to_exit_ = last_to_exit_;
   for (const auto& view : warp.clock.views()) known_at_exit_.join_timelines(*view.clock);
   for (auto& [id, barrier] : named_barriers_) barrier.on_exit();

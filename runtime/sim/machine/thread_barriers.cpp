@@ -63,6 +63,8 @@ Stall NamedBarrier::explain_wait(const Instruction& instruction) const {
               message("named barrier {} has {} of its {} threads", id_,
                       arrivals_.size() * kWarpSize, warps_needed() * kWarpSize),
               "the barrier's thread count exceeds the threads that reach it", Suspicion::possible};
+  if (arrivals_.front().second.warps == 0)
+    stall.action = message("waits at a CTA-wide sync, on named barrier {}", id_);
   if (warps_needed() == cta_.live_warps()) {
     stall.cause =
         "every warp must reach a CTA-wide sync, so it cannot stand inside one role's or "
