@@ -1,63 +1,76 @@
-// CUTLASS's own Blackwell GEMM: CTA pairs, multicast, an MN-major B, and tiles handed out by
-// cluster launch control. The host half works out its parameters without a driver.
+// Two of CUTLASS's own Blackwell GEMMs, both with CTA pairs, multicast, and tiles handed out by
+// cluster launch control. The host half works out their parameters without a driver.
 #include <cuda.h>
 #include <cutlass/cutlass.h>
 #include <cutlass/numeric_types.h>
 
+#include <algorithm>
 #include <cstring>
 #include <cutlass/epilogue/collective/collective_builder.hpp>
 #include <cutlass/gemm/collective/collective_builder.hpp>
 #include <cutlass/gemm/kernel/gemm_universal.hpp>
 
-using cute::_1, cute::_2, cute::_64, cute::_128;
+using cute::_1, cute::_2, cute::_64, cute::_128, cute::_256;
 using Half = cutlass::half_t;
-using RowMajor = cutlass::layout::RowMajor;
+using cutlass::layout::ColumnMajor, cutlass::layout::RowMajor;
 using Sm100 = cutlass::arch::Sm100;
-using TensorOp = cutlass::arch::OpClassTensorOp;
 using Cluster = cute::Shape<_2, _2, _1>;
 
-template <int M>
-using Tile = cute::Shape<cute::Int<M>, _128, _64>;
-
-template <int M>
+template <class Class, class Element, class LayoutB, class Tile, class Schedule>
 using Gemm = cutlass::gemm::kernel::GemmUniversal<
     cute::Shape<int, int, int, int>,
     typename cutlass::gemm::collective::CollectiveBuilder<
-        Sm100, TensorOp, Half, RowMajor, 8, Half, RowMajor, 8, float, Tile<M>, Cluster,
-        cutlass::gemm::collective::StageCount<3>,
-        cutlass::gemm::KernelTmaWarpSpecialized2SmSm100>::CollectiveOp,
+        Sm100, Class, Element, RowMajor, 32, Element, LayoutB, 32, float, Tile, Cluster,
+        cutlass::gemm::collective::StageCount<3>, Schedule>::CollectiveOp,
     typename cutlass::epilogue::collective::CollectiveBuilder<
-        Sm100, TensorOp, Tile<M>, Cluster, cutlass::epilogue::collective::EpilogueTileAuto, float,
-        float, void, RowMajor, 8, Half, RowMajor, 8,
+        Sm100, Class, Tile, Cluster, cutlass::epilogue::collective::EpilogueTileAuto, float, float,
+        void, RowMajor, 8, Half, RowMajor, 8,
         cutlass::epilogue::TmaWarpSpecialized2Sm>::CollectiveOp>;
+
+// Each CTA has 64 rows, and B is MN-major.
+using Dense = Gemm<cutlass::arch::OpClassTensorOp, Half, RowMajor, cute::Shape<_128, _128, _64>,
+                   cutlass::gemm::KernelTmaWarpSpecialized2SmSm100>;
+using Nvfp4 =
+    Gemm<cutlass::arch::OpClassBlockScaledTensorOp, cutlass::nv_float4_t<cutlass::float_e2m1_t>,
+         ColumnMajor, cute::Shape<_256, _256, _256>,
+         cutlass::gemm::KernelTmaWarpSpecialized2SmNvf4Sm100>;
 
 extern __shared__ __align__(1024) char shared[];
 
-extern "C" __global__ void gemm_128(const Gemm<128>::Params* params) {
-  Gemm<128>()(*params, shared);
-}
-extern "C" __global__ void gemm_256(const Gemm<256>::Params* params) {
-  Gemm<256>()(*params, shared);
-}
+extern "C" __global__ void dense(const Dense::Params* params) { Dense()(*params, shared); }
+extern "C" __global__ void nvfp4(const Nvfp4::Params* params) { Nvfp4()(*params, shared); }
 
 // Stands in for the driver, and leaves in each map a note of what was asked for.
-CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType, cuuint32_t, void* address,
-                                const cuuint64_t*, const cuuint64_t*, const cuuint32_t* box,
-                                const cuuint32_t*, CUtensorMapInterleave,
+CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType type, cuuint32_t rank,
+                                void* address, const cuuint64_t* extents, const cuuint64_t* strides,
+                                const cuuint32_t* box, const cuuint32_t*, CUtensorMapInterleave,
                                 CUtensorMapSwizzle swizzle, CUtensorMapL2promotion,
                                 CUtensorMapFloatOOBfill) {
-  const uint32_t note[] = {uint32_t(uintptr_t(address)), box[0], box[1], swizzle};
+  uint32_t note[4][8] = {{uint32_t(uintptr_t(address)), type, rank, swizzle}};
+  std::copy_n(extents, rank, note[1]);
+  std::copy_n(strides, rank - 1, note[2]);
+  std::copy_n(box, rank, note[3]);
   std::memcpy(map, note, sizeof(note));
   return CUDA_SUCCESS;
 }
 
+// Stands for the address of a tensor of any type.
+struct Tag {
+  uint32_t value;
+  template <class T>
+  operator T*() const {
+    return reinterpret_cast<T*>(uintptr_t{value});
+  }
+};
+
+// `launch` gets the grid, the block and the shared bytes.
 template <class Kernel>
-void describe(int m, int n, int k, const uint32_t* tags, void* params, uint32_t* launch) {
-  const auto tagged = [&](int i) { return reinterpret_cast<Half*>(uintptr_t{tags[i]}); };
+void describe(int m, int n, int k, Tag d, const typename Kernel::MainloopArguments& operands,
+              void* params, uint32_t* launch) {
   const typename Kernel::Arguments arguments{cutlass::gemm::GemmUniversalMode::kGemm,
                                              {m, n, k, 1},
-                                             {tagged(0), {k, _1{}, 0}, tagged(1), {_1{}, n, 0}},
-                                             {{1, 0}, nullptr, {}, tagged(2), {n, _1{}, 0}}};
+                                             operands,
+                                             {{1, 0}, nullptr, {}, d, {n, _1{}, 0}}};
   const auto result = Kernel::to_underlying_arguments(arguments, nullptr);
   std::memcpy(params, &result, sizeof(result));
   const dim3 grid = Kernel::get_grid_shape(result);
@@ -66,8 +79,24 @@ void describe(int m, int n, int k, const uint32_t* tags, void* params, uint32_t*
   std::memcpy(launch, shape, sizeof(shape));
 }
 
-// `tags` stand for the addresses of A, B and D. `launch` gets the grid, the block and shared bytes.
-extern "C" void describe(int tile, int m, int n, int k, const uint32_t* tags, void* params,
-                         uint32_t* launch) {
-  (tile == 128 ? describe<Gemm<128>> : describe<Gemm<256>>)(m, n, k, tags, params, launch);
+// The tags are of D, A and B, and then of their scales.
+extern "C" void describe_dense(int m, int n, int k, const Tag* tags, void* params,
+                               uint32_t* launch) {
+  describe<Dense>(m, n, k, tags[0], {tags[1], {k, _1{}, 0}, tags[2], {_1{}, n, 0}}, params, launch);
+}
+
+extern "C" void describe_nvfp4(int m, int n, int k, const Tag* tags, void* params,
+                               uint32_t* launch) {
+  using Scales = Nvfp4::CollectiveMainloop::Sm1xxBlkScaledConfig;
+  const auto shape = cute::make_shape(m, n, k, 1);
+  describe<Nvfp4>(m, n, k, tags[0],
+                  {tags[1],
+                   {k, _1{}, 0},
+                   tags[2],
+                   {k, _1{}, 0},
+                   tags[3],
+                   Scales::tile_atom_to_shape_SFA(shape),
+                   tags[4],
+                   Scales::tile_atom_to_shape_SFB(shape)},
+                  params, launch);
 }

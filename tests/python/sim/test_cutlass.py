@@ -1,4 +1,4 @@
-"""CUTLASS's Blackwell GEMM, built by nvcc as the test runs, gives right answers."""
+"""CUTLASS's Blackwell GEMMs, built by nvcc as the test runs, give right answers."""
 
 import ctypes
 import subprocess
@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from handwritten import kernel
-from samples import assert_no, small_integers
+from handwritten import kernel, source
+from samples import assert_no, in_blocks, quantized, small_integers
 
 import warpwright as ww
+from warpwright import _runtime
 from warpwright._toolkit import find_tool
 
-TAGS = {0xA0A0_0000: "a", 0xB0B0_0000: "b", 0xD0D0_0000: "c"}
-TENSORS = {"a": "float16[1, M, K]", "b": "float16[1, K, N]", "c": "float16[1, M, N]"}
-TENSORS["params"] = "uint32[words]"
+TAGS = [0xD0D0_0000, 0xA0A0_0000, 0xB0B0_0000, 0xA5A5_0000, 0xB5B5_0000]
+MAP_TYPES = {0: "uint8", 1: "uint16", 6: "float16", 13: "float4_e2m1fn"}  # as cuda.h numbers them
 
 
 def build(folder):
@@ -36,46 +36,79 @@ def build(folder):
     return (folder / "cutlass_gemm.ptx").read_text(), ctypes.CDLL(folder / "gemm.so")
 
 
-def place_tensor_maps(a, b, d, params):
-    """CUTLASS keeps its maps inside the parameters, so a kernel of ours copies each one there."""
-    for word in np.flatnonzero(np.isin(params, list(TAGS))):
-        tag, columns, rows, swizzle = map(int, params[word : word + 4])
+def declared(tensors):
+    return {f"x{i}": f"{x.dtype.name}{list(x.shape)}" for i, x in enumerate(tensors)}
+
+
+def place_tensor_maps(tensors):
+    """CUTLASS keeps its maps inside its parameters, the last of the tensors, so a kernel of ours
+    copies each one there."""
+    params, names = tensors[-1], declared(tensors)
+    *_, last = names
+    for word in np.flatnonzero(np.isin(params, TAGS)):
+        head, extents, strides, box = params[word : word + 32].reshape(4, 8).tolist()
+        tag, dtype, rank, swizzle = head[:4]
+        recipe = _runtime.TensorMapRecipe(
+            TAGS.index(tag),
+            MAP_TYPES[dtype],
+            extents=extents[:rank],
+            byte_strides=strides[: rank - 1],
+            box=box[:rank],
+            swizzle_bytes=(0, 32, 64, 128)[swizzle],
+        )
         copy = "".join(
-            f"ld.param.b64 %d0, [map0 + {i}]; st.global.b64 [%params + {4 * word + i}], %d0;"
+            f"ld.param.b64 %d0, [map0 + {i}]; st.global.b64 [%{last} + {4 * word + i}], %d0;"
             for i in range(0, 128, 8)
         )
-        tensor_map = ww.TensorMap(TAGS[tag], (1, rows, columns), (0, 32, 64, 128)[swizzle])
-        kernel(copy, TENSORS, maps=[tensor_map], threads=1)(a, b, d, params)
-
-
-def test_a_gemm_of_cta_pairs_under_launch_control(tmp_path):
-    """One test for both heights of tile, since the build is most of its time."""
-    ptx, host = build(tmp_path)
-    for form in ["mma.cta_group::2", "try_cancel", "multicast::cluster", "tcgen05.ld"]:
-        assert form in ptx
-
-    m, n, k = 744, 520, 328
-    a, b = small_integers((1, m, k), "float16"), small_integers((1, k, n), "float16", seed=1)
-    for tile in (128, 256):
-        d = np.zeros((1, m, n), np.float16)
-        params, launch = np.zeros(1024, np.uint32), np.zeros(5, np.uint32)
-        buffers = (np.array(list(TAGS), np.uint32), params, launch)
-        host.describe(tile, m, n, k, *(np.ctypeslib.as_ctypes(x) for x in buffers))
-        place_tensor_maps(a, b, d, params)
-        *grid, threads, shared_bytes = launch.tolist()
-        gemm = ww.load_ptx(
-            ptx,
-            TENSORS,
-            entry=f"gemm_{tile}",
-            arguments=["params"],
-            outputs=["c"],
-            grid=grid,
-            block=threads,
-            cluster=(2, 2),
-            shared_bytes=shared_bytes,
+        plain = kernel("", names)._artifact
+        artifact = _runtime.Artifact(
+            entry=plain.entry,
+            target=plain.target,
+            ptx=source(copy, names, maps=[recipe], threads=1),
+            parameters=plain.parameters,
+            arguments=[*plain.arguments, recipe],
         )
-        for seed in range(3):
-            d.fill(np.nan)
-            run = gemm.simulate(a, b, d, params, seed=seed, on_error="continue")
-            assert_no(run.errors)
-            np.testing.assert_array_equal(d, a.astype(float) @ b.astype(float))
+        ww.CompiledKernel(artifact)(*tensors)
+
+
+def check(built, entry, operands, left, right):
+    ptx, host = built
+    (m, k), n = left.shape, len(right)
+    d = np.zeros((m, n), np.float16)
+    params, launch = np.zeros(1024, np.uint32), np.zeros(5, np.uint32)
+    buffers = (np.array(TAGS, np.uint32), params, launch)
+    host[f"describe_{entry}"](m, n, k, *(np.ctypeslib.as_ctypes(x) for x in buffers))
+    tensors = [d, *operands, params]
+    place_tensor_maps(tensors)
+    *grid, threads, shared_bytes = launch.tolist()
+    first, *_, last = declared(tensors)
+    gemm = ww.load_ptx(
+        ptx,
+        declared(tensors),
+        entry=entry,
+        arguments=[last],
+        outputs=[first],
+        grid=grid,
+        block=threads,
+        cluster=(2, 2),
+        shared_bytes=shared_bytes,
+    )
+    for seed in range(3):
+        d.fill(np.nan)
+        assert_no(gemm.simulate(*tensors, seed=seed, on_error="continue").errors)
+        np.testing.assert_array_equal(d, (left.astype(float) @ right.T).astype(np.float16))
+
+
+def test_gemms_of_cta_pairs_under_launch_control(tmp_path):
+    """One test for the dense and the NVFP4 kernel, since the build is most of its time."""
+    built = build(tmp_path)
+    forms = ["mma.cta_group::2.kind::f16", "try_cancel", "multicast::cluster", "tcgen05.ld"]
+    for form in [*forms, "mma.cta_group::2.kind::mxf4nvf4", "cp.cta_group::2.32x128b"]:
+        assert form in built[0]
+
+    a, b = small_integers((744, 352), "float16"), small_integers((352, 544), "float16", seed=1)
+    check(built, "dense", [a, b], a, b.T)
+
+    a, a_scales, left = quantized("e2m1", 16, (768, 576), seed=0)
+    b, b_scales, right = quantized("e2m1", 16, (640, 576), seed=1)
+    check(built, "nvfp4", [a, b, in_blocks(a_scales), in_blocks(b_scales)], left, right)

@@ -1,9 +1,8 @@
 """PTX that Triton made gives right answers. It shares no belief with our compiler."""
 
-import ml_dtypes
 import numpy as np
 import pytest
-from samples import assert_no, small_integers
+from samples import assert_no, in_blocks, quantized, small_integers
 
 kernels = pytest.importorskip("triton_kernels", reason="needs Triton")
 
@@ -113,19 +112,6 @@ def test_attention_with_the_probabilities_as_an_operand(target, queries):
     assert (np.abs(out - weights @ v.astype(float)) <= bound).all()
 
 
-def quantized(element, block, k, seed):
-    """The data and the scales as they are stored, and the values that they stand for."""
-    x = small_integers((128, k), "float8_e4m3fn", seed=seed)
-    exponents = np.random.default_rng(seed).integers(-2, 3, (128, k // block))
-    values = x.astype(float) * np.exp2(exponents).repeat(block, 1)
-    if element == "e2m1":
-        nibbles = x.astype(np.float32).astype(ml_dtypes.float4_e2m1fn).view(np.uint8)
-        x = nibbles[:, ::2] | nibbles[:, 1::2] << 4
-    if block == 32:
-        return x, (exponents + 127).astype(np.uint8), values
-    return x, np.exp2(exponents).astype("float8_e4m3fn"), values
-
-
 @pytest.mark.parametrize(
     ("a_format", "b_format", "block", "uses"),
     [
@@ -138,13 +124,11 @@ def quantized(element, block, k, seed):
 @pytest.mark.parametrize("by_tma", [False, True])
 def test_a_block_scaled_matmul(a_format, b_format, block, uses, by_tma):
     k = 512
-    a, a_scales, left = quantized(a_format, block, k, seed=0)
-    b, b_scales, right = quantized(b_format, block, k, seed=1)
+    a, a_scales, left = quantized(a_format, block, (128, k), seed=0)
+    b, b_scales, right = quantized(b_format, block, (128, k), seed=1)
     uses, scratch = [uses], []
     if by_tma:
-        a_scales, b_scales = (
-            x.reshape(4, 32, -1, 4).transpose(2, 1, 0, 3).copy() for x in (a_scales, b_scales)
-        )
+        a_scales, b_scales = in_blocks(a_scales), in_blocks(b_scales)
         padded_map = "0xe;"
         uses += ["32x128b", *[padded_map] * (a_format != b_format)]
         scratch = [np.zeros(4096, np.uint8)]

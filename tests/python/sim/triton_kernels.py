@@ -163,7 +163,7 @@ def scaled_matmul(
 
 @triton.jit
 def load_scales(pointer, start, K: tl.constexpr, BLOCK: tl.constexpr):
-    """They are stored as tcgen05.cp takes them: 512 bytes hold 4 scales of each of 128 rows."""
+    """They are stored in blocks of 512 bytes."""
     stored: tl.constexpr = K // BLOCK // 4
     wanted: tl.constexpr = 256 // BLOCK // 4
     scales = tl.make_tensor_descriptor(
