@@ -1,6 +1,7 @@
 #include "runtime/sim/machine/warp.h"
 
 #include <algorithm>
+#include <iterator>
 
 #include "runtime/sim/machine/cluster.h"
 
@@ -233,7 +234,7 @@ bool Warp::may_still_signal() const {
 bool Warp::can_avoid(Site site) const {
   std::vector<bool> visited(program_.instructions.size());
   std::vector<uint32_t> open;
-  for (const Group& group : groups_) open.push_back(group.pc);
+  std::ranges::transform(groups_, std::back_inserter(open), &Group::pc);
   while (!open.empty()) {
     const uint32_t pc = open.back();
     open.pop_back();
