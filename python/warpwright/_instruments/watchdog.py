@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,11 +50,6 @@ class WatchedKernel(CompiledKernel):
     def simulate(self, *args: object, **options: Any) -> Run:
         simulate = super().simulate
         return self._watch(args, lambda log: simulate(*args, log, **options))
-
-    def _exported(self) -> NoReturn:
-        raise ArgumentError(
-            f"{self.name} has a debug log, which no file can hold; leave out debug="
-        )
 
     def _run_on_copies(self, gpu: _devices.Gpu, *args: object) -> None:
         self._load(gpu)

@@ -44,11 +44,6 @@ def test_a_saved_kernel_comes_back_whole(saved):
         ww.load(saved, "sm_80")
 
 
-def test_a_debug_build_is_not_saved(tmp_path):
-    with pytest.raises(ww.ArgumentError, match="leave out debug="):
-        ww.compile(add_tile, "sm_90a", debug=True).save(tmp_path / "debug.wwk")
-
-
 def test_loading_and_running_import_no_compiler(saved):
     script = f"""
 import sys, numpy as np, warpwright as ww
