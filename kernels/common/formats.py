@@ -14,11 +14,14 @@ BLOCK_BYTES = SCALE_ROWS * SCALE_COLUMNS
 MICROBLOCKS = {E8M0: 32, E4M3: 16}  # how many values share one, by its dtype
 
 
+def blocks_in(size: Any, block: int) -> Any:
+    """Rounded up. The size may be a kernel's, or one of torch's symbolic ones."""
+    return (size - 1) // block + 1
+
+
 def scale_blocks(rows: Any, columns: Any, scale_dtype: str) -> tuple[Any, Any]:
     """How many blocks, down and across, hold the one-byte scales of a matrix."""
-    width = MICROBLOCKS[scale_dtype] * SCALE_COLUMNS
-    # Not T.ceildiv, since the sizes may be torch's symbolic ones.
-    return (rows + SCALE_ROWS - 1) // SCALE_ROWS, (columns + width - 1) // width
+    return blocks_in(rows, SCALE_ROWS), blocks_in(columns, MICROBLOCKS[scale_dtype] * SCALE_COLUMNS)
 
 
 @dataclass(frozen=True)

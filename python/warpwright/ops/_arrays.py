@@ -149,6 +149,12 @@ def strided(array: Any, shape: Sequence[int], strides: Sequence[int]) -> Any:
     return as_strided(bits, shape, [step * array.itemsize for step in strides]).view(array.dtype)
 
 
+def view_from(base: Any, view: Any) -> tuple[Any, Any] | None:
+    """What `as_strided` needs to make one torch tensor of another, or None if they are alike."""
+    wanted = view.shape, view.stride()
+    return None if wanted == (base.shape, base.stride()) else wanted
+
+
 def broadcast(array: Any, shape: Sequence[int]) -> Any:
     import numpy as np
 

@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cache
 from math import prod
 from numbers import Integral
 from typing import Any
 
 from warpwright import _devices
-from warpwright._compile import compile
-from warpwright._compiled import CompiledKernel
 from warpwright._errors import ArgumentError
-from warpwright._frontend.kernels import JitKernel
 from warpwright.kernels.common.formats import (
     BLOCK_BYTES,
     E2M1,
@@ -21,14 +16,17 @@ from warpwright.kernels.common.formats import (
     SCALE_COLUMNS,
     SCALE_ROWS,
     Format,
+    blocks_in,
     scale_blocks,
 )
 from warpwright.kernels.quantize import by_rows, by_tiles
-from warpwright.kernels.quantize.runs import RUN, RUNS, Wide
 from warpwright.ops import _arrays, _formats
+from warpwright.ops._plans import Plans
+from warpwright.ops._quantize_plan import Job, Plan
 
 _SOURCES = ("float16", "bfloat16", "float32")
 _ROUNDINGS = ("floor", "ceil")
+_plans = Plans[Plan]()
 
 
 def quantize(
@@ -55,6 +53,11 @@ def quantize(
         scale_rounding: For MX: "floor", as OCP specifies, or "ceil", which clips nothing.
         target: What NumPy arrays and CPU tensors are simulated as.
     """
+    inputs = (x,) if tensor_scale is None else (x, tensor_scale)
+    key, plan = _plans.find(inputs, (format, axis, dtype, scale_rounding, target))
+    if plan is not None and _arrays.has_memory(x):
+        return _paired(*plan.run(inputs))
+
     form = _formats.format_named("quantize", format)
     is_given = tensor_scale is not None and not _formats.is_number(tensor_scale)
     _arrays.check_together("quantize", x=x, **({"tensor_scale": tensor_scale} if is_given else {}))
@@ -77,15 +80,14 @@ def quantize(
         tensor_scale = _formats.tensor_scales("quantize", "tensor_scale", tensor_scale, len(x), x)
     if form.name == "fp8_row" and columns > 1 and _arrays.byte_strides(x)[2] > x.itemsize:
         x = _arrays.with_tma_rows(x)  # its threads lie along a row, and would each take a sector
-    job = _Job(_arrays.plain(x), dtype, target)
-    data = job.empty_data()
-    scale = _fill(job, form, data, tensor_scale, scale_rounding)
-
-    def shaped(array: Any) -> Any:
-        array = array.reshape((*stack, *array.shape[1:]))
-        return array.mT if is_transposed and array.ndim == len(stack) + 2 else array
-
-    return shaped(data), tuple(map(shaped, scale)) if isinstance(scale, tuple) else shaped(scale)
+    job = Job(_arrays.plain(x), dtype, target)
+    results = []
+    for stacked in _work(job, form, tensor_scale, scale_rounding):
+        result = stacked.reshape((*stack, *stacked.shape[1:]))
+        results.append(result.mT if is_transposed and stacked.ndim == 3 else result)
+    if key is not None and job.launches and (plan := Plan.of(job, inputs, results)):
+        _plans.keep(key, plan)
+    return _paired(*results)
 
 
 def _check_options(form: Format, tensor_scale: Any, scale_rounding: object) -> None:
@@ -107,78 +109,47 @@ def _is_transposed(x: Any, axis: object) -> bool:
     return axis in (-2, x.ndim - 2)
 
 
-@dataclass
-class _Job:
-    """A stack of matrices to quantise along their rows."""
-
-    x: Any
-    dtype: str
-    target: str
-
-    def empty_data(self) -> Any:
-        batch, rows, columns = self.x.shape
-        if self.dtype != E2M1:
-            return _arrays.empty(self.x.shape, self.x, self.dtype)
-        pairs = _formats.TORCH_FP4 if _arrays.is_torch(self.x) else "uint8"
-        return _arrays.empty((batch, rows, columns // 2), self.x, pairs)
-
-    def run(self, kernel: JitKernel, *tensors: Any, **constexprs: object) -> None:
-        x = self.x
-        if not _arrays.has_memory(x) or 0 in x.shape:
-            return
-        constexprs |= {"source": _arrays.dtype_of(x), "dtype": self.dtype, "wide": _wide(x)}
-        _compiled(kernel, self.target, **constexprs)(x, *tensors)
+def _paired(data: Any, *scales: Any) -> tuple[Any, Any]:
+    return data, scales[0] if len(scales) == 1 else scales
 
 
-def _wide(x: Any) -> Wide:
-    leap, down, across = _arrays.byte_strides(x)
-    if x.shape[2] % RUN != 0 or (_arrays.address(x) | leap) % 16 != 0:
-        return None
-    if across == x.itemsize and down % 16 == 0:
-        return "rows"
-    return "columns" if down == x.itemsize and across % 16 == x.shape[1] % RUNS == 0 else None
-
-
-@cache
-def _compiled(kernel: JitKernel, target: str, **constexprs: object) -> CompiledKernel:
-    return compile(kernel.specialize(**constexprs), target)
-
-
-def _fill(job: _Job, form: Format, data: Any, tensor_scale: Any, rounding: str) -> Any:
-    """Writes `data`, and gives the scale, which has the stack as its first dimension."""
-    x = job.x
-    batch, rows, columns = x.shape
+def _work(job: Job, form: Format, tensor_scale: Any, rounding: str) -> tuple[Any, ...]:
+    """The data and the one or two scales, each with the stack as its first dimension."""
+    batch, rows, columns = job.x.shape
+    down, across = blocks_in(rows, by_tiles.TILE), blocks_in(columns, by_tiles.TILE)
+    if job.dtype == E2M1:
+        pairs = _formats.TORCH_FP4 if _arrays.is_torch(job.x) else "uint8"
+        data = job.allocate((batch, rows, columns // 2), pairs)
+    else:
+        data = job.allocate(job.x.shape, job.dtype)
     if tensor_scale is None and form.name in ("fp8_tensor", "nvfp4"):
-        tensor_scale = _formats.filled((batch,), 0 if rows * columns else 1, x, "float32")
+        tensor_scale = job.allocate((batch,), "float32", fill=0 if rows * columns else 1)
         job.run(by_tiles.find_tensor_scale, tensor_scale)
-    down, across = -(-rows // by_tiles.TILE), -(-columns // by_tiles.TILE)
 
     if form.name == "fp8_tensor":
         job.run(by_tiles.to_fp8_tensor, data, tensor_scale)
-        return tensor_scale
+        return data, tensor_scale
     if form.name == "fp8_row":
-        scale = _arrays.empty((batch, rows), x, "float32")
-        if columns == 0:
-            scale[...] = 1
+        scale = job.allocate((batch, rows), "float32", fill=None if columns else 1)
         job.run(by_rows.to_fp8_row, data, scale, threads=by_rows.threads_for(columns))
-        return scale[..., None]
+        return data, scale[..., None]
     if form.name == "fp8_1x128":
-        scale = _arrays.empty((batch, across, rows), x, "float32")
+        scale = job.allocate((batch, across, rows), "float32")
         job.run(by_tiles.to_fp8_1x128, data, scale)
-        return scale.mT
+        return data, scale.mT
     if form.name == "fp8_128x128":
-        scale = _arrays.empty((batch, down, across), x, "float32")
+        scale = job.allocate((batch, down, across), "float32")
         job.run(by_tiles.to_fp8_128x128, data, scale)
-        return scale
+        return data, scale
 
     down, across = scale_blocks(rows, columns, form.scale_dtype)
-    scale = _arrays.empty((batch, down, across, BLOCK_BYTES), x, form.scale_dtype)
+    scale = job.allocate((batch, down, across, BLOCK_BYTES), form.scale_dtype)
     flat = scale.reshape(batch, down * across * BLOCK_BYTES)
     if form.name == "nvfp4":
         job.run(by_tiles.to_nvfp4, data, scale, tensor_scale)
-        return flat, tensor_scale
+        return data, flat, tensor_scale
     job.run(by_tiles.to_mx, data, scale, rounding=rounding)
-    return flat
+    return data, flat
 
 
 def to_blocked(scales: Any) -> Any:
@@ -191,7 +162,7 @@ def to_blocked(scales: Any) -> Any:
             f"to_blocked: scales has shape {tuple(scales.shape)}, but needs rows and columns"
         )
     *stack, rows, columns = scales.shape
-    down, across = -(-rows // SCALE_ROWS), -(-columns // SCALE_COLUMNS)
+    down, across = blocks_in(rows, SCALE_ROWS), blocks_in(columns, SCALE_COLUMNS)
     shape = *stack, down * SCALE_ROWS, across * SCALE_COLUMNS
     padded = _formats.filled(shape, 0, scales, "uint8")
     padded[..., :rows, :columns] = _formats.viewed(scales, "uint8")

@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from warpwright._errors import ArgumentError
-from warpwright.kernels.common.formats import BLOCK_BYTES, E2M1, Format, scale_blocks
-from warpwright.lang import ceildiv
+from warpwright.kernels.common.formats import BLOCK_BYTES, E2M1, Format, blocks_in, scale_blocks
 from warpwright.ops import _arrays, _formats
 from warpwright.ops._formats import TORCH_FP4
 
@@ -100,8 +99,8 @@ def _with_scale(name: str, matrix: Operand, scale: Any) -> Operand:
 def _float_scales(name: str, label: str, matrix: Operand, scale: Any) -> Any:
     form = matrix.form
     assert form.rows is not None
-    down = ceildiv(matrix.rows, form.rows)
-    across = ceildiv(matrix.depth, form.columns) if form.columns else 1
+    down = blocks_in(matrix.rows, form.rows)
+    across = blocks_in(matrix.depth, form.columns) if form.columns else 1
     needed = (across, down) if name == "b" else (down, across)
     shape = tuple(scale.shape)
     if form.name == "fp8_row" and shape in (needed, (down,)):

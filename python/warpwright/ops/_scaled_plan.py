@@ -19,10 +19,7 @@ class Plan:
 
     def __init__(self, gemm: Gemm, inputs: Sequence[Any], passed: Sequence[Any], out: Any) -> None:
         self._gemm = gemm
-        self._views = [
-            None if _view_of(seen) == _view_of(given) else _view_of(seen)
-            for given, seen in zip(inputs, passed, strict=True)
-        ]
+        self._views = list(map(_arrays.view_from, inputs, passed))
         self._spans = [_arrays.span(each) for each in inputs]
         self._shape, self._dtype, self._out_span = out.shape, out.dtype, _arrays.span(out)
 
@@ -40,7 +37,3 @@ class Plan:
             out = a.new_empty(self._shape, dtype=self._dtype)
         self._gemm(a, b, out, *scales, *extras)
         return out
-
-
-def _view_of(tensor: Any) -> tuple[Any, Any]:
-    return tensor.shape, tensor.stride()

@@ -184,6 +184,32 @@ def test_torch_tensors_come_back_as_torchs_own_recipes_make_them():
         ops.quantize(x.to_sparse(), "mxfp8")
 
 
+@pytest.mark.parametrize(
+    ("format", "axis", "is_given"),
+    [
+        ("nvfp4", -1, False),
+        ("fp8_tensor", -1, True),
+        ("fp8_1x128", 0, False),
+        ("fp8_row", 0, False),
+    ],
+)
+def test_a_repeated_call_reads_its_own_tensors(format, axis, is_given):
+    pytest.importorskip("torch")
+    for size in (1, 2**-5):
+        x = size * varied((8, 48), "float32")
+        options = {"axis": axis} | ({"tensor_scale": np.full(1, size, "f4")} if is_given else {})
+        expected = ops.quantize(x, format, **options)
+        options = {name: reference.to_torch(value, "cpu") for name, value in options.items()}
+        found = reference.to_numpy(ops.quantize(reference.to_torch(x, "cpu"), format, **options))
+        for ours, theirs in zip(*map(flattened, (found, expected)), strict=True):
+            assert_same_bits(ours, theirs)
+
+
+def flattened(result):
+    data, scale = result
+    return (data, *scale) if isinstance(scale, tuple) else result
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("format", ["fp8_row", "mxfp8"])
 def test_the_rows_past_two_billion_elements_are_reached(format):
