@@ -96,13 +96,18 @@ std::string without_narrow_negation(std::string_view line) {
       line.substr(first, comma - first));
 }
 
-// Also drops the lines that only mark where inline assembly begins and ends.
+// Also drops the lines that only mark where inline assembly begins and ends, and the comments that
+// number calls, whose count goes on from the thread's earlier kernels.
 std::string tidied(std::string_view ptx) {
   std::string text;
   text.reserve(ptx.size());
   while (!ptx.empty()) {
     const std::string_view line = ptx.substr(0, std::min(ptx.find('\n'), ptx.size() - 1) + 1);
-    if (!line.ends_with(" inline asm\n")) text += without_narrow_negation(line);
+    if (line.starts_with("\t{ // callseq ") || line.starts_with("\t} // callseq ")) {
+      text.append(line.substr(0, 2)).append("\n");
+    } else if (!line.ends_with(" inline asm\n")) {
+      text += without_narrow_negation(line);
+    }
     ptx.remove_prefix(line.size());
   }
   return text;

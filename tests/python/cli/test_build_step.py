@@ -72,6 +72,7 @@ def test_make_follows_the_depfile_to_a_helper(cli, project, tmp_path):
 def test_the_bytes_are_the_same_from_any_folder_and_process(cli, project, tmp_path, monkeypatch):
     there = Path(shutil.copytree(tmp_path, tmp_path / "elsewhere ü"))
     monkeypatch.setenv("WARPWRIGHT_CACHE_MB", "0")
+    cli(*project, "-Dextra=1")  # what a process has compiled before must leave no trace
     assert cli(*project, "--emit", "kernel", "-o", "k.wwk").status == 0
     again = [there / "src/k.py", "-I", there / project[-1], "--emit", "kernel", "-o", "k.wwk"]
     subprocess.run([sys.executable, "-m", "warpwright", "compile", *again], cwd=there, check=True)
