@@ -100,13 +100,12 @@ def _as_pages(key: Tensor, value: Tensor, mask: Tensor) -> tuple[Tensor, ...]:
     shape = (batch - 1) * heads * length + length, 1, heads, dim
     strides = dim, dim, length * dim, 1
     k, v = (x.contiguous().as_strided(shape, strides) for x in (key, value))
-    if torch.compiler.is_compiling():
+    tables = None if torch.compiler.is_compiling() else getattr(mask, "_page_tables", None)
+    if tables is None:
         return k, v, *_page_table(mask, batch, heads, length)
-    # Every layer is given the same mask.
-    made_for = batch, heads, length, 0 if mask.is_inference() else mask._version
-    if getattr(mask, "_warpwright_pages", (None,))[0] != made_for:
-        mask._warpwright_pages = made_for, _page_table(mask, batch, heads, length)
-    return k, v, *mask._warpwright_pages[1]
+    if key.shape not in tables:
+        tables[key.shape] = _page_table(mask, batch, heads, length)
+    return k, v, *tables[key.shape]
 
 
 def _page_table(mask: Tensor, batch: int, heads: int, length: int) -> tuple[Tensor, Tensor]:
@@ -116,5 +115,13 @@ def _page_table(mask: Tensor, batch: int, heads: int, length: int) -> tuple[Tens
     return seen.sum(-1, dtype=torch.int32), table.int()
 
 
+def _mask(*args: Any, **options: Any) -> Tensor | None:
+    """One of these serves every layer of one step, so the layers can share its page tables."""
+    mask = sdpa_mask(*args, **options)
+    if mask is not None and not torch.compiler.is_compiling():
+        mask._page_tables = {}
+    return mask
+
+
 AttentionInterface.register(_NAME, _attention)
-AttentionMaskInterface.register(_NAME, sdpa_mask)
+AttentionMaskInterface.register(_NAME, _mask)

@@ -57,6 +57,21 @@ def test_the_logits_of_each_step_agree(models, padding, cache):
 
 
 @torch.no_grad()
+def test_a_step_on_a_static_cache_compiles_to_one_graph(models):
+    tokens = torch.randint(50, (2, 5), device=models[0].device)
+    caches = [transformers.StaticCache(model.config, max_cache_len=6) for model in models]
+    for model, cache in zip(models, caches, strict=True):
+        model(tokens[:, :4], past_key_values=cache)
+    backend = "inductor" if tokens.is_cuda else "eager"
+    steps = models[0], torch.compile(models[1], backend=backend, fullgraph=True)
+    stock, ours = (
+        step(tokens[:, 4:], past_key_values=cache)
+        for step, cache in zip(steps, caches, strict=True)
+    )
+    assert_agree(ours.logits, stock.logits)
+
+
+@torch.no_grad()
 def test_a_mask_may_be_a_bias(models):
     tokens, bias = torch.randint(50, (1, 5)), torch.randn(1, 1, 5, 5).half()
     stock, ours = (
