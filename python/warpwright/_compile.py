@@ -89,6 +89,8 @@ def _cached(kernel: Kernel, target: str) -> CompiledKernel:
             _recent.move_to_end(key)
             if len(_recent) > _RECENT_LIMIT:
                 _recent.popitem(last=False)
+    for position, function in kernel._owners.items():
+        function.writes |= getattr(compiled._artifact.parameters[position].kind, "written", False)
     return kernel._compiled.setdefault(target, compiled)
 
 

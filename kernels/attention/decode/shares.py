@@ -25,7 +25,8 @@ class Share:
         sequence  0 0 0 1 1 1 1 1 1 1 1 1 2 2 2 2
         share     0 0 0 0 1 1 1 1 2 2 2 2 3 3 3 3
 
-    `keys_of(sequence)` gives the first key to read, and the length. Each warp works this out alone.
+    `keys_of(sequence)` gives the first key to read, and the length. Each warp works this out alone,
+    and more quickly if all the sequences are known to be alike, as `is_uniform` says.
     """
 
     def __init__(

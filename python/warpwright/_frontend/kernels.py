@@ -122,6 +122,7 @@ class _KernelReader(Interpreter):
             self.blame(CompileError("a kernel's parameters are each named"), extra)
         for name, value in constants.items():
             self.names.bind(name, value)
+        self.owners: dict[int, InlineFunction] = {}  # of the parameters that functions add
         sizes: dict[str, Named] = {}
         run_time = [each for each in _parameters(definition) if each.arg not in constants]
         declared = [(each, self._declare(i, each, sizes)) for i, each in enumerate(run_time)]
@@ -130,6 +131,7 @@ class _KernelReader(Interpreter):
             if isinstance(value, InlineFunction):
                 own = self._declare_own(value, position, sizes)
                 self.names.bind(name, partial(value, **own) if own else value)
+                self.owners |= dict.fromkeys(range(position, position + len(own)), value)
                 position += len(own)
         self.run_function(definition.body)
         for parameter, value in declared:
@@ -206,7 +208,9 @@ class Kernel:
         name = source.function.__name__
         build = Build(name, Site(source.frame(source.definition, name), None))
         with build.active():
-            self._ir = _KernelReader(source, name, Names(source.namespaces), None).read(constants)
+            reader = _KernelReader(source, name, Names(source.namespaces), None)
+            self._ir = reader.read(constants)
+        self._owners = reader.owners
         self._captured = list({(id(each[0]), each[1]): each for each in build.captured}.values())
         self._compiled: dict[str | None, CompiledKernel] = {}
         self._latest: CompiledKernel | None = None

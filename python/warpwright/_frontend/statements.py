@@ -301,6 +301,7 @@ class InlineFunction(Substituting):
     _body: Callable[[], Sequence[ast.stmt]]
     _fresh_names: Callable[[], Names]
     _yields: bool = False
+    writes: bool = False  # a tensor of its own, in some kernel that has been compiled
 
     # A torch graph can hold a number, but not a function.
     by_id: ClassVar[WeakValueDictionary[int, InlineFunction]] = WeakValueDictionary()

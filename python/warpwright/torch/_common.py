@@ -8,6 +8,8 @@ of shardings tells calls apart only by the arguments from the first integer on.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
+from inspect import signature
 from typing import Any, NoReturn
 
 import torch
@@ -25,7 +27,21 @@ def define(
     name: str, run: Callable[..., Any], fake: Callable[..., Any]
 ) -> torch.library.CustomOpDef:
     """An operator, with `run`'s signature, that raises when its gradient is asked for."""
-    made = torch.library.custom_op(f"warpwright::{name}", run, mutates_args=())
+    names = signature(run).parameters
+    handles = [i for i, each in enumerate(names) if each in ("epilogue", "score", "mask")]
+
+    @wraps(run)
+    def checked(*arguments: Any) -> Any:
+        result = run(*arguments)
+        for function in (function_of(arguments[i]) for i in handles):
+            if function is not None and function.writes:
+                raise ArgumentError(
+                    f"{name}: {function.name} writes a tensor of its own, which torch would not "
+                    "know of; call the op outside torch.compile, on tensors that need no gradient"
+                )
+        return result
+
+    made = torch.library.custom_op(f"warpwright::{name}", checked, mutates_args=())
     made.register_fake(fake)
     made.register_autograd(lambda *_: refuse_gradient(name))
     return made

@@ -170,6 +170,17 @@ def test_a_compiled_function_tells_epilogues_apart(whole, compiled):
     assert_close(function(stretch), a @ a * (5 + offset.half()))
 
 
+@T.inline
+def keep_a_copy(tile, at, *, copy: T.Buffer((8, 8), "float32")):
+    at.store(copy, tile)
+
+
+def test_an_epilogue_may_not_write_behind_the_back_of_a_graph(whole, compiled):
+    a, copy = whole(8, 8), whole(8, 8, dtype=torch.float32)
+    with pytest.raises(ww.ArgumentError, match="keep_a_copy writes a tensor of its own"):
+        compiled(lambda: ops.matmul(a, a, epilogue=keep_a_copy, copy=copy))()
+
+
 def attention_call(whole, n):
     k = whole(2, n + 5, 2, 64)
     return ops.attention, (whole(2, n, 4, 64), k, k / 2), {"causal": True, "window": 9}
