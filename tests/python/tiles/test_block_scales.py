@@ -41,6 +41,7 @@ def product(
     count: T.constexpr = 4,
     swizzle: T.constexpr = 3,
     padded: T.constexpr = False,
+    a_in_tmem: T.constexpr = False,
     changed: T.constexpr = None,
 ):
     """Uses `count` scales of each row, from `first * count` on."""
@@ -52,6 +53,7 @@ def product(
     b = pool.alloc_mma(B.shape, B.dtype, swizzle, padded=padded and B.dtype == E2M1)
     total = tmem.alloc((128, n))
     (sfa, staged_a), (sfb, staged_b) = scales_in(pool, tmem, SFA), scales_in(pool, tmem, SFB)
+    left = tmem.alloc(A.shape, A.dtype) if a_in_tmem else a
     landed, done = TMABar(pool, 1), TCGen05Bar(pool, 1)
     landed.init(1)
     done.init(1)
@@ -65,6 +67,8 @@ def product(
         Tx.copy_async(b, B, mbar=landed.ptr_to([0]))
         landed.wait(0, 0)
         T.ptx.tcgen05.fence.after_thread_sync()
+        if a_in_tmem:
+            Tx.copy_async(left, a)
         given = T.meta_var({})
         if count > 0:
             Tx.copy_async(sfa, staged_a)
@@ -73,7 +77,7 @@ def product(
             given = T.meta_var({"SFA": sfa[:, used], "SFB": sfb[:, used]})
         if changed is not None:
             given = T.meta_var(changed(sfa, staged_a, given))
-        Tx.gemm_async(total, a, b, **given)
+        Tx.gemm_async(total, left, b, **given)
         done.arrive(0)
     done.wait(0, 0)
     T.ptx.tcgen05.fence.after_thread_sync()
@@ -98,6 +102,7 @@ FORMS = {
     "one mxfp4 instruction": {**FP4, "k": 64, "count": 2, "swizzle": 0},
     "nvfp4": {**FP4, "scale_dtype": E4M3, "count": 8, "swizzle": 2},
     "fp4 with a power of two for every 16": {**FP4, "k": 64, "swizzle": 1},
+    "mxfp4 in tensor memory": {**FP4, "swizzle": 2, "a_in_tmem": True},
     "mxfp8 by mxfp4": {"dtypes": (E4M3, E2M1), "k": 256, "count": 8, "padded": True},
     "fp4 by fp8, unscaled": {"dtypes": (E2M1, E5M2), "count": 0, "padded": True},
 }
