@@ -21,7 +21,7 @@ from warpwright.ops._tiling import kernel_of, tilings
 from warpwright.ops._tiling_cost import B200, H100, Problem, Tiling, duration
 
 TILINGS_EACH = 16
-LAUNCH = 5000  # about how many nanoseconds any kernel takes beyond the model's
+LAUNCH = 5600  # about how many nanoseconds any kernel takes beyond the model's
 
 
 def measure(count: int) -> dict:
@@ -67,15 +67,17 @@ def fit(measured: dict) -> None:
 
     def errors(logs):
         """What matters is the order of each product's fastest tilings, more than their times."""
-        parts = [0.02 * (logs - start)]
+        parts = [0.05 * (logs - start)]
         for predicted, times in predictions(logs):
             error, weight = np.log((predicted + LAUNCH) / times), (times.min() / times) ** 4
             common = np.average(error, weights=weight)
-            parts += [(error - common) * np.sqrt(weight), [common / 2]]
+            odds = (predicted.min() / predicted) ** 50  # of being chosen, softened
+            loss = np.average(np.log(times / times.min()), weights=odds)
+            parts += [(error - common) * np.sqrt(weight), [common, np.sqrt(loss + 1e-4)]]
         return np.concatenate(parts)
 
     start = np.log(known[2:])
-    logs = least_squares(errors, start, loss="soft_l1", f_scale=0.03, max_nfev=12).x
+    logs = least_squares(errors, start, max_nfev=20).x
     print(known._make((*known[:2], *(float(f"{each:.3g}") for each in np.exp(logs)))))
     losses = [times[each.argmin()] / times.min() for each, times in predictions(logs)]
     mean = np.exp(np.log(losses).mean())

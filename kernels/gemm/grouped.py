@@ -15,9 +15,11 @@ from warpwright.kernels.common.ragged import clipped_rows
 from warpwright.kernels.common.tile_store import TileStore
 from warpwright.kernels.gemm.epilogue import Window, rounded
 from warpwright.kernels.gemm.main_loop import BlackwellMainLoop, HopperMainLoop, Index
-from warpwright.kernels.gemm.tile_grid import BAND_ROWS
 from warpwright.lang import tile as Tx
 from warpwright.scheduler import GroupedScheduler
+
+# The rows of the result that run together. Their part of A stays in L2 while B streams past.
+BAND_ROWS = 2048
 
 MOST_ROWS = 2**29  # so that a tile's rows stay within what clipped_rows can reach
 

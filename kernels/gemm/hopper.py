@@ -45,6 +45,7 @@ def gemm(
     warpgroups: T.constexpr = 2,
     swap: T.constexpr = False,
     overhang: T.constexpr = (False, False),
+    cache_hint: T.constexpr = None,
     cluster: T.constexpr = (2, 1),
     drain: T.constexpr = "chunks",
 ) -> None:
@@ -58,7 +59,15 @@ def gemm(
     pool = T.SMEMPool()
     shape, majors = (block_m, block_n, block_k), (a_major, b_major)
     loop = HopperMainLoop(
-        pool, shape, stages, dtype, majors, warpgroups=warpgroups, cluster=cluster, swap=swap
+        pool,
+        shape,
+        stages,
+        dtype,
+        majors,
+        warpgroups=warpgroups,
+        cluster=cluster,
+        swap=swap,
+        cache_hint=cache_hint,
     )
     output = HopperOutput(
         pool, D, loop, store, (scaling, epilogue), columns=epilogue_columns, drain=drain

@@ -50,6 +50,7 @@ def gemm(
     warpgroups: T.constexpr = 2,
     swap: T.constexpr = False,
     overhang: T.constexpr = (False, False),
+    cache_hint: T.constexpr = None,
     splits: T.constexpr = 1,
 ) -> None:
     """D = A @ B.T. Each float32 tile passes through `scaling` and `epilogue` before its store."""
@@ -64,7 +65,9 @@ def gemm(
     first_step, steps = share_of(all_steps, rank, splits)
     pool = T.SMEMPool()
     shape, majors = (block_m, block_n, block_k), (a_major, b_major)
-    loop = HopperMainLoop(pool, shape, stages, dtype, majors, warpgroups=warpgroups, swap=swap)
+    loop = HopperMainLoop(
+        pool, shape, stages, dtype, majors, warpgroups=warpgroups, swap=swap, cache_hint=cache_hint
+    )
     chunk, epilogues = loop.chunk(epilogue_columns), (scaling, epilogue)
     chunks = corners((loop.rows, loop.columns), chunk)
     with over_stages(pool, loop):

@@ -8,11 +8,9 @@ from typing import NamedTuple
 from warpwright import lang as T
 from warpwright.scheduler import ClusterPersistentScheduler2D
 
-# The rows of the result that run together. Their part of A stays in L2 while B streams past.
-BAND_ROWS = 2048
-# An H100 deals runs of 16 CTAs to a GPC, whose SMs seem to share L2's answers. Small tiles are up
-# to a quarter faster if those 16 form a square.
-GPC_SIDE = 4
+# An H100 deals runs of 16 CTAs to a GPC, whose SMs seem to share L2's answers: small tiles are up
+# to a quarter faster if those form a square. Over several waves, a taller band spares memory more.
+ONE_WAVE_BAND, PERSISTENT_BAND = 4, 8
 
 
 class Corner(NamedTuple):
@@ -43,11 +41,11 @@ class TileGrid:
     def scheduler(self) -> ClusterPersistentScheduler2D:
         """Declares a grid that fills the GPU once, and gives each cluster its blocks (m, n)."""
         clusters = T.min(prod(self._counts), T.max(T.sm_count() // prod(self._cluster), 1))
-        return self._scheduler(clusters, min(BAND_ROWS // (self._tile[0] * self._cluster[0]), 16))
+        return self._scheduler(clusters, PERSISTENT_BAND)
 
     def own_corner(self) -> Corner:
         """Declares a grid with a cluster for every tile, and gives this cluster's."""
-        tiles = self._scheduler(prod(self._counts), GPC_SIDE)
+        tiles = self._scheduler(prod(self._counts), ONE_WAVE_BAND)
         return self.corner(tiles.m_idx, tiles.n_idx)
 
     def _scheduler(self, clusters: T.Expr, band: int) -> ClusterPersistentScheduler2D:

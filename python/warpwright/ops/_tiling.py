@@ -70,7 +70,7 @@ def _hopper_schedules(problem: Problem, shape: Tiling, registers: int) -> Iterat
     tiles = shape.ctas(problem)
     clusters = [(1, 1)] if tiles > problem.chip.sms or problem.sums == "blocks" else []
     # Multicast pays only where L2 is the limit, which is where rows straddle its lines.
-    if any(problem.straddles) and columns >= 128 and rows % 128 == columns % 16 == 0:
+    if any(problem.straddles) and columns >= 64 and columns % 16 == 0 and rows != 192:
         clusters.append((1, 2) if shape.block_m > shape.block_n else (2, 1))
     for each in (shape._replace(cluster=cluster) for cluster in clusters):
         yield from (each._replace(drain=drain) for drain in _drains(problem, each))
@@ -174,6 +174,15 @@ def _drains(problem: Problem, tiling: Tiling) -> tuple[str, ...]:
     return ("deferred",) if fits else ("chunks", "whole")
 
 
+def _cache_hints(problem: Problem) -> tuple[str | None, str | None]:
+    """A large operand that one wave reads for the last time should leave the rest of L2 alone."""
+    a, b = (
+        "evict_first" if others <= 256 and rows * problem.k * problem.itemsize >= 2**24 else None
+        for rows, others in ((problem.m, problem.n), (problem.n, problem.m))
+    )
+    return a, b
+
+
 def kernel_of(problem: Problem, tiling: Tiling) -> tuple[Any, dict[str, object]]:
     """The kernel that has the tiling, and the constexprs that say so."""
     if problem.sums == "blocks":
@@ -192,6 +201,7 @@ def kernel_of(problem: Problem, tiling: Tiling) -> tuple[Any, dict[str, object]]
         "epilogue_columns": tiling.chunk,
         "warpgroups": tiling.warpgroups,
         "overhang": tiling.overhang(problem),
+        "cache_hint": _cache_hints(problem),
         "cta_group": tiling.cluster[0],
     }
     return kernel, {name: value for name, value in known.items() if name in kernel.constexprs}

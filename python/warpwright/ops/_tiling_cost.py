@@ -17,11 +17,13 @@ class Chip(NamedTuple):
     throttle: float  # how much longer MMAs take when every SM draws power
     step_time: float  # for a step's barriers
     promotion: float  # the MMA columns that adding up a partial product is worth
+    promotion_gap: float  # and for how many its warpgroup issues no MMA
     sm_rate: float  # from L2 into one SM
     l2_rate: float  # from L2 into all
     memory_rate: float
     latency: float  # of a load, under load
-    gpc_share: float  # what a load costs L2 if the SMs of a GPC have operands in common
+    pairing: float  # what a load of B costs if the TPC's other SM makes it too
+    scatter: float  # what loads cost L2 when clusters deal neighbouring tiles to different GPCs
     straddle: float  # what a row costs if it lies in two lines of L2
     zero_fill: float  # and if it lies past the tensor's edge
     store_rate: float  # out of one SM
@@ -39,25 +41,26 @@ class Chip(NamedTuple):
 H100 = Chip(
     has_wgmma=True,
     sms=132,
-    mma_rate=4550,
-    throttle=0.336,
-    step_time=48.8,
-    promotion=19.9,
-    sm_rate=234,
-    l2_rate=14800,
-    memory_rate=2930,
-    latency=1090,
-    gpc_share=0.9,
-    straddle=2.62,
-    zero_fill=2.72,
-    store_rate=46.3,
-    chunk_time=100,
-    tile_time=264,
-    cluster_time=469,
-    sum_rate=23.1,
-    overlap=5.34,
+    mma_rate=4220,
+    throttle=0.218,
+    step_time=5.21,
+    promotion=33.1,
+    promotion_gap=63.5,
+    sm_rate=154,
+    l2_rate=15600,
+    memory_rate=3290,
+    latency=206,
+    pairing=0.732,
+    scatter=1.35,
+    straddle=2.21,
+    zero_fill=1.8,
+    store_rate=58.8,
+    chunk_time=59.8,
+    tile_time=246,
+    cluster_time=341,
+    sum_rate=22.2,
+    overlap=3.08,
 )
-# Not measured: the H100's, scaled by the published rates of the tensor cores and of memory.
 B200 = H100._replace(
     has_wgmma=False,
     sms=148,
@@ -161,9 +164,9 @@ def _mma_time(problem: Problem, tiling: Tiling, depth: int) -> float:
     # A narrow MMA waits for shared memory, since it reads all of its rows for few columns.
     width = max(columns, 32 + columns / 2)
     if problem.sums != "plain":
-        # With no other warpgroup to fill the gaps, all of a promotion shows.
         parts = columns // promoted_columns(columns)
-        width += problem.chip.promotion * parts + (columns / 2 if tiling.warpgroups == 1 else 0)
+        alone = (width + problem.chip.promotion_gap * parts) / tiling.warpgroups
+        width = max(width + problem.chip.promotion * parts, alone)
     return rows * width * depth / 2 / problem.chip.mma_rate
 
 
@@ -171,20 +174,15 @@ def _rows_loaded(problem: Problem, tiling: Tiling) -> tuple[float, float]:
     """The rows' worth of work in a step: for the slowest SM's TMA, and for L2."""
     chip = problem.chip
     own = from_l2 = 0.0
-    sides = (
-        problem[:2],
-        tiling[:2],
-        problem.straddles,
-        tiling.cluster[::-1],
-        tiling.overhang(problem),
-    )
-    sharing = chip.gpc_share if tiling.splits == 1 and tiling.cluster == (1, 1) else 1
-    for size, block, straddles, sharers, is_spared in zip(*sides, strict=True):
+    for side, is_spared in enumerate(tiling.overhang(problem)):
+        size, block = (problem.m, problem.n)[side], (tiling.block_m, tiling.block_n)[side]
         zeros = -size % (piece_rows(block) if is_spared else block)
-        cost = (chip.straddle if straddles else 1) / sharers
-        own += (block - zeros) * cost + zeros * chip.zero_fill / sharers
-        from_l2 += min(block, size) * cost * sharing
-    return own, from_l2
+        cost, sharers = chip.straddle if problem.straddles[side] else 1, tiling.cluster[1 - side]
+        if side == 1 and problem.m > tiling.block_m and tiling.splits * max(tiling.cluster) == 1:
+            cost *= chip.pairing
+        own += ((block - zeros) * cost + zeros * chip.zero_fill) / sharers
+        from_l2 += min(block, size) * cost / sharers
+    return own, from_l2 * (chip.scatter if tiling.splits > 1 else 1)
 
 
 def _output_times(problem: Problem, tiling: Tiling) -> tuple[float, float]:
