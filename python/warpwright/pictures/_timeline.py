@@ -86,19 +86,27 @@ def _actors(trace: Sequence[Activity]) -> _Actors:
         first = team[0][0]
         heading = [first.role, numbered("warp", (own[0].warp for own in team))]
         heading += [f"CTA {ctas.index(first.cta)}"] * (len(ctas) > 1)
-        # The first warp that runs a line speaks for all. A wait that passed at once is left out.
+        # The first warp that runs a line speaks for the rest.
         speakers = {each.ptx_line: each.warp for own in reversed(team) for each in own}
-        actors[tuple(filter(None, heading))] = sorted(
-            (
-                each
-                for own in team
-                for each in own
-                if speakers[each.ptx_line] == each.warp
-                and (each.kind != "wait" or each.end != each.begin)
-            ),
-            key=lambda each: each.begin,
-        )
+        spoken = (each for own in team for each in own if speakers[each.ptx_line] == each.warp)
+        actors[tuple(filter(None, heading))] = _condensed(spoken)
     return actors
+
+
+def _condensed(activities: Iterable[Activity]) -> list[Activity]:
+    """Drops the waits that passed at once, and joins the boxes in which one tile is loaded."""
+    kept: list[Activity] = []
+    for each in sorted(activities, key=lambda each: each.begin):
+        if each.kind == "load" and kept and _continues(each, kept[-1]):
+            kept[-1] = replace(kept[-1], end=each.end)
+        elif each.kind != "wait" or each.end != each.begin:
+            kept.append(each)
+    return kept
+
+
+def _continues(later: Activity, earlier: Activity) -> bool:
+    overlaps = earlier.end is None or earlier.end > later.begin
+    return overlaps and (later.ptx_line, later.subject) == (earlier.ptx_line, earlier.subject)
 
 
 def _renumbered(actors: _Actors) -> tuple[_Actors, int]:

@@ -140,11 +140,15 @@ std::string Cta::name_of(uint64_t offset, size_t dropped) const {
 }
 
 std::string Cta::tile_in_column(int column) const {
+  std::set<std::string_view> seen;
+  std::string names;
   // With several allocations, nothing says which of them a buffer's columns count from.
   if (!tensor_memory_ || tensor_memory_->allocation_count() <= 1)
-    for (const auto& range : std::views::reverse(cluster.grid.artifact.names.tensor_memory))
-      if (column >= range.column && column - range.column < range.columns) return range.name;
-  return "tensor memory";
+    for (const auto& range : cluster.grid.artifact.names.tensor_memory)
+      if (column >= range.column && column - range.column < range.columns &&
+          seen.insert(range.name).second)
+        names += (names.empty() ? "" : "/") + range.name;
+  return names.empty() ? "tensor memory" : names;
 }
 
 }  // namespace ww::sim
