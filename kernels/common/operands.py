@@ -53,7 +53,10 @@ def rows_inside(tensor: T.Tile, first: T.Expr, is_wanted: bool) -> T.Expr | None
 
 @T.inline
 def check_product(a: T.Tile, b: T.Tile, d: T.Tile, store: str | None = None) -> None:
-    """What every kernel asks of its sizes, beyond their names. Call it in the host's code."""
+    """What every kernel asks of its sizes, beyond their names. Call it in the host's code.
+
+    With `store="tma"`, it also refuses a result that TMA would write past.
+    """
     assert a.shape[-1] > 0, "the first MMA is what clears the accumulator"
     if store == "tma":
         unit: T.let = 16 // (BITS[d.dtype] // 8)

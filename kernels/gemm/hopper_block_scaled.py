@@ -111,8 +111,8 @@ def gemm(
                         products = T.alloc_local((RUN, blocks))
                         for s, j in T.static((s, j) for s in range(RUN) for j in range(blocks)):
                             step: T.let = T.min(first + s, steps - 1)
-                            block: T.let = T.min(column // BLOCK + j, n_blocks - 1)
-                            products[s, j] = of_a[step] * scale_b[block, step]
+                            of_b: T.let = T.min(column // BLOCK + j, n_blocks - 1)
+                            products[s, j] = of_a[step] * scale_b[of_b, step]
                         Tx.copy(factors[run.stage, :, :, i], products)
 
     with T.role("math", warps=4 * warpgroups, registers=loop.budgets()[1]) as math:

@@ -70,7 +70,7 @@ class HopperMainLoop:
     def load(self, a: Tiles, b: Tiles, inside: Sequence[T.Expr | None] = (None, None)) -> Slot:
         """One thread fills the next slot. Any extra copies follow, with `mbar=slot.full`.
 
-        Rows past a tensor's edge are zeros, which TMA makes at a quarter of the speed of loading.
+        Rows past a tensor's edge are zeros, which TMA makes more slowly than it loads real ones.
         Given how many rows of a K-major tile are `inside` its tensor, others stand in for those.
         """
         with self.ring.fill() as slot:
