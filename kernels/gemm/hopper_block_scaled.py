@@ -56,7 +56,6 @@ def gemm(
     warpgroups: T.constexpr = 2,
     swap: T.constexpr = False,
     overhang: T.constexpr = (False, False),
-    cache_hint: T.constexpr = None,
     cluster: T.constexpr = (2, 1),
     drain: T.constexpr = "chunks",
 ) -> None:
@@ -75,14 +74,7 @@ def gemm(
     pool = T.SMEMPool()
     shape = block_m, block_n, BLOCK
     loop = HopperMainLoop(
-        pool,
-        shape,
-        stages,
-        dtype,
-        warpgroups=warpgroups,
-        cluster=cluster,
-        swap=swap,
-        cache_hint=cache_hint,
+        pool, shape, stages, dtype, warpgroups=warpgroups, cluster=cluster, swap=swap
     )
     runs = Ring(pool, RUNS, filled_by=Warps(SCALER_THREADS // 32), drained_by=Warps(4 * warpgroups))
     output = HopperOutput(pool, D, loop, store, (epilogue,), columns=epilogue_columns, drain=drain)

@@ -50,7 +50,6 @@ def gemm(
     warpgroups: T.constexpr = 2,
     swap: T.constexpr = False,
     overhang: T.constexpr = (False, False),
-    cache_hint: T.constexpr = None,
     splits: T.constexpr = 1,
 ) -> None:
     """D = A @ B.T. Each float32 tile passes through `scaling` and `epilogue` before its store."""
@@ -65,9 +64,7 @@ def gemm(
     first_step, steps = share_of(all_steps, rank, splits)
     pool = T.SMEMPool()
     shape, majors = (block_m, block_n, block_k), (a_major, b_major)
-    loop = HopperMainLoop(
-        pool, shape, stages, dtype, majors, warpgroups=warpgroups, swap=swap, cache_hint=cache_hint
-    )
+    loop = HopperMainLoop(pool, shape, stages, dtype, majors, warpgroups=warpgroups, swap=swap)
     chunk, epilogues = loop.chunk(epilogue_columns), (scaling, epilogue)
     chunks = corners((loop.rows, loop.columns), chunk)
     with over_stages(pool, loop):

@@ -174,13 +174,11 @@ def _drains(problem: Problem, tiling: Tiling) -> tuple[str, ...]:
     return ("deferred",) if fits else ("chunks", "whole")
 
 
-def _cache_hints(problem: Problem) -> tuple[str | None, str | None]:
-    """A large operand that one wave reads for the last time should leave the rest of L2 alone."""
-    a, b = (
-        "evict_first" if others <= 256 and rows * problem.k * problem.itemsize >= 2**24 else None
-        for rows, others in ((problem.m, problem.n), (problem.n, problem.m))
-    )
-    return a, b
+def _cache_hints(problem: Problem, tiling: Tiling) -> tuple[str | None, str | None]:
+    """Over several waves, an operand that is read once should leave the other in L2."""
+    if tiling.ctas(problem) <= problem.chip.sms or (problem.m <= 256) == (problem.n <= 256):
+        return None, None
+    return (None, "evict_first") if problem.m <= 256 else ("evict_first", None)
 
 
 def kernel_of(problem: Problem, tiling: Tiling) -> tuple[Any, dict[str, object]]:
@@ -201,7 +199,7 @@ def kernel_of(problem: Problem, tiling: Tiling) -> tuple[Any, dict[str, object]]
         "epilogue_columns": tiling.chunk,
         "warpgroups": tiling.warpgroups,
         "overhang": tiling.overhang(problem),
-        "cache_hint": _cache_hints(problem),
+        "cache_hint": _cache_hints(problem, tiling),
         "cta_group": tiling.cluster[0],
     }
     return kernel, {name: value for name, value in known.items() if name in kernel.constexprs}

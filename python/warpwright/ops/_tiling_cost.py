@@ -9,7 +9,10 @@ from warpwright.kernels.gemm.main_loop import piece_rows, promoted_columns
 
 
 class Chip(NamedTuple):
-    """Times are in nanoseconds, and rates in bytes or multiply-adds for each."""
+    """Times are in nanoseconds, and rates in bytes or multiply-adds for each.
+
+    They are fitted together, by benchmarks/gemm_tilings.py, so no one of them is a measurement.
+    """
 
     has_wgmma: bool
     sms: int
@@ -34,32 +37,33 @@ class Chip(NamedTuple):
     overlap: float  # the exponent of the norm that joins the limits; the larger, the nearer to max
 
     def room(self, cluster: int) -> int:
-        """How many CTAs run at once. Clusters of more than two do not fill every GPC."""
-        return self.sms if cluster <= 2 else self.sms * 10 // 11
+        """How many CTAs run at once. Clusters of more than two do not fill every GPC, and
+        how SMs are spread over GPCs varies from card to card."""
+        return int(self.sms * {1: 1, 2: 1, 3: 0.87}.get(cluster, 0.91))
 
 
 H100 = Chip(
     has_wgmma=True,
     sms=132,
-    mma_rate=4220,
-    throttle=0.218,
-    step_time=5.21,
-    promotion=33.1,
-    promotion_gap=63.5,
-    sm_rate=154,
-    l2_rate=15600,
-    memory_rate=3290,
-    latency=206,
-    pairing=0.732,
-    scatter=1.35,
-    straddle=2.21,
-    zero_fill=1.8,
-    store_rate=58.8,
-    chunk_time=59.8,
-    tile_time=246,
-    cluster_time=341,
-    sum_rate=22.2,
-    overlap=3.08,
+    mma_rate=5070,
+    throttle=0.562,
+    step_time=1.97,
+    promotion=25.5,
+    promotion_gap=49.6,
+    sm_rate=131,
+    l2_rate=14300,
+    memory_rate=3250,
+    latency=342,
+    pairing=0.726,
+    scatter=1.39,
+    straddle=2.08,
+    zero_fill=1.56,
+    store_rate=39.6,
+    chunk_time=42.9,
+    tile_time=399,
+    cluster_time=304,
+    sum_rate=22.4,
+    overlap=3.66,
 )
 B200 = H100._replace(
     has_wgmma=False,
