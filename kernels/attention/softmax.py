@@ -50,8 +50,7 @@ class OnlineSoftmax:
             is_over |= highest[r, 0] > self._ceiling[r, 0]
         rose = T.ptx.any_sync(WARP, is_over)
         if rose:
-            for r in T.unroll(self.rows.count):
-                self._raise_peak(r, self.rows.across_lanes(highest[r, 0], "max"))
+            self._take_peaks(highest)
         return rose
 
     @T.inline
@@ -89,18 +88,22 @@ class OnlineSoftmax:
         Tx.zero(self._total)
 
     @T.inline
-    def _raise_peak(self, r: T.Expr, highest: T.Expr) -> None:
-        peak: T.let = T.max(self.peak[r, 0], highest)
-        base: T.let = 0.0 if peak == -inf else peak
-        self.correction[r, 0] = T.ptx.exp2((self.peak[r, 0] - base) * self._scale)
-        self._total[r, 0] *= self.correction[r, 0]
-        self.peak[r, 0] = peak
-        self._ceiling[r, 0] = T.fma(self._headroom, T.ptx.rcp(self._scale), peak)
-        self._offset[r, 0] = -base * self._scale
-        if T.ptx.any_sync(WARP, T.abs(self._offset[r, 0]) > LARGEST_OFFSET):
-            Tx.sub(self.rows.values[r], self.rows.values[r], base)
-            self._offset[r, 0] = 0.0
-            self._ceiling[r, 0] = -inf  # so that the next block comes here too
+    def _take_peaks(self, highest: T.Tile) -> None:
+        base = self.rows.vector()
+        is_large = False
+        for r in T.unroll(self.rows.count):
+            peak: T.let = T.max(self.peak[r, 0], self.rows.across_lanes(highest[r, 0], "max"))
+            base[r, 0] = 0.0 if peak == -inf else peak
+            self.correction[r, 0] = T.ptx.exp2((self.peak[r, 0] - base[r, 0]) * self._scale)
+            self._total[r, 0] *= self.correction[r, 0]
+            self.peak[r, 0] = peak
+            self._ceiling[r, 0] = T.fma(self._headroom, T.ptx.rcp(self._scale), peak)
+            self._offset[r, 0] = -base[r, 0] * self._scale
+            is_large |= T.abs(self._offset[r, 0]) > LARGEST_OFFSET
+        if T.ptx.any_sync(WARP, is_large):
+            Tx.sub(self.rows.values, self.rows.values, base)
+            Tx.zero(self._offset)
+            Tx.fill(self._ceiling, -inf)  # so that the next block comes here too
 
 
 # A minimax fit to 2^x on [0, 1) that is exact at 0, highest power first. Its relative error is
