@@ -31,25 +31,34 @@ class Masking:
     def apply(self, scores: Rows, task: Task, row: T.Expr | int, block: T.Expr) -> None:
         """`scores` are the task's rows from `row` on. Most blocks are inside the window, and cost
         two comparisons."""
-        plan = self.plan
-        first_key: T.let = task.first_key + block * plan.block
+        first_key: T.let = block * self.plan.block
         if self.score or self.mask:
             if task.keys.length > 0:
-                self._call_functions(scores, task, row, first_key)
-
-        def position(row):
-            return task.position(plan.head_and_query(task, row)[1])
-
-        def stop(row):
-            return T.min(position(row) + plan.after + 1, task.keys.length) - first_key
+                self._call_functions(scores, task, row, task.first_key + first_key)
 
         def start(row):
-            return position(row) - plan.before - first_key
+            return self._window(task, row)[0] - first_key
 
-        if stop(row) < plan.block:
+        def stop(row):
+            return self._window(task, row)[1] - first_key
+
+        if stop(row) < self.plan.block:
             _hide(scores, lambda r: stop(row + r), lambda column, bound: column >= bound)
         if start(row + scores.height - 1) > 0:
             _hide(scores, lambda r: start(row + r), lambda column, bound: column < bound)
+
+    def untouched(self, task: Task, row: T.Expr, rows: int) -> tuple[T.Expr | int, T.Expr | int]:
+        """The range of blocks in which `apply` does nothing to these rows."""
+        if self.score or self.mask:
+            return 0, 0
+        start, stop = self._window(task, row + rows - 1)[0], self._window(task, row)[1]
+        return T.ceildiv(start, self.plan.block), stop // self.plan.block
+
+    def _window(self, task: Task, row: T.Expr) -> tuple[T.Expr, T.Expr]:
+        """The range of keys that a row sees, counted from the task's first."""
+        position = task.position(self.plan.head_and_query(task, row)[1])
+        stop = T.min(position + self.plan.after + 1, task.keys.length)
+        return position - self.plan.before - task.first_key, stop - task.first_key
 
     @T.inline
     def _call_functions(self, scores: Rows, task: Task, row: T.Expr, first_key: T.Expr) -> None:
