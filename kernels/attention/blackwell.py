@@ -38,7 +38,7 @@ def attention(
     dtype: T.constexpr = "float16",
     dim: T.constexpr = 128,
     pack: T.constexpr = 1,
-    emulated: T.constexpr = 4,
+    emulated: T.constexpr = 2,
     sequences: T.constexpr = Batched,
     lse: T.constexpr = None,
     score: T.constexpr = None,
@@ -164,15 +164,22 @@ def attention(
             plan.store_lse(lse, task, me.warpgroup * ROWS, softmax)
 
     with T.role("correction", warps=4, registers=80) as me:
+
+        def next_factor():
+            with factored.drain() as slot:
+                factor: T.let = factors[slot.stage, me.thread]
+            return factor
+
         for task in tasks.each():
-            for j, _ in T.grid(task.blocks, tiles):
-                with factored.drain() as slot:
-                    factor: T.let = factors[slot.stage, me.thread]
+            for _ in T.serial((task.blocks - 1) * tiles, unroll=False):
+                factor = next_factor()
                 with summed.drain() as slot:
-                    if j == task.blocks - 1:
-                        _hand_over(outputs[slot.stage], factor, staged, staging)
-                    elif T.ptx.any_sync(WARP, factor != 1):
+                    if T.ptx.any_sync(WARP, factor != 1):
                         _rescale(outputs[slot.stage], factor)
+            for _ in T.serial(tiles, unroll=False):
+                factor = next_factor()
+                with summed.drain() as slot:
+                    _hand_over(outputs[slot.stage], factor, staged, staging)
 
     synchronise_cta()
     tmem.dealloc()

@@ -1,9 +1,11 @@
 """Attention for Hopper: persistent and warp-specialised, with softmax hidden behind the MMAs.
 
 Each math warpgroup owns 64 rows of a task. In one turn it issues the scores of a block and the
-values of the block before, and then does the new block's softmax while the second product runs.
-The warpgroups take turns, so one's softmax also runs beside the others' products. The stream of
-blocks carries on across tasks: a task's output is stored during the first turn of the next.
+values of the block before, and starts the new block's softmax while the second product runs. The
+warpgroups take turns, so the rest of it runs beside the others' products. The stream of blocks
+carries on across tasks: a task's output is stored during the first turn of the next.
+
+The softmax only just fits behind the products, so each branch on its common path costs time.
 """
 
 from __future__ import annotations
@@ -21,6 +23,7 @@ from warpwright.pipeline import Ring, Tma, Warps
 
 ROWS = 64  # of a warpgroup
 WARP_ROWS = 16
+HEADROOM = 3.0  # any more, and the worst errors near twice those of an exact peak
 
 
 @T.jit
@@ -39,7 +42,6 @@ def attention(
     block: T.constexpr = 128,
     stages: T.constexpr = 2,
     query_stages: T.constexpr = 2,
-    headroom: T.constexpr = 1.0,
     sequences: T.constexpr = Batched,
     lse: T.constexpr = None,
     score: T.constexpr = None,
@@ -91,15 +93,15 @@ def attention(
         weights = _fragment(block, dtype)
         output = _fragment(dim, "float32")
         own_output = Rows(output).values
-        softmax = OnlineSoftmax(scores, masking.doublings, headroom)
+        softmax = OnlineSoftmax(scores, masking.doublings, HEADROOM)
         turns = _Turns(math.warpgroup, warpgroups)
         previous = Task.variable()
-        # What the last turn left: weights, the stage of their values, and an output to add to.
-        has_weights, v_stage, has_output = False, 0, False
+        has_weights, has_output = False, False  # left by the turn before
 
         def add_values():
+            stage = v_ring.take().stage
             T.ptx.wgmma.fence()
-            Tx.wg.gemm_async(output, weights, v[v_stage], transB=True, accum=has_output)
+            Tx.wg.gemm_async(output, weights, v[stage], transB=True, accum=has_output)
             T.ptx.wgmma.commit_group()
 
         def store():
@@ -111,6 +113,8 @@ def attention(
 
         for task in tasks.each():
             queries = q[q_ring.take().stage, row : row + ROWS]
+            first, stop = masking.untouched(task, row, ROWS)
+            first, stop = T.max(first, 1), T.min(stop, task.blocks - 1)
             for j in T.serial(task.blocks, unroll=False):
                 stage = k_ring.take().stage
                 turns.take()
@@ -124,27 +128,28 @@ def attention(
                 else:
                     turns.pass_on()
                     T.ptx.wgmma.wait_group(0)
+
+                if not first <= j < stop:
+                    if j == 0:
+                        softmax.finish()
+                    if j == task.blocks - 1:
+                        q_ring.release()
+                    masking.apply(softmax.rows, task, row, j)
                 k_ring.release()
-                if j == task.blocks - 1:
-                    q_ring.release()
-
-                if j == 0:
-                    softmax.finish()
-                masking.apply(softmax.rows, task, row, j)
                 rose = softmax.raise_peaks()
-                softmax.exponentiate()
-                softmax.add_weights()
 
-                # Waiting here also keeps ptxas from lifting the next wait above the softmax.
-                v_stage = v_ring.take().stage
                 T.ptx.wgmma.wait_group(0)
-                Tx.wg.cast(weights, scores)
                 if has_weights:
                     v_ring.release()
-                    if j == 0:
-                        store()
-                    elif rose:
-                        Tx.mul(own_output, own_output, softmax.correction)
+                    if rose | (j == 0):
+                        if j == 0:
+                            store()
+                        else:
+                            Tx.mul(own_output, own_output, softmax.correction)
+                # In one basic block, the sums and casts fill the gaps between exponentials.
+                softmax.exponentiate()
+                softmax.add_weights()
+                Tx.wg.cast(weights, scores)
                 has_weights, has_output = True, j > 0
             previous.assign(task)
 
