@@ -169,7 +169,8 @@ def _load(name: str, options: argparse.Namespace) -> Callable[[], Iterator[Case]
 def _setting(names: list[str]) -> dict[str, str]:
     needs = dict.fromkeys(need for name in names for need in SUITES[name].needs)
     gpu = _devices.current_gpu() if "gpu" in needs else None
-    versions = {need: str(import_module(need).__version__) for need in needs if need != "gpu"}
+    modules = {need: import_module(need) for need in needs if need != "gpu"}
+    versions = {need: str(getattr(each, "__version__", "?")) for need, each in modules.items()}
     return ({"gpu": gpu.name} if gpu else {}) | {"warpwright": ww.__version__} | versions
 
 
