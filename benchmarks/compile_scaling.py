@@ -19,7 +19,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests/python/generated"))
 from from_text import define  # noqa: I001
 import hostile_programs
 
-GEMMS = {"hopper": "sm_90a", "blackwell": "sm_100a"}
+FAMILIES = {"hopper": "sm_90a", "blackwell": "sm_100a"}
 PROGRAMS = [
     "stores", "unrolled", "repeated", "chained_lets", "chained_indices", "chained_variables",
     "branches", "loops", "barriers", "register_tile", "tile_copies",
@@ -60,10 +60,14 @@ def measure_in_a_fresh_process(name: str, size: int) -> dict[str, float]:
 
 def main() -> None:
     largest = max(
-        instructions(ww.compile(import_module(f"warpwright.kernels.gemm.{name}").gemm, target).ptx)
-        for name, target in GEMMS.items()
+        instructions(
+            ww.compile(import_module(f"warpwright.kernels.attention.{name}").attention, target).ptx
+        )
+        for name, target in FAMILIES.items()
     )
-    print(f"The larger GEMM has {largest} instructions. At {FACTOR} times that, with the growth:")
+    print(
+        f"The larger attention kernel has {largest} instructions. At {FACTOR} times that, with the growth:"
+    )
     stages = "front end", "passes", "LLVM"
     print(f"{'':18}{'instructions':>13}", *(f"{stage:>15}" for stage in stages), "  extra MB")
     for name in sys.argv[1:] or PROGRAMS:

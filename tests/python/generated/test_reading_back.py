@@ -5,6 +5,7 @@ from importlib import import_module
 from inspect import Parameter
 from itertools import count
 
+import hostile_programs
 import pytest
 from from_text import define, execute
 from scalar_programs import ScalarProgram
@@ -62,3 +63,16 @@ def test_random_arithmetic_reads_back(seed):
 def test_random_tile_operations_read_back(seed, target):
     kernels = (define(TileProgram(each, target).source) for each in count(100 * seed))
     assert_reads_back(next(each for each in kernels if not is_refused(each, target)), target)
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "A[0] = T.uint8(32) << T.uint8(x)",
+        "A[0] = T.int32(7) == x",
+        "A[0] = T.int32(T.float32(1) / T.float32(3) * x)",
+        "y = tx; z: T.let = y; A[z] = z",
+    ],
+)
+def test_literals_and_aliases_read_back(statement):
+    assert_reads_back(define(hostile_programs.kernel(statement)), "sm_90a")

@@ -131,3 +131,38 @@ def test_threads_compile_side_by_side():
     with ThreadPoolExecutor(4) as pool:
         texts = list(pool.map(ptx, range(32, 48)))
     assert [int(re.search(r"\.reqntid (\d+)", text)[1]) for text in texts] == list(range(32, 48))
+
+
+def test_a_loop_goes_round_with_its_warp_together():
+    @T.prim_func
+    def kernel(a: T.Buffer((8,), "int32"), n: T.int32):
+        T.device_entry()
+        lane = T.thread_id([32])
+        for i in range(n):
+            T.cuda.cta_sync()
+            if lane == 0:
+                a[i] = i
+
+    last = kernel._ir.stages("sm_90a")[-1][1].splitlines()
+    assert (
+        [line for line in last if "warp_sync" in line]
+        == last[-1:]
+        == [8 * " " + "T.cuda.warp_sync()"]
+    )
+
+
+@pytest.mark.parametrize(("gemm", "target"), [(hopper.gemm, "sm_90a"), (blackwell.gemm, "sm_100a")])
+def test_no_loop_works_out_a_descriptors_origin(gemm, target):
+    last = gemm.specialize()._ir.stages(target)[-1][1]
+    assert re.findall(r"(?m)^( +).*& 262143", last) == [4 * " "] * 2
+
+
+def test_each_buffer_of_a_parallel_assignment_takes_its_own_name():
+    @T.prim_func
+    def kernel():
+        T.device_entry()
+        T.thread_id([1])
+        first, second = T.alloc_local((2,)), T.alloc_local((2,))
+        assert (first.name, second.name) == ("first", "second")
+
+    assert "second = T.alloc_local" in kernel.script()
