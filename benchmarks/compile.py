@@ -4,6 +4,7 @@ Each sample is a fresh process, so nothing is cached, and LLVM's start-up is in 
 """
 
 import json
+import os
 import resource
 import statistics
 import subprocess
@@ -37,6 +38,7 @@ def sample(name: str) -> dict[str, float]:
 
 
 def main() -> None:
+    os.environ["WARPWRIGHT_CACHE_MB"] = "0"
     for name in GEMMS:
         command = [sys.executable, __file__, name]
         samples = [json.loads(subprocess.check_output(command)) for _ in range(SAMPLES)]

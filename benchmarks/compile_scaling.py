@@ -25,6 +25,7 @@ PROGRAMS = [
     "branches", "loops", "barriers", "register_tile", "tile_copies",
 ]  # fmt: skip
 FACTOR = 10
+LIMITS = {"register_tile": 4096}  # the language's own
 TRIAL_SIZE = 64
 
 
@@ -65,13 +66,12 @@ def main() -> None:
         )
         for name, target in FAMILIES.items()
     )
-    print(
-        f"The larger attention kernel has {largest} instructions. At {FACTOR} times that, with the growth:"
-    )
+    print(f"Attention has {largest} instructions. At {FACTOR} times that, with the growth:")
     stages = "front end", "passes", "LLVM"
     print(f"{'':18}{'instructions':>13}", *(f"{stage:>15}" for stage in stages), "  extra MB")
     for name in sys.argv[1:] or PROGRAMS:
         size = largest * TRIAL_SIZE // measure_in_a_fresh_process(name, TRIAL_SIZE)["instructions"]
+        size = min(size, LIMITS.get(name, FACTOR * size) // FACTOR)
         small, large = (measure_in_a_fresh_process(name, n) for n in (size, FACTOR * size))
         cells = [
             f"{large[stage]:8.2f} s ^{math.log(large[stage] / small[stage], FACTOR):3.1f}"

@@ -70,15 +70,31 @@ void add_middle_end(llvm::legacy::PassManager& passes, const llvm::TargetMachine
   passes.add(llvm::createCFGSimplificationPass());
 }
 
-// The NVPTX back end adds straight-line strength reduction itself. Its time grows faster than the
-// square of a block's length, which unrolled kernels make seconds, and ptxas does the same work
-// again.
-class WithoutStrengthReduction : public llvm::OptPassGate {
+// The NVPTX back end adds passes whose time grows with the square of a kernel's size, or faster.
+// Straight-line strength reduction never runs, since ptxas does the same work again; the others run
+// on all but kernels of several times the size of our largest.
+class WithoutQuadraticPasses : public llvm::OptPassGate {
  public:
+  explicit WithoutQuadraticPasses(const llvm::Module& module) : module_(module) {}
+
   bool isEnabled() const override { return true; }
   bool shouldRunPass(llvm::StringRef name, llvm::StringRef /*unit*/) const override {
-    return name != "slsr";
+    constexpr unsigned kMostInstructions = 12'000;
+    // LLVM asks about loop passes by their titles.
+    constexpr std::array kQuadratic{"nary-reassociate", "load-store-vectorizer",
+                                    "Loop Strength Reduction",
+                                    "Canonicalize Freeze Instructions in Loops"};
+    if (!llvm::is_contained(kQuadratic, name)) return name != "slsr";
+    if (instructions_ == 0) {
+      for (const llvm::Function& function : module_)
+        instructions_ += function.getInstructionCount();
+    }
+    return instructions_ <= kMostInstructions;
   }
+
+ private:
+  const llvm::Module& module_;
+  mutable unsigned instructions_ = 0;  // counted once the middle end has run
 };
 
 // ptxas 13.0 forgets that a 16-bit neg or abs of -32768 wraps when it widens the result. LLVM forms
@@ -117,9 +133,7 @@ std::string tidied(std::string_view ptx) {
 
 Code generate(const Kernel& kernel, const Entry& entry, const Target& target, Output output) {
   llvm::TargetMachine& machine = machine_for(target);
-  WithoutStrengthReduction gate;
   llvm::LLVMContext context;
-  context.setOptPassGate(gate);
   context.setDiscardValueNames(true);
   context.setDiagnosticHandlerCallBack([](const llvm::DiagnosticInfo* info, void* /*data*/) {
     if (info->getSeverity() != llvm::DS_Error) return;
@@ -130,6 +144,8 @@ Code generate(const Kernel& kernel, const Entry& entry, const Target& target, Ou
     throw internal_error("LLVM: {}", message);
   });
   llvm::Module module(entry.name, context);
+  WithoutQuadraticPasses gate(module);
+  context.setOptPassGate(gate);
   module.setTargetTriple(machine.getTargetTriple());
   module.setDataLayout(machine.createDataLayout());
   Code code{"", emit_kernel(kernel, entry, target, module)};
