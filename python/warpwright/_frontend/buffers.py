@@ -16,6 +16,7 @@ from warpwright._frontend.values import (
     Extents,
     Value,
     describe,
+    is_numeric,
     node,
     nodes,
     settled,
@@ -115,6 +116,11 @@ class Region:
     __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __neg__ = _not_a_number
     __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = _not_a_number
     __lt__ = __le__ = __gt__ = __ge__ = _not_a_number
+
+    def __eq__(self, other: object) -> bool:
+        return self._not_a_number() if is_numeric(other) else self is other
+
+    __hash__ = object.__hash__
 
     def __repr__(self) -> str:
         return repr(self._region())

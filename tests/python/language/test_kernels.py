@@ -166,3 +166,14 @@ def test_each_buffer_of_a_parallel_assignment_takes_its_own_name():
         assert (first.name, second.name) == ("first", "second")
 
     assert "second = T.alloc_local" in kernel.script()
+
+
+@pytest.mark.parametrize("test", [lambda a: a == 0, lambda a: a[0:1] != 0, lambda a: a[0] == a])
+def test_a_tile_is_not_compared_with_a_number(test):
+    with pytest.raises(ww.CompileError, match="is a tile, and operators take numbers"):
+
+        @T.prim_func
+        def kernel(a: T.Buffer((4,), "int32")):
+            T.device_entry()
+            if test(a):
+                a[T.thread_id([1])] = 1
