@@ -158,8 +158,8 @@ source(hopper.attention, holding="T.serial(task.blocks")
 # %% [markdown]
 """
 The weights go from one product to the next without leaving their registers. That works because
-wgmma's accumulator has the same layout as its A operand. [Performance](../docs/performance.md) has
-the result, beside cuDNN.
+wgmma's accumulator has the same layout as its A operand.
+[Performance](../docs/performance.md#attention) has the result, beside cuDNN.
 
 ## Exercises
 

@@ -135,7 +135,7 @@ source(kernel.decode, holding="def load(")
 
 # %% [markdown]
 """
-[Performance](../docs/performance.md) has its speed on an H100, beside cuDNN.
+[Performance](../docs/performance.md#decode-attention) has its speed on an H100, beside cuDNN.
 
 ## Exercises
 

@@ -16,6 +16,7 @@ ROOT = Path(__file__).parent.parent.parent
         "README.md",
         "docs/language.md",
         "docs/gemm.md",
+        "docs/ladders.md",
         "docs/profiling.md",
         "docs/attention.md",
         "docs/decode.md",
