@@ -55,7 +55,7 @@ def test_a_mistake_is_named_under_every_seed(mistake, target, tmp_path):
         assert [words for words in mistake.says if words not in prose] == [], report
         if finding.name == "deadlock":  # it lists no warp that only pads a role's warpgroup
             assert len({bool(place.role) for place in finding.places}) == 1, report
-        # A call stops at the first error, so that must give the advice too, whichever symptom it is.
+        # A call stops at the first error, so that must give the advice too, whatever its rule.
         first = next(iter(run.errors), finding)
         assert mistake.says[-1] in finding.fix, report
         assert mistake.says[-1] in first.fix, f"seed {run.seed}:\n{first}"
