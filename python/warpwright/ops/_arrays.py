@@ -189,6 +189,22 @@ def may_overlap(a: Any, b: Any) -> bool:
     return a_start < b_end and b_start < a_end
 
 
+class Footprints:
+    """How far an op's plain arrays reach, so that a later call like it needs only addresses."""
+
+    def __init__(self, inputs: Sequence[Any], out: Any) -> None:
+        self._spans, self._out_span = [span(each) for each in inputs], span(out)
+
+    def overlap(self, inputs: Sequence[Any], out: Any) -> bool:
+        """Whether `out` may share memory with an input."""
+        address_of = getattr(type(out), "data_ptr", address)
+        start = address_of(out)
+        for i, reach in enumerate(self._spans):
+            if -self._out_span < start - address_of(inputs[i]) < reach:
+                return True
+        return False
+
+
 def has_tma_rows(matrices: Any) -> bool:
     """Whether TMA can walk a matrix, or each of a stack of them, row by row."""
     *leaps, pitch, step = byte_strides(matrices)

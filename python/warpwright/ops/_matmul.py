@@ -52,7 +52,7 @@ def matmul(
     else:
         result = plan.new_result(a) if out is None else out
 
-    if result is out and plan.would_clobber(inputs, out):
+    if result is out and plan.footprints.overlap(inputs, out):
         options: dict[str, Any] = {"epilogue": epilogue, "epilogue_columns": epilogue_columns}
         result = matmul(a, b, None, target, out_dtype=out_dtype, **options, **epilogue_arguments)
     else:

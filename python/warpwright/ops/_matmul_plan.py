@@ -29,7 +29,7 @@ class Plan:
         a, b, *_ = inputs
         self._shape, self._strides = _View.whole(out)
         self._dtype = out.dtype
-        self._spans, self._out_span = [_arrays.span(each) for each in inputs], _arrays.span(out)
+        self.footprints = _arrays.Footprints(inputs, out)
         self._is_empty = 0 in self._shape
         if self._is_empty:
             return
@@ -64,15 +64,6 @@ class Plan:
         """Only torch tensors find a plan again, so only they need this."""
         # new_empty takes twice as long to read its arguments.
         return like.new_empty_strided(self._shape, self._strides, dtype=self._dtype)
-
-    def would_clobber(self, inputs: Sequence[Any], out: Any) -> bool:
-        """Whether `out` may share memory with an input."""
-        address = getattr(type(out), "data_ptr", _arrays.address)
-        start = address(out)
-        for i, span in enumerate(self._spans):
-            if -self._out_span < start - address(inputs[i]) < span:
-                return True
-        return False
 
     def run(self, a: Any, b: Any, out: Any, extras: tuple[Any, ...]) -> None:
         if self._is_empty:

@@ -65,7 +65,7 @@ def scaled_matmul(
     inputs = _in_kernel_order(a, b, scale_a, scale_b)
     options = format, out_dtype, target, fast_accum, epilogue, epilogue_columns
     key, plan = _plans.find((*inputs, out), options)
-    if plan is not None and not (out is not None and plan.would_clobber(inputs, out)):
+    if plan is not None and not (out is not None and plan.footprints.overlap(inputs, out)):
         return plan.run(inputs, out, extras)
 
     forms = _pair_of_formats(format)

@@ -20,13 +20,8 @@ class Plan:
     def __init__(self, gemm: Gemm, inputs: Sequence[Any], passed: Sequence[Any], out: Any) -> None:
         self._gemm = gemm
         self._views = list(map(_arrays.view_from, inputs, passed))
-        self._spans = [_arrays.span(each) for each in inputs]
-        self._shape, self._dtype, self._out_span = out.shape, out.dtype, _arrays.span(out)
-
-    def would_clobber(self, inputs: Sequence[Any], out: Any) -> bool:
-        start = out.data_ptr()
-        pairs = zip(inputs, self._spans, strict=True)
-        return any(-self._out_span < start - each.data_ptr() < span for each, span in pairs)
+        self._shape, self._dtype = out.shape, out.dtype
+        self.footprints = _arrays.Footprints(inputs, out)
 
     def run(self, inputs: Sequence[Any], out: Any, extras: tuple[Any, ...]) -> Any:
         a, b, *scales = (
