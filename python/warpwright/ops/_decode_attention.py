@@ -21,6 +21,7 @@ from warpwright.ops._plans import Plans
 
 _OP = "decode_attention"
 _LEAST_BLOCKS = 2  # that are worth a share of their own
+_FEW_HEADS = 8  # in the cache, over the whole batch
 # A new one for each call, since one that is interrupted leaves its marks in freed memory.
 _marks = count(1 + SystemRandom().getrandbits(merge.MARK_BITS - 1))
 
@@ -136,7 +137,7 @@ def _plan(
     is_listed, is_paged = lengths is not None, page_table is not None
     capacity = page_size * page_table.shape[1] if is_paged else page_size
     rows = queries * heads // kv_heads
-    tiling = _tiling(rows, dim, target)
+    tiling = _tiling(rows, dim, target, is_paged, batch * kv_heads)
     tile_rows = min(rows, ROWS * tiling.row_warps)
     tiles = kv_heads * -(-rows // tile_rows)
     worthwhile = batch * -(-min(capacity, window + queries - 1) // (_LEAST_BLOCKS * tiling.block))
@@ -148,12 +149,14 @@ def _plan(
     )
 
 
-def _tiling(rows: int, dim: int, target: str) -> _Tiling:
+def _tiling(rows: int, dim: int, target: str, is_paged: bool, cached_heads: int) -> _Tiling:
     """Four math warps take as many rows as there are, and then divide each block's keys."""
-    row_warps = 1 if rows <= ROWS else 2 if rows <= 2 * ROWS else 4
+    # Few heads are each cut into many parts, and two CTAs then join 32 rows sooner than one.
+    halves = ROWS < rows <= 2 * ROWS and cached_heads < _FEW_HEADS
+    row_warps = 1 if rows <= ROWS or halves else 2 if rows <= 2 * ROWS else 4
     block = 32 if dim == 256 else 64
     # More in flight than an H100 needs lets some SMs starve others. A B200 has twice its bandwidth.
-    kilobytes = 128 if target != "sm_90a" else 64
+    kilobytes = 128 if target != "sm_90a" else 96 if is_paged or halves else 64
     stages = kilobytes * 1024 // (2 * block * dim * 2)
     return _Tiling(row_warps, min(4 // row_warps, block // 16), block, stages)
 

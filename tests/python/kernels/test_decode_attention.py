@@ -95,7 +95,7 @@ decode = on_every_machine(ops.decode_attention)
 FEATURES = list(
     pairwise(
         dim=(64, 128, 256),
-        rows=((1, 8, 2), (5, 5, 1), (3, 23, 1)),  # queries and heads for 1, 2 and 4 + 1 warps
+        rows=((1, 8, 2), (5, 20, 4), (3, 23, 1)),  # queries and heads for 1, 2 and 4 + 1 warps
         page_size=(None, 1, 24),
         dtype=("float16", "bfloat16"),
         is_listed=(True, False),
@@ -128,7 +128,7 @@ def test_every_pair_of_features_agrees_with_float64(decode, features):
     ],
 )
 def test_lengths_may_differ_widely(decode, lengths):
-    problem = Problem(lengths, queries=5, heads=(3, 1))
+    problem = Problem(lengths, queries=5, heads=(4, 1))
     problem.check(*decode(*problem.arguments(), return_lse=True))
 
 
@@ -197,7 +197,8 @@ def test_the_cache_is_read_once_and_only_where_a_query_sees_it():
 @pytest.mark.parametrize("target", ["sm_90a", "sm_100a"])
 @pytest.mark.parametrize("rows", [4, 32])
 def test_nothing_is_spilled_among_the_products(target, rows):
-    sass = _kernel(target, "bfloat16", 128, _tiling(rows, 128, target), True, True, True).sass
+    tiling = _tiling(rows, 128, target, is_paged=True, cached_heads=64)
+    sass = _kernel(target, "bfloat16", 128, tiling, True, True, True).sass
     assert not re.search("STL|LDL", sass[sass.index("HMMA") : sass.rindex("HMMA")])
 
 
