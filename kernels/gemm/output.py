@@ -109,6 +109,9 @@ class HopperOutput(Output):
             places.append(self._loop.window(tile, corner, warpgroup, i, j))
             self._apply_epilogues(tile, places[-1])
             Tx.wg.cast(held, tile)
+            if self._defers and any(self._epilogues):
+                # Otherwise an epilogue sinks to the store, and the unrounded tile spills.
+                T.ptx.pin(held.local())
         if self._is_whole and self._tma:
             destinations = (at.of(matrix(self._result, at.batch)) for at in places)
             self._tma.store_all(list(zip(destinations, self._held, strict=True)), warpgroup)

@@ -182,6 +182,12 @@ def test_ptxas_neither_spills_nor_serialises_the_largest_tiles(target, facts):
         assert ".local" not in compiled.ptx
 
 
+def test_a_scaled_tile_waits_for_its_store_without_spilling():
+    options = {"dtype": FP8, "out_dtype": "bfloat16", "block_k": 128, "drain": "deferred"}
+    kernel = hopper.gemm.specialize(scaling=scaling.by_tensor, **options)
+    assert ww.compile(kernel, "sm_90a").resources.spill_bytes == 0
+
+
 def test_hoppers_roles_trade_registers_in_the_machine_code():
     assert ww.compile(hopper.gemm, "sm_90a").sass.count("USETMAXREG") == 2
 
