@@ -4,10 +4,10 @@
 #include <llvm/IR/DiagnosticInfo.h>
 #include <llvm/IR/DiagnosticPrinter.h>
 #include <llvm/IR/LegacyPassManager.h>
-#include <llvm/IR/OptBisect.h>
 #include <llvm/IR/Verifier.h>
 #include <llvm/InitializePasses.h>
 #include <llvm/MC/TargetRegistry.h>
+#include <llvm/PassInfo.h>
 #include <llvm/Support/CommandLine.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
@@ -62,39 +62,41 @@ llvm::TargetMachine& machine_for(const Target& target) {
 
 // Our passes have unrolled and folded already, and ptxas optimises again, so a few of LLVM's will
 // do.
-void add_middle_end(llvm::legacy::PassManager& passes, const llvm::TargetMachine& machine) {
+void run_middle_end(llvm::Module& module, const llvm::TargetMachine& machine) {
+  llvm::legacy::PassManager passes;
   passes.add(llvm::createTargetTransformInfoWrapperPass(machine.getTargetIRAnalysis()));
   passes.add(llvm::createSROAPass(/*PreserveCFG=*/false));
   passes.add(llvm::createEarlyCSEPass());
   passes.add(llvm::createInstructionCombiningPass());
   passes.add(llvm::createCFGSimplificationPass());
+  passes.run(module);
 }
 
 // The NVPTX back end adds passes whose time grows with the square of a kernel's size, or faster.
 // Straight-line strength reduction never runs, since ptxas does the same work again; the others run
-// on all but kernels of several times the size of our largest.
-class WithoutQuadraticPasses : public llvm::OptPassGate {
+// on all but kernels of several times the size of our largest. They are dropped and not skipped,
+// since the analyses that they ask for take as long.
+class BackEnd : public llvm::legacy::PassManager {
  public:
-  explicit WithoutQuadraticPasses(const llvm::Module& module) : module_(module) {}
-
-  bool isEnabled() const override { return true; }
-  bool shouldRunPass(llvm::StringRef name, llvm::StringRef /*unit*/) const override {
+  explicit BackEnd(const llvm::Module& module) {
     constexpr unsigned kMostInstructions = 12'000;
-    // LLVM asks about loop passes by their titles.
-    constexpr std::array kQuadratic{"nary-reassociate", "load-store-vectorizer",
-                                    "Loop Strength Reduction",
-                                    "Canonicalize Freeze Instructions in Loops"};
-    if (!llvm::is_contained(kQuadratic, name)) return name != "slsr";
-    if (instructions_ == 0) {
-      for (const llvm::Function& function : module_)
-        instructions_ += function.getInstructionCount();
-    }
-    return instructions_ <= kMostInstructions;
+    unsigned instructions = 0;
+    for (const llvm::Function& function : module) instructions += function.getInstructionCount();
+    is_large_ = instructions > kMostInstructions;
+  }
+
+  void add(llvm::Pass* given) override {
+    constexpr std::array kQuadratic{"nary-reassociate", "load-store-vectorizer", "loop-reduce",
+                                    "canon-freeze"};
+    std::unique_ptr<llvm::Pass> pass(given);
+    const llvm::PassInfo* info = llvm::Pass::lookupPassInfo(pass->getPassID());
+    const llvm::StringRef name = info != nullptr ? info->getPassArgument() : "";
+    if (name == "slsr" || (is_large_ && llvm::is_contained(kQuadratic, name))) return;
+    PassManager::add(pass.release());
   }
 
  private:
-  const llvm::Module& module_;
-  mutable unsigned instructions_ = 0;  // counted once the middle end has run
+  bool is_large_ = false;
 };
 
 // ptxas 13.0 forgets that a 16-bit neg or abs of -32768 wraps when it widens the result. LLVM forms
@@ -144,8 +146,6 @@ Code generate(const Kernel& kernel, const Entry& entry, const Target& target, Ou
     throw internal_error("LLVM: {}", message);
   });
   llvm::Module module(entry.name, context);
-  WithoutQuadraticPasses gate(module);
-  context.setOptPassGate(gate);
   module.setTargetTriple(machine.getTargetTriple());
   module.setDataLayout(machine.createDataLayout());
   Code code{"", emit_kernel(kernel, entry, target, module)};
@@ -153,13 +153,14 @@ Code generate(const Kernel& kernel, const Entry& entry, const Target& target, Ou
   llvm::SmallString<0> text;
   llvm::raw_svector_ostream stream(text);
   if (llvm::verifyModule(module, &stream)) throw internal_error("LLVM: {}", text.c_str());
-  llvm::legacy::PassManager passes;
-  add_middle_end(passes, machine);
+  run_middle_end(module, machine);
   if (output == Output::ptx) {
+    BackEnd passes(module);
     machine.addPassesToEmitFile(passes, stream, nullptr, llvm::CodeGenFileType::AssemblyFile);
+    passes.run(module);
+  } else {
+    module.print(stream, nullptr);
   }
-  passes.run(module);
-  if (output == Output::llvm) module.print(stream, nullptr);
   code.text = tidied(text.str());
   return code;
 }
