@@ -10,7 +10,7 @@ from warpwright.scheduler import ClusterPersistentScheduler2D
 
 # An H100 deals runs of 16 CTAs to a GPC, whose SMs seem to share L2's answers: small tiles are up
 # to a quarter faster if those form a square. Over several waves, a taller band spares memory more.
-ONE_WAVE_BAND, PERSISTENT_BAND = 4, 8
+ONE_WAVE_BAND, PERSISTENT_BAND = 4, 16
 
 
 class Corner(NamedTuple):
@@ -41,7 +41,7 @@ class TileGrid:
     def scheduler(self) -> ClusterPersistentScheduler2D:
         """Declares a grid that fills the GPU once, and gives each cluster its blocks (m, n)."""
         clusters = T.min(prod(self._counts), T.max(T.sm_count() // prod(self._cluster), 1))
-        return self._scheduler(clusters, PERSISTENT_BAND)
+        return self._scheduler(clusters, PERSISTENT_BAND // self._cluster[0])
 
     def own_corner(self) -> Corner:
         """Declares a grid with a cluster for every tile, and gives this cluster's."""

@@ -85,7 +85,7 @@ def _roofline(report: Report) -> Figure:
 
 
 def _peers(suite: Report) -> str:
-    sides = dict.fromkeys(side for case in suite["cases"] for side in case["sides"])
+    sides = dict.fromkeys(side.split(",")[0] for case in suite["cases"] for side in case["sides"])
     return ", ".join(side for side in sides if side != OURS)
 
 
