@@ -111,13 +111,16 @@ def gemm(
         for block in tiles:
             total = loop.accumulator()
             Tx.wg.zero(total)
+            loop.take_ahead()
             for first in range(0, steps, RUN):
                 with runs.drain() as run:
-                    for step in T.serial(T.min(steps - first, RUN), unroll=False):
-                        loop.promote(
-                            total, math.warpgroup, partial(_factor, factors[run.stage, step])
-                        )
-                        output.advance(math.warpgroup)
+                    for step in T.unroll(RUN):
+                        if step == 0 or first + step < steps:
+                            scale = partial(_factor, factors[run.stage, step])
+                            loop.promote(
+                                total, math.warpgroup, scale, more=first + step + 1 < steps
+                            )
+                            output.advance(math.warpgroup)
             output.write_all(total, grid.corner(*block, rank), math.warpgroup)
         output.finish_all(math.warpgroup)
 

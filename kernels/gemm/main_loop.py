@@ -66,6 +66,7 @@ class HopperMainLoop:
             drained_by=Warps(4 * warpgroups),
             multicast=max(cluster),
         )
+        self._taken = T.local_scalar("int32")
 
     def load(self, a: Tiles, b: Tiles, inside: Sequence[T.Expr | None] = (None, None)) -> Slot:
         """One thread fills the next slot. Any extra copies follow, with `mbar=slot.full`.
@@ -107,14 +108,19 @@ class HopperMainLoop:
         total: T.Tile,
         warpgroup: Index,
         scale: Callable[[T.Expr, Window], T.Tile] | None = None,
+        *,
+        more: T.Expr | None = None,
     ) -> None:
         """Adds the next slot's product to `total`, which starts at zero, in true float32.
 
         The tensor cores keep only about 14 bits of an fp8 sum, so each slot's starts afresh. It is
         made in parts of 64 rows and at most 208 columns, and each is multiplied by
         `scale(stage, at)`, where `at` is the part's place in the CTA's tile.
+
+        With `more`, the slot has been taken already, by `take_ahead` or the call before, and where
+        `more` holds the wait for the next one hides behind the last part's product.
         """
-        stage = self.ring.take().stage
+        stage = self.ring.take().stage if more is None else self._taken
         width = promoted_columns(self.columns)
         places = corners(total.shape, (WGMMA_ROWS, width))
         product = _accumulator((WGMMA_ROWS, width))
@@ -123,6 +129,8 @@ class HopperMainLoop:
             if scale:
                 at = self.window(self._turned(product), Corner(0, 0), warpgroup, i, j)
                 factor = self._turned(scale(stage, at))
+            if more is not None and (i, j) == places[-1]:
+                self.take_ahead(more)
             T.ptx.wgmma.wait_group(0)
             if (i, j) == places[-1]:
                 self.ring.release()
@@ -133,6 +141,11 @@ class HopperMainLoop:
                 Tx.wg.add(part, part, product)
             # Otherwise the sums sink below the next product, which then needs registers of its own.
             T.ptx.pin(total.local())
+
+    @T.inline
+    def take_ahead(self, more: T.Expr | bool = True) -> None:
+        if more:
+            self._taken = self.ring.take().stage
 
     def budgets(self) -> tuple[int | None, int | None]:
         """The registers of a loader's threads and of the warpgroups', for `T.role`."""
