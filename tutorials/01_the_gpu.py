@@ -2,10 +2,11 @@
 """
 # 1. The GPU, and a first kernel
 
-A CPU spends its transistors on making a few threads quick. A GPU spends them on running a quarter
-of a million threads at once, each of them slow. When one has to wait for memory, which takes
-hundreds of clock cycles, the hardware runs another. To program a GPU is to divide work among those
-threads, and to decide where its data sits while they do it.
+A **thread** is one run through a program, step by step. A CPU spends its transistors on making a
+few threads quick. A GPU spends them on running a quarter of a million at once, each of them slow.
+When one has to wait for memory, which takes hundreds of clock cycles, the hardware runs another. To
+program a GPU is to divide work among those threads, and to decide where its data sits while they do
+it.
 
 You need Python and a little NumPy for this course, and no GPU. Every kernel here runs in
 Warpwright's simulator, which executes the instructions that a GPU would, and also watches for
@@ -21,12 +22,13 @@ each group matches something in the chip.
 | **thread** | 1 | nothing; it has its own variables |
 | **warp** | 32 threads, called its **lanes** | one instruction at a time, done by all of them |
 | **warpgroup** | 4 warps | the large matrix instructions of chapter 6 |
-| **CTA** | up to 1,024 threads | one processor, its fast memory, and barriers |
+| **CTA** | up to 1,024 threads | one processor, its fast memory, and a way to wait for each other |
 | **grid** | any number of CTAs | the kernel's arguments |
 
-CTA stands for cooperative thread array; CUDA's word for it is thread block. The processor that runs
-one is a streaming multiprocessor, or **SM**. We will meet two generations of NVIDIA's GPUs:
-**Hopper**, whose H100 has 132 SMs, and its successor **Blackwell**, whose B200 has 148.
+CTA stands for cooperative thread array; CUDA, NVIDIA's own toolkit, calls it a thread block. The
+processor that runs one is a streaming multiprocessor, or **SM**. We will meet two generations of
+NVIDIA's GPUs: **Hopper**, whose H100 has 132 SMs, and its successor **Blackwell**, whose B200
+has 148.
 
 To **launch** a kernel is to ask for a grid. The hardware hands CTAs to SMs as room appears, in no
 promised order, and a CTA stays on its SM until it ends.
@@ -74,7 +76,8 @@ GPU.
 - What comes before `T.device_entry()` is worked out once for each call, on the CPU, or **host**.
   What comes after is run by every thread on the GPU, or **device**.
 - `T.thread_id([128])` does two things. It declares that a CTA has 128 threads, and it tells this
-  thread which of them it is. `T.cta_id` does the same for the CTAs of the grid.
+  thread which of them it is. `T.cta_id` does the same for the CTAs of the grid; without it, there
+  is one CTA.
 - A kernel returns nothing. It writes into an array, or **tensor**, that the caller gives it.
 
 We passed NumPy arrays, so the simulator ran it. Given PyTorch tensors on a GPU, the same call would
@@ -116,7 +119,7 @@ they avoid fetching the same bytes twice.
 To reverse 64 numbers in place, each thread puts its own in shared memory and takes another's out.
 Thread 0 needs what thread 63 wrote. But they are in different warps, and warps advance
 independently. A **barrier** puts them in order: no thread passes `T.cuda.cta_sync()` until every
-thread of the CTA has reached it.
+thread of the CTA has reached it. So it must not be in an `if` that some of them skip.
 """
 
 
@@ -148,7 +151,8 @@ report("data-race", edited(reverse, "T.cuda.cta_sync()", "pass"), numbers)
 On a GPU, a kernel with a race can give the right answer a million times and then a wrong one. The
 checker does not wait for bad luck. For every two accesses to one place, of which one writes, it
 asks whether anything *forces* one to come first. So a single run finds the race, and shows both of
-its sides.
+its sides. (The advice on counts and phases is for chapter 4's barriers. A **seed**, where a report
+names one, picks the order in which the simulator runs the warps.)
 
 ## A warp moves as one
 

@@ -32,6 +32,7 @@ shape is called the **roofline**.
 The kernel that matters most in machine learning is the matrix product, or **GEMM** (general matrix
 multiply). An M × K matrix times a K × N one takes a multiply and an add for each of M × N × K
 terms. At the least, it reads both matrices and writes the M × N result, at 2 bytes for each number.
+The table gives sizes as M × N × K.
 """
 
 # %%
@@ -69,8 +70,8 @@ table(
 # %% [markdown]
 """
 Look at the two middle rows. With 64 times the arithmetic, the second takes hardly any longer,
-because both spend their time reading the same large matrix. That is why a server answers many
-users in one batch.
+because both spend their time reading the same large matrix. That is why a model's server answers
+many users at once, with a row for each: a **batch**.
 
 ## When memory is the limit: move less
 

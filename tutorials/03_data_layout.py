@@ -42,6 +42,7 @@ access is **coalesced**. If the lanes go down a column instead, each lands in a 
 
 Transposing a matrix meets this head on, since what is a row on one side is a column on the other.
 Here one warp transposes a 32 × 32 tile. A run's `lines` hold the counters of each line of source.
+The next section explains bank conflicts.
 """
 
 # %%
@@ -102,10 +103,10 @@ The sectors are as few as they can be. But a new cost has appeared.
 
 ## Shared memory comes in banks
 
-Shared memory is built from 32 **banks**, each 4 bytes wide. Words are dealt out to them like cards:
-word 0 to bank 0, word 31 to bank 31, and word 32 to bank 0 again. In one turn, each bank can serve
-one word. Lanes that want the same word share it, but lanes that want *different* words of one bank
-must queue. Each extra turn is a **bank conflict**.
+Shared memory is built from 32 **banks**, each one **word** of 4 bytes wide. Words are dealt out to
+them like cards: word 0 to bank 0, word 31 to bank 31, and word 32 to bank 0 again. In one turn,
+each bank can serve one word. Lanes that want the same word share it, but lanes that want
+*different* words of one bank must queue. Each extra turn is a **bank conflict**.
 
 A row of our tile covers all 32 banks, and takes one turn. But the elements of a column are 32 words
 apart, so they are all in one bank. A column takes 32 turns, 31 more than it should, and 32 columns
@@ -170,7 +171,7 @@ The tensor cores read a tile in pieces of 16 bytes, from eight rows at a time. E
 Take a tile of 2-byte floats, or float16, with 64 columns. Its rows are 128 bytes long, so stored
 plainly, the first piece of every row is in banks 0 to 3, and the read takes eight turns. The
 **128-byte swizzle** keeps each piece whole, and stores piece p of row i in place `p ^ (i % 8)`.
-`mma_shared_layout` gives that layout.
+`mma_shared_layout` gives that layout; MMA, matrix multiply-accumulate, is what tensor cores do.
 """
 
 # %%
@@ -190,7 +191,9 @@ the same thing. In Warpwright you say it once, in the tile's layout.
 ## Break it
 
 A layout has to give every element a place of its own. With a row stride of 31, the last element of
-each row is also the first of the next.
+each row is also the first of the next. Two lanes then write one place, and even within a warp,
+nothing but a barrier promises an order. So the checker sees a race, though the cure is not the sync
+that it suggests, but a sound layout.
 """
 
 # %%
