@@ -188,4 +188,4 @@ def assert_allclose(actual: Any, desired: Any, rtol: float = 1e-7, atol: float =
 
 def bench(*args: object, **options: object) -> NoReturn:
     """Can be imported, so that a script which only may benchmark still runs."""
-    raise Error("Warpwright has no tvm.tirx.bench.bench; time the call with CUDA events on a GPU")
+    raise Error("Warpwright has no tvm.tirx.bench.bench; time the call with ww.benchmark")
