@@ -26,7 +26,7 @@ demo: install
 test: install .venv/test.group
 	.venv/bin/cmake --build $(BUILD) --parallel $(JOBS)
 	.venv/bin/ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
-	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses $(JOBS) --maxprocesses 8 $(PYTEST)
+	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses $(JOBS) --maxprocesses 8 --dist worksteal $(PYTEST)
 
 # Runs each chapter as a notebook, to show its output.
 site: install .venv/site.group
