@@ -1,4 +1,4 @@
-"""Where the time of a cold compile goes, and the memory that it takes, for both GEMMs.
+"""Where the time of a cold compile goes, and the memory that it takes, for our main kernels.
 
 Each sample is a fresh process, so nothing is cached, and LLVM's start-up is in its share.
 """
@@ -12,18 +12,20 @@ import sys
 import time
 from importlib import import_module
 
-GEMMS = {"hopper": "sm_90a", "blackwell": "sm_100a"}
-SAMPLES = 15
+TARGETS = {"hopper": "sm_90a", "blackwell": "sm_100a"}
+KERNELS = [f"{family}.{chip}" for family in ("gemm", "attention") for chip in TARGETS]
+SAMPLES = 9
 
 
 def sample(name: str) -> dict[str, float]:
     from warpwright import CompiledKernel
 
-    gemm = import_module(f"warpwright.kernels.gemm.{name}").gemm
+    family, chip = name.split(".")
+    general = getattr(import_module(f"warpwright.kernels.{name}"), family)
     start = time.perf_counter()
-    kernel = gemm.specialize()
+    kernel = general.specialize()
     front_end = time.perf_counter() - start
-    artifact, _, passes, llvm = kernel._ir.compile(GEMMS[name], False)
+    artifact, _, passes, llvm = kernel._ir.compile(TARGETS[chip], False)
     start = time.perf_counter()
     assert CompiledKernel(artifact).cubin
     ptxas = time.perf_counter() - start
@@ -39,7 +41,7 @@ def sample(name: str) -> dict[str, float]:
 
 def main() -> None:
     os.environ["WARPWRIGHT_CACHE_MB"] = "0"
-    for name in GEMMS:
+    for name in KERNELS:
         command = [sys.executable, __file__, name]
         samples = [json.loads(subprocess.check_output(command)) for _ in range(SAMPLES)]
         print(name)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 import linecache
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -57,7 +57,9 @@ class Source:
     @cached_property
     def definition(self) -> ast.FunctionDef:
         code = self.function.__code__
-        found = _definitions("".join(self._lines)).get((code.co_name, code.co_firstlineno))
+        key = code.co_name, code.co_firstlineno
+        found = _definitions(_excerpt(self._lines, code.co_firstlineno)).get(key)
+        found = found or _definitions("".join(self._lines)).get(key)
         if found is None:
             raise CompileError(
                 f"Python has kept no source for {code.co_name}, and kernels are read from source",
@@ -73,7 +75,26 @@ class Source:
         return self.file, node.lineno, column + 1, function
 
 
-@lru_cache(maxsize=32)
+def _excerpt(lines: Sequence[str], first: int) -> str:
+    """The function that starts on line `first`, in its place, since a whole file is slow to parse.
+
+    Indentation says where it ends. If that misleads, as a string may, the text does not parse.
+    """
+    own = lines[first - 1 :]
+    depth = len(own[0]) - len(own[0].lstrip(" \t")) if own else 0
+    has_body = False
+    for count, line in enumerate(own):
+        text = line.lstrip(" \t")
+        is_outside = len(line) - len(text) <= depth and text[:1] not in "#)\n\r\f"
+        if is_outside and has_body:
+            own = own[:count]
+            break
+        has_body = has_body or text.startswith("def ")
+    opening = "\n" * (first - 2) + "if True:\n" if depth else "\n" * (first - 1)
+    return opening + "".join(own)
+
+
+@lru_cache(maxsize=256)
 def _definitions(text: str) -> dict[tuple[str, int], ast.FunctionDef]:
     """The functions in a file, by name and by the line on which Python says that they start."""
     try:

@@ -176,6 +176,15 @@ def test_a_nested_function_may_yield_without_making_the_outer_one_a_generator(ou
     assert outcome(body, 1) == [268]
 
 
+def test_a_line_further_left_than_its_def_does_not_end_a_function(outcome):
+    def body(out):
+        out[0] = len("""
+ab""")
+        out[1] = 7
+
+    assert outcome(body, 2) == [3, 7]
+
+
 def test_objects_keep_variables_and_have_inline_methods(outcome):
     @T.meta_class
     class Counter:
