@@ -59,12 +59,12 @@ class OnlineSoftmax:
         by a polynomial, which keeps the multipliers busy beside the slower exponential unit."""
         part = self.rows.values[:, columns]
         Tx.fma(part, part, self._scale, self._offset)
-        count: T.let = part.shape[1]
-        for r, c in T.static((r, c) for r in range(self.rows.count) for c in range(0, count, 16)):
-            for i in T.unroll(c, min(c + 16 - emulated, count)):
-                part[r, i] = T.ptx.exp2(part[r, i])
+        by_unit: T.let = part.shape[1] * (16 - emulated) // 16
+        for r in T.unroll(self.rows.count):
+            for c in T.unroll(by_unit):
+                part[r, c] = T.ptx.exp2(part[r, c])
             if emulated > 0:
-                _exp2_by_polynomial(part[r, c + 16 - emulated : c + 16])
+                _exp2_by_polynomial(part[r, by_unit:])
 
     @T.inline
     def add_weights(self) -> None:
