@@ -9,13 +9,12 @@ from operator import is_
 from typing import Any, NamedTuple
 
 from warpwright import _devices
-from warpwright._compile import compile
-from warpwright._compiled import CompiledKernel
 from warpwright._errors import ArgumentError
 from warpwright.kernels.attention import blackwell, hopper, masks, sequences, tasks
 from warpwright.ops import _arrays, _heads
 from warpwright.ops._epilogues import function_arguments
 from warpwright.ops._plans import Plans
+from warpwright.ops._specialized import Specialized
 
 _OP = "attention"
 _MOST_PACKED = 16  # heads in a tile, since a warp stores 16 rows
@@ -30,7 +29,7 @@ _HOPPER_TILINGS = {
 
 
 class _Plan(NamedTuple):
-    kernel: CompiledKernel | None  # None if there are no queries, or no keys
+    kernel: Specialized | None  # None if there are no queries, or no keys
     scalars: tuple[float, ...]
 
 
@@ -75,7 +74,8 @@ def attention(
         arguments: The keyword-only parameters of `score` and `mask`.
     """
     extras = function_arguments(_OP, {"score": score, "mask": mask}, arguments)
-    is_packed = query_starts is not None or key_starts is not None
+    key_starts = query_starts if key_starts is None else key_starts
+    is_packed = key_starts is not None
     options = causal, scale, window, return_lse, score, mask, target
     key, plan = _plans.find((q, k, v, out, query_starts, key_starts), options)
     if plan is None:
@@ -86,7 +86,6 @@ def attention(
     given, starts = out, []
     if is_packed:
         q, k, v, out = (None if each is None else each[None] for each in (q, k, v, out))
-        key_starts = query_starts if key_starts is None else key_starts
         starts = [_arrays.plain(query_starts), _arrays.plain(key_starts)]
     if plan is None:
         plan = _plan(q, k, is_packed, *options)
@@ -143,7 +142,6 @@ def _plan(
 def _check_starts(q: Any, query_starts: Any, key_starts: Any) -> None:
     if query_starts is None:
         raise ArgumentError(f"{_OP}: is given key_starts, but no query_starts")
-    key_starts = query_starts if key_starts is None else key_starts
     starts = {"query_starts": query_starts, "key_starts": key_starts}
     _arrays.check_together(_OP, q=q, **starts)
     for name, array in starts.items():
@@ -184,16 +182,16 @@ def _kernel(
     has_lse: bool,
     score: Any,
     mask: Any,
-) -> CompiledKernel:
+) -> Specialized:
     is_hopper = target == "sm_90a"
-    kernel = (hopper if is_hopper else blackwell).attention.specialize(
-        dtype=dtype,
-        dim=dim,
-        pack=pack,
-        sequences=sequences.packed if is_packed else sequences.Batched,
-        lse=tasks.with_lse if has_lse else None,
-        score=score,
-        mask=mask,
+    constexprs = {
+        "dtype": dtype,
+        "dim": dim,
+        "pack": pack,
+        "sequences": sequences.packed if is_packed else sequences.Batched,
+        "lse": tasks.with_lse if has_lse else None,
+        "score": score,
+        "mask": mask,
         **(_HOPPER_TILINGS[dim] if is_hopper else {}),
-    )
-    return compile(kernel, target)
+    }
+    return Specialized((hopper if is_hopper else blackwell).attention, target, constexprs)

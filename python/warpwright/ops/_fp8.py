@@ -7,7 +7,8 @@ from typing import Any
 
 from warpwright.kernels.gemm import scaling
 from warpwright.ops import _arrays
-from warpwright.ops._gemm import Epilogue, Gemm, choose_gemm
+from warpwright.ops._gemm import Epilogue, choose_gemm
+from warpwright.ops._specialized import Specialized
 
 
 def choose(
@@ -20,7 +21,7 @@ def choose(
     fast_accum: bool,
     epilogue: Epilogue | None,
     target: str,
-) -> Gemm:
+) -> Specialized:
     """For `out = a @ b.T`, where TMA can walk the rows of both.
 
     Their scales are one for each row or, with `blocks`, for each 1×128 of a and 128×128 of b.

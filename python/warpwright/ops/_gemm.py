@@ -7,11 +7,9 @@ from math import prod
 from typing import Any, Literal, NamedTuple
 
 from warpwright import _devices
-from warpwright._compile import compile
-from warpwright._compiled import CompiledKernel
 from warpwright._devices import Gpu
-from warpwright._runtime import Views
 from warpwright.ops import _arrays, _tuning
+from warpwright.ops._specialized import Specialized
 from warpwright.ops._tiling import kernel_of, tilings
 from warpwright.ops._tiling_cost import B200, H100, Problem, duration
 
@@ -23,30 +21,6 @@ class Epilogue(NamedTuple):
     columns: int
 
 
-class Gemm:
-    """A kernel with its constexprs, ready to call."""
-
-    def __init__(self, kernel: Any, target: str, constexprs: dict[str, object]) -> None:
-        self._specialize = partial(kernel.specialize, **constexprs)
-        self._target = target
-        self._has_epilogue = constexprs["epilogue"] is not None
-        self._kernel = self._specialize()
-        self._compiled = compile(self._kernel, target)
-
-    def __call__(self, *args: Any) -> None:
-        self._current()(*args)
-
-    def try_launch(self, args: tuple[Any, ...], views: Views) -> bool:
-        """False, with nothing done, until the kernel has been called on the tensors' GPU."""
-        return self._current()._launcher.try_launch(args, views)
-
-    def _current(self) -> CompiledKernel:
-        if self._has_epilogue and self._kernel._is_stale():
-            self._kernel = self._specialize()
-            self._compiled = compile(self._kernel, self._target)
-        return self._compiled
-
-
 def choose_gemm(
     a: Any,
     b: Any,
@@ -56,7 +30,7 @@ def choose_gemm(
     sums: Literal["plain", "promoted", "blocks"] = "plain",
     scaling: Any = None,
     epilogue: Epilogue | None = None,
-) -> Gemm:
+) -> Specialized:
     """The kernel for `out = a @ b.T`, where TMA can walk a and b by rows or by columns."""
     gpu = _devices.gpu_of((a,))
     chip = H100 if target == "sm_90a" else B200
@@ -89,10 +63,10 @@ def _straddles(matrices: Any, major: str) -> bool:
 @_tuning.cached
 def _gemm(
     problem: Problem, gpu: Gpu | None, target: str, batch_dims: int, scaling: Any, epilogue: Any
-) -> Gemm:
+) -> Specialized:
     best = sorted(tilings(problem), key=partial(duration, problem))[:_WORTH_TIMING]
     tiling = _tuning.choose("matmul", gpu, problem, best[0], lambda: best)
     kernel, constexprs = kernel_of(problem, tiling)
     if problem.sums != "blocks":
         constexprs |= {"batch_dims": batch_dims, "scaling": scaling}
-    return Gemm(kernel, target, constexprs | {"epilogue": epilogue})
+    return Specialized(kernel, target, constexprs | {"epilogue": epilogue})

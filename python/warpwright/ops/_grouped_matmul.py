@@ -11,14 +11,15 @@ from warpwright._errors import ArgumentError
 from warpwright.kernels.gemm.grouped import grouped_gemm, scale_rows
 from warpwright.ops import _arrays
 from warpwright.ops._epilogues import own_arguments, with_columns
-from warpwright.ops._gemm import Epilogue, Gemm
+from warpwright.ops._gemm import Epilogue
 from warpwright.ops._grouped_tiling import Groups, choose_tiling
 from warpwright.ops._plans import Plans
+from warpwright.ops._specialized import Specialized
 
 _OP = "grouped_matmul"
 _HALVES = ("float16", "bfloat16")
 _FP8 = ("float8_e4m3fn", "float8_e5m2")
-_kernels = Plans[Gemm]()
+_kernels = Plans[Specialized]()
 
 
 def grouped_matmul(
@@ -130,7 +131,7 @@ def grouped_kernel(
     *,
     clears_rest: bool,
     epilogue: Epilogue | None = None,
-) -> Gemm:
+) -> Specialized:
     is_fp8 = dtypes[0] in _FP8
     constexprs = {
         "tiling": tiling,
@@ -142,4 +143,4 @@ def grouped_kernel(
         "epilogue": epilogue and epilogue.function,
         "epilogue_columns": epilogue.columns if epilogue else 64,
     }
-    return Gemm(grouped_gemm, target, constexprs)
+    return Specialized(grouped_gemm, target, constexprs)

@@ -12,8 +12,9 @@ from warpwright.kernels.gemm import block_scaled, scaling
 from warpwright.kernels.gemm.main_loop import TMEM_ROWS
 from warpwright.lang import ceildiv
 from warpwright.ops import _arrays, _formats, _tuning
-from warpwright.ops._gemm import Epilogue, Gemm
+from warpwright.ops._gemm import Epilogue
 from warpwright.ops._scaled_operands import Operand
+from warpwright.ops._specialized import Specialized
 
 # TMA pads fp4, to sit beside fp8, only in rows of this many values, on multiples of these bytes.
 _PADDED_VALUES, _PADDED_ALIGNMENT = 128, 32
@@ -29,7 +30,7 @@ _TILINGS = [_Tiling(block_n, cta_group) for block_n in (256, 128, 64) for cta_gr
 
 def prepare(
     a: Operand, b: Operand, out: Any, epilogue: Epilogue | None, target: str
-) -> tuple[Gemm, list[Any]]:
+) -> tuple[Specialized, list[Any]]:
     """The kernel for `out = a @ b.T`, where no size is zero, and its operands and scales."""
     dtypes = a.dtype, b.dtype
     is_mixed = dtypes.count(E2M1) == 1
@@ -73,8 +74,8 @@ def _by_rule(tilings: Sequence[_Tiling], m: int, n: int, sm_count: int) -> _Tili
 
 
 @lru_cache(maxsize=1024)
-def _gemm(target: str, **constexprs: object) -> Gemm:
-    return Gemm(block_scaled.gemm, target, constexprs)
+def _gemm(target: str, **constexprs: object) -> Specialized:
+    return Specialized(block_scaled.gemm, target, constexprs)
 
 
 def _tensor_scale(matrix: Operand) -> Any:

@@ -9,10 +9,11 @@ from warpwright._errors import ArgumentError
 from warpwright.kernels.common.formats import E4M3, E5M2, FORMATS, Format
 from warpwright.ops import _arrays, _formats, _fp8, _microscaled
 from warpwright.ops._epilogues import own_arguments, with_columns
-from warpwright.ops._gemm import Epilogue, Gemm
+from warpwright.ops._gemm import Epilogue
 from warpwright.ops._plans import Plans
 from warpwright.ops._scaled_operands import OP, Operand, arrays_in, operands
 from warpwright.ops._scaled_plan import Plan, are_views
+from warpwright.ops._specialized import Specialized
 
 _OUT_DTYPES = ("bfloat16", "float16", "float32", E4M3, E5M2)
 _HOPPER, _BLACKWELL = ("sm_90a",), ("sm_100a", "sm_103a")
@@ -155,7 +156,7 @@ def _zeros(matrix: Operand) -> Operand:
 
 def _prepare(
     a: Operand, b: Operand, out: Any, fast_accum: bool, epilogue: Epilogue | None, target: str
-) -> tuple[Gemm, list[Any]]:
+) -> tuple[Specialized, list[Any]]:
     """The kernel, and the operands and scales as it takes them."""
     if a.depth == 0:
         a, b = _zeros(a), _zeros(b)

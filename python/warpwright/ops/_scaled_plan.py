@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from warpwright.ops import _arrays
-from warpwright.ops._gemm import Gemm
+from warpwright.ops._specialized import Specialized
 
 
 def are_views(passed: Sequence[Any], inputs: Sequence[Any]) -> bool:
@@ -17,7 +17,9 @@ def are_views(passed: Sequence[Any], inputs: Sequence[Any]) -> bool:
 class Plan:
     """A kernel, and how it sees each input."""
 
-    def __init__(self, gemm: Gemm, inputs: Sequence[Any], passed: Sequence[Any], out: Any) -> None:
+    def __init__(
+        self, gemm: Specialized, inputs: Sequence[Any], passed: Sequence[Any], out: Any
+    ) -> None:
         self._gemm = gemm
         self._views = list(map(_arrays.view_from, inputs, passed))
         self._shape, self._dtype = out.shape, out.dtype

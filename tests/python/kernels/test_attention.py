@@ -212,6 +212,21 @@ def test_new_lengths_and_windows_compile_nothing():
     assert ww.cache_info().compiles == compiles
 
 
+HIDDEN = 0
+
+
+@T.inline
+def all_but_one(batch, head, query, key):
+    return key != HIDDEN
+
+
+def test_a_constant_that_a_mask_reads_may_be_changed(monkeypatch):
+    q, k, v = operands(1, 1, 2)
+    assert_array_equal(ops.attention(q, k, v, mask=all_but_one), v[:, 1:])
+    monkeypatch.setitem(globals(), "HIDDEN", 1)
+    assert_array_equal(ops.attention(q, k, v, mask=all_but_one), v[:, :1])
+
+
 def _with(**changes):
     return dict(zip("qkv", operands(2, 4, 6, heads=(4, 2)), strict=True)) | changes
 

@@ -1,0 +1,36 @@
+"""The kernel that an op keeps from call to call."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from warpwright._compile import compile
+from warpwright._compiled import CompiledKernel
+from warpwright._runtime import Views
+
+_USERS_FUNCTIONS = ("epilogue", "score", "mask")
+
+
+class Specialized:
+    """A kernel with its constexprs. It follows the constants that users' functions read."""
+
+    def __init__(self, kernel: Any, target: str, constexprs: dict[str, object]) -> None:
+        self._specialize = partial(kernel.specialize, **constexprs)
+        self._target = target
+        self._has_function = any(constexprs.get(name) is not None for name in _USERS_FUNCTIONS)
+        self._kernel = self._specialize()
+        self._compiled = compile(self._kernel, target)
+
+    def __call__(self, *args: Any) -> None:
+        self._current()(*args)
+
+    def try_launch(self, args: tuple[Any, ...], views: Views) -> bool:
+        """False, with nothing done, until the kernel has been called on the tensors' GPU."""
+        return self._current()._launcher.try_launch(args, views)
+
+    def _current(self) -> CompiledKernel:
+        if self._has_function and self._kernel._is_stale():
+            self._kernel = self._specialize()
+            self._compiled = compile(self._kernel, self._target)
+        return self._compiled
