@@ -53,11 +53,19 @@ assert abs(speed_up(orders["in turns"]) - 1.03) < 0.002
 # %% [markdown]
 """
 One order more than doubles the gain, and the other turns it into a loss. `ww.benchmark` sees to
-events, warming up, the cache and the turns. With a GPU and PyTorch:
+events, warming up, the cache and the turns. With an H100 and PyTorch:
 
 ```python
+import torch
+
+import warpwright as ww
+from warpwright.kernels.gemm.hopper_ladder import step08_wide_tile
+
 a, b = torch.randn(2, 4096, 4096, dtype=torch.float16, device="cuda")
 d = torch.empty_like(a)
+step08_wide_tile.gemm(a, b, d)
+assert torch.allclose(d.float(), a.float() @ b.float().T, rtol=0.002, atol=0.02)
+
 timings = ww.benchmark(
     {"ours": lambda: step08_wide_tile.gemm(a, b, d), "cuBLAS": lambda: torch.mm(a, b.T, out=d)}
 )

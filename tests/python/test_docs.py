@@ -24,6 +24,8 @@ ROOT = Path(__file__).parent.parent.parent
         "docs/pictures.md",
         "docs/pytorch.md",
         "docs/moe.md",
+        pytest.param("docs/tuning.md", marks=pytest.mark.gpu("sm_90a")),
+        pytest.param("tutorials/23_benchmarking.py", marks=pytest.mark.gpu("sm_90a")),
     ],
 )
 def test_a_pages_examples_run_in_order(page, tmp_path):
