@@ -15,7 +15,7 @@ WHEEL := build/wheel/warpwright-*.whl
 PYTHONS ?= python3.11 python3.12 python3.13
 
 # Folders are listed too, so that deleting a file counts as a change.
-PACKAGED := $(shell find CMakeLists.txt cmake compiler runtime python $(wildcard kernels) \
+PACKAGED := $(shell find CMakeLists.txt cmake compiler runtime python kernels \
                          -name __pycache__ -prune -o -not -type l -print)
 CXX_FILES = $(shell find compiler runtime python tests -name '*.cpp' -o -name '*.h')
 EXAMPLES = $(wildcard examples/cpp/*/*.cpp)
@@ -23,10 +23,12 @@ EXAMPLES = $(wildcard examples/cpp/*/*.cpp)
 demo: install
 	.venv/bin/warpwright demo
 
+# Some tests compile C++ themselves, with the build's compiler.
 test: install .venv/test.group
-	.venv/bin/cmake --build $(BUILD) --parallel $(JOBS)
+	source .toolchain/build.env; .venv/bin/cmake --build $(BUILD) --parallel $(JOBS)
 	.venv/bin/ctest --test-dir $(BUILD) --parallel $(JOBS) --output-on-failure
-	OMP_NUM_THREADS=1 .venv/bin/pytest --numprocesses $(JOBS) --maxprocesses 8 --dist worksteal $(PYTEST)
+	source .toolchain/build.env; OMP_NUM_THREADS=1 \
+	.venv/bin/pytest --numprocesses $(JOBS) --maxprocesses 8 --dist worksteal $(PYTEST)
 
 # Runs each chapter as a notebook, to show its output.
 site: install .venv/site.group
@@ -35,6 +37,7 @@ site: install .venv/site.group
 	@echo Open build/site/index.html
 
 # clang-tidy reads the build's compile commands, and cuda.h and dlpack.h from the test packages.
+# Those commands leave out conda-forge's headers, which its own compiler finds unasked.
 lint: .toolchain/lint.env .venv/lint.group .venv/test.group install
 	.venv/bin/ruff format --check
 	.venv/bin/ruff check
@@ -42,7 +45,7 @@ lint: .toolchain/lint.env .venv/lint.group .venv/test.group install
 	.venv/bin/mypy
 	@echo clang-tidy; source $<; packages=$$(echo .venv/lib/python*/site-packages); \
 	printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -n 1 -P $(JOBS) "$$CLANG_TIDY" --quiet \
-	  -p $(BUILD) --extra-arg=-idirafter"$$PWD/$$packages"/{torch,nvidia/cu13}/include
+	  -p $(BUILD) --extra-arg=-idirafter"$$PWD"/{.toolchain/build,$$packages/{torch,nvidia/cu13}}/include
 
 format: .toolchain/lint.env .venv/lint.group
 	.venv/bin/ruff check --fix-only

@@ -78,7 +78,7 @@ from_debian() {
 # conda-forge's libraries need its newer C++ runtime and linker, so they come with its compiler.
 # That cannot see the system's headers, so Python comes too.
 from_conda_forge() {
-  local client packages=(clang-tools=22)
+  local client packages=(clang-tools=22 clang-22)  # the second has clang-tidy's own headers
   if [[ $group == build ]]; then
     packages=(gxx=14 python=3.12 fmt nlohmann_json xxhash catch2 zlib zstd)
     llvm >/dev/null || packages+=(llvmdev=22)
