@@ -117,9 +117,10 @@ they avoid fetching the same bytes twice.
 ## Threads that cooperate
 
 To reverse 64 numbers in place, each thread puts its own in shared memory and takes another's out.
-Thread 0 needs what thread 63 wrote. But they are in different warps, and warps advance
-independently. A **barrier** puts them in order: no thread passes `T.cuda.cta_sync()` until every
-thread of the CTA has reached it. So it must not be in an `if` that some of them skip.
+`T.alloc_shared` gives one array for the whole CTA. Thread 0 needs what thread 63 wrote. But they
+are in different warps, and warps advance independently. A **barrier** puts them in order: no thread
+passes `T.cuda.cta_sync()` until every thread of the CTA has reached it. So it must not be in an
+`if` that some of them skip.
 """
 
 
@@ -244,6 +245,7 @@ def double(x: Vector):
 
 
 with exercise("1.2"):
-    ones = np.ones(1000, "float32")
-    double(ones)
-    assert (ones == 2).all(), f"{(ones == 2).sum()} of 1000 elements are doubled"
+    for length in (1000, 100, 3000):
+        ones = np.ones(length, "float32")
+        double(ones)
+        assert (ones == 2).all(), f"{(ones == 2).sum()} of {length} elements are doubled"

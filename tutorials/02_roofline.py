@@ -134,9 +134,9 @@ whole column. That is two numbers read for every two FLOPs, however large the ma
 The cure is to work in **tiles**. A CTA takes a 16 × 16 tile of the result. It copies a 16 × 16 tile
 of each input to shared memory, where each number is then used by 16 threads, and moves on along K.
 
-Three new things appear below. Ids can have two dimensions. A `@T.jit` kernel has `T.constexpr`
-parameters, which are fixed when it is compiled, so they can decide sizes; `specialize` sets them.
-And `@` is NumPy's matrix product, with which we check.
+Three new things appear below. Ids can have two dimensions, of which the first changes fastest. A
+`@T.jit` kernel has `T.constexpr` parameters, which are fixed when it is compiled, so they can
+decide sizes; `specialize` sets them. And `@` is NumPy's matrix product, with which we check.
 """
 
 # %%

@@ -14,7 +14,8 @@ line. The usual rule gives each dimension a **stride**: how far you move for one
 
 A 32 × 32 matrix stored row after row, or **row-major**, has the strides (32, 1). Element (2, 5) is
 at 2 × 32 + 5 × 1 = 69. With the strides (1, 32), the matrix is column-major, and that element is at
-162. Warpwright writes a layout as `S[shape : strides]`, and calls the position in memory `m`.
+162. Warpwright writes a layout as `S[shape : strides]`, and its `apply` method gives an element's
+position in memory, under the name `m`.
 """
 
 # %%
@@ -221,9 +222,9 @@ def negate(x: T.Buffer((256,), "float32")):
 
 
 with exercise("3.1"):
-    x = np.ones(256, "float32")
+    x = np.arange(256, dtype="float32")
     sectors = ww.compile(negate).simulate(x).counters.global_sectors
-    assert (x == -1).all(), "not every element is negated"
+    assert (x == -np.arange(256)).all(), "not every element is negated"
     assert sectors == 64, f"it touches {sectors} sectors, and 64 would do"
 
 # %% [markdown]
@@ -237,7 +238,8 @@ column, and which tell apart the rows that collide?
 narrow = ComposeLayout(0, 3, 3, TileLayout(S[(32, 8) : (8, 1)]))
 
 with exercise("3.2"):
-    assert narrow.span() == 256, "the layout must have no gaps"
+    places = np.array([narrow.apply(element)["m"] for element in range(256)]).reshape(32, 8)
+    assert (np.sort(places).ravel() == np.arange(256)).all(), "it must only shuffle each row"
     for j in range(8):
-        banks = {narrow.apply(i, j, shape=(32, 8))["m"] % 32 for i in range(32)}
+        banks = set(places[:, j] % 32)
         assert len(banks) == 32, f"column {j} lies in only {len(banks)} banks"

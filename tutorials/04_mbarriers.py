@@ -47,7 +47,7 @@ def hand_over(out: T.Buffer((32,), "int32")):
     T.device_entry()
     box = T.alloc_shared((32,), "int32")
     full = T.alloc_shared((1,), "uint64")
-    if T.thread_id() == 0:
+    if T.thread_id() == 0:  # with no size, since the roles decide that
         T.ptx.mbarrier.init(full.data, 32)  # `.data` is a buffer's address
     T.cuda.cta_sync()  # nobody may use the barrier before it is set up
 
@@ -185,8 +185,9 @@ go round it at least twice.
 ## The same, without the arithmetic
 
 Stages, laps and counts are the same in every ring, so `Ring` keeps them for you. It takes its
-barriers from a `T.SMEMPool`, which hands out a kernel's shared memory in order. `fill` and `drain`
-wait on the way in, and arrive on the way out.
+barriers from a `T.SMEMPool`, which hands out a kernel's shared memory in order. `Warps(1)` tells it
+that one warp is on each side. `with ring.fill()` and `with ring.drain()` wait on the way in, and
+arrive on the way out.
 """
 
 
@@ -262,5 +263,5 @@ with exercise("4.2"):
     for message in range(10):
         phases[message % 3] += 1
     assert phases[stage] == min(phases) < phases[stage - 1], "another stage is next"
-    assert producer_parity != phases[stage] % 2, "the producer would block on a free stage"
+    assert producer_parity == 1 - phases[stage] % 2, "the producer would block on a free stage"
     assert consumer_parity == phases[stage] % 2, "the consumer would not wait for the message"

@@ -35,7 +35,7 @@ A store goes the other way, and needs no barrier, since only the thread that sta
 thread closes a group of stores with `commit_group`, and waits for it with `wait_group`.
 
 This kernel loads a tile, adds one to each element, and stores it. `alloc_mma` gives a tile with the
-swizzle of chapter 3.
+swizzle of chapter 3, and `slice(a, b)` is Python's name for the index `a:b`.
 """
 
 # %%
@@ -62,7 +62,7 @@ def increment(A: Matrix, out: Matrix):
     landed = pool.alloc((1,), "uint64")
     if me == 0:
         T.ptx.mbarrier.init(landed.data, 1)
-    T.ptx.fence.mbarrier_init()  # lets other units than threads see the new barrier
+    T.ptx.fence.mbarrier_init()  # publishes the new barrier, before TMA is told of it
     T.cuda.cta_sync()
 
     if me == 0:
@@ -197,8 +197,11 @@ column_maxima = edited(
 )
 
 with exercise("5.1"):
-    column_maxima(tall - 5, sums)
-    assert (sums == (tall - 5).max(0)).all(), f"the first maximum is given as {sums[0]}"
+    for height in (20, 32):
+        for below_zero in (2, 1):
+            diagonal = np.eye(height, 32, dtype="float32") - below_zero
+            column_maxima(diagonal, sums)
+            assert (sums == diagonal.max(0)).all(), f"{diagonal.max(0)} is given as {sums}"
 
 # %% [markdown]
 """

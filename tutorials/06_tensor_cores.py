@@ -6,7 +6,8 @@ A tensor core does one thing: it multiplies two small matrices and adds the prod
 **accumulator**. That is an **MMA**, for matrix multiply-accumulate. On an H100 it is fifteen times
 as fast as ordinary arithmetic, so a kernel that could use it and does not has already lost.
 
-Each generation made the tensor cores faster, and then had to find a new way to feed them.
+Each generation made the tensor cores faster, and then had to find a new way to feed them. We start
+with Ampere, the one before Hopper.
 
 | | Ampere: `mma` | Hopper: `wgmma` | Blackwell: `tcgen05.mma` |
 |---|---|---|---|
@@ -89,7 +90,8 @@ compiler works those out from the tiles' layouts.
 
 The accumulator is still in registers. Each of the four warps has 16 of the 64 rows, in the same 8 ×
 8 blocks as before. That rule is a layout like those of chapter 3, except that it leads to a warp, a
-lane and a register (`m`) instead of an address. The picture numbers each element by its thread.
+lane and a register (`m`) instead of an address. The picture gives each element's thread (T) and
+register (r).
 """
 
 # %%
@@ -155,7 +157,8 @@ can do little else, and the tensor cores stand still while those threads store t
 
 Blackwell gives accumulators a memory of their own, **tensor memory**, which is the next chapter's
 subject. With no operand in registers, an MMA no longer needs a crowd. One thread issues it, just as
-one thread starts a TMA copy, and `tcgen05.commit` has an mbarrier told when it is done.
+one thread starts a TMA copy, and `tcgen05.commit` has an mbarrier told when it is done. For now,
+pass over the `TMEMPool` and the `tcgen05` fences, which that chapter explains.
 """
 
 

@@ -180,3 +180,4 @@ lighter = edited(
 with exercise("8.1"):
     lighter(a, out)
     assert (out == [a, 2 * a]).all(), "the result is wrong"
+    assert "cluster.arrive.relaxed" in ww.compile(lighter).ptx, "that is not the cheaper barrier"

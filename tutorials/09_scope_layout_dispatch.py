@@ -57,7 +57,8 @@ table(["Operation", "Pieces for each thread", "Times the tile is copied"], rows)
 """
 Mind the last column. A scope says who *shares* the work, and not who is *chosen* for it. Every warp
 that reaches `Tx.warp.copy` does the whole copy. To have it done once, put it in a role or under an
-`if`. That is why a TMA copy, whose scope is one thread, always stands under an election.
+`if`. That is why a TMA copy, whose scope is one thread, always stands under a test such as
+`elect_sync`.
 
 Where the compiler can see that a promise is broken, it refuses the kernel.
 """
@@ -236,5 +237,6 @@ def copy_halves(A: Tile, out: Tile):
 
 with exercise("9.2"):
     copied = np.full((64, 64), np.nan, "float16")
-    copy_halves(a, copied)
+    read = ww.compile(copy_halves).simulate(a, copied).counters.global_bytes_read
     assert (copied == a).all(), f"{np.isnan(copied).sum()} elements were not copied"
+    assert read == a.nbytes, f"each element is copied {read // a.nbytes} times"

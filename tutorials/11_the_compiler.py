@@ -9,10 +9,11 @@ often to read what it became. It passes through four forms, and you can see each
 |---|---|---|
 | **IR**, the kernel as a tree | the front end, which reads your Python | `kernel.script()` |
 | lowered IR, of single instructions | Warpwright's passes | `warpwright compile --emit ir` |
-| **PTX**, assembly with unlimited registers | LLVM | `compiled.ptx` |
+| **PTX**, assembly with unlimited registers | LLVM, a compiler library | `compiled.ptx` |
 | **SASS**, the GPU's real machine code | ptxas, NVIDIA's assembler | `compiled.sass` |
 
-The simulator executes the PTX, so what it checks is what a GPU would be given.
+IR stands for intermediate representation. The simulator executes the PTX, so what it checks is what
+a GPU would be given.
 
 ## Two times
 
@@ -75,8 +76,9 @@ outside the kernel. There are also three loops:
 
 ## Lowering
 
-A dozen passes then take the IR down to single instructions. The main one applies the dispatch rules
-of chapter 9. Let us follow one line of a real kernel, the first rung of chapter 15's ladder:
+A series of rewrites, or **passes**, then takes the IR down to single instructions. The main one
+applies the dispatch rules of chapter 9. Let us follow one line of a real kernel, the simplest of
+chapter 15's GEMMs:
 
 ```python
 Tx.wg.gemm_async(total, a[share], b)  # 64 × 128 × 64
@@ -93,7 +95,7 @@ show("```python\n" + "\n".join(products[:2]) + "\n```")
 """
 It has become four instructions, one for each 16 of K; these are the first two. The tiles have
 become descriptors, made of an address and a constant that holds the strides and the swizzle. The
-first instruction overwrites the accumulator, and the rest add to it.
+first instruction is given `False`, and overwrites the accumulator. The rest add to it.
 
 `--emit stages` prints the IR after every pass, and [Inside the compiler](../docs/compiler.md) goes
 through them one by one.
@@ -155,8 +157,9 @@ def reverse_rows(x: T.Buffer((32, 8), "float32")):
 
 with exercise("11.1"), warnings.catch_warnings(action="ignore"):
     x = np.arange(256, dtype="float32").reshape(32, 8)
+    expected = x[:, ::-1].copy()
     reverse_rows(x)
-    assert (x[0] == np.arange(7, -1, -1)).all(), "the rows are not reversed"
+    assert (x == expected).all(), "the rows are not reversed"
     assert ".local" not in ww.compile(reverse_rows).ptx, "`held` is in local memory"
 
 # %% [markdown]
@@ -178,5 +181,8 @@ def first_columns(A: T.Buffer((32, "n"), "float32"), out: T.Buffer((32, 4), "flo
 
 
 with exercise("11.2"):
+    a, out = np.arange(32 * 12, dtype="float32").reshape(32, 12), np.empty((32, 4), "float32")
+    first_columns(a, out)
+    assert (out == a[:, :4]).all(), "those are not the first columns"
     loads = ww.compile(first_columns).ptx.count("ld.global")
     assert loads == 1, f"each thread has {loads} loads, and one would do"

@@ -6,9 +6,10 @@ We now have every part. Over three chapters we will assemble them into a GEMM fo
 design of the best ones: ten kernels, or **rungs** of a ladder, each one idea beyond the last. After
 the first, you will see only what changes.
 
-Every rung computes `D = A @ B.T`, where A is M × K and B is N × K. They are float16, and the sum is
-kept in float32. None has been timed, since we have no Blackwell. We will count bytes instead, and
-chapter 15 climbs the same ladder on an H100, with a clock.
+Each is a file of `kernels/gemm/ladder/`. Every rung computes `D = A @ B.T`, where A is M × K and B
+is N × K. They are float16, and the sum is kept in float32. None has been timed, since we have no
+Blackwell. We will count bytes instead, and chapter 15 climbs the same ladder on an H100, with a
+clock.
 
 | Rungs | The question |
 |---|---|
@@ -36,8 +37,9 @@ source(step01_one_tile)
 
 # %% [markdown]
 """
-This is chapter 6's Blackwell kernel, tidied. Read it as four handoffs, since each later rung
-changes how one of them is done:
+This is chapter 6's Blackwell kernel, tidied. `pool.commit()` closes the pool to more buffers, and
+`Tx.wg.cast` rounds the sums. Read it as four handoffs, since each later rung changes how one of
+them is done:
 
 | From | To | Ordered by |
 |---|---|---|
@@ -55,7 +57,7 @@ verify(step01_one_tile.gemm, 128, 128, 64)
 
 # %% [markdown]
 """
-`commit` arrives once for each thread that executes it. So the election matters: without it, the
+`commit` arrives once for each thread that executes it. So `elect_sync` matters: without it, the
 whole warp would issue 32 MMAs, and make 32 arrivals on a barrier that expects one.
 """
 

@@ -49,7 +49,8 @@ verify(step04_tma.gemm, 200, 136, 72)
 """
 ## Rung 5: a ring of stages
 
-Rung 4 still takes turns, because it has only one place to load into.
+Rung 4 still takes turns, because it has only one place to load into. In its timeline, no load
+overlaps an MMA.
 """
 
 # %%
@@ -57,8 +58,7 @@ timeline("rung-4", step04_tma.gemm, *operands(128, 128, 192))
 
 # %% [markdown]
 """
-Give it four places, and the load for
-step 3 can be on its way while step 0 is multiplied.
+Give it four places, and the load for step 3 can be on its way while step 0 is multiplied.
 
 | The thread issues | Stage 0 | Stage 1 | Stage 2 | Stage 3 |
 |---|---|---|---|---|
@@ -68,7 +68,8 @@ step 3 can be on its way while step 0 is multiplied.
 | MMA 2, load 5 | | load 5 | **MMA 2** | |
 
 This is the ring of chapter 4, with hardware at both ends. TMA completes each stage's `full`
-barrier, and `tcgen05.commit` its `empty` one. The thread only gives orders.
+barrier, and `tcgen05.commit` its `empty` one. The thread only gives orders. A function defined
+inside a kernel, as `load` and `multiply` are here, is written out wherever it is called.
 """
 
 # %%
@@ -80,6 +81,9 @@ timeline("rung-5", step05_pipeline.gemm, *operands(128, 128, 256))
 
 # %% [markdown]
 """
+The loads now overlap the MMAs. (Warp 0 also shows a wait on `multiplied`, which its other 31 lanes
+reach early.)
+
 Why run three loads ahead, and not four? Load 4 needs stage 0, so it has to wait until MMA 0 has
 *finished*. If the thread waited for that before issuing MMA 1, the tensor cores would fall idle
 after every step. By issuing MMA 1 first, it always leaves them something to do.

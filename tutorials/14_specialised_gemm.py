@@ -19,7 +19,8 @@ It comes from the two rings between them.
 | epilogue | 4 | a full slot of `products` | reads, rounds and stores it |
 
 The slots of `products` are two accumulators in tensor memory. While the epilogue empties one, the
-next tile grows in the other.
+next tile grows in the other. On a side that is `TensorCore()`, a `Ring` signals with
+`tcgen05.commit`.
 """
 
 # %%
@@ -42,8 +43,9 @@ verify(step07_warp_specialisation.gemm, 384, 264, 320, sm_count=2)
 
 # %% [markdown]
 """
-The kernel has become faster and *shorter*. The prologue is gone, and so is the arithmetic of
-running ahead: the loader simply goes as far as the ring lets it, into the next tile if it can.
+The kernel overlaps more, and yet is *shorter*. The loop that first filled the ring is gone, and so
+is the arithmetic of running ahead: the loader simply goes as far as the ring lets it, into the next
+tile if it can.
 
 The epilogue now works in chunks of 64 columns. `TileStore` has two small buffers, so that threads
 fill one while TMA reads the other. In this run of three tiles, look for loads and MMAs that go on
@@ -141,8 +143,8 @@ verify(step10_launch_control.gemm, 1100, 264, 136, sm_count=4)
 # %% [markdown]
 """
 That is the top of the ladder: twelve warps in six roles, on pairs of SMs, and about a hundred
-lines. `ops.matmul` is built on the same ideas, with operands in either order of storage, and
-epilogues of your own.
+lines. The library's own GEMM, [`ops.matmul`](../docs/gemm.md), is built on the same ideas, with
+operands in either order of storage, and epilogues of your own.
 
 ## Exercises
 

@@ -124,7 +124,9 @@ drains at the end of every tile. Its worth is that it makes the next rung possib
 ## Rung 7: a warp for each job
 
 There are two roles here, and not Blackwell's three. The accumulator cannot be handed to another
-warp, so whoever multiplies must also do the epilogue.
+warp, so whoever multiplies must also do the epilogue. And as the warps hold two stages at once,
+`with ring.drain()` is split into its halves: `take()` waits for the next stage, and `release()`
+frees the oldest.
 """
 
 # %%
@@ -143,8 +145,9 @@ memory. One of 64 × 256 × 16 reads 10 KB for twice the work, and the loads fro
 quarter too.
 
 The cost is registers: 128 in each thread for the accumulator alone. Every thread of a CTA starts
-with the same number, and with three warpgroups that is at most 168. A role's `registers=` moves
-them from the warpgroup that has no use for them: 40 + 232 + 232 is the same 3 × 168.
+with the same number, and with three warpgroups, one of them the loader's, that is at most 168. A
+role's `registers=` moves them from the warpgroup that has no use for them: 40 + 232 + 232 is the
+same 3 × 168.
 """
 
 # %%

@@ -20,9 +20,10 @@ To fit real data in that, divide it by a **scale** first, chosen so that its lar
 6. That is **quantising**. The block (0.1, −0.4, 0.75, 1.2) gets the scale 0.2, becomes (0.5, −2,
 3.75, 6), and is stored as (0.5, −2, 4, 6).
 
-But anything under a twenty-fourth of the largest value becomes zero, and a model's activations have
-a few values that are far larger than the rest. With one scale for the matrix, those wipe out
-everything else. With a scale for every few numbers, they harm only their neighbours.
+But anything under a twenty-fourth of the largest value becomes zero, and the matrices that pass
+between a model's layers have a few values that are far larger than the rest. With one scale for the
+matrix, those wipe out everything else. With a scale for every few numbers, they harm only their
+neighbours.
 """
 
 # %%
@@ -57,7 +58,8 @@ assert errors[16] < errors[32] < errors[256] < errors[x.size]
 
 # %% [markdown]
 """
-The standard formats are points on that line, with scales that are themselves a single byte.
+The standard formats are points on that line, with scales that are themselves a single byte. MX
+stands for microscaling, and NV for NVIDIA.
 
 | Format | Data | Block | Scale | Bits for each value |
 |---|---|---|---|---|
@@ -125,7 +127,8 @@ kept in that order all along, from the quantiser on. That is the "blocked" layou
 PyTorch also ask for.
 
 The kernel is then chapter 14's, with passengers. Each stage carries its scales, which TMA counts on
-the same barrier. The thread that multiplies first moves them on to tensor memory.
+the same barrier. The thread that multiplies first moves them on to tensor memory, and then gives
+each MMA its part of them as `SFA` and `SFB`.
 """
 
 # %%
@@ -135,7 +138,8 @@ source(block_scaled.BlockScaledMainLoop.multiply)
 """
 There is a snag. Two accumulators of 256 columns fill tensor memory, and now the scales need room
 too. The kernel lets its two accumulators *overlap*, by 64 columns. The epilogue reads that part
-first, and the next tile's MMAs start as soon as it has.
+first, and the next tile's MMAs start as soon as it has. So `totals` has 2 × 256 − 64 columns in the
+map, and the scales follow it.
 """
 
 # %%

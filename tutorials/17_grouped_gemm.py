@@ -3,8 +3,9 @@
 # 17. Grouped GEMM, for a mixture of experts
 
 A **mixture of experts** has many weight matrices where an ordinary layer has one, and sends each
-token to only a few of them. Sort the tokens by expert, and the work is a series of GEMMs: the first
-200 rows times the first matrix, no rows at all times the second, the next 30 times the third.
+**token**, a row of its input, to only a few of them. Sort the tokens by expert, and the work is a
+series of GEMMs: the first 200 rows times the first matrix, no rows at all times the second, the
+next 30 times the third.
 
 We could launch a GEMM for each. But the sizes were computed on the GPU a moment ago, so the host
 would have to stop and fetch them. And most of those GEMMs would be too small to fill the machine.
@@ -41,9 +42,10 @@ whatever row it begins. With 128 rows to a tile, our groups have 2, 0, 1 and 2 t
 running total of those is 2, 2, 3, 5. To find tile number 3, count the totals that are at most 3.
 There are three, so it belongs to group 3.
 
-A warp can do that for 32 groups at once. Each lane takes one group, a scan across the lanes gives
-the totals, and one vote does the counting. `GroupedScheduler` wraps it in the loop that we know.
-This kernel only writes down what each of two CTAs is given.
+A warp can do that for 32 groups at once. Each lane takes one group. A **scan**, in which each lane
+adds in the values of those below it, gives the totals. Then a **vote**, which collects a yes or no
+from every lane, does the counting. `GroupedScheduler` wraps it in the loop that we know. This
+kernel only writes down what each of two CTAs is given.
 """
 
 
@@ -67,8 +69,8 @@ assert log[:, 1].tolist() == [0, 0, 2, 3, 3]
 
 # %% [markdown]
 """
-The empty group simply never comes up. And since the host does not know how many tiles there are,
-this is a kernel that *has* to be persistent.
+The empty group simply never comes up. And since the host does not know how many tiles there are, it
+suits this kernel to be persistent: each CTA goes on until they run out.
 
 ## Stopping at the group's end
 
@@ -76,8 +78,9 @@ The second tile has rows 128 to 255, of which only those below 200 are its own. 
 does no harm, because each row of a product depends on that row of A alone. But they have been
 multiplied by the wrong matrix, and storing them would race with the tiles that own them.
 
-TMA clips at a tensor's edge, and row 200 is no edge. `clipped_rows` makes it one, by describing the
-same memory to TMA as a tensor with more dimensions, in which some window ends just there.
+TMA clips at a tensor's edge, and row 200 is no edge. `clipped_rows` makes it one. It describes the
+same memory as a stack of overlapping matrices, of which the first ends at row 0, the next at row 1,
+and so on. A store to the one that ends at row 200 is clipped there.
 """
 
 # %%
@@ -122,6 +125,7 @@ sizes = [64] * 8
 
 with exercise("17.1"):
     assert (len(sizes), sum(sizes)) == (8, 512), "there must be 8 groups, of 512 rows in all"
+    assert min(sizes) >= 0, "a size cannot be negative"
     tiles = sum(-(-size // 128) for size in sizes)
     assert tiles == 8 + (512 - 8) // 128, f"that makes {tiles} tiles, and there can be more"
 

@@ -3,8 +3,9 @@
 # 18. Attention: two products and a softmax
 
 Attention lets each token of a sequence look at the others. A token has three vectors of length d: a
-**query**, a **key** and a **value**. Its query is multiplied with every key, to give **scores**. A
-softmax turns those into weights that sum to one. The output is the values' weighted average.
+**query**, a **key** and a **value**. Its query is multiplied with every key and scaled by 1 / √d,
+to give **scores**. A softmax turns those into weights that sum to one. The output is the values'
+weighted average.
 """
 
 # %%
@@ -27,7 +28,8 @@ def plain_attention(q, k, v, mask=True):
 
 # %% [markdown]
 """
-A model does this separately for each of its **heads**, and for each sequence of a batch.
+A model does this many times side by side, each time with other vectors for the same tokens. Each of
+those is a **head**. Heads, and the sequences of a batch, are independent work.
 
 ## The matrix in the middle
 

@@ -21,7 +21,8 @@ Write S for a block's scores, and O for adding its weighted values to the output
 | **Softmax of tile 0** | | block 0 | | block 1 | | block 2 |
 | **Softmax of tile 1** | | | block 0 | | block 1 | |
 
-Each link of the chain gets warps of its own, as in chapter 14.
+Each link of the chain gets warps of its own, as in chapter 14. The kernel is persistent, and a
+**task** is one such pair of tiles with all their keys.
 
 | Role | Warps | Registers | Does |
 |---|---|---|---|
@@ -98,8 +99,9 @@ and needs no "empty", because the chain itself holds its sender back.
 | `summed` | tensor cores | correction, and back | the output is at rest; it may be added to again |
 
 Here is the one thread that issues every MMA. For each tile in turn, it adds the last block's
-values, and straight away asks for the next block's scores. Those will overwrite the weights, but
-MMAs from one thread run in order, so it need not wait.
+values, and straight away asks for the next block's scores. Those will overwrite the weights. But an
+MMA has read its A before a later one from the same thread overwrites it, so the thread need not
+wait. `ahead` is 1 here: the scores lead the output by a block.
 """
 
 # %%
@@ -132,11 +134,11 @@ memory. To correct it means loading it, multiplying and storing it back, with th
 out meanwhile.
 
 But recall that the shift need not be the maximum. It only has to keep the weights from overflowing,
-and float16 goes up to 65,504. So a row keeps its old peak until some score passes it by 8 in the
-exponent, which lets weights grow to 256. The sum and the output are too large by the same factor,
-and it cancels. Nothing is approximated.
+and float16 goes up to 65,504. So a row keeps its old shift, which the code calls its **peak**,
+until some score passes it by 8. That **headroom** lets weights grow to 2⁸, or 256. The sum and the
+output are too large by the same factor, and it cancels. Nothing is approximated.
 
-How often does that leave? A warp must rescale if any of its 32 rows must. Let us play it out on
+How much rescaling is left? A warp must rescale if any of its 32 rows must. Let us play it out on
 random scores.
 """
 
@@ -162,8 +164,8 @@ assert rescales(softmax.HEADROOM) == 0
 
 # %% [markdown]
 """
-With no headroom, one of 32 rows nearly always has a new maximum. With it, the correction warps
-mostly look at their factors, find them all to be 1, and hand the output straight back.
+With no headroom, one of the 32 rows usually has a new maximum. With it, the correction warps mostly
+look at their factors, find them all to be 1, and hand the output straight back.
 """
 
 # %%
@@ -202,8 +204,8 @@ source(softmax._exp2_by_polynomial)
 
 # %% [markdown]
 """
-By default, 4 of every 16 go this way, which would take that unit from 1,024 cycles to 768. The best
-share can be found only on a Blackwell, and we have not had one.
+The kernel's `emulated` says how many of every 16 go this way, and each takes 64 from that unit's
+1,024 cycles. The best share can be found only on a Blackwell, and we have not had one.
 
 ## Exercises
 
@@ -215,6 +217,7 @@ that float16 allows, and the check will try it on the growing keys.
 headroom = 30
 
 with exercise("19.1"):
+    assert headroom % 1 == 0, "that is not a whole number"
     assert 2.0**headroom <= 65_504, "a weight could overflow"
     assert 2.0 ** (headroom + 1) > 65_504, "there is room for more"
     roomier = edited(blackwell.attention, "masking.doublings)", f"masking.doublings, {headroom})")
@@ -222,8 +225,8 @@ with exercise("19.1"):
 
 # %% [markdown]
 """
-**19.2** Here the softmax sends the correction warps a factor for every block of keys. That is one
-too many. Predict what goes wrong, then read the report, and find the right condition.
+**19.2** Here the softmax sends the correction warps a factor for every block `j` of keys. That is
+one too many. Predict what goes wrong, then read the report, and find the right condition.
 """
 
 # %%
@@ -231,4 +234,4 @@ condition = "j >= 0"
 miscounted = edited(blackwell.attention, "if j > 0:", f"if {condition}:")
 
 with exercise("19.2"):
-    simulate(miscounted)
+    simulate(miscounted, k=growing)

@@ -147,7 +147,7 @@ warpgroup that owns the rows. There can be no separate roles for softmax or corr
 comes in two other ways, which are those of Flash Attention 3.
 
 - *Within a warpgroup.* It issues this block's scores and the last block's values together, and
-  waits only for the first. Its softmax then runs while the second product does.
+  waits only for the first. It starts on the softmax while the second product runs.
 - *Between warpgroups.* They take turns at the tensor cores, so that one's softmax falls in the
   other's turn. Left to themselves they would drift into step, and both want the same unit.
 """
@@ -157,9 +157,10 @@ source(hopper.attention, holding="T.serial(task.blocks")
 
 # %% [markdown]
 """
-The weights go from one product to the next without leaving their registers. That works because
-wgmma's accumulator has the same layout as its A operand.
-[Performance](../docs/performance.md#attention) has the result, beside cuDNN.
+This one loop runs on from task to task, so what it does when `j == 0` finishes the task before. The
+weights go from one product to the next without leaving their registers. That works because wgmma's
+accumulator has the same layout as its A operand. [Performance](../docs/performance.md#attention)
+has the result, beside NVIDIA's library cuDNN.
 
 ## Exercises
 

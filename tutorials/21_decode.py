@@ -104,6 +104,7 @@ source(merge.Merger._arrives_last)
 
 # %% [markdown]
 """
+`_meet` is a barrier, and many parts are merged in a tree, which is what `level` is for.
 `sem="acq_rel"` makes the counter do for global memory what an mbarrier does for shared. It releases
 this CTA's part to whoever comes later, and acquires those of everyone who came before.
 

@@ -137,8 +137,8 @@ was the third question: the signal was given before the work was over.
   a clue: whole tiles point to the scheduler, bands of 32 or 64 rows to one warp or warpgroup, and
   shuffled groups of 8 columns to a swizzle.
 - **Mend the first finding, and run again.** The later ones are often its consequences.
-- **Take warnings seriously.** They mark what the manual forbids, though other kernels get away with
-  it.
+- **Take warnings seriously.** They mark what the PTX manual forbids, though other kernels get away
+  with it.
 
 From a shell, `warpwright check kernel.py` makes up inputs and tries several seeds. `T.printf` works
 both in the simulator and on a GPU. [The simulator](../docs/simulator.md#findings) lists every

@@ -10,7 +10,7 @@ deal of the why can be counted. This chapter does all that a laptop can, and sho
 
 | The mistake | What you measure | The cure |
 |---|---|---|
-| Timing a launch on the host | how long it takes to *queue* it | have the GPU record events |
+| Timing a launch on the host | how long it takes to *queue* it | use the GPU's own time stamps |
 | Timing the first call | the compiler | call it a few times first |
 | Repeating on the same data | L2, which holds 50 MB | flush the cache before each call |
 | Filling the inputs with zeros | a GPU that draws less power, and runs faster | use random data |
@@ -52,8 +52,8 @@ assert abs(speed_up(orders["in turns"]) - 1.03) < 0.002
 
 # %% [markdown]
 """
-One order more than doubles the gain, and the other turns it into a loss. `ww.benchmark` sees to
-events, warming up, the cache and the turns. With an H100 and PyTorch:
+One order more than doubles the gain, and the other turns it into a loss. `ww.benchmark` sees to the
+time stamps, warming up, the cache and the turns. With an H100 and PyTorch:
 
 ```python
 import torch
@@ -72,9 +72,9 @@ timings = ww.benchmark(
 print(2 * 4096**3 / timings["ours"].median / 1e12, "TFLOP/s")
 ```
 
-Give the median, with its `spread`, and the name of the GPU. A difference smaller than the spread is
-no difference. Then turn the time into FLOPs or bytes a second, and hold it against the roofline.
-That tells you whether to go on at all.
+Give the median, with its `spread`, which is the range of the middle half of the times, and the name
+of the GPU. A difference smaller than the spread is no difference. Then turn the time into FLOPs or
+bytes a second, and hold it against the roofline. That tells you whether to go on at all.
 
 ## Profiling by counting
 

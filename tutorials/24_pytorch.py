@@ -10,7 +10,8 @@ GPU: CPU tensors are simulated, and the same code on CUDA tensors launches.
 
 Many models have a step called **SwiGLU**, which is `silu(gate) * up`, where
 `silu(x) = x * sigmoid(x)`. As two PyTorch operators, it makes five trips through memory. Fused, it
-makes three. That is chapter 2's first recipe, and the commonest reason to write a kernel at all.
+makes three. That is the second step of chapter 2's recipe, and the commonest reason to write a
+kernel at all.
 """
 
 # %%
@@ -29,7 +30,7 @@ Matrix = T.Buffer(("rows", "columns"), "float32")
 
 @T.inline
 def each_element(like):
-    """Declares a thread for each element, and yields the index of this thread's."""
+    """Declares a thread for each element. A `for` over it runs its body at the `yield`."""
     rows, columns = like.shape
     row, block = T.cta_id([rows, T.ceildiv(columns, 128)])
     column = block * 128 + T.thread_id([128])
@@ -55,9 +56,10 @@ torch.testing.assert_close(out, reference(gate, up))
 
 # %% [markdown]
 """
-That already works. A kernel takes PyTorch's tensors as they are, with no copy, and on a GPU it runs
-on PyTorch's current stream. What it declares, it checks. `Matrix` has no strides of its own, so it
-means dense rows, and a transposed view is refused instead of being misread.
+That already works. A kernel takes PyTorch's tensors as they are, with no copy, and on a GPU it
+joins PyTorch's own queue of work, the current **stream**. What it declares, it checks. `Matrix` has
+no strides of its own, so it means dense rows, and a transposed view is refused instead of being
+misread.
 """
 
 # %%

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import textwrap
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -147,10 +148,11 @@ def refused() -> Iterator[None]:
 
 @contextmanager
 def exercise(number: str) -> Iterator[None]:
-    """Says whether the block's checks pass, and lets the chapter go on either way."""
+    """Says whether the block's checks pass with no warning, and lets the chapter go on anyway."""
     try:
-        yield
-    except (AssertionError, ww.Error) as error:
+        with warnings.catch_warnings(action="error", category=ww.KernelWarning):
+            yield
+    except (AssertionError, ww.Error, ww.KernelWarning) as error:
         print(f"Exercise {number} is not solved yet: {_without_folders(error)}")
     else:
         print(f"Exercise {number} is solved.")

@@ -15,27 +15,61 @@ EXERCISE = re.compile(r'with exercise\("([\d.]+)"')
 _, *SECTIONS = re.split(r"(?m)^## (.*)\n", (TUTORIALS / "solutions.md").read_text())
 SOLUTIONS = dict(zip(SECTIONS[::2], SECTIONS[1::2], strict=True))
 
+# Edits to a solution that give a likely wrong answer.
+NEAR_MISSES = {
+    "1.1": [("T.cuda.cta_sync()\n        half //=", "    T.cuda.cta_sync()\n        half //=")],
+    "1.2": [("x.shape[0], 256", "1000, 256")],
+    "2.2": [("T.cuda.cta_sync()", "T.cuda.warp_sync()")],
+    "3.2": [
+        ("0, 3, 5, TileLayout(S[(32, 8) : (8, 1)])", "0, 0, 0, TileLayout(S[(32, 8) : (1, 32)])")
+    ],
+    "4.1": [("full.data, 64", "full.data, 63")],
+    "4.2": [("= 1, 0, 1", "= 1, 2, 1")],
+    "5.1": [
+        ("T.min(16, A.shape[0] - step * 16)", "4"),
+        ("T.min(16, A.shape[0] - step * 16)", "T.min(16, 20 - step * 16)"),
+    ],
+    "7.2": [
+        ("T.ptx.tcgen05.fence.before_thread_sync()", "pass"),
+        ("T.ptx.tcgen05.fence.after_thread_sync()", "pass"),
+        ("T.ptx.tcgen05.fence.after_thread_sync()", "synchronise_cta()"),
+    ],
+    "8.1": [('arrive("relaxed")', "arrive()"), ("; T.ptx.barrier.cluster.wait()", "")],
+    "9.2": [("Tx.wg.copy", "Tx.warp.copy")],
+    "11.2": [("n % 4 == 0", "n % 8 == 0")],
+    "17.1": [("[1] * 7 + [505]", "[1] * 6 + [-7, 513]")],
+    "19.1": [("= 15", "= 15.5")],
+    "19.2": [('j > 0"\n', 'j < task.blocks - 1"\n')],
+    "21.2": [("acq_rel", "acquire"), ("acq_rel", "release")],
+}
+
+
+def replaced(cell, old, new):
+    assert cell.count(old) == 1, f"{old!r} does not fit its exercise"
+    return cell.replace(old, new)
+
 
 def solved(cell, number):
     for diff in re.findall(r"```diff\n(.*?)```", SOLUTIONS[number], re.DOTALL):
         lines = diff.splitlines(keepends=True)
         old, new = ("".join(line[1:] for line in lines if line[0] != sign) for sign in "+-")
-        assert cell.count(old) == 1, f"solution {number} does not fit its exercise"
-        cell = cell.replace(old, new)
+        cell = replaced(cell, old, new)
     return cell
 
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("chapter", CHAPTERS, ids=lambda chapter: chapter.stem)
-def test_a_chapter_runs_and_its_solutions_solve_its_exercises(
+def test_a_chapter_runs_and_only_its_solutions_solve_its_exercises(
     chapter, tmp_path, monkeypatch, capsys
 ):
     cells, expected = [], []
     for cell in re.split(r"(?m)^(?=# %%)", chapter.read_text()):
         cells.append(cell)
         for number in EXERCISE.findall(cell):
-            cells.append(solved(cell, number))
-            expected += [(number, "not solved"), (number, "solved")]
+            solution = solved(cell, number)
+            misses = [replaced(solution, *edit) for edit in NEAR_MISSES.get(number, [])]
+            cells += [*misses, solution]
+            expected += [(number, "not solved")] * (1 + len(misses)) + [(number, "solved")]
     assert expected, "a chapter ends with an exercise"
 
     script = tmp_path / chapter.name

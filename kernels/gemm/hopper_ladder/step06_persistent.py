@@ -1,8 +1,8 @@
 """Step 6: persistent CTAs.
 
 One CTA on each SM takes tile after tile, so barriers are set up once. The order of the tiles is now
-ours too: the scheduler goes through bands of rows, so that the tiles in flight share their operands
-in L2. The ring does not restart: its laps run on from one tile to the next.
+ours too: the scheduler goes through groups of rows, so that the tiles in flight share their
+operands in L2. The ring does not restart: its laps run on from one tile to the next.
 """
 
 from __future__ import annotations

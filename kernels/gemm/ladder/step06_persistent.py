@@ -1,7 +1,7 @@
 """Step 6: persistent CTAs.
 
 One CTA on each SM takes tile after tile, so barriers and tensor memory are set up once. The order
-of the tiles is now ours too: the scheduler goes through bands of rows, so that the tiles in flight
+of the tiles is now ours too: the scheduler goes through groups of rows, so that the tiles in flight
 share their operands in L2. The ring does not restart: its laps run on from one tile to the next.
 """
 
