@@ -22,7 +22,9 @@ INSTRUCTIONS = """
 ## Instructions
 
 None adds a guard or a barrier. One without a result also takes `pred=`, and runs only where that
-holds. Defaults are PTX's own.
+holds. Defaults are PTX's own. A name has a row for each of its forms: `add`, `sub`, `mul` and `fma`
+take `float32` on every target, and `float32x2` on Blackwell; `wgmma.mma_async` takes `a` as a
+descriptor or, with no `trans_a`, in registers.
 
 | `T.` | Does | Choices | Targets |
 |---|---|---|---|

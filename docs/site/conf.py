@@ -10,7 +10,13 @@ from jupyter_client import KernelManager
 project = "Warpwright"
 extensions = ["myst_nb", "sphinx_copybutton"]
 root_doc = "README"
-include_patterns = ["README.md", "docs/*.md", "tutorials/*.md", "tutorials/[0-9]*.py"]
+include_patterns = [
+    "README.md",
+    "docs/*.md",
+    "examples/*.md",
+    "tutorials/*.md",
+    "tutorials/[0-9]*.py",
+]
 exclude_patterns = [".*", "build"]
 
 myst_heading_anchors = 4

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from warpwright.cli import main
+
 ROOT = Path(__file__).parent.parent.parent
 
 
@@ -34,6 +36,16 @@ def test_a_pages_examples_run_in_order(page, tmp_path):
     script = tmp_path / "examples.py"
     script.write_text("\n".join(examples))
     runpy.run_path(str(script))
+
+
+def test_the_readmes_report_is_what_its_instructions_give(tmp_path, monkeypatch, capfd):
+    page = (ROOT / "README.md").read_text()
+    kernel, report = (re.search(f"(?s)```{kind}\n(.*?)```", page)[1] for kind in ("python", "text"))
+    kept = [line for line in kernel.splitlines(keepends=True)[:-3] if "cta_sync" not in line]
+    (tmp_path / "reverse.py").write_text("".join(kept))
+    monkeypatch.chdir(tmp_path)
+    assert main(["check", "reverse.py"]) == 1
+    assert report in capfd.readouterr().err
 
 
 @pytest.mark.parametrize("script", ["tools/instruction_reference.py", "tools/ops_reference.py"])
