@@ -1,4 +1,4 @@
-"""What the users of a kernel that has been given a log share."""
+"""What the profiler and debug mode share: each gives a kernel a log, as its last parameter."""
 
 from warpwright import _compiler
 from warpwright._compiled import CompiledKernel

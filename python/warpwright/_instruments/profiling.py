@@ -2,14 +2,8 @@
 
 from __future__ import annotations
 
-import json
-import os
-import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,91 +11,15 @@ from numpy.typing import NDArray
 from warpwright import _compiler, _devices
 from warpwright._compile import _specialized, compile, target_for
 from warpwright._errors import ArgumentError
-from warpwright._files import replace_file
 from warpwright._frontend.kernels import JitKernel, Kernel
 from warpwright._instruments.logs import check_argument_count, role_of
+from warpwright._instruments.ranges import Profile, Range
 
+# The words of a warp's row of the log.
 _START_NS, _START, _END_NS, _END, _SM, _COUNT, _FIRST_EVENT = range(7)
 _MOST_EVENTS = 2**22  # for one warp of each CTA, which keeps the log within a gigabyte
 
 _Found = tuple[str, int, int | None, str, int]  # a Range's name, start, cycles, file and line
-
-
-@dataclass(frozen=True)
-class Range:
-    """A stretch of one warp's time. An instant has no cycles."""
-
-    name: str
-    role: str
-    cta: int
-    warp: int
-    start: int  # in cycles since the first warp started
-    cycles: int | None
-    file: str
-    line: int
-
-
-@dataclass(frozen=True)
-class Profile:
-    """What ww.profile recorded. Printing it gives a summary for each role."""
-
-    kernel: str
-    ranges: list[Range]
-    sms: dict[int, int]  # the SM that ran each CTA
-    cycles_per_ns: float
-    dropped: int  # events for which there was no room
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes a trace that ui.perfetto.dev opens."""
-        trace = {"displayTimeUnit": "ns", "traceEvents": list(self._trace_events())}
-        replace_file(Path(path), json.dumps(trace).encode())
-
-    def _trace_events(self) -> Iterator[dict[str, Any]]:
-        # Perfetto takes the number 0 for the idle task.
-        def label(kind: str, name: str, cta: int, warp: int = 0) -> dict[str, Any]:
-            return {
-                "ph": "M",
-                "name": kind,
-                "pid": cta + 1,
-                "tid": warp + 1,
-                "args": {"name": name},
-            }
-
-        for cta, sm in self.sms.items():
-            yield label("process_name", f"CTA {cta} on SM {sm}", cta)
-        for cta, warp, role in dict.fromkeys((r.cta, r.warp, r.role) for r in self.ranges):
-            yield label("thread_name", f"{role} warp {warp}".strip(), cta, warp)
-        per_microsecond = 1000 * self.cycles_per_ns
-        for each in self.ranges:
-            yield {
-                "name": each.name,
-                "pid": each.cta + 1,
-                "tid": each.warp + 1,
-                "ts": each.start / per_microsecond,
-                "args": {"cycles": each.cycles, "source": f"{each.file}:{each.line}"},
-                **(
-                    {"ph": "i"}
-                    if each.cycles is None
-                    else {"ph": "X", "dur": each.cycles / per_microsecond}
-                ),
-            }
-
-    def __str__(self) -> str:
-        groups: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
-        for each in self.ranges:
-            if each.cycles is not None:
-                groups[each.role][each.name].append(each.cycles)
-        rows = [("role", "range", "count", "median cycles", "share")]
-        for role, named in groups.items():
-            whole = max(sum(named[self.kernel]), 1)
-            for name, cycles in named.items():
-                figures = f"{len(cycles)}", f"{statistics.median(cycles):.0f}"
-                rows.append((role or "-", name, *figures, f"{sum(cycles) / whole:.1%}"))
-        role_width, name_width = (max(len(row[i]) for row in rows) for i in range(2))
-        lines = [f"{a:{role_width}}  {b:{name_width}}{c:>9}{d:>15}{e:>8}" for a, b, c, d, e in rows]
-        if self.dropped:
-            lines.append(f"{self.dropped} later events were dropped; raise events= to keep them")
-        return "\n".join(lines)
 
 
 def profile(
@@ -158,6 +76,7 @@ def _read(kernel: Kernel, recording: _compiler.Instrumented, log: NDArray[np.int
     rate = float((rows[:, _END] - rows[:, _START]).sum() / nanoseconds) if nanoseconds else 1.0
     probes = [(each.name, each.kind, *each.frames[0][:2]) for each in recording.probes]
     code = kernel.__wrapped__.__code__  # type: ignore[attr-defined]
+    definition = code.co_filename, code.co_firstlineno
     ranges, sms = [], {}
     # An SM's warps share a cycle counter, but only the coarser time is common to all SMs.
     origins: dict[int, int] = {}
@@ -166,15 +85,9 @@ def _read(kernel: Kernel, recording: _compiler.Instrumented, log: NDArray[np.int
         row = log[cta, warp].tolist()
         sms[cta] = row[_SM]
         origin = origins.setdefault(cta, row[_START] - round((row[_START_NS] - first_ns) * rate))
-        whole = (
-            kernel.name,
-            row[_START],
-            row[_END] - row[_START],
-            code.co_filename,
-            code.co_firstlineno,
-        )
+        life = kernel.name, row[_START], row[_END] - row[_START], *definition
         role = role_of(recording, warp)
-        for name, start, cycles, file, line in (whole, *_paired(row, probes)):
+        for name, start, cycles, file, line in (life, *_paired(row, probes)):
             ranges.append(Range(name, role, cta, warp, start - origin, cycles, file, line))
     dropped = np.maximum(rows[:, _COUNT] - (log.shape[-1] - _FIRST_EVENT), 0).sum()
     return Profile(kernel.name, ranges, sms, rate, int(dropped))
@@ -186,7 +99,7 @@ def _paired(row: list[int], probes: Sequence[tuple[str, str, str, int]]) -> list
     started = defaultdict(list)
     now = row[_START]
     for event in row[_FIRST_EVENT:][: row[_COUNT]]:
-        now += (event - now) % 2**32
+        now += (event - now) % 2**32  # it has the counter's low half, under its probe's number
         name, kind, file, line = probes[event >> 32]
         if kind == "instant":
             found.append((name, now, None, file, line))

@@ -11,6 +11,7 @@ import pytest
 import warpwright as ww
 from warpwright import lang as T
 from warpwright._instruments.profiling import _profile
+from warpwright._instruments.ranges import Range
 from warpwright._toolkit import require_tool
 from warpwright.lang import tile as Tx
 from warpwright.pipeline import Ring, Tma, Warps
@@ -117,7 +118,24 @@ def test_the_trace_has_a_track_for_each_warp(hopper, tmp_path):
     adds = [e for e in events if e["name"] == 'add "one"']
     assert [tracks[e["pid"], e["tid"]] for e in adds] == ["adder warp 1"] * 2 * ROWS
     cycles = named(profile, 'add "one"')[0].cycles
-    assert adds[0]["dur"] * 1000 * profile.cycles_per_ns == pytest.approx(cycles)
+    assert adds[0]["dur"] * 1000 == pytest.approx(cycles / profile.cycles_per_ns, abs=1)
+
+
+def test_ranges_stay_nested_in_perfettos_nanoseconds_and_keep_their_letters(tmp_path):
+    ranges = [Range("größe", "", 0, 0, start, 100 - start, "k.py", 1) for start in range(50)]
+    ww.Profile("k", ranges, {0: 0}, 1.755, 0).save(tmp_path / "trace.json")
+    text = (tmp_path / "trace.json").read_text("utf-8")
+    slices = [e for e in json.loads(text)["traceEvents"] if e["ph"] == "X"]
+    assert {round(e["ts"] * 1000) + round(e["dur"] * 1000) for e in slices} == {57}
+    assert text.count("größe") == 50
+
+
+def test_a_mark_may_have_its_kernels_name():
+    ranges = [Range("softmax", "", 0, 0, 0, cycles, "k.py", 1) for cycles in (200, 50)]
+    assert str(ww.Profile("softmax", ranges, {0: 0}, 1.0, 0)).split()[6:] == [
+        *("-", "softmax", "1", "200", "100.0%"),
+        *("-", "softmax", "1", "50", "25.0%"),
+    ]
 
 
 @pytest.mark.parametrize(
