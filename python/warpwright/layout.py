@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from itertools import accumulate
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from warpwright import _compiler
 from warpwright._dtypes import BITS, dtype_name
@@ -35,6 +35,11 @@ class Axis(str):
 
     def __rmatmul__(self, steps: int) -> _Terms:
         return _Terms(offsets=((_integer(steps), self),))
+
+    def __mul__(self, steps: object) -> NoReturn:  # or it would be repeated, as strings are
+        raise TypeError(f"a step along an axis is written `{steps} @ {self}`")
+
+    __rmul__ = __matmul__ = __mul__
 
 
 m, TLane, TCol = Axis("m"), Axis("TLane"), Axis("TCol")
@@ -66,6 +71,19 @@ def _integers(values: Sequence[Any]) -> list[int]:
     return [_integer(value) for value in values]
 
 
+def _rows_and_columns(shape: Sequence[int]) -> list[int]:
+    if len(shape) != 2:
+        raise ValueError(f"a tile of registers has rows and columns, not the shape {tuple(shape)}")
+    return _integers(shape)
+
+
+def _compiled(layout: object) -> _compiler.Layout:
+    if not isinstance(layout, TileLayout):
+        given = "a bare S[...]" if isinstance(layout, _Terms) else repr(layout)
+        raise TypeError(f"a TileLayout(S[...]) is needed, not {given}")
+    return layout._layout
+
+
 @dataclass(frozen=True)
 class _Terms:
     """A sum such as `S[...] + R[...] + 1 @ warpid`, on its way to a TileLayout."""
@@ -93,6 +111,8 @@ def _iters(spec: Any) -> tuple[Iter, ...]:
         extents = _integers(listed(spec))
         strides = list(accumulate([1, *extents[:0:-1]], operator.mul))[::-1]
         return tuple(Iter(*pair, m) for pair in zip(extents, strides, strict=False))
+    if spec.step is not None:
+        raise ValueError("a layout is written S[extents : strides], with one colon")
     extents = _integers(listed(spec.start))
     steps = [step if isinstance(step, _Terms) else step @ m for step in listed(spec.stop)]
     if len(extents) != len(steps) or any(len(step.offsets) != 1 for step in steps):
@@ -196,7 +216,7 @@ class TileLayout:
     ) -> TileLayout:
         """A grid of copies of this layout, one for each element of `outer`."""
         shapes = _integers(outer_shape), _integers(inner_shape)
-        return self._of(self._layout.tile(outer._layout, *shapes))
+        return self._of(self._layout.tile(_compiled(outer), *shapes))
 
     def slice(self, shape: Sequence[int], region: Sequence[tuple[int, int]]) -> TileLayout | None:
         """The layout of a (begin, end) range of each dimension, if strides can describe it."""
@@ -229,10 +249,10 @@ class ComposeLayout(TileLayout):
         tile_layout: TileLayout,
         swizzle_inner: bool = True,
     ) -> None:
-        tile = tile_layout._layout
+        tile = _compiled(tile_layout)
         if tile.swizzle != _NO_SWIZZLE:
             raise ValueError(f"{tile_layout} is swizzled already")
-        swizzle = (per_element, swizzle_len, atom_len, swizzle_inner)
+        swizzle = _integer(per_element), _integer(swizzle_len), _integer(atom_len), swizzle_inner
         self._layout = _compiler.Layout(tile.shard, tile.replica, tile.offset, swizzle)
 
 
@@ -256,12 +276,16 @@ def mma_shared_layout(
 
     With `padded`, every 16 fp4 values take 16 bytes, as they must to be multiplied by fp8.
     """
+    if swizzle_mode not in list(SwizzleMode):
+        known = ", ".join(mode.name for mode in SwizzleMode)
+        raise ValueError(f"the swizzle mode is {swizzle_mode!r}, but must be one of {known}")
     mode = SwizzleMode(swizzle_mode)
     if padded and _bits(dtype) != 4:
         raise ValueError(f"only fp4 is padded, not {dtype_name(dtype)}")
     slots = _compiler.mma_shared_layout(8 if padded else _bits(dtype), 16 << mode, _integers(shape))
     if not padded:
         return TileLayout._of(slots)
+    # The layout of bytes, counted in halves of them, with each 16 values in 16 bytes' first half.
     *slabs, (width, _, _) = slots.shard
     shard = [(extent, 2 * stride, m) for extent, stride, _ in slabs]
     shard += [(width // 16, 32, m), (16, 1, m)]
@@ -297,14 +321,12 @@ def wg_local_layout(cols: int, rows: int = 128) -> TileLayout:
 
 def wgmma_accumulator_layout(shape: Sequence[int]) -> TileLayout:
     """A warpgroup's registers as wgmma accumulates into them; rows come in blocks of 64."""
-    rows, columns = _integers(shape)
-    return TileLayout._of(_compiler.wgmma_accumulator_layout(rows, columns))
+    return TileLayout._of(_compiler.wgmma_accumulator_layout(*_rows_and_columns(shape)))
 
 
 def wgmma_a_layout(shape: Sequence[int], dtype: object) -> TileLayout:
     """A warpgroup's registers as wgmma reads its A operand."""
-    rows, columns = _integers(shape)
-    return TileLayout._of(_compiler.wgmma_a_layout(_bits(dtype), rows, columns))
+    return TileLayout._of(_compiler.wgmma_a_layout(_bits(dtype), *_rows_and_columns(shape)))
 
 
 def tmem_datapath_layout(path: str, rows: int, cols: int) -> TileLayout:
@@ -314,5 +336,5 @@ def tmem_datapath_layout(path: str, rows: int, cols: int) -> TileLayout:
 
 def tcgen05_atom_layout(instr: str, shape: Sequence[int], dtype: object) -> TileLayout:
     """A warpgroup's registers as tcgen05.ld fills them, for an `instr` such as "16x256b"."""
-    rows, columns = _integers(shape)
+    rows, columns = _rows_and_columns(shape)
     return TileLayout._of(_compiler.tcgen05_atom_layout(instr, _bits(dtype), rows, columns))

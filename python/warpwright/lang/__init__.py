@@ -123,13 +123,12 @@ __all__ = [
     "float8_e5m2", "float8_e8m0fnu", "float16", "float32", "float64", "floor", "fma", "grid",
     "handle", "i32", "if_then_else", "inline", "int8", "int16", "int32", "int64", "isinf", "isnan",
     "jit", "lane_id", "let", "local_scalar", "log", "log2", "match_buffer", "max", "meta_class",
-    "meta_var", "min", "popcount", "pow", "prim_func", "printf", "profile",
-    "ptx", "reinterpret", "role",
-    "round", "rsqrt", "serial", "shared_base", "shift_left", "shift_right", "sigmoid", "sin",
-    "sm_count", "sqrt", "static", "tanh", "tensor_map", "thread_id", "thread_id_in_wg", "tile",
-    "truncdiv", "truncmod", "uint8", "uint16", "uint32", "uint64", "unroll", "vector", "vectorized",
-    "warp_id",
-    "warp_id_in_wg", "warp_reduce", "warp_scan", "warpgroup_id", "wg_reg_tile",
+    "meta_var", "min", "popcount", "pow", "prim_func", "printf", "profile", "ptx", "reinterpret",
+    "role", "round", "rsqrt", "serial", "shared_base", "shift_left", "shift_right", "sigmoid",
+    "sin", "sm_count", "sqrt", "static", "tanh", "tensor_map", "thread_id", "thread_id_in_wg",
+    "tile", "truncdiv", "truncmod", "uint8", "uint16", "uint32", "uint64", "unroll", "vector",
+    "vectorized", "warp_id", "warp_id_in_wg", "warp_reduce", "warp_scan", "warpgroup_id",
+    "wg_reg_tile",
 ]  # fmt: skip
 
 

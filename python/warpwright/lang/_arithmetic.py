@@ -23,6 +23,8 @@ from warpwright._frontend.values import (
 def _function(
     spelling: str, doc: str, on_integers: Callable[..., Any] | None = None
 ) -> Callable[..., Any]:
+    """One of the compiler's operations, by the spelling that it has there."""
+
     def function(*operands: Value) -> Any:
         if on_integers and all(isinstance(operand, int) for operand in operands):
             return on_integers(*operands)

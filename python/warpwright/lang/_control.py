@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from warpwright._compiler import Unroll
+from warpwright._errors import CompileError
 from warpwright._frontend.loops import Grid, Loop, Range, Static, Vectorized
 from warpwright._frontend.statements import InlineFunction
 from warpwright._frontend.values import Value
@@ -31,6 +32,11 @@ def meta_class(cls: _Class) -> _Class:
 def serial(*bounds: Value, unroll: bool | None = None) -> Loop:
     """As `range`. `unroll=True` expands it if its bounds are constants; False forbids unrolling."""
     hints = {None: Unroll.unspecified, True: Unroll.hinted, False: Unroll.never}
+    if not isinstance(unroll, bool | None):
+        raise CompileError(
+            f"unroll is {unroll!r}, but must be True, False or None",
+            fix="to unroll by a factor, put a T.unroll loop inside this one",
+        )
     return Range(bounds, hints[unroll])
 
 

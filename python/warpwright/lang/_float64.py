@@ -8,10 +8,10 @@ from fractions import Fraction
 from typing import Any
 
 from warpwright._frontend.loops import when
-from warpwright._frontend.values import Expr, Scalar, cast
+from warpwright._frontend.values import Expr, cast
 from warpwright.lang import _arithmetic as base
 from warpwright.lang._instructions import ptx
-from warpwright.lang._series import let, polynomial, split_float64
+from warpwright.lang._series import let, nearest_quarter_turn, polynomial, split_float64
 
 # Taylor's series: in x * x, or in x for the last.
 SINE = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(1, 9))
@@ -59,10 +59,7 @@ def erf(size: Expr) -> Expr:
 
 
 def quarter_turns(size: Expr) -> tuple[Expr, Expr]:
-    nearest = let(base.round(size * (2 / math.pi)))
-    turns, rest = Scalar.holding("turns", cast(nearest, "int32")), Scalar.holding("rest", size)
-    for part in _HALF_PI:
-        rest.assign(base.fma(nearest, -part, rest))
+    turns, rest = nearest_quarter_turn(size, _HALF_PI)
     with when((size > 2**20) & (size < math.inf)):
         high, low = _times_two_over_pi(size)
         turns.assign(cast((high + 2**61) >> 62, "int32"))

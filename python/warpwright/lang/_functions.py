@@ -13,11 +13,17 @@ from functools import wraps
 from warpwright import _compiler
 from warpwright._errors import CompileError
 from warpwright._frontend.loops import when
-from warpwright._frontend.values import Expr, Scalar, Value, apply, cast, node
+from warpwright._frontend.values import Expr, Value, apply, cast, node
 from warpwright.lang import _arithmetic as base
 from warpwright.lang import _float64
 from warpwright.lang._instructions import ptx
-from warpwright.lang._series import let, polynomial, split_float64, with_sign_of
+from warpwright.lang._series import (
+    let,
+    nearest_quarter_turn,
+    polynomial,
+    split_float64,
+    with_sign_of,
+)
 
 # Minimax fits, lowest power first.
 _TANH = (-0.33333284, 0.13331486, -0.053743172, 0.020649709, -0.005716203)
@@ -150,10 +156,7 @@ def _quarter_turns(size: Expr) -> tuple[Expr, Expr]:
     """Splits an angle into quarter turns, modulo 4, and what is left, at most about pi / 4."""
     if size.dtype == "float64":
         return _float64.quarter_turns(size)
-    nearest = let(base.round(size * (2 / math.pi)))
-    turns, rest = Scalar.holding("turns", cast(nearest, "int32")), Scalar.holding("rest", size)
-    for part in _HALF_PI:
-        rest.assign(base.fma(nearest, -part, rest))
+    turns, rest = nearest_quarter_turn(size, _HALF_PI)
     # Payne and Hanek's way: whole turns are dropped from each exact product before it is added.
     with when(size > 2**14):
         whole, fraction = cast(0, "int32"), cast(0, "float64")

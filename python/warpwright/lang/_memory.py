@@ -23,8 +23,8 @@ from warpwright._frontend.values import (
 )
 from warpwright.layout import S, TCol, TileLayout, TLane, wg_local_layout
 
-# TMA's shared addresses are multiples of this.
-_BOX_ALIGNMENT = 128
+BASE_ALIGNMENT = 1024  # of the CTA's shared memory
+_BOX_ALIGNMENT = 128  # of the shared addresses that TMA takes
 
 
 def described(
@@ -42,7 +42,8 @@ def natural_alignment(buffer: _compiler.Buffer) -> int:
     """What a shared buffer needs for its swizzle to hold, and for TMA and vectors to reach it."""
     base, bits, shift, _ = buffer.layout.swizzle if buffer.layout else (0, 0, 0, True)
     pattern = (_compiler.bits_of(buffer.dtype) << (base + bits + shift)) // 8
-    return min(max(pattern, min(1 << buffer.bytes.bit_length() - 1, _BOX_ALIGNMENT)), 1024)
+    widest_access = min(1 << (buffer.bytes.bit_length() - 1), _BOX_ALIGNMENT)
+    return min(max(pattern, widest_access), BASE_ALIGNMENT)
 
 
 def alloc_buffer(
@@ -99,6 +100,10 @@ def decl_buffer(
     ir = current().ir
     if (scope == "tmem") != (allocated_addr is not None):
         raise CompileError('scope="tmem" and allocated_addr= go together')
+    if data is None and not all(isinstance(n, int) and n == 0 for n in (elem_offset, byte_offset)):
+        raise CompileError("elem_offset= and byte_offset= move data=, and there is none")
+    if data is not None and allocated_addr is not None:
+        raise CompileError("a buffer lies over data= or at allocated_addr=, but not both")
     if allocated_addr is not None:
         buffer = described(shape, dtype, "tmem", layout or tmem_layout(shape), strides, align)
         ir.view(buffer, node(allocated_addr))

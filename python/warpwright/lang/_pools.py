@@ -12,7 +12,13 @@ from warpwright._frontend.build import current
 from warpwright._frontend.loops import when
 from warpwright._frontend.values import Expr, type_name
 from warpwright.lang._instructions import cuda, ptx
-from warpwright.lang._memory import decl_buffer, described, natural_alignment, tmem_layout
+from warpwright.lang._memory import (
+    BASE_ALIGNMENT,
+    decl_buffer,
+    described,
+    natural_alignment,
+    tmem_layout,
+)
 from warpwright.layout import SwizzleMode, TCol, TileLayout, TLane, mma_shared_layout
 
 
@@ -59,6 +65,10 @@ class SMEMPool(_Pool):
     ) -> Buffer:
         """The next buffer, aligned to `align` and to what its size and swizzle call for."""
         self._check_open()
+        if index(align) & (align - 1) or not 0 <= align <= BASE_ALIGNMENT:
+            raise CompileError(
+                f"align is {align}, but must be a power of two, at most {BASE_ALIGNMENT}"
+            )
         ir = current().ir
         buffer = described(shape, dtype, scope, layout, strides, 1)
         self._cursor += -self._cursor % max(align, natural_alignment(buffer))
@@ -84,7 +94,7 @@ class SMEMPool(_Pool):
             swizzle_mode = max(
                 mode for mode in SwizzleMode if row_bytes % (16 << mode) == 0 or not mode
             )
-        layout = mma_shared_layout(dtype, SwizzleMode(swizzle_mode), shape, padded=padded)  # type: ignore[arg-type]
+        layout = mma_shared_layout(dtype, swizzle_mode, shape, padded=padded)  # type: ignore[arg-type]
         return self.alloc(shape, dtype, align=align, layout=layout)
 
     def alloc_tcgen05_mma_AB(
@@ -128,7 +138,7 @@ class TMEMPool(_Pool):
         with current().naming("tmem_addr"):
             # The shared word to which the hardware writes the allocation's address.
             self._word = pool.alloc((1,), "uint32") if tmem_addr is None else tmem_addr
-        self.addr: Any = self._word
+        self.addr: Any = self._word  # TIRx's pool replaces it with the word's value
 
     def alloc(
         self,

@@ -8,7 +8,7 @@ from typing import Any
 
 from warpwright import _compiler
 from warpwright._frontend.build import current
-from warpwright._frontend.values import Expr, Value, cast, node
+from warpwright._frontend.values import Expr, Scalar, Value, cast, node
 from warpwright.lang import _arithmetic as base
 
 
@@ -23,6 +23,18 @@ def polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
     for coefficient in coefficients[-2::-1]:
         total = base.fma(total, x, coefficient)
     return let(total)
+
+
+def nearest_quarter_turn(size: Expr, half_pi: Sequence[float]) -> tuple[Scalar, Scalar]:
+    """The quarter turns in an angle, and what is left. `half_pi` is in parts, the largest first.
+
+    They are variables, since a large angle needs a slower way, which then overwrites them.
+    """
+    nearest = let(base.round(size * (2 / math.pi)))
+    turns, rest = Scalar.holding("turns", cast(nearest, "int32")), Scalar.holding("rest", size)
+    for part in half_pi:
+        rest.assign(base.fma(nearest, -part, rest))
+    return turns, rest
 
 
 def with_sign_of(x: Expr, magnitude: Expr) -> Expr:

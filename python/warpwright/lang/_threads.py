@@ -42,24 +42,25 @@ def sm_count() -> Expr:
     return Named(_compiler.sm_count())
 
 
-def _scope_id(which: ScopeId, doc: str) -> Callable[..., Any]:
+def _scope_id(name: str, which: ScopeId, part: str, whole: str) -> Callable[..., Any]:
     def scope_id(extents: Sequence[Value] = ()) -> Any:
         indices = tuple(map(Named, current().ir.scope_id(which, nodes(as_sequence(extents)))))
         return indices[0] if len(indices) == 1 else indices
 
-    scope_id.__doc__ = f"{doc} `extents` declares how many there are."
+    scope_id.__name__ = scope_id.__qualname__ = name
+    scope_id.__doc__ = f"The {part}'s index in its {whole}. `extents` declares how many there are."
     return scope_id
 
 
-cta_id = _scope_id(ScopeId.cta, "The CTA's index in the grid.")
-cta_id_in_cluster = _scope_id(ScopeId.cta_in_cluster, "The CTA's index in its cluster.")
-cluster_id = _scope_id(ScopeId.cluster, "The cluster's index in the grid.")
-thread_id = _scope_id(ScopeId.thread, "The thread's index in its CTA.")
-warpgroup_id = _scope_id(ScopeId.warpgroup, "The warpgroup's index in its CTA.")
-warp_id = _scope_id(ScopeId.warp, "The warp's index in its CTA.")
-warp_id_in_wg = _scope_id(ScopeId.warp_in_warpgroup, "The warp's index in its warpgroup.")
-thread_id_in_wg = _scope_id(ScopeId.thread_in_warpgroup, "The thread's index in its warpgroup.")
-lane_id = _scope_id(ScopeId.lane, "The thread's index in its warp.")
+cta_id = _scope_id("cta_id", ScopeId.cta, "CTA", "grid")
+cta_id_in_cluster = _scope_id("cta_id_in_cluster", ScopeId.cta_in_cluster, "CTA", "cluster")
+cluster_id = _scope_id("cluster_id", ScopeId.cluster, "cluster", "grid")
+thread_id = _scope_id("thread_id", ScopeId.thread, "thread", "CTA")
+warpgroup_id = _scope_id("warpgroup_id", ScopeId.warpgroup, "warpgroup", "CTA")
+warp_id = _scope_id("warp_id", ScopeId.warp, "warp", "CTA")
+warp_id_in_wg = _scope_id("warp_id_in_wg", ScopeId.warp_in_warpgroup, "warp", "warpgroup")
+thread_id_in_wg = _scope_id("thread_id_in_wg", ScopeId.thread_in_warpgroup, "thread", "warpgroup")
+lane_id = _scope_id("lane_id", ScopeId.lane, "thread", "warp")
 
 
 class role(RunTimeBlock):

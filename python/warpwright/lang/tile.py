@@ -4,30 +4,28 @@
 `Tx.cta.copy` are shared among the threads of that scope, all of which must reach it.
 """
 
-from __future__ import annotations
-
-from collections.abc import Callable as _Callable
+from collections.abc import Callable
 
 from warpwright import _compiler
-from warpwright._frontend.buffers import Region as _Region
-from warpwright._frontend.buffers import argument as _argument
-from warpwright._frontend.build import current as _current
+from warpwright._frontend.buffers import Region, argument
+from warpwright._frontend.build import current
+
+_REDUCTIONS = ("sum", "max", "min")
 
 
-def _with_buffer_axes(
-    dst: object, src: object, axes: object = -1, *args: object, **kwargs: object
-) -> tuple[tuple[object, ...], dict[str, object]]:
-    """A reduction's author counts the tile's dimensions, and the compiler its buffer's."""
-    return (dst, src, src._dimensions_at(axes) if isinstance(src, _Region) else None, *args), kwargs
+def _operation(name: str, scope: _compiler.Scope, doc: str) -> Callable[..., None]:
+    def emit(*args: object, **kwargs: object) -> None:
+        named = {key: argument(value) for key, value in kwargs.items()}
+        current().ir.tile_op(name, scope, list(map(argument, args)), named)
 
+    def reduce(
+        dst: object, src: object, axes: object = -1, *args: object, **kwargs: object
+    ) -> None:
+        # Its author counts the tile's dimensions, and the compiler its buffer's.
+        dimensions = src._dimensions_at(axes) if isinstance(src, Region) else None
+        emit(dst, src, dimensions, *args, **kwargs)
 
-def _operation(name: str, scope: _compiler.Scope, doc: str) -> _Callable[..., None]:
-    def operation(*args: object, **kwargs: object) -> None:
-        if name in ("sum", "max", "min"):
-            args, kwargs = _with_buffer_axes(*args, **kwargs)
-        named = {key: _argument(value) for key, value in kwargs.items()}
-        _current().ir.tile_op(name, scope, list(map(_argument, args)), named)
-
+    operation: Callable[..., None] = reduce if name in _REDUCTIONS else emit
     operation.__name__ = operation.__qualname__ = name
     operation.__doc__ = doc
     return operation
@@ -38,7 +36,7 @@ class _Scope:
         for name, signature, doc in _compiler.tile_operations():
             setattr(self, name, _operation(name, scope, f"{name}{signature}\n\n{doc}"))
 
-    def __getattr__(self, name: str) -> _Callable[..., None]:
+    def __getattr__(self, name: str) -> Callable[..., None]:
         raise AttributeError(f"there is no tile operation {name}", name=name, obj=self)
 
 
@@ -47,11 +45,14 @@ warp = _Scope(_compiler.Scope.warp)
 wg = warpgroup = _Scope(_compiler.Scope.warpgroup)
 cta = _Scope(_compiler.Scope.cta)
 
+__all__ = ["cta", "thread", "warp", "warpgroup", "wg"]
+__all__.extend(vars(thread))
 
-def __getattr__(name: str) -> _Callable[..., None]:
-    operation: _Callable[..., None] = getattr(thread, name)
+
+def __getattr__(name: str) -> Callable[..., None]:
+    operation: Callable[..., None] = getattr(thread, name)
     return operation
 
 
 def __dir__() -> list[str]:
-    return sorted([*vars(thread), "cta", "thread", "warp", "warpgroup", "wg"])
+    return __all__

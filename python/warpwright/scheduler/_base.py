@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from warpwright import lang as T
+from warpwright._errors import CompileError
 from warpwright._frontend.build import current
 from warpwright._frontend.loops import Loop, when
 from warpwright._frontend.values import Scalar, Value, frozen, node
@@ -17,6 +18,11 @@ class Scheduler(Loop):
     """A place among `total` work items, and its coordinates."""
 
     def __init__(self, prefix: str, total: Any, coordinates: Sequence[str]) -> None:
+        if not isinstance(prefix, str):  # it has been left out, and each size has moved up one
+            raise CompileError(
+                f"a scheduler's first argument names its variables, but this one's is {prefix!r}",
+                fix='put a name first, such as "tiles"',
+            )
         self._total = frozen(total)
         self.work_idx = Scalar(f"{prefix}.work_idx", "int32")
         self._coordinates = tuple(Scalar(f"{prefix}.{name}", "int32") for name in coordinates)
@@ -65,6 +71,11 @@ def in_bands(work: Any, rows: Any, columns: Any, band: Any) -> tuple[Any, Any, A
 
     Gives the row, the column and the band's number. The last band may be shorter.
     """
+    if isinstance(band, int) and band < 1:
+        raise CompileError(
+            f"this scheduler goes through its tiles in bands of {band} rows",
+            fix="give it an L2 group of at least 1",
+        )
     ir = current().ir
 
     def named(name: str, value: Any) -> Any:

@@ -93,8 +93,15 @@ def test_a_layout_prints_as_the_source_that_makes_it():
         (lambda: mma_shared_layout("float16", B128, (8, 32)), "multiple of 64 columns"),
         (lambda: mma_shared_layout("float16", B128, (4, 64)), "multiple of 8 rows"),
         (lambda: tmem_datapath_layout("F", 128, 8), "64 rows"),
+        (lambda: TileLayout(S[8:1:2]), "one colon"),
+        (lambda: TileLayout(S[8 : 4 * laneid]), "`4 @ laneid`"),
+        (lambda: TileLayout(S[8 : laneid @ 4]), "`4 @ laneid`"),
+        (lambda: ComposeLayout(3, 3, 3, S[64]), "not a bare S"),
+        (lambda: TileLayout(S[4]).tile(S[2], (2,), (4,)), "not a bare S"),
+        (lambda: mma_shared_layout("float16", 128, (8, 64)), "one of SWIZZLE_NONE, "),
+        (lambda: wgmma_accumulator_layout((2, 64, 64)), "has rows and columns"),
     ],
 )
 def test_misuse_is_explained(make, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises((TypeError, ValueError), match=message):
         make()

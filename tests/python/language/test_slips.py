@@ -5,6 +5,7 @@ import pytest
 import warpwright as ww
 from warpwright import lang as T
 from warpwright._frontend import build
+from warpwright.scheduler import ClusterPersistentScheduler2D
 
 
 def read(body):
@@ -23,6 +24,14 @@ def read(body):
         (lambda x, lane: lane < x[lane], "is a tile, and operators take numbers"),
         (lambda x, lane: T.sqrt(lane, fast=True), r"sqrt\(\) got an unexpected keyword"),
         (lambda x, lane: T.alloc_local(4, align="wide"), "has the wrong type"),
+        (lambda x, lane: T.tile.sum(x), r"sum\(\) missing 1 required positional argument: 'src'"),
+        (lambda x, lane: T.cta_id(2, 3), r"cta_id\(\) takes"),
+        (lambda x, lane: T.serial(8, unroll=4), "must be True, False or None"),
+        (lambda x, lane: T.SMEMPool().alloc(4, align=1000), "must be a power of two"),
+        (lambda x, lane: T.SMEMPool().alloc(4, align=2048), "at most 1024"),
+        (lambda x, lane: T.decl_buffer(4, elem_offset=lane), "move data=, and there is none"),
+        (lambda x, lane: ClusterPersistentScheduler2D(4, 4, 2, 8), "first argument names"),
+        (lambda x, lane: ClusterPersistentScheduler2D("t", 4, 4, 2, 0).init(0), "bands of 0 rows"),
     ],
 )
 def test_a_slip_is_named_in_the_languages_terms(body, cause):
