@@ -18,7 +18,7 @@ import numpy as np
 from warpwright import _cache, _compile, _devices, _runtime, _timing
 from warpwright._compiled import CompiledKernel
 from warpwright._errors import ArgumentError, CompileError, Error
-from warpwright._frontend.kernels import JitKernel, _cache_key
+from warpwright._frontend.kernels import JitKernel, Kernel, _cache_key
 from warpwright._progress import tracked
 from warpwright._rehearsal import Rehearsal
 
@@ -53,20 +53,26 @@ def autotune(
     """
     if not isinstance(kernel, JitKernel):
         raise TypeError(f"{kernel!r} has no constexprs to choose: pass a @T.jit kernel")
-    if isinstance(choices, Mapping):
-        for name, values in choices.items():
-            if isinstance(values, str) or not isinstance(values, Iterable):
-                raise TypeError(f"the choices of {name} are {values!r}, but need to be a list")
-        candidates = [dict(zip(choices, each, strict=True)) for each in product(*choices.values())]
-    else:
-        candidates = [dict(each) for each in choices]
-    if not candidates:
+    if not (candidates := _candidates(choices)):
         raise ValueError(f"there is no candidate for {kernel.name}")
     if unknown := {name for each in candidates for name in each} - set(kernel.constexprs):
         known = ", ".join(kernel.constexprs) or "none"
         raise TypeError(f"{kernel.name} has no constexpr {min(unknown)}; it has {known}")
     rehearsal = partial(Rehearsal, reference=reference, rtol=rtol, atol=atol)
     return TunedKernel(kernel, candidates, rehearsal, key or _layouts)
+
+
+def _candidates(choices: Iterable[Any]) -> list[Choices]:
+    if isinstance(choices, Mapping):
+        for name, values in choices.items():
+            if isinstance(values, str) or not isinstance(values, Iterable):
+                raise TypeError(f"the choices of {name} are {values!r}, but need to be a list")
+        return [dict(zip(choices, each, strict=True)) for each in product(*choices.values())]
+    listed = list(choices)
+    for each in listed:
+        if not isinstance(each, Mapping):
+            raise TypeError(f"a candidate is {each!r}, but needs to be a dict of constexprs")
+    return list(map(dict, listed))
 
 
 class TunedKernel:
@@ -117,8 +123,7 @@ class TunedKernel:
     ) -> dict[int, Trial]:
         def build(choices: Choices) -> CompiledKernel | Error:
             try:
-                kernel = self._kernel.specialize(**constexprs, **choices)
-                compiled = _compile.compile_for(kernel, gpu)
+                compiled = _compile.compile_for(self._specialized(constexprs, choices), gpu)
                 if gpu:
                     compiled._load(gpu)  # which runs ptxas
             except Error as error:
@@ -151,6 +156,11 @@ class TunedKernel:
             for i, choices in enumerate(self._candidates)
         }
 
+    def _specialized(self, constexprs: Choices, choices: Choices) -> Kernel:
+        if both := constexprs.keys() & choices.keys():
+            raise TypeError(f"{min(both)} is being searched, so a call cannot set it")
+        return self._kernel.specialize(**constexprs, **choices)
+
     def _problem(self, args: tuple[object, ...], constexprs: Choices) -> Hashable:
         device = _runtime.first_gpu_among(args)
         return device, self._key(*args), _cache_key(tuple(constexprs.items()))
@@ -174,8 +184,9 @@ class TunedKernel:
         return _cache.key_of("winner", kernel, self._candidates, self._key(*args), gpu.name)
 
     def _identity(self, candidate: int, constexprs: Choices) -> str | None:
+        """What changes when the candidate's kernel is edited. None if it cannot be built."""
         with suppress(CompileError):
-            kernel = self._kernel.specialize(**constexprs, **self._candidates[candidate])
+            kernel = self._specialized(constexprs, self._candidates[candidate])
             return _cache.key_of(kernel._ir.fingerprint(), _compile._BUILD)
         return None
 
@@ -202,10 +213,10 @@ def _is_array(value: object) -> bool:
 def _outputs(kernels: list[CompiledKernel], args: tuple[object, ...]) -> dict[str, Any]:
     """The tensors that any of the kernels writes, by name."""
     return {
-        parameter.name: argument
+        name: args[position]
         for kernel in kernels
-        for parameter, argument in zip(kernel._artifact.parameters, args, strict=False)
-        if getattr(parameter.kind, "written", False) and _is_array(argument)
+        for position, name in kernel._outputs.items()
+        if position < len(args) and _is_array(args[position])
     }
 
 

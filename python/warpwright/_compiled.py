@@ -78,6 +78,15 @@ class CompiledKernel:
         """Writes a file for `ww.load` or the C++ runtime. With a ptxas, it holds the cubin."""
         replace_file(Path(path), _runtime.write_artifacts([self._exported()]))
 
+    @property
+    def _outputs(self) -> dict[int, str]:
+        """The names of the tensors that it writes, by position."""
+        return {
+            position: each.name
+            for position, each in enumerate(self._artifact.parameters)
+            if isinstance(each.kind, _runtime.TensorParameter) and each.kind.written
+        }
+
     def _exported(self) -> _runtime.Artifact:
         if self._artifact.cubin or not _toolkit.find_tool("ptxas"):
             return self._artifact

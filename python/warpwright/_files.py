@@ -1,6 +1,7 @@
 """Writing a file so that no reader ever sees part of it."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 DRAFT_PREFIX = ".warpwright-"
@@ -11,10 +12,13 @@ def replace_file(path: Path, data: bytes) -> None:
     if path.exists() and not path.is_file():  # a device or a pipe must stay what it is
         path.write_bytes(data)
         return
-    path = path.resolve()
-    draft = path.with_name(DRAFT_PREFIX + os.urandom(8).hex())
+    real = path.resolve()
+    draft = real.with_name(DRAFT_PREFIX + os.urandom(8).hex())
     try:
         draft.write_bytes(data)
-        os.replace(draft, path)
+        os.replace(draft, real)
+    except OSError as error:  # which names the draft, of which the caller knows nothing
+        raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()

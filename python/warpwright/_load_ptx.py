@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 from warpwright import _runtime
@@ -74,6 +75,9 @@ def load_ptx(
         entry: Needed if the PTX has several.
     """
     try:
+        _check_types(str, "text", ptx=ptx)
+        _check_types(Mapping, "a dict from names to types", parameters=parameters)
+        _check_types(Integral, "an integer", shared_bytes=shared_bytes, alignment=alignment)
         header = read_header(ptx, entry)
         signature = _Signature(parameters, outputs, alignment)
         sources = list(parameters if arguments is None else arguments)
@@ -154,9 +158,8 @@ class _Signature:
         """The shape and strides; a dimension with no stride packs the ones after it."""
         shape: list[Formula] = []
         strides: list[Formula] = []
-        for node in reversed(
-            dimensions.elts if isinstance(dimensions, ast.Tuple) else [dimensions]
-        ):
+        nodes = dimensions.elts if isinstance(dimensions, ast.Tuple) else [dimensions]
+        for node in reversed(nodes):
             match node:
                 case ast.Slice(ast.expr() as extent, ast.expr() as own_stride, None):
                     stride = self._translate(own_stride)
@@ -168,6 +171,8 @@ class _Signature:
 
     def _tensor_map(self, source: TensorMap) -> _runtime.TensorMapRecipe:
         tensor = self._tensor(source.tensor)
+        _check_types(tuple | list, "an extent for each dimension", box=source.box)
+        _check_types(Integral, "a number of bytes", swizzle=source.swizzle)
         if not tensor.strides or not _is_one(tensor.strides[-1]):
             raise ValueError(f"the last dimension of {source.tensor} needs a stride of 1 for TMA")
         bits = Formula(BITS[tensor.dtype])
@@ -213,6 +218,12 @@ class _Signature:
             f"cannot work out {ast.unparse(node)!r}; sizes are made of integers, names, "
             f"+ - * // %, {', '.join(_FUNCTIONS)} and sm_count"
         )
+
+
+def _check_types(kind: Any, needed: str, **values: object) -> None:
+    for name, value in values.items():
+        if not isinstance(value, kind):
+            raise ValueError(f"{name} is {value!r:.40}, but needs to be {needed}")
 
 
 def _parse(text: str) -> ast.expr:

@@ -17,12 +17,6 @@ from warpwright._errors import ArgumentError, Error, KernelError
 from warpwright._frontend.kernels import Kernel
 from warpwright._frontend.values import type_name
 
-# The findings after which a GPU would hang or fault.
-_FATAL = (
-    "deadlock", "divergent-collective", "endless-loop", "invalid-operand", "launch-control",
-    "misaligned", "out-of-bounds", "tmem-lanes", "trap",
-)  # fmt: skip
-
 _entered: ContextVar[Target | None] = ContextVar("target", default=None)
 
 
@@ -108,7 +102,7 @@ class _Function:
         if _devices.gpu_of(args):
             return self.compiled(*args)
         run = self.compiled.simulate(*args, on_error="continue")
-        fatal = run.findings[-1] if run.findings and run.findings[-1].name in _FATAL else None
+        fatal = None if run.completed else run.findings[-1]
         for finding in run.findings:
             key = finding.name, tuple(place.ptx_line for place in finding.places)
             if finding is not fatal and key not in self._shown:

@@ -109,7 +109,8 @@ def _contents() -> dict[str, dict[str, Any]]:
 
 
 def _children(package: str) -> set[str]:
-    inside = (path.removeprefix(f"{package}.") for path in _contents() if f"{package}." in path)
+    prefix = f"{package}."
+    inside = (path.removeprefix(prefix) for path in _contents() if path.startswith(prefix))
     return {path.partition(".")[0] for path in inside}
 
 

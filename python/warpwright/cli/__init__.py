@@ -11,6 +11,8 @@ from warpwright._errors import ArgumentError, CompileError, DriverError, Error, 
 from warpwright.cli import _bench, _check, _compile, _demo, _doctor, _layout, _run
 from warpwright.cli._usage import Status, UsageError
 
+__all__ = ["main"]
+
 # Each has a one-line docstring, add_options(parser) and run(options).
 _COMMANDS = {
     "compile": _compile,

@@ -109,9 +109,7 @@ def _expected_outputs(
     compiled: ww.CompiledKernel, reference: Callable[..., object], arguments: Sequence[object]
 ) -> dict[int, object]:
     """By parameter. The reference returns them, or writes them into its copy of the arguments."""
-    parameters = compiled._artifact.parameters
-    outputs = [i for i, p in enumerate(parameters) if getattr(p.kind, "written", False)]
-    if not outputs:
+    if not (outputs := compiled._outputs):
         raise UsageError(f"{compiled.name} writes no tensor to compare with the reference")
     copies = copy.deepcopy(arguments)
     returned = reference(*copies)
@@ -121,7 +119,7 @@ def _expected_outputs(
     if len(values) != len(outputs):
         raise UsageError(
             f"the reference returns {_count(len(values), 'value')}, "
-            f"but {compiled.name} writes {', '.join(parameters[i].name for i in outputs)}"
+            f"but {compiled.name} writes {', '.join(outputs.values())}"
         )
     return dict(zip(outputs, values, strict=True))
 
@@ -136,7 +134,7 @@ def _outputs_match(
 
     matched = True
     for i, value in expected.items():
-        name = compiled._artifact.parameters[i].name
+        name = compiled._outputs[i]
         try:
             got, wanted = as_array(arguments[i]), as_array(value)
             mismatch = find_mismatch(name, got, wanted, rtol=options.rtol, atol=options.atol)

@@ -31,7 +31,7 @@ class _Line(NamedTuple):
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    pass
+    """It has none."""
 
 
 def run(options: argparse.Namespace) -> Status:
@@ -95,8 +95,9 @@ def _ptxas() -> _Line:
         _toolkit.assemble(probe.ptx, entry=probe.name, target=probe.target, dynamic_shared_bytes=0)
         return _Line("ptxas", f"{_toolkit.version_of('ptxas')}, {tool}")
     except ToolError as error:
-        advice = "It must be of CUDA {}.{} or later: ".format(*_LEAST_CUDA)
-        return _Line("ptxas", str(error), f"{advice}{_toolkit.how_to_get('ptxas')}.", True)
+        way = _toolkit.how_to_get("ptxas")
+        advice = "It must be of CUDA {}.{} or later: {}.".format(*_LEAST_CUDA, way)
+        return _Line("ptxas", str(error), advice, is_broken=True)
 
 
 def _nvdisasm() -> _Line:

@@ -60,7 +60,7 @@ def load_kernels(
     for target in targets:
         if target not in TARGETS:
             raise UsageError(f"{target} is not a target; they are {', '.join(TARGETS)}")
-    path, name = split_name(options.kernel)
+    path, name = _split_name(options.kernel)
     file = load_file(path, options.folders)
     name = name or _only_kernel(file)
     return file, {each: _kernel_for(each, file, name, dict(options.defines)) for each in targets}
@@ -90,12 +90,11 @@ def _kernel_for(target: str, file: UserFile, name: str, defines: dict[str, objec
             raise UsageError(f"{error}; set constexprs with -D NAME=VALUE") from error
 
 
-def split_name(text: str) -> tuple[str, str | None]:
+def _split_name(text: str) -> tuple[str, str | None]:
     """FILE[:NAME], where the file's own name may have a colon."""
     path, colon, name = text.rpartition(":")
-    return (
-        (path, name) if colon and name.isidentifier() and not os.path.exists(text) else (text, None)
-    )
+    has_name = colon and name.isidentifier() and not os.path.exists(text)
+    return (path, name) if has_name else (text, None)
 
 
 def _is_kernel(value: object) -> bool:

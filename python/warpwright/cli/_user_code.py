@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 
 import warpwright
-from warpwright._errors import CompileError, Error, Frame
+from warpwright._errors import CompileError, DriverError, Frame, KernelError, ToolError
 from warpwright.cli._usage import UsageError
 
 _LIBRARIES = (
@@ -65,7 +65,10 @@ def user_code(path: str) -> Iterator[None]:
     try:
         with redirect_stdout(sys.stderr):
             yield
-    except Error:
+    except CompileError as error:
+        error.frames = error.frames or tuple(_user_frames(error, path))
+        raise
+    except (KernelError, UsageError, DriverError, ToolError):  # no line of the file is at fault
         raise
     except SyntaxError as error:
         frame = (error.filename or path, error.lineno or 1, error.offset or 0, "<module>")

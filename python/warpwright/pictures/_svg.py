@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from html import escape
 from pathlib import Path
 
+from warpwright._files import replace_file
+
 WIDTH = 760
 MARGIN = 12
 INK, FAINT_INK, RULE = "#1f2328", "#656d76", "#d0d7de"
@@ -26,7 +28,7 @@ class Picture:
         """Writes an .svg file."""
         if Path(path).suffix.lower() != ".svg":
             raise ValueError(f"a picture is saved as .svg, which {os.fspath(path)!r} is not")
-        Path(path).write_text(self.svg, encoding="utf-8")
+        replace_file(Path(path), self.svg.encode())
 
     def _repr_svg_(self) -> str:
         return self.svg

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
@@ -35,8 +35,7 @@ def operator(
     if not re.fullmatch(r"[A-Za-z_]\w*::[A-Za-z_]\w*", name, re.ASCII):
         raise ArgumentError(f'operator: the name is {name!r}, but must be like "mylib::scale"')
     compiled = kernel if isinstance(kernel, CompiledKernel) else compile(kernel)
-    parameters = compiled._artifact.parameters
-    written = [i for i, each in enumerate(parameters) if getattr(each.kind, "written", False)]
+    parameters, written = compiled._artifact.parameters, compiled._outputs
     if not written:
         raise ArgumentError(f"{name}: the kernel writes no tensor, so torch would never run it")
     if backward is None and setup_context is not None:
@@ -52,7 +51,7 @@ def operator(
         made = outputs(*inputs)
         tensors = tuple(made) if isinstance(made, tuple | list) else (made,)
         if len(tensors) != len(written) or not all(map(torch.is_tensor, tensors)):
-            names = ", ".join(parameters[i].name for i in written)
+            names = ", ".join(written.values())
             raise ArgumentError(f"{name}: outputs must give one tensor for each of: {names}")
         return tensors if len(written) > 1 else tensors[0]
 
@@ -73,7 +72,10 @@ def operator(
 
 
 def _in_place(
-    name: str, kernel: Callable[..., None], parameters: list[_runtime.Parameter], written: list[int]
+    name: str,
+    kernel: Callable[..., None],
+    parameters: list[_runtime.Parameter],
+    written: Collection[int],
 ) -> torch.library.CustomOpDef:
     def run(*arguments: Any) -> None:
         kernel(*arguments)

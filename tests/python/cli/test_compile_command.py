@@ -132,6 +132,8 @@ def test_wrong_usage_has_status_2(cli, save, source, argv, complaint):
         ("import no_such_module\n", "k.py:2:", "ModuleNotFoundError"),
         ("def f():\n    return 1 // 0\nf()\n", "k.py:3:", "ZeroDivisionError"),
         ("import sys\nsys.exit(0)\n", "k.py:3:", "__main__"),
+        ("lane = T.thread_id([32])\n", "k.py:2:", "belongs inside a kernel"),
+        (FILL + "fill()\n", "k.py:8:", "ArgumentError: fill"),
     ],
 )
 def test_a_mistake_in_the_file_has_status_1_and_a_place(cli, save, source, place, cause):

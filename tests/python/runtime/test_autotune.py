@@ -84,11 +84,21 @@ def test_progress_shows_only_on_a_terminal(is_terminal, capsys, monkeypatch):
 
 @pytest.mark.parametrize(
     ("choices", "cause"),
-    [({"thread": [1]}, "no constexpr thread;"), ({"threads": 32}, "a list"), ([], "no candidate")],
+    [
+        ({"thread": [1]}, "no constexpr thread;"),
+        ({"threads": 32}, "a list"),
+        ([], "no candidate"),
+        ([32, 64], "needs to be a dict"),
+    ],
 )
 def test_choices_that_make_no_sense_are_refused_at_once(choices, cause):
     with pytest.raises((TypeError, ValueError), match=cause):
         ww.autotune(increment, choices)
+
+
+def test_a_call_cannot_set_what_is_searched():
+    with pytest.raises(TypeError, match="threads is being searched"):
+        ww.autotune(increment, {"threads": [32]})(np.ones(64, "float32"), threads=64)
 
 
 def test_benchmark_gives_no_figure_without_a_gpu(monkeypatch):

@@ -44,6 +44,13 @@ def test_a_saved_kernel_comes_back_whole(saved):
         ww.load(saved, "sm_80")
 
 
+def test_a_file_that_cannot_be_written_is_named_as_it_was_given(saved):
+    for folder in (saved.with_name("absent"), saved):
+        with pytest.raises((FileNotFoundError, NotADirectoryError)) as caught:
+            ww.load(saved).save(folder / "k.wwk")
+        assert caught.value.filename == str(folder / "k.wwk")
+
+
 def test_loading_and_running_import_no_compiler(saved):
     script = f"""
 import sys, numpy as np, warpwright as ww

@@ -97,6 +97,8 @@ def test_an_entry_is_chosen_by_name_and_comments_hide_nothing():
         ({"grid": "m"}, "no parameter, dimension or stride is exactly m"),
         ({"grid": (1, 1, 1, 1)}, "grid has 4 extents"),
         ({"cluster": "n"}, "cluster is 'n', but needs positive integers"),
+        ({"ptx": SCALE.encode()}, "needs to be text"),
+        ({"shared_bytes": "4 * n"}, "needs to be an integer"),
         ({"alignment": 12}, "not a power of two"),
     ],
 )
@@ -108,3 +110,5 @@ def test_a_description_that_does_not_fit_the_ptx_is_refused(change, complaint):
 def test_a_box_that_tma_cannot_move_is_refused():
     with pytest.raises(ww.ArgumentError, match="128 bytes, wider than its swizzle of 64"):
         load_relay(swizzle=64)
+    with pytest.raises(ww.ArgumentError, match="swizzle is '128B', but needs to be a number"):
+        load_relay(swizzle="128B")

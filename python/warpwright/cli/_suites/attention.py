@@ -62,9 +62,8 @@ def _case(shape: _Shape, dtype: torch.dtype) -> Case:
 def by_cudnn(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool) -> torch.Tensor:
     with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
         by_head = (each.transpose(1, 2) for each in (q, k, v))
-        return scaled_dot_product_attention(*by_head, is_causal=causal, enable_gqa=True).transpose(
-            1, 2
-        )
+        out = scaled_dot_product_attention(*by_head, is_causal=causal, enable_gqa=True)
+    return out.transpose(1, 2)
 
 
 def reference(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool) -> torch.Tensor:

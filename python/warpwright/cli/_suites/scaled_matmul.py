@@ -15,7 +15,7 @@ from warpwright.cli._suites._torch import error_of
 from warpwright.ops._scaled_matmul import TARGETS
 
 _SHAPES = [(4096, 4096, 4096), (8192, 8192, 8192), (4096, 14336, 4096), (128, 8192, 8192)]
-_PRODUCTS = [
+_PRODUCTS = [  # the formats of a and b, and fast_accum
     ("fp8_tensor", "fp8_tensor", False),
     ("fp8_tensor", "fp8_tensor", True),
     ("fp8_row", "fp8_row", False),
@@ -55,14 +55,14 @@ def _case(
     return Case(
         f"{formats[0]}{' fast' if fast else ''} {m}x{n}x{k}",
         ours,
-        peers={"torch": _torchs(a, b, scale_a, scale_b, formats[0], fast, dtype)},
+        peers={"torch": _by_torch(a, b, scale_a, scale_b, formats[0], fast, dtype)},
         check=check,
         flop=2 * m * n * k,
         bytes=a.nbytes + b.nbytes + out.nbytes,
     )
 
 
-def _torchs(
+def _by_torch(
     a: Any, b: Any, scale_a: Any, scale_b: Any, format: str, fast: bool, dtype: torch.dtype
 ) -> "partial[torch.Tensor]":
     if format.startswith("fp8"):
