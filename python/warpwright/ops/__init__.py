@@ -9,16 +9,16 @@ from warpwright.ops import (
     _quantize,
     _scaled_matmul,
 )
-from warpwright.ops._routing import routed as _routed
+from warpwright.ops._frameworks import for_any_framework
 
-attention = _routed(_attention.attention)
-decode_attention = _routed(_decode_attention.decode_attention)
-grouped_matmul = _routed(_grouped_matmul.grouped_matmul)
-matmul = _routed(_matmul.matmul)
-moe = _routed(_moe.moe)
-quantize = _routed(_quantize.quantize)
-scaled_matmul = _routed(_scaled_matmul.scaled_matmul)
-to_blocked = _routed(_quantize.to_blocked)
+attention = for_any_framework(_attention.attention)
+decode_attention = for_any_framework(_decode_attention.decode_attention)
+grouped_matmul = for_any_framework(_grouped_matmul.grouped_matmul)
+matmul = for_any_framework(_matmul.matmul)
+moe = for_any_framework(_moe.moe)
+quantize = for_any_framework(_quantize.quantize)
+scaled_matmul = for_any_framework(_scaled_matmul.scaled_matmul)
+to_blocked = for_any_framework(_quantize.to_blocked)
 
 __all__ = [
     "attention", "decode_attention", "grouped_matmul", "matmul", "moe", "quantize", "scaled_matmul",

@@ -8,6 +8,7 @@ from typing import Any
 
 from warpwright._errors import ArgumentError
 from warpwright._frontend.statements import InlineFunction
+from warpwright.ops._arrays import is_array
 from warpwright.ops._gemm import Epilogue
 
 _COLUMNS = (32, 64, 128)
@@ -25,6 +26,11 @@ def own_arguments(op: str, epilogue: object, given: Mapping[str, Any]) -> tuple[
     if epilogue is None and not given:
         return ()
     return function_arguments(op, {"epilogue": epilogue}, given)
+
+
+def own_arrays(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The arrays among an op's extra keywords. They are inputs too, which `out` may overlap."""
+    return {name: value for name, value in given.items() if is_array(value)} if given else {}
 
 
 def function_arguments(

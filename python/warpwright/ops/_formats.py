@@ -48,6 +48,13 @@ def filled(shape: Sequence[int], value: float, like: Any, dtype: str) -> Any:
     return array
 
 
+def with_dense_rows(matrices: Any) -> Any:
+    """A copy, unless a row's elements lie side by side, or torch is only working out shapes."""
+    if _arrays.has_memory(matrices) and _arrays.byte_strides(matrices)[-1] != matrices.itemsize:
+        return _arrays.with_tma_rows(matrices)
+    return matrices
+
+
 def tensor_scales(op: str, name: str, scale: Any, count: int, like: Any) -> Any:
     """`count` float32 scales side by side, from as many in any shape, or from one number."""
     if is_number(scale):
@@ -59,4 +66,4 @@ def tensor_scales(op: str, name: str, scale: Any, count: int, like: Any) -> Any:
     if flat.shape[0] != count:
         needed = "one element" if count == 1 else f"an element for each of {count} matrices"
         raise ArgumentError(f"{op}: {name} has shape {tuple(scale.shape)}, but must have {needed}")
-    return flat if count <= 1 else _arrays.with_tma_rows(flat[None])[0]
+    return flat if count <= 1 else with_dense_rows(flat[None])[0]

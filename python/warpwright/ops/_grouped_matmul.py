@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from functools import lru_cache
 from operator import is_
-from typing import Any
+from typing import Any, NamedTuple
 
 from warpwright import _devices
 from warpwright._errors import ArgumentError
 from warpwright.kernels.gemm.grouped import grouped_gemm, scale_rows
 from warpwright.ops import _arrays
-from warpwright.ops._epilogues import own_arguments, with_columns
+from warpwright.ops._epilogues import own_arguments, own_arrays, with_columns
 from warpwright.ops._gemm import Epilogue
 from warpwright.ops._grouped_tiling import Groups, choose_tiling
 from warpwright.ops._plans import Plans
@@ -19,7 +19,14 @@ from warpwright.ops._specialized import Specialized
 _OP = "grouped_matmul"
 _HALVES = ("float16", "bfloat16")
 _FP8 = ("float8_e4m3fn", "float8_e5m2")
-_kernels = Plans[Specialized]()
+
+
+class _Plan(NamedTuple):
+    kernel: Specialized
+    footprints: _arrays.Footprints
+
+
+_plans = Plans[_Plan]()
 
 
 def grouped_matmul(
@@ -43,18 +50,19 @@ def grouped_matmul(
     give bfloat16. `epilogue(tile, at, ...)` is as matmul's, and finds its group in `at.batch`.
     """
     extras = own_arguments(_OP, epilogue, epilogue_arguments)
-    fast_accum = bool(fast_accum)
+    fast_accum, extra_arrays = bool(fast_accum), own_arrays(epilogue_arguments)
     options = fast_accum, target, epilogue, epilogue_columns
-    key, kernel = _kernels.find((a, b, ends, scale_a, scale_b, out), options)
-    if kernel is None:
+    key, plan = _plans.find((a, b, ends, scale_a, scale_b, out, *extra_arrays.values()), options)
+    if plan is None:
         _check(a, b, ends, scale_a, scale_b, out)
+        _arrays.check_together(_OP, a=a, **extra_arrays)
     scales = () if scale_a is None else (scale_a, scale_b)
     inputs = a, b.mT, ends, *scales
+    read = *inputs, *extra_arrays.values()
     shape, dtype = (a.shape[0], b.shape[2]), "bfloat16" if scales else None
     result = _arrays.empty(shape, a, dtype) if out is None else out
-    clobbers = out is not None and any(_arrays.may_overlap(out, each) for each in inputs)
-    if kernel is not None and not clobbers:
-        kernel(*inputs[:3], result, *scales, *extras)
+    if plan is not None and not (out is not None and plan.footprints.overlap(read, out)):
+        plan.kernel(*inputs[:3], result, *scales, *extras)
         return result
 
     gpu = _devices.gpu_of((a,))
@@ -64,6 +72,7 @@ def grouped_matmul(
         result[...] = 0
         return result
     fitted, major = _fit(*inputs)
+    clobbers = out is not None and any(_arrays.may_overlap(out, each) for each in read)
     is_direct = _arrays.has_whole_rows(result) and not clobbers
     written = result if is_direct else _arrays.empty_for_tma(shape, result)
     dtypes = _arrays.dtype_of(a), _arrays.dtype_of(b)
@@ -74,7 +83,7 @@ def grouped_matmul(
     if not is_direct:
         result[...] = written
     elif all(map(is_, fitted, inputs)):
-        _kernels.keep(key, kernel)
+        _plans.keep(key, _Plan(kernel, _arrays.Footprints(read, result)))
     return result
 
 

@@ -78,11 +78,11 @@ def quantize(
     x = (x.mT if is_transposed else x).reshape(prod(stack), rows, columns)
     if tensor_scale is not None:
         tensor_scale = _formats.tensor_scales("quantize", "tensor_scale", tensor_scale, len(x), x)
-    if form.name == "fp8_row" and columns > 1 and _arrays.byte_strides(x)[2] > x.itemsize:
-        x = _arrays.with_tma_rows(x)  # its threads lie along a row, and would each take a sector
+    if form.name == "fp8_row" and columns > 1:
+        x = _formats.with_dense_rows(x)  # its threads lie along a row, and would each take a sector
     job = Job(_arrays.plain(x), dtype, target)
     results = []
-    for stacked in _work(job, form, tensor_scale, scale_rounding):
+    for stacked in _quantized(job, form, tensor_scale, scale_rounding):
         result = stacked.reshape((*stack, *stacked.shape[1:]))
         results.append(result.mT if is_transposed and stacked.ndim == 3 else result)
     if key is not None and job.launches and (plan := Plan.of(job, inputs, results)):
@@ -113,7 +113,7 @@ def _paired(data: Any, *scales: Any) -> tuple[Any, Any]:
     return data, scales[0] if len(scales) == 1 else scales
 
 
-def _work(job: Job, form: Format, tensor_scale: Any, rounding: str) -> tuple[Any, ...]:
+def _quantized(job: Job, form: Format, tensor_scale: Any, rounding: str) -> tuple[Any, ...]:
     """The data and the one or two scales, each with the stack as its first dimension."""
     batch, rows, columns = job.x.shape
     down, across = blocks_in(rows, by_tiles.TILE), blocks_in(columns, by_tiles.TILE)

@@ -39,6 +39,7 @@ class Job:
 
 
 def _wide(x: Any) -> Wide:
+    """Which way the kernels can read `x` 16 bytes at a time."""
     leap, down, across = _arrays.byte_strides(x)
     if x.shape[2] % RUN != 0 or (_arrays.address(x) | leap) % 16 != 0:
         return None

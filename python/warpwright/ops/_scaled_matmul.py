@@ -8,7 +8,7 @@ from warpwright import _devices
 from warpwright._errors import ArgumentError
 from warpwright.kernels.common.formats import E4M3, E5M2, FORMATS, Format
 from warpwright.ops import _arrays, _formats, _fp8, _microscaled
-from warpwright.ops._epilogues import own_arguments, with_columns
+from warpwright.ops._epilogues import own_arguments, own_arrays, with_columns
 from warpwright.ops._gemm import Epilogue
 from warpwright.ops._plans import Plans
 from warpwright.ops._scaled_operands import OP, Operand, arrays_in, operands
@@ -63,10 +63,11 @@ def scaled_matmul(
         epilogue_arguments: The keyword-only parameters of `epilogue`.
     """
     extras = own_arguments(OP, epilogue, epilogue_arguments)
-    inputs = _in_kernel_order(a, b, scale_a, scale_b)
+    inputs, extra_arrays = _in_kernel_order(a, b, scale_a, scale_b), own_arrays(epilogue_arguments)
+    read = *inputs, *extra_arrays.values()
     options = format, out_dtype, target, fast_accum, epilogue, epilogue_columns
-    key, plan = _plans.find((*inputs, out), options)
-    if plan is not None and not (out is not None and plan.footprints.overlap(inputs, out)):
+    key, plan = _plans.find((*read, out), options)
+    if plan is not None and not (out is not None and plan.footprints.overlap(read, out)):
         return plan.run(inputs, out, extras)
 
     forms = _pair_of_formats(format)
@@ -74,8 +75,9 @@ def scaled_matmul(
         raise ArgumentError(
             f"{OP}: fast_accum is a {type(fast_accum).__name__}, but must be a bool"
         )
-    own = with_columns(OP, epilogue, epilogue_columns)
+    change = with_columns(OP, epilogue, epilogue_columns)
     arrays = {"a": a, "b": b, **arrays_in("scale_a", scale_a), **arrays_in("scale_b", scale_b)}
+    arrays |= extra_arrays
     _arrays.check_together(OP, **arrays, **({} if out is None else {"out": out}))
     left, right = operands(a, b, scale_a, scale_b, forms)
     shape = left.rows, right.rows
@@ -90,10 +92,10 @@ def scaled_matmul(
     ):
         result = _arrays.empty(shape, a, dtype)
     if 0 not in shape:
-        gemm, passed = _prepare(left, right, result, fast_accum, own, target)
+        gemm, passed = _prepare(left, right, result, fast_accum, change, target)
         gemm(*passed[:2], result, *passed[2:], *extras)
         if key is not None and (out is None or out is result) and are_views(passed, inputs):
-            _plans.keep(key, Plan(gemm, inputs, passed, result))
+            _plans.keep(key, Plan(gemm, inputs, passed, read, result))
     if out is None or out is result:
         return result
     out[...] = result
@@ -162,17 +164,4 @@ def _prepare(
         a, b = _zeros(a), _zeros(b)
     if a.form.is_microscaled:
         return _microscaled.prepare(a, b, out, epilogue, target)
-    left, right = _arrays.with_tma_rows(a.data), _arrays.with_tma_rows(b.data)
-    scales = [_arrays.plain(each.scale) for each in (a, b)]
-    blocks = a.form.columns is not None
-    gemm = _fp8.choose(
-        left,
-        right,
-        out,
-        scales,
-        blocks=blocks,
-        fast_accum=fast_accum,
-        epilogue=epilogue,
-        target=target,
-    )
-    return gemm, [left, right, *scales]
+    return _fp8.prepare(a, b, out, epilogue, target, fast_accum)

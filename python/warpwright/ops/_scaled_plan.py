@@ -15,15 +15,20 @@ def are_views(passed: Sequence[Any], inputs: Sequence[Any]) -> bool:
 
 
 class Plan:
-    """A kernel, and how it sees each input."""
+    """A kernel, and how it sees each input. `read` is the inputs, and the epilogue's own arrays."""
 
     def __init__(
-        self, gemm: Specialized, inputs: Sequence[Any], passed: Sequence[Any], out: Any
+        self,
+        gemm: Specialized,
+        inputs: Sequence[Any],
+        passed: Sequence[Any],
+        read: Sequence[Any],
+        out: Any,
     ) -> None:
         self._gemm = gemm
         self._views = list(map(_arrays.view_from, inputs, passed))
         self._shape, self._dtype = out.shape, out.dtype
-        self.footprints = _arrays.Footprints(inputs, out)
+        self.footprints = _arrays.Footprints(read, out)
 
     def run(self, inputs: Sequence[Any], out: Any, extras: tuple[Any, ...]) -> Any:
         a, b, *scales = (

@@ -96,6 +96,8 @@ def moe(
         if experts is not None or not all(isinstance(each, DTensor) for each in tensors):
             raise ArgumentError("moe: with one DTensor all five must be, and experts must be None")
         result = _over_mesh(tensors, top_k, renormalize, target)
+    elif not (experts is None or isinstance(experts, range)):
+        raise ArgumentError(f"moe: experts is {experts!r}, but must be a range")
     else:
         held = None if experts is None else [experts.start, experts.stop, experts.step]
         result = _moe_operator(*tensors, top_k, renormalize, held, target)

@@ -285,11 +285,17 @@ def test_an_op_without_a_gradient_raises_when_one_is_asked_for(name, whole):
 def test_quantize_lays_out_a_tensor_without_memory_as_it_does_a_real_one(format):
     from torch.fx.experimental.proxy_tensor import make_fx
 
+    def others(x):
+        """Calls that may copy an argument, which one without memory cannot be asked about."""
+        scale = x.new_ones(4, dtype=torch.float32)[::2]
+        options = {"tensor_scale": scale} if format in ("fp8_tensor", "nvfp4") else {}
+        return ops.quantize(x, format, axis=-2, **options)
+
     def layouts(x):
-        results = torch.utils._pytree.tree_leaves(ops.quantize(x, format))
+        results = torch.utils._pytree.tree_leaves([ops.quantize(x, format), others(x)])
         found.append([([*map(int, y.shape + y.stride())], y.dtype) for y in results])
 
-    x, found = torch.ones(2, 3, 160).half(), []
+    x, found = torch.ones(2, 4, 160).half(), []
     layouts(x)
     layouts(x.to("meta"))
     make_fx(layouts, tracing_mode="symbolic")(x)
@@ -302,6 +308,12 @@ def test_out_is_written_and_checked_behind_an_operator(whole, compiled):
     assert_close(out, a @ a)
     with pytest.raises(ww.ArgumentError, match=r"out is torch.float16 \(2, 8, 8\)"):
         ops.matmul(a.requires_grad_(), a, out=whole(2, 8, 8))
+
+
+def test_experts_must_be_a_range_behind_an_operator_too(whole):
+    op, (x, *rest), options = moe_call(whole, 4)
+    with pytest.raises(ww.ArgumentError, match="must be a range"):
+        op(x.requires_grad_(), *rest, **options | {"experts": [1, 2, 3]})
 
 
 @each_op

@@ -110,6 +110,20 @@ def test_an_epilogue_knows_its_group_and_stores_only_that_groups_rows(place, dep
         assert not result[7:].any()
 
 
+@T.inline
+def add_bias(tile, at, *, bias: T.Buffer(("N",), "float16")):
+    Tx.wg.add(tile, tile, at.per_column(bias))
+
+
+def test_out_may_hold_what_an_epilogue_reads_also_in_a_repeated_call():
+    a, b, ends = integers((6, 8), "cpu"), integers((2, 64, 8), "cpu").mT, torch.tensor([3, 6]).int()
+    for is_within in (False, True):
+        out = torch.ones(6, 64).half()
+        bias = (out if is_within else out.clone())[0]
+        ops.grouped_matmul(a, b, ends, out=out, target="sm_90a", epilogue=add_bias, bias=bias)
+        assert torch.equal(out.double(), reference(a, b, ends) + 1)
+
+
 def test_a_nan_stays_in_its_own_group(place):
     device, target = place
     a, b = integers((30, 8), device), integers((3, 8, 8), device).mT

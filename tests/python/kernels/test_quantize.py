@@ -136,14 +136,16 @@ VIEWS = {
     "between elements": lambda x: np.frombuffer(b"?" + x.tobytes(), x.dtype, offset=1).reshape(
         x.shape
     ),
-    "repeated": lambda x: np.broadcast_to(x[:1], x.shape),
+    "repeated rows": lambda x: np.broadcast_to(x[:1], x.shape),
+    "repeated columns": lambda x: np.broadcast_to(x[0, :8, None], (8, 32)),
 }
 
 
 @pytest.mark.parametrize("view", VIEWS)
-def test_views_are_read_where_they_lie(view):
+@pytest.mark.parametrize("format", ["mxfp4", "fp8_row"])
+def test_any_view_is_quantized(view, format):
     x = VIEWS[view](varied((6, 64)))
-    assert_is_quantized(Place("sm_100a")(ops.quantize, x, "mxfp4"), x, "mxfp4")
+    assert_is_quantized(Place("sm_100a")(ops.quantize, x, format), x, format)
 
 
 @every_format

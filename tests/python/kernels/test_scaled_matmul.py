@@ -138,6 +138,20 @@ def test_out_may_be_an_input():
     assert_array_equal(ops.scaled_matmul(a, *others, out=a.view("float32")), expected)
 
 
+def test_out_may_hold_what_an_epilogue_reads_also_in_a_repeated_call():
+    torch = pytest.importorskip("torch")
+    given, expected = arguments((130, 72, 64), ("fp8_row", "fp8_row"))
+    for is_within in (False, True):
+        out = torch.ones(130, 72)
+        options = {
+            "epilogue": add_bias,
+            "bias": (out if is_within else out.clone())[0],
+            "gain": 2.0,
+        }
+        ops.scaled_matmul(*reference.to_torch(given, "cpu"), out=out, target="sm_90a", **options)
+        assert_array_equal(out, 2 * expected + 1)
+
+
 def test_fp4_may_have_a_byte_to_each_value_as_in_ml_dtypes():
     a = np.arange(-3, 3, 0.5, "float32").reshape(4, 3).round().astype(E2M1)
     twos = reference.blocked(np.full((4, 1), 2, "float32").astype(E8M0))

@@ -12,7 +12,7 @@ _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 
 
-def routed(op: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+def for_any_framework(op: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
     """torch's dispatcher takes longer than a launch, so calls that do not need it go round it."""
     name = op.__name__
     parameters = list(inspect.signature(op).parameters)
