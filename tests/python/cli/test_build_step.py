@@ -56,7 +56,8 @@ def test_imports_are_found_through_include_folders(cli, project):
 
 def test_make_follows_the_depfile_to_a_helper(cli, project, tmp_path):
     def is_current(*pretend):
-        status = subprocess.run(["make", "-q", "out put.ptx", *pretend], check=False).returncode
+        command = ["make", "--question", "--no-builtin-rules", "out put.ptx", *pretend]
+        status = subprocess.run(command, check=False).returncode
         return {0: True, 1: False}[status]
 
     assert cli(*project, "-o", "out put.ptx", "--depfile", "k.d") == (0, "", "")
@@ -110,10 +111,8 @@ def test_a_warning_fails_only_with_werror_and_then_writes_nothing(cli, save):
     status, _, err = cli("compile", "strict.py", "--Werror", "-o", "out", "--depfile", "out.d")
     assert (status, Path("out").read_text(), Path("out.d").exists()) == (1, "earlier", False)
     assert err.startswith("strict.py:7: warning: ")
-    assert cli("compile", "lax.py", "-o", "out")[::2] == (
-        0,
-        err.splitlines(True)[0].replace("strict", "lax"),
-    )
+    warning = err.splitlines(keepends=True)[0].replace("strict", "lax")
+    assert cli("compile", "lax.py", "-o", "out") == (0, "", warning)
 
     save("lax.py", source.replace("whole = x[0] / 2", 'whole = T.cast(x[0] / 2, "int32")'))
     assert cli("compile", "lax.py", "--Werror", "-o", "out") == (0, "", "")

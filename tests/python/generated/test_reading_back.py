@@ -1,6 +1,7 @@
 """The IR, as it is printed after any pass, is source that gives the same IR."""
 
 import pkgutil
+import re
 from importlib import import_module
 from inspect import Parameter
 from itertools import count
@@ -15,6 +16,7 @@ from tile_programs import TileProgram
 from warpwright import kernels
 from warpwright import lang as T
 from warpwright._compile import target_for
+from warpwright.kernels.gemm import blackwell, hopper
 
 IMPORTS = """\
 from warpwright import lang as T
@@ -23,16 +25,21 @@ from warpwright.layout import *
 """
 
 
-def assert_reads_back(kernel, target):
-    """Of the stages that differ from the one before."""
-    seen = set()
-    for name, source in [("front end", kernel.script()), *kernel._ir.stages(target)]:
-        if source not in seen:
+def calls_in(source):
+    """The functions and keywords that it uses."""
+    return set(re.findall(r"\bTx?\.[\w.]+|\.\w+\(|\w+=(?!=)", source))
+
+
+def assert_reads_back(kernel, target, novelty=lambda source: {source}):
+    """Of the last stage, and of each other one that has something new."""
+    seen, stages = set(), [("front end", kernel.script()), *kernel._ir.stages(target)]
+    for name, source in stages:
+        if name == stages[-1][0] or not novelty(source) <= seen:
             [again] = (
                 each for each in execute(IMPORTS + source).values() if isinstance(each, T.Kernel)
             )
             assert again.script() == source, name
-        seen.add(source)
+        seen |= novelty(source)
 
 
 def library():
@@ -51,7 +58,12 @@ def library():
 @pytest.mark.parametrize("family", list(library()))
 def test_the_librarys_kernels_read_back(family):
     kernel = family.specialize()
-    assert_reads_back(kernel, target_for(kernel, None))
+    assert_reads_back(kernel, target_for(kernel, None), novelty=calls_in)
+
+
+@pytest.mark.parametrize(("gemm", "target"), [(hopper.gemm, "sm_90a"), (blackwell.gemm, "sm_100a")])
+def test_the_gemms_read_back_after_every_pass(gemm, target):
+    assert_reads_back(gemm.specialize(), target)
 
 
 @pytest.mark.parametrize("seed", range(6))

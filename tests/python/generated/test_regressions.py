@@ -1,4 +1,4 @@
-"""The smallest form of each fault that a generator has found."""
+"""The smallest form of each fault that a generator has found, unless ../language tests it."""
 
 import hostile_programs
 import numpy as np
@@ -26,29 +26,6 @@ def test_a_shift_count_is_not_cut_to_the_width_of_what_it_shifts(run, dtype, cou
     assert a.tolist() == [0, 0, -1]
 
 
-def first_element(run, body, x, before=""):
-    """What one thread leaves in A[0], which starts at zero."""
-    a = np.zeros(4, "int32")
-    run(define(hostile_programs.kernel(f"if tx == 0:\n {body}", before)), a, x)
-    return a[0]
-
-
-def test_a_literal_that_is_shifted_does_not_take_a_narrow_counts_type(run):
-    assert first_element(run, "A[0] = 1 << T.uint8(x)", 9) == 512
-
-
-@pytest.mark.parametrize(("start", "stop"), [(5, 0), (0, 5)])
-@pytest.mark.parametrize("step", [-2, 2])
-def test_a_step_known_only_at_run_time_can_have_either_sign(run, start, stop, step):
-    body = f"for i in range({start}, {stop}, x): A[0] += i + 1"
-    assert first_element(run, body, step) == sum(i + 1 for i in range(start, stop, step))
-
-
-def test_the_arguments_of_a_function_are_read_from_left_to_right(run):
-    bump = "@T.inline\ndef bump(A):\n    A[1] += 5\n    return 9"
-    assert first_element(run, "A[0] = T.min(A[1] + 1, bump(A))", 0, bump) == 1
-
-
 def refusal(body):
     with pytest.raises(ww.CompileError) as caught:
         ww.compile(define(hostile_programs.kernel(body)), "sm_90a")
@@ -72,10 +49,6 @@ def test_a_constant_phase_is_zero_or_one():
 )
 def test_an_argument_of_the_wrong_type_does_not_show_the_compilers_signatures(body):
     assert "incompatible" not in refusal(body).cause
-
-
-def test_a_signed_and_an_unsigned_value_compare_as_numbers(run):
-    assert first_element(run, "A[0] = 1 + (T.uint32(5) < x)", -1) == 1
 
 
 def test_a_copy_to_a_peer_moves_multiples_of_16_bytes():

@@ -2,6 +2,7 @@
 
 from itertools import combinations
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -10,39 +11,64 @@ import warpwright as ww
 EPSILON = {"float16": 2.0**-10, "bfloat16": 2.0**-7}
 
 
-def on_gpu(array):
-    """A copy with the same strides. What is no array stays as it is."""
+def to_torch(array, device):
+    """A copy with the same strides, also within a tuple. What is no array stays as it is."""
     import torch
 
     if not isinstance(array, np.ndarray):
-        return array
+        return tuple(to_torch(each, device) for each in array) if type(array) is tuple else array
     size = array.itemsize
     strides = [step // size for step in array.strides]
     span = 1 + sum((n - 1) * step for n, step in zip(array.shape, strides, strict=True))
     words = array.view(f"int{8 * size}")
     flat = np.lib.stride_tricks.as_strided(words, (span if array.size else 0,), (size,))
-    storage = torch.from_numpy(flat.copy()).cuda().view(getattr(torch, str(array.dtype)))
+    storage = torch.from_numpy(flat.copy()).to(device).view(getattr(torch, str(array.dtype)))
     return storage.as_strided(array.shape, strides)
 
 
+def on_gpu(array):
+    return to_torch(array, "cuda")
+
+
+def to_numpy(tensor):
+    import torch
+
+    if isinstance(tensor, tuple):
+        return tuple(map(to_numpy, tensor))
+    name = str(tensor.dtype).removeprefix("torch.").replace("float4_e2m1fn_x2", "uint8")
+    bits = tensor.view(getattr(torch, f"int{8 * tensor.itemsize}")).cpu().numpy()
+    return bits.view(getattr(ml_dtypes, name, name))
+
+
+class Machine:
+    """Calls an op on NumPy arrays: in the simulator, where it must be clean, or on the GPU."""
+
+    def __init__(self, target, is_real=False):
+        self.target, self.is_real = target, is_real
+
+    def __call__(self, op, *args, **options):
+        if self.is_real:
+            options = {name: on_gpu(value) for name, value in options.items()}
+            return to_numpy(op(*on_gpu(args), **options))
+        with ww.record() as runs:
+            result = op(*args, **options, target=self.target)
+        assert [finding for run in runs for finding in run.findings] == []
+        return result
+
+    def __repr__(self):
+        return f"{self.target}-gpu" if self.is_real else self.target
+
+
 def on_every_machine(op):
-    """A fixture that runs `op` in the simulator, where it must be clean, or on the GPU. It gives a
-    tuple of the results."""
+    """A fixture that runs `op`, and gives a tuple of its results."""
 
     @pytest.fixture(params=["sm_90a", "sm_100a", pytest.param("gpu", marks=pytest.mark.gpu)])
     def fixture(request):
-        def simulated(*arrays, **options):
-            with ww.record() as runs:
-                results = op(*arrays, target=request.param, **options)
-            assert [finding for run in runs for finding in run.findings] == []
+        def call(*arrays, **options):
+            results = Machine(request.param, request.param == "gpu")(op, *arrays, **options)
             return results if type(results) is tuple else (results,)
 
-        def launched(*arrays, **options):
-            results = op(*map(on_gpu, arrays), **{k: on_gpu(v) for k, v in options.items()})
-            results = results if type(results) is tuple else (results,)
-            return tuple(each.float().cpu().numpy() for each in results)
-
-        return launched if request.param == "gpu" else simulated
+        return call
 
     return fixture
 

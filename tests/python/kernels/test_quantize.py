@@ -4,18 +4,19 @@ import low_precision as reference
 import ml_dtypes
 import numpy as np
 import pytest
-from low_precision import BLOCKS, E4M3, E5M2, E8M0, MICROSCALED, Place
+from low_precision import BLOCKS, E4M3, E5M2, E8M0, MICROSCALED
 from numpy.testing import assert_array_equal
+from running_ops import Machine, to_numpy, to_torch
 
 import warpwright as ww
 from warpwright import ops
 from warpwright.kernels.quantize import by_rows, by_tiles
 
 BF16 = ml_dtypes.bfloat16
-ON_GPUS = [pytest.param(Place(t, True), marks=pytest.mark.gpu(t)) for t in ("sm_90a", "sm_100a")]
-anywhere = pytest.mark.parametrize("place", [Place("sm_100a"), *ON_GPUS], ids=repr)
+ON_GPUS = [pytest.param(Machine(t, True), marks=pytest.mark.gpu(t)) for t in ("sm_90a", "sm_100a")]
+anywhere = pytest.mark.parametrize("machine", [Machine("sm_100a"), *ON_GPUS], ids=repr)
 everywhere = pytest.mark.parametrize(
-    "place", [Place("sm_90a"), Place("sm_100a"), *ON_GPUS], ids=repr
+    "machine", [Machine("sm_90a"), Machine("sm_100a"), *ON_GPUS], ids=repr
 )
 every_format = pytest.mark.parametrize("format", BLOCKS)
 
@@ -53,28 +54,28 @@ def assert_is_quantized(result, x, format, **options):
 @anywhere
 @every_format
 @pytest.mark.parametrize("shape", [(130, 176), (3, 34)])
-def test_data_and_scales_are_the_references(place, format, shape):
+def test_data_and_scales_are_the_references(machine, format, shape):
     x = varied(shape)
-    assert_is_quantized(place(ops.quantize, x, format), x, format)
+    assert_is_quantized(machine(ops.quantize, x, format), x, format)
 
 
 @everywhere
 @every_format
-def test_every_size_of_number_keeps_to_the_rules(place, format):
+def test_every_size_of_number_keeps_to_the_rules(machine, format):
     # A row for every fourth exponent of float32, from zero through the subnormals to the largest.
     sizes = 2.0 ** np.arange(-153, 128, 4)[:, None]
     x = (np.random.default_rng(0).uniform(-2, 2, (len(sizes), 64)) * sizes).astype("float32")
     for rows in (x, x[:8], x[:1]):
-        assert_is_quantized(place(ops.quantize, rows, format), rows, format)
+        assert_is_quantized(machine(ops.quantize, rows, format), rows, format)
 
 
 @everywhere
 @every_format
 @pytest.mark.parametrize("special", [np.inf, -np.inf, np.nan])
-def test_a_block_that_is_not_finite_gets_a_nan_scale(place, format, special):
+def test_a_block_that_is_not_finite_gets_a_nan_scale(machine, format, special):
     x = varied((4, 160), "float32")
     x[2, 140] = special
-    result = place(ops.quantize, x, format)
+    result = machine(ops.quantize, x, format)
     assert_is_quantized(result, x, format)
     scale = result[1][0] if format == "nvfp4" else result[1]
     assert np.isnan(scale.astype("float32")).any()
@@ -83,36 +84,36 @@ def test_a_block_that_is_not_finite_gets_a_nan_scale(place, format, special):
 @anywhere
 @pytest.mark.parametrize("rounding", ["floor", "ceil"])
 @pytest.mark.parametrize(("format", "dtype"), [("mxfp8", E4M3), ("mxfp8", E5M2), ("mxfp4", None)])
-def test_mx_scales_round_as_asked_on_either_side_of_each_step(place, format, dtype, rounding):
+def test_mx_scales_round_as_asked_on_either_side_of_each_step(machine, format, dtype, rounding):
     steps = np.array([1, 1.5, 1.75], "float32")
     x = np.zeros((9, 32), "float32")
     x[:, 5] = np.concatenate([np.nextafter(steps, to) for to in (0 * steps, steps, 2 * steps)])
-    result = place(ops.quantize, x, format, dtype=dtype, scale_rounding=rounding)
+    result = machine(ops.quantize, x, format, dtype=dtype, scale_rounding=rounding)
     assert_is_quantized(result, x, format, dtype=dtype, rounding=rounding)
 
 
 @anywhere
 @pytest.mark.parametrize("columns", [1, 80, 1040, 4112, 2 * 32768 + 16])
-def test_a_row_of_any_length_has_one_scale(place, columns):
+def test_a_row_of_any_length_has_one_scale(machine, columns):
     x = varied((3, columns), "float16")
     x[1, 0] = 3000
-    assert_is_quantized(place(ops.quantize, x, "fp8_row", dtype=E5M2), x, "fp8_row", dtype=E5M2)
+    assert_is_quantized(machine(ops.quantize, x, "fp8_row", dtype=E5M2), x, "fp8_row", dtype=E5M2)
 
 
 @anywhere
 @pytest.mark.parametrize("format", ["fp8_tensor", "nvfp4"])
 @pytest.mark.parametrize("scale", [2**-10, np.array([0.3], "float32")])
-def test_a_given_tensor_scale_is_used_and_what_exceeds_it_saturates(place, format, scale):
+def test_a_given_tensor_scale_is_used_and_what_exceeds_it_saturates(machine, format, scale):
     x = varied((130, 176))
-    result = place(ops.quantize, x, format, tensor_scale=scale)
+    result = machine(ops.quantize, x, format, tensor_scale=scale)
     assert_is_quantized(result, x, format, tensor_scale=np.ravel(scale)[0])
 
 
 @anywhere
 @every_format
-def test_each_matrix_of_a_stack_is_quantized_alone(place, format):
+def test_each_matrix_of_a_stack_is_quantized_alone(machine, format):
     x = varied((2, 1, 3, 48))
-    data, scale = place(ops.quantize, x, format)
+    data, scale = machine(ops.quantize, x, format)
     for index in np.ndindex(2, 1):
         own = tuple(each[index] for each in scale) if format == "nvfp4" else scale[index]
         assert_is_quantized((data[index], own), x[index], format)
@@ -121,9 +122,9 @@ def test_each_matrix_of_a_stack_is_quantized_alone(place, format):
 @anywhere
 @every_format
 @pytest.mark.parametrize(("shape", "dtype"), [((3, 34), BF16), ((136, 48), BF16), ((4, 16), "f4")])
-def test_the_second_operand_comes_out_transposed(place, format, shape, dtype):
+def test_the_second_operand_comes_out_transposed(machine, format, shape, dtype):
     x = varied(shape, dtype)
-    data, scale = place(ops.quantize, x.T.copy(), format, axis=0)
+    data, scale = machine(ops.quantize, x.T.copy(), format, axis=0)
     assert data.strides[0] == 1
     assert_is_quantized((data.T, scale if format == "nvfp4" else scale.T), x, format)
 
@@ -145,7 +146,7 @@ VIEWS = {
 @pytest.mark.parametrize("format", ["mxfp4", "fp8_row"])
 def test_any_view_is_quantized(view, format):
     x = VIEWS[view](varied((6, 64)))
-    assert_is_quantized(Place("sm_100a")(ops.quantize, x, format), x, format)
+    assert_is_quantized(Machine("sm_100a")(ops.quantize, x, format), x, format)
 
 
 @every_format
@@ -170,7 +171,7 @@ def test_torch_tensors_come_back_as_torchs_own_recipes_make_them():
     torch = pytest.importorskip("torch")
     recipes = pytest.importorskip("torch.testing._internal.common_quantized")
 
-    x = reference.to_torch(varied((130, 160)), "cpu")
+    x = to_torch(varied((130, 160)), "cpu")
     for format in ("mxfp8", "mxfp4"):
         plain, expected = recipes.to_mxfp(x, format=format)
         data, scale = ops.quantize(x, format, scale_rounding="ceil")
@@ -201,8 +202,8 @@ def test_a_repeated_call_reads_its_own_tensors(format, axis, is_given):
         x = size * varied((8, 48), "float32")
         options = {"axis": axis} | ({"tensor_scale": np.full(1, size, "f4")} if is_given else {})
         expected = ops.quantize(x, format, **options)
-        options = {name: reference.to_torch(value, "cpu") for name, value in options.items()}
-        found = reference.to_numpy(ops.quantize(reference.to_torch(x, "cpu"), format, **options))
+        options = {name: to_torch(value, "cpu") for name, value in options.items()}
+        found = to_numpy(ops.quantize(to_torch(x, "cpu"), format, **options))
         for ours, theirs in zip(*map(flattened, (found, expected)), strict=True):
             assert_same_bits(ours, theirs)
 
@@ -219,9 +220,9 @@ def test_the_rows_past_two_billion_elements_are_reached(format):
     x = torch.zeros(2**17 + 128, 2**14, dtype=torch.bfloat16, device="cuda")
     x[-128:].normal_()
     data, scale = ops.quantize(x, format)
-    last_data, last_scale = reference.to_numpy(ops.quantize(x[-128:], format))
-    assert_same_bits(reference.to_numpy(data[-128:]), last_data)
-    assert_same_bits(reference.to_numpy(scale[-len(last_scale) :]), last_scale)
+    last_data, last_scale = to_numpy(ops.quantize(x[-128:], format))
+    assert_same_bits(to_numpy(data[-128:]), last_data)
+    assert_same_bits(to_numpy(scale[-len(last_scale) :]), last_scale)
 
 
 X = np.zeros((4, 32), "float32")

@@ -5,8 +5,9 @@ from __future__ import annotations
 import low_precision as reference
 import numpy as np
 import pytest
-from low_precision import BLOCKS, E2M1, E4M3, E5M2, E8M0, MICROSCALED, Place
+from low_precision import BLOCKS, E2M1, E4M3, E5M2, E8M0, MICROSCALED
 from numpy.testing import assert_array_equal
+from running_ops import Machine, to_torch
 
 import warpwright as ww
 from warpwright import lang as T
@@ -22,13 +23,13 @@ NAN = {np.dtype(E8M0): 0xFF, np.dtype(E4M3): 0x7F}
 
 def on_their_targets(*chosen):
     return pytest.mark.parametrize(
-        ("place", "formats"),
+        ("machine", "formats"),
         [
             pytest.param(
-                Place(target, is_real),
+                Machine(target, is_real),
                 formats,
                 marks=[pytest.mark.gpu(target)] * is_real,
-                id=f"{Place(target, is_real)}-{'-'.join(formats)}",
+                id=f"{Machine(target, is_real)}-{'-'.join(formats)}",
             )
             for target, products in PRODUCTS.items()
             for formats in products
@@ -70,31 +71,31 @@ def arguments(shape, formats, dtypes=(E4M3, E4M3)):
 
 @on_their_targets()
 @pytest.mark.parametrize("shape", [(129, 136, 576), (3, 65, 162), (1, 1, 2)])
-def test_the_product_is_that_of_the_values_whatever_the_padding_holds(place, formats, shape):
+def test_the_product_is_that_of_the_values_whatever_the_padding_holds(machine, formats, shape):
     given, expected = arguments(shape, formats)
-    assert_array_equal(place(ops.scaled_matmul, *given, out_dtype="float32"), expected)
+    assert_array_equal(machine(ops.scaled_matmul, *given, out_dtype="float32"), expected)
 
 
 @on_their_targets(("mxfp8", "mxfp8"), ("fp8_row", "fp8_row"))
-def test_e5m2_goes_with_e4m3_and_the_result_is_bfloat16(place, formats):
+def test_e5m2_goes_with_e4m3_and_the_result_is_bfloat16(machine, formats):
     given, expected = arguments((5, 24, 64), formats, (E5M2, E4M3))
-    result = place(ops.scaled_matmul, *given)
+    result = machine(ops.scaled_matmul, *given)
     assert result.dtype.name == "bfloat16"
     assert_array_equal(result, expected.astype("float32").astype(result.dtype))
 
 
 @on_their_targets(("nvfp4", "nvfp4"), ("mxfp8", "mxfp4"), ("fp8_1x128", "fp8_128x128"))
-def test_what_quantize_makes_is_what_scaled_matmul_takes(place, formats):
+def test_what_quantize_makes_is_what_scaled_matmul_takes(machine, formats):
     x, w = np.random.default_rng(0).normal(size=(2, 24, 256)).astype("float32")
-    a, scale_a = place(ops.quantize, x, formats[0])
-    b, scale_b = place(ops.quantize, w.T, formats[1], axis=0)
-    result = place(ops.scaled_matmul, a, b, scale_a, scale_b, formats, out_dtype="float32")
+    a, scale_a = machine(ops.quantize, x, formats[0])
+    b, scale_b = machine(ops.quantize, w.T, formats[1], axis=0)
+    result = machine(ops.scaled_matmul, a, b, scale_a, scale_b, formats, out_dtype="float32")
     values = []
     for matrix, format in zip((x, w), formats, strict=True):
         data, scales, outer = reference.quantized(matrix, format)
         values.append(reference.dequantized(data, scales, format) * (outer or 1))
     # Within a block, Hopper's tensor cores keep 14 bits.
-    bound = 2.0 ** (-13 if place.target == "sm_90a" else -20) * abs(values[0]) @ abs(values[1].T)
+    bound = 2.0 ** (-13 if machine.target == "sm_90a" else -20) * abs(values[0]) @ abs(values[1].T)
     assert (abs(result - values[0] @ values[1].T) <= bound).all()
 
 
@@ -105,13 +106,13 @@ def add_bias(tile, at, *, gain: T.float32, bias: T.Buffer(("N",))):
 
 @on_their_targets(("nvfp4", "nvfp4"), ("fp8_row", "fp8_row"), ("fp8_1x128", "fp8_128x128"))
 @pytest.mark.parametrize("depth", [64, 0])
-def test_an_epilogue_sees_the_scaled_product_and_its_own_arguments(place, formats, depth):
+def test_an_epilogue_sees_the_scaled_product_and_its_own_arguments(machine, formats, depth):
     given, expected = arguments((5, 72, depth), formats)
     if depth == 0 and formats[0] == "fp8_row":
         given = *given[:2], np.ones(5, "float32"), np.ones(72, "float32"), formats
     bias = np.arange(72, dtype="float32")
     options = {"out_dtype": "float32", "epilogue": add_bias, "bias": bias, "gain": 2.0}
-    assert_array_equal(place(ops.scaled_matmul, *given, **options), 2 * expected + bias)
+    assert_array_equal(machine(ops.scaled_matmul, *given, **options), 2 * expected + bias)
 
 
 def moved(array):
@@ -129,7 +130,7 @@ def moved(array):
 def test_views_give_the_same_result(target, formats):
     given, expected = arguments((3, 65, 128), formats)
     out = moved(np.full((3, 65), np.nan, "float32"))
-    assert Place(target)(ops.scaled_matmul, *map(moved, given), out=out) is out
+    assert Machine(target)(ops.scaled_matmul, *map(moved, given), out=out) is out
     assert_array_equal(out, expected)
 
 
@@ -148,7 +149,7 @@ def test_out_may_hold_what_an_epilogue_reads_also_in_a_repeated_call():
             "bias": (out if is_within else out.clone())[0],
             "gain": 2.0,
         }
-        ops.scaled_matmul(*reference.to_torch(given, "cpu"), out=out, target="sm_90a", **options)
+        ops.scaled_matmul(*to_torch(given, "cpu"), out=out, target="sm_90a", **options)
         assert_array_equal(out, 2 * expected + 1)
 
 
@@ -161,12 +162,12 @@ def test_fp4_may_have_a_byte_to_each_value_as_in_ml_dtypes():
 
 def test_torch_tensors_mean_what_they_do_to_torch():
     torch = pytest.importorskip("torch")
-    given = reference.to_torch(arguments((16, 16, 32), ("fp8_tensor",) * 2)[0], "cpu")
+    given = to_torch(arguments((16, 16, 32), ("fp8_tensor",) * 2)[0], "cpu")
     theirs = torch._scaled_mm(*given[:4], out_dtype=torch.float32)
     assert torch.equal(ops.scaled_matmul(*given, out_dtype=torch.float32), theirs)
 
     given, expected = arguments((3, 65, 162), ("nvfp4", "nvfp4"))
-    a, b, *others = reference.to_torch(given, "cpu")
+    a, b, *others = to_torch(given, "cpu")
     pairs = (each.view(torch.float4_e2m1fn_x2) for each in (a, b))
     assert_array_equal(ops.scaled_matmul(*pairs, *others, out_dtype=torch.float32), expected)
 
@@ -175,7 +176,7 @@ def test_torch_tensors_mean_what_they_do_to_torch():
 def test_a_repeated_call_reads_its_own_tensors(formats):
     torch = pytest.importorskip("torch")
     given, expected = arguments((8, 8, 64), formats)
-    a, *others = reference.to_torch(given, "cpu")
+    a, *others = to_torch(given, "cpu")
     for rows in (8, 3):
         kept = torch.arange(8)[:, None] < rows
         fresh = (a.view(torch.uint8) * kept).view(a.dtype)

@@ -50,11 +50,7 @@ def test_a_simulated_hang_is_reported_with_roles_and_lines(fault, waiters):
 @faults
 @pytest.mark.gpu("sm_90a")
 def test_a_hang_on_the_gpu_is_reported_with_roles_and_lines(fault, waiters):
-    command = [
-        sys.executable,
-        hanging.__file__,
-        fault,
-    ]  # a trap ends a process's use of the GPU
+    command = [sys.executable, hanging.__file__, fault]  # a trap ends a process's use of the GPU
     assert_names(subprocess.check_output(command, text=True, timeout=60), waiters)
 
 

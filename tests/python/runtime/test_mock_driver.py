@@ -281,5 +281,7 @@ def play(function, library):
 @pytest.mark.parametrize("function", SCENARIOS)
 def test_with_a_mock_driver(function, mock_library):
     # A process loads its driver once, so each scenario needs a new one.
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["numpy", "pytest"])
+    with ProcessPoolExecutor(1, context) as process:
         process.submit(play, function, mock_library).result(timeout=120)

@@ -67,7 +67,7 @@ def test_a_missing_name_says_that_warpwright_lacks_it(tvm, T):
 
 
 def test_tirx_spellings_stay_out_of_the_language(T):
-    assert hasattr(T, "vectorized")
+    assert hasattr(T, "shared_scalar")
     assert hasattr(T.cuda, "cta_sum")
     assert not hasattr(ww.lang, "shared_scalar")
     assert not hasattr(ww.lang.cuda, "cta_sum")
