@@ -26,8 +26,8 @@ holds. Defaults are PTX's own. A name has a row for each of its forms: `add`, `s
 take `float32` on every target, and `float32x2` on Blackwell; `wgmma.mma_async` takes `a` as a
 descriptor or, with no `trans_a`, in registers.
 
-| `T.` | Does | Choices | Targets |
-|---|---|---|---|
+| `T.` | Does, and its choices | Targets |
+|---|---|---|
 """
 
 
@@ -37,13 +37,13 @@ def page() -> str:
     rows = []
     table = zip(_compiler.instructions(), _compiler.instruction_operands(), strict=True)
     for (name, taken, doc, targets), operands in table:
-        choices = "; ".join(
-            f"`{operand}`: {', '.join(word or 'none' for word in words)}"
+        choices = "".join(
+            f" `{operand}`: {', '.join(word or 'none' for word in words)}."
             for operand, words in operands.items()
             if words and words != ["False", "True"]
         )
         where = "all" if all(target in targets for target in everywhere) else targets
-        rows.append(f"| `{name}{taken}` | {doc} | {choices} | {where} |\n")
+        rows.append(f"| `{name}{taken}` | {doc}{choices} | {where} |\n")
     return "".join([INTRODUCTION, *tiles, INSTRUCTIONS, *dict.fromkeys(rows)])
 
 
