@@ -35,6 +35,7 @@ class MBarrier:
         self._rank: Value | None = None
 
     def ptr_to(self, indices: list[Value]) -> Expr:
+        """The address of the barrier `[stage]`."""
         own = self.buf.ptr_to(indices)
         return own if self._rank is None else T.ptx.map_shared_rank(own, self._rank)
 

@@ -48,10 +48,30 @@ def test_the_readmes_report_is_what_its_instructions_give(tmp_path, monkeypatch,
     assert report in capfd.readouterr().err
 
 
-@pytest.mark.parametrize("script", ["tools/instruction_reference.py", "tools/ops_reference.py"])
+@pytest.mark.parametrize("script", sorted(p.name for p in ROOT.glob("tools/*_reference.py")))
 def test_a_generated_reference_is_current(script):
-    tool = runpy.run_path(str(ROOT / script))
-    assert tool["PAGE"].read_text() == tool["page"](), f"run {script}"
+    tool = runpy.run_path(str(ROOT / "tools" / script))
+    assert tool["PAGE"].read_text("utf-8") == tool["page"](), f"run tools/{script}"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "broken"),
+    [
+        ("`load(path, target=None)`", "`load(path, target=None, *, more=0)`", None),
+        ("`load(path, target=None)`", "`read(path, target=None)`", "warpwright: load"),
+        ("load(path, target=None)", "load(path)", "warpwright: load(target=None)"),
+        ("load(path, ", "load(path, *, ", "warpwright: load(target=None) in place 2"),
+        ("rounds=50", "rounds=5", "warpwright: benchmark(rounds=50)"),
+        ("`.sass`, ", "", "warpwright: CompiledKernel.sass"),
+        ("`--Werror`, ", "", "Commands: compile --Werror"),
+    ],
+)
+def test_the_list_of_public_names_can_only_grow(old, new, broken):
+    tool = runpy.run_path(str(ROOT / "tools" / "api_reference.py"))
+    page = tool["PAGE"].read_text("utf-8")
+    assert old in page
+    lost = tool["promises"](page) - tool["promises"](page.replace(old, new))
+    assert broken in lost if broken else not lost
 
 
 def test_the_compilers_page_follows_its_kernel_through_every_pass(tmp_path):

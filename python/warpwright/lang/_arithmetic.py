@@ -59,9 +59,9 @@ log2 = _function("log2", "The base-2 logarithm.")
 floor = _function("floor", "Rounds a float down.")
 ceil = _function("ceil", "Rounds a float up.")
 round = _function("round", "Rounds a float to the nearest, and ties to even.")
-fma = _function("fma", "`a * b + c`, rounded once.")
-if_then_else = _function("if_then_else", "`a if c else b`: only the chosen arm is read.")
-byte_offset = _function("byte_offset", "Moves a pointer by a number of bytes.")
+fma = _function("fma", "`fma(a, b, c)` is `a * b + c`, rounded once.")
+if_then_else = _function("if_then_else", "`if_then_else(c, a, b)` reads only `a` if `c`, else `b`.")
+byte_offset = _function("byte_offset", "`byte_offset(p, n)` is the pointer `n` bytes after `p`.")
 
 
 def Select(condition: Value, a: Value, b: Value) -> Expr:

@@ -1,0 +1,177 @@
+"""Writes docs/api.md from the public modules, and refuses to if that would break a promise of it.
+
+A name that has never been released is withdrawn by deleting it from the page by hand.
+"""
+
+import ast
+import inspect
+import re
+import sys
+from collections.abc import Iterator
+from enum import Enum
+from importlib import import_module
+from pathlib import Path
+from textwrap import dedent
+
+from warpwright import _compile, _toolkit, cli
+from warpwright._frontend.buffers import Buffer
+from warpwright._instruments.ranges import Range
+from warpwright._simulation.findings import Place
+from warpwright._simulation.results import Line
+
+PAGE = Path(__file__).parent.parent / "docs" / "api.md"
+
+_MODULES = [
+    "", "lang", "layout", "pipeline", "scheduler", "ops", "pictures", "torch", "transformers",
+]  # fmt: skip
+_RESULTS = [Buffer, _compile.CacheInfo, Line, Place, Range, _toolkit.Resources]
+# Only Warpwright makes these, so their constructors are no part of the interface.
+_MADE_BY_US = {
+    "Activity", "CompiledKernel", "Counters", "Expr", "Finding", "JitKernel", "Kernel", "Picture",
+    "Profile", "Run", "Slot", "Tile", "Timing", "Trial", "TunedKernel",
+}  # fmt: skip
+
+_HEADING = """\
+<!-- Written by tools/api_reference.py. -->
+
+# Public names
+
+These names, parameters and flags keep working from one release to the next. So does whatever the
+other pages document, such as the [tile operations and instructions](instructions.md), the
+[TIRx names](from-tirx.md) and the [parts of a GEMM](gemm.md).
+
+All else is private, with a leading underscore or without. That includes the rest of
+`warpwright.kernels`, which is there to be read and copied, and changes as the kernels are tuned.
+"""
+
+Row = tuple[list[str], str]  # some names, and what is said of them
+
+
+def page() -> str:
+    sections = {}
+    for name in _MODULES:
+        module = import_module(f"warpwright.{name}".rstrip("."))
+        members = {each: getattr(module, each) for each in module.__all__}
+        sections[f"`{module.__name__}`"] = _rows(members)
+    results = {each.__name__: each for each in _RESULTS}
+    sections["What calls return"] = _rows(results, can_be_made=False)
+    sections["Commands"] = _commands()
+    return _HEADING + "".join(
+        f"\n## {title}\n\n| Name | |\n|---|---|\n" + "".join(map(_line, rows))
+        for title, rows in sections.items()
+    )
+
+
+def _line(row: Row) -> str:
+    names, summary = row
+    return f"| {', '.join(f'`{name}`' for name in names)} | {summary} |\n"
+
+
+def _rows(members: dict[str, object], can_be_made: bool = True) -> Iterator[Row]:
+    constants: dict[str, list[str]] = {}
+    for name, value in sorted(members.items(), key=lambda item: item[0].lower()):
+        if inspect.isclass(value):
+            yield from _class_rows(name, value, members, can_be_made and name not in _MADE_BY_US)
+        elif inspect.isfunction(value):
+            yield [_call(name, value)], _summary(value)
+        else:
+            constants.setdefault(_summary(value), []).append(name)
+    yield from ((names, summary) for summary, names in constants.items())
+
+
+def _class_rows(name: str, cls: type, listed: dict[str, object], is_made: bool) -> Iterator[Row]:
+    """What it inherits from a class that has rows of its own is left to those."""
+    ours = [each for each in cls.__mro__ if each.__module__.startswith("warpwright")]
+    parent = next((each for each in ours[1:] if listed.get(each.__name__) is each), None)
+    attributes, methods = {}, {}
+    for owner in reversed([each for each in ours if not (parent and issubclass(parent, each))]):
+        attributes |= dict.fromkeys(_attributes(owner))
+        methods |= {k: v for k, v in _members(owner).items() if _is_method(v)}
+
+    has_constructor = any({"__init__", "_fields"} & set(vars(each)) for each in ours)
+    is_made = is_made and has_constructor and not issubclass(cls, Enum)
+    names = [_call(name, cls) if is_made else name, *(f".{each}" for each in attributes)]
+    yield names, _summary(cls) + (f" It is a kind of `{parent.__name__}`." if parent else "")
+    for method in sorted(methods):
+        function = getattr(cls, method)
+        yield [_call(f"{name}.{method}", function)], _summary(function)
+
+
+def _attributes(cls: type) -> Iterator[str]:
+    """Its fields, properties and constants, and what its methods set on `self`."""
+    names = [
+        *inspect.get_annotations(cls),
+        *(k for k, v in _members(cls).items() if not _is_method(v)),
+    ]
+    if issubclass(cls, Enum):
+        names = list(cls.__members__)
+    elif "__init__" in vars(cls) and not hasattr(cls, "__dataclass_fields__"):
+        for node in ast.walk(ast.parse(dedent(inspect.getsource(cls.__init__)))):
+            match node:
+                case ast.Attribute(ast.Name("self"), name, ast.Store()):
+                    names.append(name)
+    return (name for name in names if name[0] != "_")
+
+
+def _members(cls: type) -> dict[str, object]:
+    """Without those that `use_as_tvm` may have added in this process."""
+
+    def is_own(value: object) -> bool:
+        return "._tirx" not in getattr(getattr(value, "fget", value), "__module__", "")
+
+    return {name: value for name, value in vars(cls).items() if name[0] != "_" and is_own(value)}
+
+
+def _is_method(value: object) -> bool:
+    return callable(value) and not inspect.isclass(value)
+
+
+def _call(name: str, function: object) -> str:
+    """The signature, without annotations."""
+    parameters = inspect.signature(function).parameters.values()
+    plain = [each.replace(annotation=each.empty) for each in parameters if each.name != "self"]
+    return name + str(inspect.Signature(plain)).replace("'", '"')
+
+
+def _summary(value: object) -> str:
+    """The first sentence of its docstring."""
+    paragraph = " ".join((inspect.getdoc(value) or "").partition("\n\n")[0].split())
+    if paragraph.startswith(f"{getattr(value, '__name__', '')}("):  # Python made it up
+        return ""
+    return re.split(r"(?<=\.) (?=[A-Z`])", paragraph)[0].replace("|", r"\|")
+
+
+def _commands() -> Iterator[Row]:
+    [commands] = (each for each in cli._parser()._actions if each.dest == "command")
+    for name, parser in commands.choices.items():
+        flags = [flag for action in parser._actions for flag in action.option_strings]
+        yield [name, *(flag for flag in flags if flag not in ("-h", "--help"))], parser.description
+
+
+def promises(text: str) -> set[str]:
+    """Each name on a page, and each parameter with its default and, if it has one, its position."""
+    found = set()
+    for section in text.split("\n## ")[1:]:
+        title = section.partition("\n")[0].strip("`")
+        for cell in re.findall(r"(?m)^\| (`.*?`) \|", section):
+            first, *others = re.findall(r"`(.*?)`", cell)
+            name, _, parameters = first.removesuffix(")").partition("(")
+            found |= {f"{title}: {name}"}
+            for each in others:  # an attribute, a flag, or another constant
+                owner = {".": name, "-": f"{name} "}.get(each[0], "")
+                found |= {f"{title}: {owner}{each}"}
+            is_positional = True
+            for position, each in enumerate(filter(None, parameters.split(", "))):
+                is_positional &= not each.startswith("*")
+                if each != "*":
+                    found |= {f"{title}: {name}({each})"}
+                if is_positional:
+                    found |= {f"{title}: {name}({each}) in place {position + 1}"}
+    return found
+
+
+if __name__ == "__main__":
+    new = page()
+    if broken := promises(PAGE.read_text("utf-8")) - promises(new):
+        sys.exit("\n  ".join(["These are public, and must keep working:", *sorted(broken)]))
+    PAGE.write_text(new, "utf-8")
