@@ -158,8 +158,8 @@ def _load(name: str, options: argparse.Namespace) -> Callable[[], Iterator[Case]
     cases = import_module(f"warpwright.cli._suites.{name.replace('-', '_')}").cases
     parameters = inspect.signature(cases).parameters
     given = {key: value for key in _SUITE_OPTIONS if (value := getattr(options, key))}
-    for key in given.keys() - parameters.keys():
-        raise UsageError(f"{name} takes no {_SUITE_OPTIONS[key]}")
+    if unknown := given.keys() - parameters.keys():
+        raise UsageError(f"{name} takes no {_SUITE_OPTIONS[min(unknown)]}")
     for shape in given.get("shapes", ()):
         if len(shape) != (rank := len(parameters["shapes"].default[0])):
             raise UsageError(f"a --shape of {name} has {rank} sizes, not {len(shape)}")

@@ -67,7 +67,10 @@ def run(options: argparse.Namespace) -> Status:
 def _check_usage(options: argparse.Namespace, targets: list[str]) -> None:
     if options.emit in ("cubin", "kernel") and options.output is None:
         raise UsageError(f"a {options.emit} is not text; name a file for it with -o")
-    if options.depfile and options.output in (None, "-", options.depfile):
+    if options.depfile and (
+        options.output in (None, "-")
+        or os.path.realpath(options.output) == os.path.realpath(options.depfile)
+    ):
         raise UsageError("--depfile needs another file, named with -o, to give the rule for")
     if len(targets) > 1 and options.emit not in _EXPORTS:
         raise UsageError("only --emit kernel and --emit header take more than one --target")

@@ -148,9 +148,9 @@ def compiled(name: str, source: str, dtypes: Sequence[str], result: str | None) 
     ptx = _nvrtc.compile_to_ptx(_program(name, source, dtypes, result), library)
     outside, _, body = re.sub(r"//[^\n]*", "", ptx).partition(".visible .entry ww_entry()")
     body = body[body.index("{") + 1 : body.rindex("}")]
-    for symbol in re.findall(r"^\.(?!version|target|address_size).*", outside, re.MULTILINE):
+    if symbol := re.search(r"^\.(?!version|target|address_size).*", outside, re.MULTILINE):
         raise CompileError(
-            f"{name} needs more than its own body: it declares `{symbol.strip():.80}`",
+            f"{name} needs more than its own body: it declares `{symbol[0].strip():.80}`",
             fix="use no global or __constant__ data, and no function that cannot be inlined",
         )
     if re.search(r"^\s*\.shared\b", body, re.MULTILINE):
@@ -159,6 +159,7 @@ def compiled(name: str, source: str, dtypes: Sequence[str], result: str | None) 
     # The body's registers would hide the kernel's, which have the same names.
     own = "|".join(re.findall(r"\.reg\s+\.\w+\s+%([A-Za-z]+)", body)) or "$^"
     body = re.sub(rf"%({own})(?![A-Za-z_])", r"%ww_\1", body).replace("%", "%%")
+    # A return would end the kernel, so it jumps to the body's end instead.
     body = re.sub(r"\bret;", "bra ww_end;", re.sub(r"\bret;\s*$", "", body))
     body = re.sub(r"\n\s*\n", "\n", re.sub(r"\bww_operand_", "%", body))
     ending = "ww_end:\n" * ("ww_end" in body)

@@ -143,6 +143,7 @@ def test_a_header_keeps_names_from_becoming_cpp(cli, project):
     ("argv", "cause"),
     [
         ("--depfile k.d", "-o"),
+        ("--depfile k.d -o ./k.d", "another file"),
         ("--target sm_80 --target sm_90a", "more than one --target"),
         ("--emit kernel", "name a file"),
         ("--namespace a", "goes with --emit header"),

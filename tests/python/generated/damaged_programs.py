@@ -154,7 +154,8 @@ KINDS = [
 
 @cache
 def _gemm(path):
-    return path.read_text(), "gemm", "sm_90a" if path.stem == "hopper" else "sm_100a"
+    is_hoppers = any(name.startswith("hopper") for name in path.parts[-2:])
+    return path.read_text(), "gemm", "sm_90a" if is_hoppers else "sm_100a"
 
 
 def damaged(seed):

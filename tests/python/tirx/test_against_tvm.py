@@ -14,6 +14,12 @@ import warpwright as ww
 from warpwright._toolkit import find_tool
 
 PROGRAMS = Path(__file__).with_name("programs.py")
+# TVM imports torch if it can, which takes longer than all the rest.
+WITHOUT_TORCH = """
+import runpy, sys
+sys.modules["torch"] = None
+runpy.run_path(sys.argv[1], run_name="__main__")
+"""
 
 SIGNATURES = {
     "scalars": (("int32", (128,)), ("int32", (128, 8))),
@@ -33,7 +39,8 @@ def ours(tvm):
 def theirs():
     if PathFinder.find_spec("tvm") is None:
         pytest.skip("needs the apache-tvm package")
-    result = subprocess.run([sys.executable, PROGRAMS], capture_output=True, text=True, check=False)
+    command = [sys.executable, "-c", WITHOUT_TORCH, PROGRAMS]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)
 
