@@ -285,7 +285,7 @@ def mma_shared_layout(
     slots = _compiler.mma_shared_layout(8 if padded else _bits(dtype), 16 << mode, _integers(shape))
     if not padded:
         return TileLayout._of(slots)
-    # The layout of bytes, counted in halves of them, with each 16 values in 16 bytes' first half.
+    # `slots` counts bytes. Counted in values, each 16 bytes are 16 values and then a gap as long.
     *slabs, (width, _, _) = slots.shard
     shard = [(extent, 2 * stride, m) for extent, stride, _ in slabs]
     shard += [(width // 16, 32, m), (16, 1, m)]

@@ -68,8 +68,8 @@ def user_code(path: str) -> Iterator[None]:
     except CompileError as error:
         error.frames = error.frames or tuple(_user_frames(error, path))
         raise
-    except (KernelError, UsageError, DriverError, ToolError):  # no line of the file is at fault
-        raise
+    except (KernelError, UsageError, DriverError, ToolError):
+        raise  # the first has its own places, and no line of the file is to blame for the others
     except SyntaxError as error:
         frame = (error.filename or path, error.lineno or 1, error.offset or 0, "<module>")
         raise CompileError(error.msg, frames=[frame, *_user_frames(error, path)]) from error

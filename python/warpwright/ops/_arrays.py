@@ -67,7 +67,7 @@ def check_alike(op: str, **arrays: Any) -> None:
             )
 
 
-def check_together(op: str, **arrays: Any) -> None:
+def check_together(op: str, /, **arrays: Any) -> None:
     """Refuses arrays that are not all of one library and device."""
     (first_name, first), *_ = arrays.items()
     for name, array in arrays.items():
