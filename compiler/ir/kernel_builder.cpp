@@ -6,8 +6,8 @@
 
 #include "compiler/ir/ops.h"
 #include "compiler/ir/verify.h"
-#include "compiler/ir/walk.h"
 #include "compiler/target/target.h"
+#include "runtime/artifact/artifact.h"
 
 namespace ww::compiler {
 namespace {
@@ -83,6 +83,11 @@ Expr KernelBuilder::scalar_parameter(size_t position, std::string name, Type typ
 Buffer KernelBuilder::tensor_parameter(size_t position, Buffer tensor) {
   if (tensor->space != Space::global || tensor->layout) {
     throw error("the tensor {} must be in global memory, and placed by strides", tensor->name);
+  }
+  if (tensor->rank() > kMaxTensorRank) {
+    throw error("the tensor {} has {} dimensions, but a call can pass at most {}", tensor->name,
+                tensor->rank(), kMaxTensorRank)
+        .with_fix("merge some of them, and use {}.view(...) in the kernel", tensor->name);
   }
   if (!tensor->element.is_scalar()) {
     throw error("the tensor {} cannot have the vector type {}", tensor->name,

@@ -2,8 +2,6 @@
 
 #include <fmt/ranges.h>
 
-#include <algorithm>
-
 #include "compiler/ir/buffer.h"
 #include "compiler/ir/expr_printer.h"
 #include "compiler/ir/ops.h"

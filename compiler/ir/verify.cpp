@@ -5,6 +5,7 @@
 
 #include "compiler/ir/printer.h"
 #include "compiler/ir/walk.h"
+#include "runtime/artifact/tensor_map.h"
 
 namespace ww::compiler {
 namespace {
@@ -155,27 +156,15 @@ void verify(const Kernel& kernel) {
 }
 
 void verify(const TensorMapDecl& map) {
-  const size_t rank = map.extents.size();
-  if (rank < 1 || rank > 5 || map.box.size() != rank || map.byte_strides.size() != rank - 1) {
-    throw error("a tensor map has 1 to 5 extents, a box of as many, and one stride fewer");
-  }
-  if (std::ranges::any_of(map.box, [](int extent) { return extent < 1 || extent > 256; })) {
-    throw error("the extents of a tensor map's box must be from 1 to 256");
-  }
-  const int swizzle = map.swizzle_bytes;
-  const int promotion = map.l2_promotion_bytes;
-  if (swizzle != 0 && swizzle != 32 && swizzle != 64 && swizzle != 128) {
-    throw error("a tensor map's swizzle is 0, 32, 64 or 128 bytes, not {}", swizzle);
-  }
-  if (promotion != 0 && promotion != 64 && promotion != 128 && promotion != 256) {
-    throw error("a tensor map's L2 promotion is 0, 64, 128 or 256 bytes, not {}", promotion);
-  }
-  const int row_bits = map.box[0] * bits_of(map.dtype);
-  if (row_bits % 128 != 0 || (swizzle != 0 && row_bits > swizzle * 8)) {
-    throw error(
-        "a row of the box has {} bytes, but needs a multiple of 16 within the swizzle's width",
-        row_bits / 8);
-  }
+  const std::string problem =
+      problem_with({.dtype = map.dtype,
+                    .extents = std::vector<Formula>(map.extents.size()),
+                    .byte_strides = std::vector<Formula>(map.byte_strides.size()),
+                    .box = map.box,
+                    .swizzle_bytes = map.swizzle_bytes,
+                    .l2_promotion_bytes = map.l2_promotion_bytes,
+                    .padded = map.padded});
+  if (!problem.empty()) throw error("this tensor map {}", problem);
 }
 
 }  // namespace ww::compiler

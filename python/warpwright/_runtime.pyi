@@ -9,8 +9,6 @@ class Formula:
     @overload
     def __init__(self, steps: Sequence[tuple[str, int]]) -> None: ...
     @staticmethod
-    def constant(value: int) -> Formula: ...
-    @staticmethod
     def symbol(index: int) -> Formula: ...
     @property
     def steps(self) -> list[tuple[str, int]]: ...
@@ -110,15 +108,11 @@ class TmemRange:
     shape: list[int]
 
 class Role:
-    name: str
-    first_warp: int
-    warps: int
     def __init__(self, name: str, first_warp: int, warps: int) -> None: ...
 
 class SourceNames:
     sites: list[list[Frame]]
     shared: list[SharedRange]
-    roles: list[Role]
     tensor_memory: list[TmemRange]
     def __init__(
         self,
@@ -160,17 +154,9 @@ class Artifact:
         names: SourceNames = ...,
     ) -> None: ...
 
-class TensorMap:
-    address: int
-    rank: int
-    extents: list[int]
-    byte_strides: list[int]
-    box: list[int]
-    swizzle_bytes: int
+class TensorMap: ...
 
 class TensorSpan:
-    parameter: int
-    address: int
     bytes: int
 
 class Launch:

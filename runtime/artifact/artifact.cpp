@@ -2,12 +2,11 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <bit>
 #include <stdexcept>
 #include <utility>
 
-#include "runtime/artifact/launch.h"
+#include "runtime/artifact/tensor_map.h"
 
 namespace ww {
 namespace {
@@ -89,42 +88,11 @@ class Validator {
   void check(const TensorMapRecipe& recipe) const {
     const auto& [name, kind] = parameter_at(recipe.parameter);
     require(std::holds_alternative<TensorParameter>(kind), "a tensor map's {} is no tensor", name);
-
-    const size_t rank = recipe.extents.size();
-    require(rank >= 1 && rank <= kMaxTensorMapRank,
-            "the tensor map of {} has {} dimensions, but TMA takes 1 to {}", name, rank,
-            kMaxTensorMapRank);
-    require(recipe.box.size() == rank && recipe.byte_strides.size() == rank - 1,
-            "the box and strides of the tensor map of {} do not match its {} dimensions", name,
-            rank);
+    const std::string problem = problem_with(recipe);
+    require(problem.empty(), "the tensor map of {} {}", name, problem);
     check(recipe.byte_offset);
     for (const Formula& extent : recipe.extents) check(extent);
     for (const Formula& stride : recipe.byte_strides) check(stride);
-
-    for (const int extent : recipe.box) {
-      require(extent >= 1 && extent <= 256,
-              "the box of the tensor map of {} has an extent of {}, but TMA takes 1 to 256", name,
-              extent);
-    }
-    const int swizzle = recipe.swizzle_bytes;
-    const int promotion = recipe.l2_promotion_bytes;
-    require(swizzle == 0 || swizzle == 32 || swizzle == 64 || swizzle == 128,
-            "the tensor map of {} has a swizzle of {}, not 0, 32, 64 or 128", name, swizzle);
-    require(promotion == 0 || promotion == 64 || promotion == 128 || promotion == 256,
-            "the tensor map of {} has an L2 promotion of {}, not 0, 64, 128 or 256", name,
-            promotion);
-    require(!recipe.padded || (bits_of(recipe.dtype) == 4 && recipe.box[0] == kPaddedTmaRow &&
-                               (swizzle == 0 || swizzle == 128)),
-            "the tensor map of {} is padded, so it needs 4-bit elements, box rows of {} of them, "
-            "and a swizzle of 0 or 128",
-            name, kPaddedTmaRow);
-    const int row_bits = recipe.box[0] * bits_of(recipe.dtype);
-    require(row_bits % (kTmaAlignment * 8) == 0,
-            "a row of the box of the tensor map of {} is {} bytes, not a multiple of {}", name,
-            row_bits / 8.0, kTmaAlignment);
-    require(swizzle == 0 || row_bits <= swizzle * 8,
-            "a row of the box of the tensor map of {} is {} bytes, wider than its swizzle of {}",
-            name, row_bits / 8, swizzle);
   }
 
   const Artifact& artifact_;

@@ -1,6 +1,7 @@
 // From a caller's arguments to a Launch. Every check on a call happens here, before anything runs.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <span>
@@ -17,8 +18,8 @@ namespace ww {
 // A call that its kernel cannot take. It names the parameter, what it got and what it needs.
 class ArgumentError : public std::runtime_error {
  public:
-  using std::runtime_error::runtime_error;
-
+  // "gemm: " and then the `problem`, which is the whole call's.
+  ArgumentError(const Artifact& artifact, std::string_view problem);
   // "gemm: A has dtype float32, but needs float16", from a `complaint` that starts at "has".
   ArgumentError(const Artifact& artifact, size_t parameter, std::string_view complaint);
 };
@@ -33,6 +34,8 @@ struct TensorArgument {
   int rank = 0;
   std::array<int64_t, kMaxTensorRank> shape{};
   std::array<int64_t, kMaxTensorRank> strides{};  // in elements
+
+  bool is_empty() const { return std::count(shape.begin(), shape.begin() + rank, 0) > 0; }
 };
 
 using Argument = std::variant<TensorArgument, Scalar>;

@@ -5,10 +5,8 @@
 //         16   the size of the whole file
 //         24   XXH64 of all that follows
 //         32   the size of the index
-//         40   the index, in JSON: {"artifacts": [...]}, with each struct as an object of its
-//         fields
-//              then each artifact's PTX and cubin, which the index gives as [offset, size] from
-//              here
+//         40   the index, in JSON: {"artifacts": [...]}, with an object for each struct
+//       then   each artifact's PTX and cubin, which the index gives as [offset, size] from here
 //
 // Every later release must read what an earlier one wrote. So no field is ever renamed, and a new
 // one has a default that means what files without it meant. A reader skips fields that it does not

@@ -13,9 +13,6 @@ namespace ww {
 
 constexpr int kMaxTensorMapRank = 5;
 constexpr int kTmaAlignment = 16;  // in bytes, of a tensor map's address, strides and box rows
-// Of a padded map: the alignment of its address and strides, and the elements in a row of its box.
-constexpr int kPaddedTmaAlignment = 32;
-constexpr int kPaddedTmaRow = 128;
 
 // The fields of a tiled tensor map, within the hardware's limits. Dimension 0 is the innermost.
 struct TensorMap {

@@ -43,11 +43,9 @@ ExportedKernel ExportedKernel::open(const std::filesystem::path& path) {
 
 void ExportedKernel::launch(std::span<const Argument> arguments, void* stream) const {
   const Artifact& any = artifacts_.front();
-  check_argument_count(any, arguments.size());
   const int device = device_of(any, arguments);
   if (device == kCpu) {
-    throw ArgumentError(any.entry +
-                        ": no tensor is on a GPU; only the simulator takes CPU tensors");
+    throw ArgumentError(any, "no tensor is on a GPU; only the simulator takes CPU tensors");
   }
   on(device).launch(arguments, static_cast<abi::Stream>(stream));
 }
@@ -64,9 +62,9 @@ const Kernel& ExportedKernel::on(int device) const {
     }
     targets += " " + artifact.target;
   }
-  throw ArgumentError(fmt::format("{}: GPU {} ({}, sm_{}{}) runs none of the exported targets:{}",
-                                  artifacts_.front().entry, device, gpu.name, gpu.major, gpu.minor,
-                                  targets));
+  throw ArgumentError(artifacts_.front(),
+                      fmt::format("GPU {} ({}, sm_{}{}) runs none of the exported targets:{}",
+                                  device, gpu.name, gpu.major, gpu.minor, targets));
 }
 
 }  // namespace ww::cuda

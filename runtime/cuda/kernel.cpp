@@ -51,17 +51,20 @@ void Kernel::launch(std::span<const Argument> arguments, abi::Stream stream) con
     }
   }
 
-  std::array<abi::LaunchAttribute, 2> attributes{
-      {{abi::LaunchAttributeId::cluster, {}},
-       {abi::LaunchAttributeId::programmatic_serialization, {1}}}};
-  std::ranges::copy(artifact.cluster, attributes[0].value.begin());
-  const uint32_t first = artifact.cluster != std::array{1, 1, 1} ? 0 : 1;
-  const uint32_t end = artifact.starts_early ? 2 : 1;
+  std::array<abi::LaunchAttribute, 2> attributes{};
+  uint32_t count = 0;
+  if (artifact.cluster != std::array{1, 1, 1}) {
+    attributes[count].id = abi::LaunchAttributeId::cluster;
+    std::ranges::copy(artifact.cluster, attributes[count++].value.begin());
+  }
+  if (artifact.starts_early) {
+    attributes[count++] = {abi::LaunchAttributeId::programmatic_serialization, {1}};
+  }
   abi::LaunchConfig config{.grid = launch.grid,
                            .shared_bytes = static_cast<uint32_t>(artifact.shared_bytes),
                            .stream = stream,
-                           .attributes = &attributes[first],
-                           .attribute_count = end - first};
+                           .attributes = attributes.data(),
+                           .attribute_count = count};
   std::ranges::copy(artifact.block, config.block.begin());
 
   const Driver& cu = driver();

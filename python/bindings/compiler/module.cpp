@@ -19,10 +19,9 @@ py::list frames_of(const Location& location) {
   return frames;
 }
 
-void translate(std::exception_ptr
-                   thrown) {  // NOLINT(performance-unnecessary-value-param): pybind11's signature
+void translate_errors(std::exception_ptr thrown) {
   try {
-    if (thrown) std::rethrow_exception(thrown);
+    std::rethrow_exception(std::move(thrown));
   } catch (const CompileError& failure) {
     const py::object type = py::module_::import("warpwright._errors").attr("CompileError");
     py::set_error(
@@ -65,6 +64,12 @@ py::dict operands_of(const Instruction& row) {
   return operands;
 }
 
+std::string word_or_type(const Argument& argument) {
+  if (const auto* word = std::get_if<std::string>(&argument)) return *word;
+  const auto* value = std::get_if<Expr>(&argument);
+  return value != nullptr ? to_string(value->type()) : "";
+}
+
 // Each call as its row's number, and the word or type of each operand that it is given.
 py::list calls_in(const Kernel& kernel) {
   py::list calls;
@@ -75,12 +80,7 @@ py::list calls_in(const Kernel& kernel) {
     for (size_t i = 0; i < call->arguments.size(); ++i) {
       const Argument& each = call->arguments[i];
       if (std::holds_alternative<std::monostate>(each)) continue;
-      const auto* word = std::get_if<std::string>(&each);
-      const auto* value = std::get_if<Expr>(&each);
-      given[py::cast(call->instruction->operands[i].name)] = word != nullptr ? *word
-                                                             : value != nullptr
-                                                                 ? to_string(value->type())
-                                                                 : "";
+      given[py::cast(call->instruction->operands[i].name)] = word_or_type(each);
     }
     calls.append(py::make_tuple(call->instruction - instructions().data(), given));
   });
@@ -142,7 +142,7 @@ void bind_tables(py::module_& module) {
 
 PYBIND11_MODULE(_compiler, module) {
   py::module_::import("warpwright._runtime");  // for Artifact
-  py::register_local_exception_translator(translate);
+  py::register_local_exception_translator(translate_errors);
   bind_layouts(module);
   bind_values(module);
   bind_tables(module);

@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "compiler/analysis/simplify.h"
 #include "compiler/ir/buffer.h"
 #include "compiler/ir/ops.h"

@@ -76,7 +76,6 @@ void define_formula(py::module_& module) {
   py::class_<Formula>(module, "Formula")
       .def(py::init(&Formula::constant), "value"_a)
       .def(py::init(&from_steps), "steps"_a)
-      .def_static("constant", &Formula::constant, "value"_a)
       .def_static("symbol", &Formula::symbol, "index"_a)
       .def_property_readonly("steps", &steps_of)
       .def("evaluate", &value_of, "symbols"_a, "sm_count"_a)
@@ -164,16 +163,12 @@ void define_source_names(py::module_& module) {
       .def_readonly("dtype", &TmemRange::dtype)
       .def_readonly("shape", &TmemRange::shape);
   py::class_<Role>(module, "Role")
-      .def(py::init<std::string, int, int>(), "name"_a, "first_warp"_a, "warps"_a)
-      .def_readonly("name", &Role::name)
-      .def_readonly("first_warp", &Role::first_warp)
-      .def_readonly("warps", &Role::warps);
+      .def(py::init<std::string, int, int>(), "name"_a, "first_warp"_a, "warps"_a);
   py::class_<SourceNames>(module, "SourceNames")
       .def(py::init<decltype(SourceNames::sites), std::vector<SharedRange>, std::vector<Role>>(),
            "sites"_a = py::tuple(), "shared"_a = py::tuple(), "roles"_a = py::tuple())
       .def_readonly("sites", &SourceNames::sites)
       .def_readonly("shared", &SourceNames::shared)
-      .def_readonly("roles", &SourceNames::roles)
       .def_readonly("tensor_memory", &SourceNames::tensor_memory);
 }
 

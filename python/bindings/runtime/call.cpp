@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <pybind11/numpy.h>
 
-#include <algorithm>
+#include <array>
 #include <bit>
 #include <stdexcept>
 #include <string>
@@ -57,6 +57,10 @@ TensorArgument with_rank(int64_t rank) {
 void unpack_pairs(TensorArgument& tensor) {
   int packed = tensor.rank - 1;
   while (packed >= 0 && tensor.strides[packed] != 1) --packed;
+  // Strides say nothing of an empty tensor, nor of rows of one byte.
+  if (packed < 0 && tensor.rank > 0 && (tensor.is_empty() || tensor.shape[tensor.rank - 1] == 1)) {
+    packed = tensor.rank - 1;
+  }
   if (packed < 0) throw Complaint("has no contiguous dimension, but packed 4-bit values need one");
   for (int d = 0; d < tensor.rank; ++d) (d == packed ? tensor.shape : tensor.strides)[d] *= 2;
   tensor.dtype = DType::float4_e2m1fn;
@@ -89,27 +93,29 @@ TensorArgument read_array(const py::array& array, DType needed) {
 }
 
 std::optional<DType> dtype_of(const dlpack::Tensor& view) {
-  struct Row {
-    TypeCode code;
-    DType first;
-    DType last;
-  };
-  static constexpr auto kRows = std::to_array<Row>({
-      {TypeCode::bfloat, DType::bfloat16, DType::bfloat16},
-      {TypeCode::floating, DType::float16, DType::float64},
-      {TypeCode::signed_integer, DType::int8, DType::int64},
-      {TypeCode::unsigned_integer, DType::uint8, DType::uint64},
-      {TypeCode::boolean, DType::boolean, DType::boolean},
-      {TypeCode::float8_e4m3fn, DType::float8_e4m3fn, DType::float8_e4m3fn},
-      {TypeCode::float8_e5m2, DType::float8_e5m2, DType::float8_e5m2},
-      {TypeCode::float8_e8m0fnu, DType::float8_e8m0fnu, DType::float8_e8m0fnu},
-      {TypeCode::float4_e2m1fn, DType::float4_e2m1fn, DType::float4_e2m1fn},
+  static constexpr auto kCodes = std::to_array<std::pair<TypeCode, DType>>({
+      {TypeCode::bfloat, DType::bfloat16},
+      {TypeCode::floating, DType::float16},
+      {TypeCode::floating, DType::float32},
+      {TypeCode::floating, DType::float64},
+      {TypeCode::signed_integer, DType::int8},
+      {TypeCode::signed_integer, DType::int16},
+      {TypeCode::signed_integer, DType::int32},
+      {TypeCode::signed_integer, DType::int64},
+      {TypeCode::unsigned_integer, DType::uint8},
+      {TypeCode::unsigned_integer, DType::uint16},
+      {TypeCode::unsigned_integer, DType::uint32},
+      {TypeCode::unsigned_integer, DType::uint64},
+      {TypeCode::boolean, DType::boolean},
+      {TypeCode::float8_e4m3fn, DType::float8_e4m3fn},
+      {TypeCode::float8_e5m2, DType::float8_e5m2},
+      {TypeCode::float8_e8m0fnu, DType::float8_e8m0fnu},
+      {TypeCode::float4_e2m1fn, DType::float4_e2m1fn},
   });
-  const auto* row = std::ranges::find(kRows, view.code, &Row::code);
-  if (row == kRows.end()) return std::nullopt;
-  if (view.lanes != 1 && (view.lanes != 2 || view.bits != 4)) return std::nullopt;
-  for (auto i = static_cast<int>(row->first); i <= static_cast<int>(row->last); ++i) {
-    if (bits_of(static_cast<DType>(i)) == view.bits) return static_cast<DType>(i);
+  const bool is_pair_of_nibbles = view.lanes == 2 && view.bits == 4;
+  if (view.lanes != 1 && !is_pair_of_nibbles) return std::nullopt;
+  for (const auto& [code, dtype] : kCodes) {
+    if (code == view.code && bits_of(dtype) == view.bits) return dtype;
   }
   return std::nullopt;
 }

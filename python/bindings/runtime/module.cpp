@@ -41,17 +41,8 @@ py::object bind_call(const Artifact& artifact, const py::iterable& args, int sm_
 }
 
 void define_launch(py::module_& module) {
-  py::class_<TensorMap>(module, "TensorMap")
-      .def_readonly("address", &TensorMap::address)
-      .def_readonly("rank", &TensorMap::rank)
-      .def_readonly("extents", &TensorMap::extents)
-      .def_readonly("byte_strides", &TensorMap::byte_strides)
-      .def_readonly("box", &TensorMap::box)
-      .def_readonly("swizzle_bytes", &TensorMap::swizzle_bytes);
-  py::class_<TensorSpan>(module, "TensorSpan")
-      .def_readonly("parameter", &TensorSpan::parameter)
-      .def_readonly("address", &TensorSpan::address)
-      .def_readonly("bytes", &TensorSpan::bytes);
+  const py::class_<TensorMap> opaque(module, "TensorMap");
+  py::class_<TensorSpan>(module, "TensorSpan").def_readonly("bytes", &TensorSpan::bytes);
   py::class_<Launch>(module, "Launch", py::dynamic_attr())
       .def_readonly("grid", &Launch::grid)
       .def_readonly("arguments", &Launch::arguments)

@@ -89,6 +89,8 @@ def test_four_bit_values_come_packed_in_pairs():
         launch = bind_matrix(x, "float4_e2m1fn")
         assert (launch.arguments[1:], launch.tensors[0].bytes) == ([4, 16, 16, 1], 32)
     assert bind_matrix(pairs.T, "float4_e2m1fn").arguments[1:] == [16, 4, 1, 16]
+    assert bind_matrix(np.zeros((0, 8), np.uint8), "float4_e2m1fn").arguments[1:3] == [0, 16]
+    assert bind_matrix(np.zeros((4, 8), np.uint8)[:, ::8], "float4_e2m1fn").arguments[1:3] == [4, 2]
     with pytest.raises(ww.ArgumentError, match="packed in pairs"):
         bind_matrix(np.zeros((4, 16), ml_dtypes.float4_e2m1fn), "float4_e2m1fn")
 
