@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/analysis/simplify.h"
 #include "compiler/ir/ops.h"
 #include "compiler/ir/printer.h"
 #include "compiler/tile/lowering.h"
@@ -12,10 +13,15 @@ namespace {
 
 using Family = TileOperation::Family;
 
+// The operands that change what a copy means. The others are hints, which a rule may pass over.
+constexpr std::array<std::string_view, 4> kOptions{"mbar", "cta_mask", "use_tma_reduce",
+                                                   "remote_cta_id"};
+
 struct Rule {
   Family family;
   std::string_view name;  // what `dispatch=` selects it by
   Lowering (*lower)(const TileSite&);
+  std::array<std::string_view, kOptions.size()> options;  // those that it acts on
 };
 
 // The best first.
@@ -25,8 +31,8 @@ constexpr auto kRules = std::to_array<Rule>({
     {Family::copy, "memory", copy_memory},
     {Family::copy_async, "tmem", copy_tensor_memory},
     {Family::copy_async, "ldgsts", copy_with_cp_async},
-    {Family::copy_async, "tma", copy_with_tma},
-    {Family::copy_async, "dsmem", copy_to_peer},
+    {Family::copy_async, "tma", copy_with_tma, {"mbar", "cta_mask", "use_tma_reduce"}},
+    {Family::copy_async, "dsmem", copy_to_peer, {"mbar", "remote_cta_id"}},
     {Family::copy_async, "tcgen05.cp", copy_to_tensor_memory},
     {Family::gemm_async, "tcgen05", gemm_with_tcgen05},
     {Family::gemm_async, "wgmma", gemm_with_wgmma},
@@ -57,6 +63,43 @@ void check_copy(const TileSite& site) {
   }
 }
 
+// Whether two regions are known to share an element without being the same region.
+bool overlap_in_part(const Region& a, const Region& b, const Analyzer& known) {
+  if (a.buffer != b.buffer) return false;
+  bool differ = false;
+  for (size_t d = 0; d < a.slices.size(); ++d) {
+    const auto shift = constant_value(b.slices[d].start - a.slices[d].start, known);
+    const auto a_extent = constant_value(a.slices[d].extent, known);
+    const auto b_extent = constant_value(b.slices[d].extent, known);
+    if (!shift || !a_extent || !b_extent || *shift >= *a_extent || *shift <= -*b_extent)
+      return false;
+    differ |= shift != 0 || a_extent != b_extent;
+  }
+  return differ;
+}
+
+// A result in memory is stored as it is made, and so would change what is still to be read.
+void check_overlap(const TileSite& site) {
+  const Region& dst = site.region("dst");
+  if (dst.buffer->space == Space::local) return;
+  for (const Argument& argument : site.op.arguments) {
+    const auto* src = std::get_if<Region>(&argument);
+    if (src == nullptr || !overlap_in_part(dst, *src, site.known)) continue;
+    throw error("this writes {} while it reads {}, which overlaps it", to_source(dst),
+                to_source(*src))
+        .with_fix("write to another buffer, or copy the source to registers first");
+  }
+}
+
+void check_options(const TileOp& op, const Rule& rule) {
+  for (const std::string_view option : kOptions) {
+    const bool is_given = argument<Expr>(op, option) || argument<std::string>(op, option);
+    if (!is_given || std::ranges::count(rule.options, option) > 0) continue;
+    throw error("this copy is made by '{}', which takes no {}=", rule.name, option)
+        .with_fix("leave {}= out", option);
+  }
+}
+
 }  // namespace
 
 Builder TileSite::builder() const {
@@ -82,9 +125,11 @@ std::optional<Refusal> TileSite::lacks(Feature feature) const {
 Block lower(const TileSite& site) {
   const Family family = site.op.operation->family;
   if (family == Family::copy || family == Family::copy_async) check_copy(site);
+  if (family != Family::copy_async && family != Family::gemm_async) check_overlap(site);
   if (site.kernel.threads() % site.threads() != 0) {
     throw error("{} takes {} threads, but the CTA has {}", spelling_of(site.op), site.threads(),
-                site.kernel.threads());
+                site.kernel.threads())
+        .with_fix("give the CTA a multiple of {} threads, or use a narrower scope", site.threads());
   }
 
   const auto* dispatch = argument<std::string>(site.op, "dispatch");
@@ -95,7 +140,10 @@ Block lower(const TileSite& site) {
     names.push_back(rule.name);
     if (!selects(dispatch, rule)) continue;
     const Lowering lowering = rule.lower(site);
-    if (lowering) return *lowering;
+    if (lowering) {
+      check_options(site.op, rule);
+      return *lowering;
+    }
     failure.notes.push_back(fmt::format("{}: {}", rule.name, lowering.refusal().reason));
   }
   if (failure.notes.empty()) {

@@ -44,7 +44,8 @@ Source lined_up(Tile tile, const Tile& result) {
     const int aligned = d + result.rank() - source.tile.rank();
     if (extent != 1 && !is_alike && (aligned < 0 || result.shape[aligned] != extent)) {
       throw error("the {} tile of {} does not broadcast to the {} tile of {}",
-                  source.tile.shape_text(), source.tile.name(), result.shape_text(), result.name());
+                  source.tile.shape_text(), source.tile.name(), result.shape_text(), result.name())
+          .with_fix("line the shapes up from their last dimension, with 1 where a source repeats");
     }
     source.follows.push_back(extent == 1 ? -1 : is_alike ? *next++ : aligned);
   }
@@ -139,7 +140,7 @@ OrRefusal<Elementwise> gather(const TileSite& site, Builder& code) {
   return work;
 }
 
-bool overlaps(const Tile& a, const Tile& b, const Analyzer& known) {
+bool share_storage(const Tile& a, const Tile& b, const Analyzer& known) {
   return known.storage(a.buffer).root == known.storage(b.buffer).root;
 }
 
@@ -230,7 +231,7 @@ Lowering elementwise_in_registers(const TileSite& site) {
       return refuse("the layouts of {} and {} put an element in different threads",
                     source->tile.name(), work->result.name());
     }
-    is_in_place |= overlaps(source->tile, work->result, site.known);
+    is_in_place |= share_storage(source->tile, work->result, site.known);
   }
 
   const Registers registers(work->result, code);

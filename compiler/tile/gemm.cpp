@@ -67,7 +67,9 @@ OrRefusal<Product> make_product(const TileSite& site) {
     Matrix made{in_slots(make_tile(site.region(name), site.known)), is_transposed ? 0 : 1};
     if (made.tile.rank() != 2) {
       throw error("{} of a product must be a matrix, but the tile of {} is {}", name,
-                  made.tile.name(), made.tile.shape_text());
+                  made.tile.name(), made.tile.shape_text())
+          .with_fix("pick one matrix by indexing the other dimensions, as in {}[stage]",
+                    made.tile.name());
     }
     return made;
   };

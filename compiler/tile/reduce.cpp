@@ -1,5 +1,7 @@
 // Reductions. Each thread combines its own elements, and the lanes that share a result then
 // exchange theirs by butterfly shuffles; in registers, only with `thread_reduce`.
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <bit>
 #include <map>
@@ -39,13 +41,17 @@ Reduction make_reduction(const TileSite& site) {
     const auto value = constant_value(axis, site.known);
     if (!value || *value < -src.rank() || *value >= src.rank()) {
       throw error("the axes must be constants that name dimensions of the {} tile of {}",
-                  src.shape_text(), src.name());
+                  src.shape_text(), src.name())
+          .with_fix("count them from 0, or back from -1");
     }
     reduction.is_reduced[(*value + src.rank()) % src.rank()] = true;
   }
-  if (reduction.kept(src.shape) != dst.shape) {
+  if (const Shape kept = reduction.kept(src.shape); kept != dst.shape) {
     throw error("reducing the {} tile of {} does not give the {} tile of {}", src.shape_text(),
-                src.name(), dst.shape_text(), dst.name());
+                src.name(), dst.shape_text(), dst.name())
+        .with_fix("make the tile of {} {}, or choose other axes=; the default is the last",
+                  dst.name(),
+                  kept.empty() ? "one element" : fmt::format("{}", fmt::join(kept, "x")));
   }
   return reduction;
 }
@@ -150,7 +156,9 @@ Lowering reduce_in_registers(const TileSite& site) {
     totals[index] = across_lanes(site, code, combined_in_thread(site, code, values), partners);
   }
   for (const auto& [index, total] : totals) {
-    results.write(index, site.flag("accum") ? combine({results.read(index), total}) : total);
+    // Arithmetic on booleans gives an int32.
+    results.write(index,
+                  cast(type, site.flag("accum") ? combine({results.read(index), total}) : total));
   }
   return code.close();
 }

@@ -180,6 +180,21 @@ def test_axes_count_the_tiles_own_dimensions(hopper, random, axes):
     np.testing.assert_array_equal(out, a[1, :, :, 2].sum(axes))
 
 
+def test_booleans_are_reduced_to_booleans(hopper):
+    @T.prim_func
+    def kernel(A: T.Buffer((3, 2), "bool"), out: T.Buffer((3,), "bool")):
+        T.device_entry()
+        T.thread_id([1])
+        a, rows = T.alloc_local((3, 2), "bool"), T.alloc_local((3,), "bool")
+        Tx.copy(a, A)
+        Tx.max(rows, a)
+        Tx.copy(out, rows)
+
+    out = np.ones(3, bool)
+    hopper(kernel, np.array([[0, 1], [0, 0], [1, 1]], bool), out)
+    assert out.tolist() == [True, False, True]
+
+
 def test_a_rounding_mode_is_honoured(run):
     @T.prim_func
     def kernel(A: T.Buffer((4,))):
