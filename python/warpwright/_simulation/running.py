@@ -1,23 +1,22 @@
 """From a call on CPU tensors to a Run."""
 
 import difflib
-import sys
-import time
 import warnings
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from numbers import Integral
 from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
 from warpwright import _runtime, _simulator
 from warpwright._errors import ArgumentError, CompileError, Frame, KernelError
 from warpwright._simulation.findings import Finding, KernelWarning, Place
+from warpwright._simulation.progress import Progress, progress_display
 from warpwright._simulation.results import Activity, Counters, Line, Run
 
 _SM_COUNTS = {"sm_90a": 132, "sm_100a": 148}  # an H100 SXM's and a B200's
-_QUIET_SECONDS = 2.0
 _LONGEST_PTX_LINE = 160
 
 _recorders: ContextVar[tuple[list[Run], ...]] = ContextVar("recorders", default=())
@@ -52,7 +51,7 @@ def simulate(
     sm_count: int | None = None,
     threads: int | None = None,
     instruction_budget: int = 100_000_000,
-    progress: bool | Callable[[int, int], object] | None = None,
+    progress: bool | Progress | None = None,
     trace: bool = False,
 ) -> Run:
     """Runs a kernel on CPU tensors, in place.
@@ -73,19 +72,18 @@ def simulate(
     if on_error not in ("raise", "continue"):
         raise ArgumentError(f'on_error is {on_error!r}, but must be "raise" or "continue"')
     sm_count = _SM_COUNTS.get(artifact.target, 132) if sm_count is None else sm_count
-    _require_integer("seed", seed, 0, 2**64 - 1)
-    _require_integer("sm_count", sm_count, 1, 2**16)
-    _require_integer("threads", 1 if threads is None else threads, 1, 2**16)
-    _require_integer("instruction_budget", instruction_budget, 1, 2**64 - 1)
+    seed = _integer("seed", seed, 0, 2**64 - 1)
+    sm_count = _integer("sm_count", sm_count, 1, 2**16)
+    threads = 0 if threads is None else _integer("threads", threads, 1, 2**16)
+    instruction_budget = _integer("instruction_budget", instruction_budget, 1, 2**64 - 1)
     ignored = [_rule_number(name) for name in ([ignore] if isinstance(ignore, str) else ignore)]
-
     trace = bool(trace) or _tracing.get()
 
     if artifact not in _loaded:
         _loaded[artifact] = _Loaded(artifact)
     loaded = _loaded[artifact]
     launch = _runtime.bind(artifact, args, sm_count)
-    with _progress_display(artifact.entry, progress) as on_progress:
+    with progress_display(artifact.entry, progress) as on_progress:
         try:
             result = loaded.simulator.run(
                 launch,
@@ -94,7 +92,7 @@ def simulate(
                 ignored=ignored,
                 seed=seed,
                 sm_count=sm_count,
-                threads=threads or 0,
+                threads=threads,
                 instruction_budget=instruction_budget,
                 trace=trace,
                 on_progress=on_progress,
@@ -173,9 +171,10 @@ def _raise_findings(run: Run) -> None:
         )
 
 
-def _require_integer(name: str, value: object, low: int, high: int) -> None:
-    if not isinstance(value, int) or not low <= value <= high:
+def _integer(name: str, value: object, low: int, high: int) -> int:
+    if not isinstance(value, Integral) or not low <= int(value) <= high:
         raise ArgumentError(f"{name} is {value!r}, but must be an integer from {low} to {high}")
+    return int(value)
 
 
 def _rule_number(name: str) -> int:
@@ -184,30 +183,3 @@ def _rule_number(name: str) -> int:
     near = difflib.get_close_matches(str(name), _simulator.RULES, n=1)
     hint = f"did you mean {near[0]!r}?" if near else f"they are {', '.join(_simulator.RULES)}"
     raise ArgumentError(f"ignore names {name!r}, which is no finding; {hint}")
-
-
-@contextmanager
-def _progress_display(
-    kernel: str, progress: bool | Callable[[int, int], object] | None
-) -> Iterator[Callable[[int, int], object]]:
-    """One line on stderr, which appears only once a run is long and is gone when it ends."""
-    if callable(progress):
-        yield progress
-        return
-    wanted = sys.stderr is not None and sys.stderr.isatty() if progress is None else progress
-    started = time.monotonic()
-    shown = ""
-
-    def show(finished: int, total: int) -> None:
-        nonlocal shown
-        seconds = time.monotonic() - started
-        text = f"simulating {kernel}: {finished} of {total} CTAs, {seconds:.0f} s"
-        if wanted and seconds >= _QUIET_SECONDS and text != shown:
-            print(f"\r{text}", end="", file=sys.stderr, flush=True)
-            shown = text
-
-    try:
-        yield show
-    finally:
-        if shown:
-            print(f"\r{' ' * len(shown)}\r", end="", file=sys.stderr, flush=True)

@@ -36,7 +36,7 @@ Mention mention(const Access& access, uint64_t address) {
 }
 
 // How the later access should have learned that the earlier one is over.
-std::string remedy(const Access& earlier, const Access& later) {
+std::string ordering_fix(const Access& earlier, const Access& later) {
   if (earlier.who.cluster != later.who.cluster)
     return "give each CTA its own elements, use atomics, or order the two with a release and an "
            "acquire at GPU scope";
@@ -76,6 +76,26 @@ std::string remedy(const Access& earlier, const Access& later) {
   }
 }
 
+// No sync mends two writes that were never meant for one place.
+std::string race_fix(const Access& earlier, const Access& later,
+                     const std::vector<std::string>& names) {
+  const bool both_write = earlier.writes && later.writes;
+  if (both_write && names.size() > 1)
+    return message(
+        "the buffer's layout puts {} and {} in one place: give each element a place of its own",
+        names[0], names[1]);
+  const auto is_plain = [](const Access& access) {
+    return access.path == Path::thread && access.scope == Scope::none;
+  };
+  const bool is_one_store = both_write && is_plain(earlier) && is_plain(later) &&
+                            earlier.who.site == later.who.site &&
+                            earlier.who.cluster == later.who.cluster;
+  if (!is_one_store) return ordering_fix(earlier, later);
+  return "two threads store to one place from the same line, so check its index and layout. If "
+         "they are meant to take turns: " +
+         ordering_fix(earlier, later);
+}
+
 Report explain_unwritten(const Access& access, uint64_t address, const std::string& place) {
   return {Rule::unwritten_memory,
           message("{} is read, but nothing has written it", place),
@@ -89,7 +109,9 @@ Report explain_unwritten(const Access& access, uint64_t address, const std::stri
 
 }  // namespace
 
-Report explain(const Conflict& conflict, const Access& later, const std::string& place) {
+Report explain(const Conflict& conflict, const Access& later,
+               const std::vector<std::string>& names) {
+  const std::string& place = names.front();
   if (!conflict.earlier) return explain_unwritten(later, conflict.address, place);
   const Access& earlier = *conflict.earlier;
   Report report{.rule = conflict.rule,
@@ -128,7 +150,7 @@ Report explain(const Conflict& conflict, const Access& later, const std::string&
     default:
       report.message = message("race on {}: nothing orders this {} after the {}", place,
                                later.writes ? "write" : "read", earlier.writes ? "write" : "read");
-      report.fix = remedy(earlier, later);
+      report.fix = race_fix(earlier, later, names);
   }
   return report;
 }

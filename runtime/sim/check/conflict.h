@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "runtime/sim/check/shadow.h"
 
@@ -10,7 +11,9 @@ inline constexpr const char* kFreeTensorMemoryLast =
     "free it last: let each role wait for its MMAs, loads and stores, then synchronise the CTA (or "
     "a pair's cluster), and only then call tcgen05.dealloc";
 
-// Words a conflict that `later` ran into. `place` is the author's name for its address.
-Report explain(const Conflict& conflict, const Access& later, const std::string& place);
+// Words a conflict that `later` ran into. `names` are the author's for its address: one, or two
+// where a layout overlaps itself.
+Report explain(const Conflict& conflict, const Access& later,
+               const std::vector<std::string>& names);
 
 }  // namespace ww::sim

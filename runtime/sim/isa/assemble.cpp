@@ -30,10 +30,12 @@ const InstructionSet& instruction_set() {
                            add_mbarriers,
                            add_mma_sync,
                            add_moves,
+                           add_tcgen05_allocation,
                            add_tcgen05_copies,
+                           add_tcgen05_loads_and_stores,
                            add_tcgen05_mma,
                            add_tensor_maps,
-                           add_tensor_memory,
+
                            add_wgmma})
       add(all);
     return all;

@@ -7,11 +7,10 @@
 namespace ww::sim {
 namespace {
 
-Reduction decode_reduction(Decoder& d, bool may_be_plain) {
-  const auto operation = Reduction::accept_operation(d);
-  if (!operation && !may_be_plain) d.fail("an operation is missing");
+Reduction decode_reduction(Decoder& d, bool only_stores) {
   d.accept("noftz");
-  const Reduction reduction{operation.value_or(Reduction::Operation::exchange), d.type()};
+  const Reduction reduction{
+      only_stores ? Reduction::Operation::exchange : Reduction::expect_operation(d), d.type()};
   if (!reduction.is_modelled()) d.fail_unmodelled(reduction.type);
   return reduction;
 }
@@ -52,9 +51,8 @@ Action atomic(Decoder& d) {
     }
 
     if (Returns) acquire_through(warp, lanes, access, ordering);
-    Access update = thread_access(warp, lanes);
-    update.reads = update.writes = true;
-    update.scope = ordering.scope;
+    Access update = thread_access(warp, lanes, Touch::write, ordering.scope);
+    update.reads = true;
     access.finish(update);
     release_through(warp, lanes, access, ordering, true);
     if (Returns && changed == 0) pause_if_spinning(warp, lanes, access, operand.bytes());
@@ -67,6 +65,7 @@ Action store_and_signal(Decoder& d) {
   d.ordering({});
   const Space space = d.space();
   d.expect("mbarrier::complete_tx::bytes");
+  d.signals_barrier();
   const Reduction reduction = decode_reduction(d, !Reduces);
   const Address address = d.address(space);
   const auto value = VectorOperand::source(d, reduction.type, d.vector_width());

@@ -4,10 +4,12 @@
 namespace ww::sim {
 namespace {
 
-NamedBarrier::Tally tally_into(Warp& warp, Lanes lanes, Operand result, int reduction) {
-  return [&warp, lanes, result, reduction](int yes, int all) {
-    if (reduction == 0) return warp.registers.fill(result, yes, lanes);
-    const bool holds = reduction == 1 ? yes == all : yes > 0;
+enum class Poll : uint8_t { count, all, any };
+
+NamedBarrier::Tally tally_into(Warp& warp, Lanes lanes, Operand result, Poll poll) {
+  return [&warp, lanes, result, poll](int yes, int all) {
+    if (poll == Poll::count) return warp.registers.fill(result, yes, lanes);
+    const bool holds = poll == Poll::all ? yes == all : yes > 0;
     warp.registers.assign(result, holds ? lanes : 0, lanes);
   };
 }
@@ -20,9 +22,13 @@ Action named_barrier(Decoder& d) {
   const int form = d.expect_one_of({"sync", "arrive", "red"});
   d.converge_warp(d.accept("aligned") || Aligned || form == reduce ? Meeting::same_address
                                                                    : Meeting::named_barrier);
-  const int reduction = form == reduce ? d.expect_one_of({"popc", "and", "or"}) : 0;
-  if (form == reduce) d.expect(reduction == 0 ? "u32" : "pred");
-  const Operand result = form == reduce ? d.result(reduction == 0 ? kB32 : kPred) : Operand{};
+  Poll poll = Poll::count;
+  Operand result;
+  if (form == reduce) {
+    poll = static_cast<Poll>(d.expect_one_of({"popc", "and", "or"}));
+    d.expect(poll == Poll::count ? "u32" : "pred");
+    result = d.result(poll == Poll::count ? kB32 : kPred);
+  }
   const Operand id = d.source(kB32);
   const bool counted = d.operands_left() > (form == reduce ? 1 : 0);
   const Operand threads = counted ? d.source(kB32) : Operand{};
@@ -40,7 +46,7 @@ Action named_barrier(Decoder& d) {
     NamedBarrier::Arrival arrival{lanes, static_cast<int>(count / kWarpSize), form != arrive};
     if (form == reduce) {
       arrival.votes = warp.registers.test(vote) & lanes;
-      arrival.tally = tally_into(warp, lanes, result, reduction);
+      arrival.tally = tally_into(warp, lanes, result, poll);
     }
     warp.cta.named_barrier(static_cast<int>(number)).arrive(warp, std::move(arrival));
   };

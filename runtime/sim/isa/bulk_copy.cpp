@@ -3,14 +3,12 @@
 
 #include "runtime/sim/isa/instruction_set.h"
 #include "runtime/sim/isa/reduction.h"
-#include "runtime/sim/isa/tensor_map.h"
+#include "runtime/sim/isa/tensor_operand.h"
 
 namespace ww::sim {
 namespace {
 
-constexpr uint32_t kChunk = 16;  // what a swizzle moves as a whole
 constexpr uint64_t kTileAlignment = 128;
-constexpr uint64_t kSectorBytes = 32;
 
 // The side of a copy that is not a plain address in shared memory.
 struct FarSide {
@@ -122,7 +120,7 @@ struct Load {
 
   // Empty if the instruction is to be retried.
   [[nodiscard]] std::vector<Target> targets(Warp& warp, int lane) const {
-    const Location signal = locate_shared(warp, lane, barrier, {8, 8, true});
+    const Location signal = locate_shared(warp, lane, barrier, kBarrierWord);
     const int rank = locate_shared(warp, lane, destination, {0, 1, true}).cta->rank;
     const int pair_bit = pairs ? 1 : 0;
     if (!multicast && (signal.cta->rank | pair_bit) != (rank | pair_bit))
@@ -183,12 +181,6 @@ struct Load {
   }
 };
 
-Pipe& stores_of(Warp& warp, int lane) {
-  const auto [entry, is_new] = warp.units.bulk_stores.try_emplace(lane);
-  if (is_new) entry->second.timeline = warp.cluster.new_timelines(2);
-  return entry->second;
-}
-
 // A copy out to global memory, which joins its thread's open group.
 struct Store {
   FarSide destination;
@@ -213,7 +205,7 @@ struct Store {
     });
     warp.cluster.note_progress();
 
-    const Event read = stores_of(warp, lane).issue(warp.instruction().site);
+    const Event read = warp.pipe_of(warp.units.bulk_stores, lane).issue(warp.instruction().site);
     warp.cta.visit(warp, lane_bit(lane), read, Rule::unwaited_store);
     if (Trace* trace = warp.cluster.trace)
       trace->start(Activity::store, warp.witness(lane_bit(lane)), warp.cta.tile_at(start), read);
@@ -251,10 +243,8 @@ Action bulk_copy(Decoder& d) {
   const Space from = d.space();
   std::optional<Reduction> reduction;
   if (Reduces) {
-    const auto operation = Reduction::accept_operation(d);
-    if (!operation) d.fail("an operation is missing");
     d.accept("noftz");
-    reduction = {*operation, tiled ? kB32 : d.type()};
+    reduction = {Reduction::expect_operation(d), tiled ? kB32 : d.type()};
     if (!reduction->is_modelled()) d.fail_unmodelled(reduction->type);
   }
   const auto far_side = [&](Space space) {

@@ -86,11 +86,9 @@ Action match(Decoder& d) {
 }
 
 Action reduce(Decoder& d) {
-  const auto operation = Reduction::accept_operation(d);
   const uint32_t kept_bits = d.accept("abs") ? ~kF32.sign() : ~0U;
   const bool keeps_nan = d.accept("NaN");
-  if (!operation) d.fail("an operation is missing");
-  const Reduction reduction{*operation, d.type()};
+  const Reduction reduction{Reduction::expect_operation(d), d.type()};
   if (reduction.type.bits != 32 || !reduction.is_modelled()) d.fail_unmodelled(reduction.type);
   const Operand result = d.result(kB32);
   const Operand source = d.source(kB32);

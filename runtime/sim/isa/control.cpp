@@ -71,7 +71,7 @@ Action call(Decoder& d) {
 
 Action set_register_count(Decoder& d) {
   const bool raises = d.expect_one_of({"dec", "inc"}) == 1;
-  for (const char* modifier : {"sync", "aligned", "u32"}) d.expect(modifier);
+  d.expect_all({"sync", "aligned", "u32"});
   d.converge_warp();
   const int count = static_cast<int>(d.immediate(24, 256));
   if (count % 8 != 0) d.fail("the count must be a multiple of 8");

@@ -1,6 +1,7 @@
 // The per-thread asynchronous copies from global to shared memory. They have a strand of their own,
 // whose time ticks at each commit.
 #include "runtime/sim/isa/instruction_set.h"
+#include "runtime/sim/machine/warp_access.h"
 
 namespace ww::sim {
 namespace {
@@ -83,6 +84,7 @@ void wait(Warp& warp, Lanes lanes, int64_t left_pending) {
 Action arrive_when_done(Decoder& d) {
   const bool adds_own_arrival = !d.accept("noinc");
   d.expect("b64");
+  d.signals_barrier();
   const Address address = d.address(d.space());
   return [=](Warp& warp, Lanes lanes) {
     const auto barriers = live_barriers(warp, lanes, address);

@@ -68,6 +68,10 @@ bool Decoder::accept(std::string_view modifier) { return accept_one_of({modifier
 
 void Decoder::expect(std::string_view modifier) { expect_one_of({modifier}); }
 
+void Decoder::expect_all(std::initializer_list<std::string_view> modifiers) {
+  for (const std::string_view modifier : modifiers) expect(modifier);
+}
+
 std::optional<int> Decoder::accept_one_of(std::initializer_list<std::string_view> choices) {
   const auto found = std::ranges::find_first_of(modifiers_, choices);
   if (found == modifiers_.end()) return std::nullopt;
@@ -124,11 +128,12 @@ Scope Decoder::scope(Scope otherwise) {
 }
 
 Ordering Decoder::ordering(Ordering otherwise) {
+  enum Semantics : uint8_t { relaxed, acquire, release };
   accept("weak");
   if (accept("volatile") || accept("mmio")) otherwise.scope = Scope::gpu;
   if (const auto sem = accept_one_of({"relaxed", "acquire", "release", "acq_rel", "sc"})) {
-    otherwise.acquires = *sem == 1 || *sem >= 3;
-    otherwise.releases = *sem >= 2;
+    otherwise.acquires = *sem != relaxed && *sem != release;
+    otherwise.releases = *sem != relaxed && *sem != acquire;
   }
   otherwise.scope = scope(otherwise.scope);
   return otherwise;
@@ -155,7 +160,7 @@ bool Decoder::cache_hints() {
 
 int Decoder::cta_group() {
   const int group = 1 + expect_one_of({"cta_group::1", "cta_group::2"});
-  if (std::exchange(symbols.cta_group, group) == 3 - group)
+  if (const int earlier = std::exchange(symbols.cta_group, group); earlier != 0 && earlier != group)
     fail("all tcgen05 instructions of a kernel must have the same .cta_group");
   return group;
 }

@@ -35,6 +35,7 @@ class Decoder {
   // Modifiers, in any order.
   bool accept(std::string_view modifier);
   void expect(std::string_view modifier);
+  void expect_all(std::initializer_list<std::string_view> modifiers);
   // The position among `choices` of the first modifier that is one of them.
   std::optional<int> accept_one_of(std::initializer_list<std::string_view> choices);
   int expect_one_of(std::initializer_list<std::string_view> choices);
@@ -90,6 +91,7 @@ class Decoder {
   // Properties of the instruction.
   void set_flow(Flow flow) { instruction_.flow = flow; }
   void never_falls_through() { instruction_.falls_through = instruction_.guard.has_value(); }
+  // Whatever can count towards an mbarrier's phase says so, for the report of a deadlock.
   void signals_barrier() { instruction_.leads_to_signal = true; }
   void converge_warp(Meeting meeting = Meeting::same_address);
   // Takes the member mask operand.

@@ -32,10 +32,11 @@ void add_loads_and_stores(InstructionSet& set);
 void add_mbarriers(InstructionSet& set);
 void add_mma_sync(InstructionSet& set);
 void add_moves(InstructionSet& set);
+void add_tcgen05_allocation(InstructionSet& set);
 void add_tcgen05_copies(InstructionSet& set);
+void add_tcgen05_loads_and_stores(InstructionSet& set);
 void add_tcgen05_mma(InstructionSet& set);
 void add_tensor_maps(InstructionSet& set);
-void add_tensor_memory(InstructionSet& set);
 void add_wgmma(InstructionSet& set);
 
 }  // namespace ww::sim

@@ -1,6 +1,5 @@
 // Integer arithmetic. Everything wraps, and nothing traps.
 #include <algorithm>
-#include <limits>
 
 #include "runtime/sim/isa/instruction_set.h"
 #include "runtime/sim/isa/lanewise.h"
@@ -122,11 +121,12 @@ Action product(Decoder& d, Product multiply) {
 template <bool Adds>
 Action multiply(Decoder& d) {
   if (Adds && d.accept("cc")) return carry_chain(d, Chain::multiply_add, false, true);
+  enum Part : uint8_t { low, high, wide };
   const int part = d.expect_one_of({"lo", "hi", "wide"});
   const Type type = d.type();
   return with_integer(d, type, [&]<class T>(T) -> Action {
-    if (part == 0) return product<Adds, T, T>(d, [](T a, T b) { return low_product(a, b); });
-    if (part == 1) return product<Adds, T, T>(d, [](T a, T b) { return high_product(a, b); });
+    if (part == low) return product<Adds, T, T>(d, [](T a, T b) { return low_product(a, b); });
+    if (part == high) return product<Adds, T, T>(d, [](T a, T b) { return high_product(a, b); });
     if constexpr (sizeof(T) < 8)
       return product<Adds, Wide<T>, T>(d, [](T a, T b) { return Wide<T>{a} * b; });
     d.fail_unmodelled(type);

@@ -6,7 +6,6 @@
 // all 32 lanes, active or not, so that the loop vectorises; no input may make it misbehave.
 #pragma once
 
-#include <tuple>
 #include <type_traits>
 
 #include "runtime/sim/isa/decoder.h"

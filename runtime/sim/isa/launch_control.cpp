@@ -10,7 +10,8 @@ using Reply = std::array<uint32_t, 4>;
 Action try_cancel(Decoder& d) {
   d.require_blackwell();
   d.symbols.program.cancels_clusters = true;
-  for (const char* modifier : {"async", "mbarrier::complete_tx::bytes", "b128"}) d.expect(modifier);
+  d.expect_all({"async", "mbarrier::complete_tx::bytes", "b128"});
+  d.signals_barrier();
   const bool multicast = d.accept("multicast::cluster::all");
   const Space space = d.space();
   const Address address = d.address(space);
@@ -23,7 +24,7 @@ Action try_cancel(Decoder& d) {
       warp.fault(Rule::launch_control, lanes, "several lanes ask to cancel a cluster at once",
                  "let one thread ask");
     const auto offset =
-        static_cast<uint32_t>(locate_shared(warp, lane, barrier_address, {8, 8, true}).address);
+        static_cast<uint32_t>(locate_shared(warp, lane, barrier_address, kBarrierWord).address);
     std::vector<MBarrier*> barriers;
     for (Cta& cta : warp.cluster.ctas)
       if (multicast || &cta == &warp.cta)
@@ -58,8 +59,7 @@ Reply reply_in(const Warp& warp, Operand operand, int lane) {
 }
 
 Action is_canceled(Decoder& d) {
-  d.expect("pred");
-  d.expect("b128");
+  d.expect_all({"pred", "b128"});
   const Operand result = d.result(kPred);
   const Operand reply = d.source(kB128);
   return [=](Warp& warp, Lanes lanes) {
@@ -73,13 +73,13 @@ Action is_canceled(Decoder& d) {
 
 Action query(Decoder& d) {
   if (d.accept("is_canceled")) return is_canceled(d);
-  const int choice = d.expect_one_of(
-      {"get_first_ctaid::x", "get_first_ctaid::y", "get_first_ctaid::z", "get_first_ctaid"});
-  const int first = choice % 3;
-  if (choice == 3) d.expect("v4");
-  d.expect("b32");
-  d.expect("b128");
-  const auto results = d.results(kB32, choice == 3 ? 4 : 1);
+  const bool whole = d.accept("get_first_ctaid");
+  if (whole) d.expect("v4");
+  const int first =
+      whole ? 0
+            : d.expect_one_of({"get_first_ctaid::x", "get_first_ctaid::y", "get_first_ctaid::z"});
+  d.expect_all({"b32", "b128"});
+  const auto results = d.results(kB32, whole ? 4 : 1);
   const Operand reply = d.source(kB128);
   return [=](Warp& warp, Lanes lanes) {
     for (int lane : Each(lanes))

@@ -6,14 +6,6 @@
 namespace ww::sim {
 namespace {
 
-Access plain_access(const Warp& warp, Lanes lanes, Touch touch, Scope scope) {
-  Access access = thread_access(warp, lanes);
-  access.reads = touch == Touch::read;
-  access.writes = touch == Touch::write;
-  access.scope = scope;
-  return access;
-}
-
 Action load(Decoder& d) {
   const Ordering ordering = d.ordering({});
   const Space space = d.space();
@@ -36,7 +28,7 @@ Action load(Decoder& d) {
     if (strong && access.reaches_global() && !warp.take_turn()) return;
     for (int lane : Each(lanes)) result.set(warp.registers, lane, access[lane].data);
     if (strong) acquire_through(warp, lanes, access, ordering);
-    access.finish(plain_access(warp, lanes, Touch::read, ordering.scope));
+    access.finish(thread_access(warp, lanes, Touch::read, ordering.scope));
     if (strong) pause_if_spinning(warp, lanes, access, result.bytes());
   };
 }
@@ -56,7 +48,7 @@ Action store(Decoder& d) {
     // Local memory is an extension of the registers, where anything goes.
     value.require_defined(warp, access.beyond_thread());
     for (int lane : Each(lanes)) access.store(lane, value.get(warp.registers, lane).data());
-    access.finish(plain_access(warp, lanes, Touch::write, ordering.scope));
+    access.finish(thread_access(warp, lanes, Touch::write, ordering.scope));
     if (strong) release_through(warp, lanes, access, ordering, false);
   };
 }
@@ -73,7 +65,7 @@ Action store_zeroes(Decoder& d) {
       const Location location = locate_shared(warp, lane, address, {bytes, 8, true});
       std::memset(location.data, 0, bytes);
       warp.counters().shared_bytes_written += bytes;
-      Access access = plain_access(warp, lane_bit(lane), Touch::write, Scope::none);
+      Access access = thread_access(warp, lane_bit(lane), Touch::write);
       access.changes_nothing = lane != first_lane(lanes);
       touch(warp, location, bytes, access);
     }
@@ -100,7 +92,7 @@ struct MatrixMove {
       : count(1 << d.expect_one_of({"x1", "x2", "x4"})),
         transposes(d.accept("trans")),
         space(d.space()) {
-    for (const char* modifier : {"sync", "aligned", "m8n8", "b16"}) d.expect(modifier);
+    d.expect_all({"sync", "aligned", "m8n8", "b16"});
     d.converge_warp();
   }
 
@@ -112,7 +104,7 @@ struct MatrixMove {
     WarpAccess access(warp, rows, address, {16, 16, touch == Touch::write});
     for (int i = 0; i < count; ++i) move(access, i);
     warp.clock.synchronize(lanes);
-    access.finish(plain_access(warp, rows, touch, Scope::none));
+    access.finish(thread_access(warp, rows, touch));
     warp.clock.synchronize(lanes);
   }
 };
@@ -148,7 +140,7 @@ Action store_matrix(Decoder& d) {
 }
 
 Action transpose_matrix(Decoder& d) {
-  for (const char* modifier : {"sync", "aligned", "m8n8", "trans", "b16"}) d.expect(modifier);
+  d.expect_all({"sync", "aligned", "m8n8", "trans", "b16"});
   d.converge_warp();
   const Operand result = d.result(kB32);
   const Operand source = d.source(kB32);

@@ -8,8 +8,6 @@
 namespace ww::sim {
 namespace {
 
-constexpr uint32_t kChunk = 16;
-
 uint32_t field(uint64_t bits, int first, int count) {
   return static_cast<uint32_t>(low_bits(bits >> first, count));
 }
@@ -40,8 +38,8 @@ MatrixDescriptor common_fields(uint64_t bits, Swizzle swizzle) {
 }
 
 int packed_bits(Element element) {
-  if (element == Element::e2m1) return 4;
-  return element == Element::e2m3 || element == Element::e3m2 ? 6 : 0;
+  if (!is_sub_byte(element)) return 0;
+  return element == Element::e2m1 ? 4 : 6;
 }
 
 }  // namespace
@@ -136,10 +134,20 @@ MatrixScratch& MatrixScratch::mine() {
   return *scratch;
 }
 
-Element expect_element(Decoder& d) {
-  using enum Element;
-  return std::array{f16, bf16, tf32, e4m3, e5m2, s8, u8}[d.expect_one_of(
-      {"f16", "bf16", "tf32", "e4m3", "e5m2", "s8", "u8"})];
+MmaTypes::MmaTypes(Decoder& d) {
+  const auto element = [&d] {
+    using enum Element;
+    return std::array{f16, bf16, tf32, e4m3, e5m2, s8, u8}[d.expect_one_of(
+        {"f16", "bf16", "tf32", "e4m3", "e5m2", "s8", "u8"})];
+  };
+  accumulator = static_cast<Accumulator>(d.expect_one_of({"f32", "f16", "s32"}));
+  a = element();
+  b = element();
+  const bool sums_integers = accumulator == Accumulator::s32;
+  if (is_integer(a) != sums_integers || is_integer(b) != sums_integers ||
+      bytes_of(a) != bytes_of(b))
+    d.fail("this mix of types is not modelled");
+  if (d.accept("satfinite") && sums_integers) accumulator = Accumulator::saturating_s32;
 }
 
 uint32_t accumulate(Accumulator type, uint32_t old, float product) {

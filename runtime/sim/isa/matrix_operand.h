@@ -89,12 +89,17 @@ struct MatrixScratch {
   static MatrixScratch& mine();
 };
 
-// f16, bf16, tf32, e4m3, e5m2, s8 or u8, as a modifier.
-Element expect_element(Decoder& d);
-
 // How a sum of products joins an accumulator cell that is not plain f32.
 enum class Accumulator : uint8_t { f32, f16, s32, saturating_s32 };
 uint32_t accumulate(Accumulator type, uint32_t old, float product);
+
+// The modifiers of mma.sync and wgmma that give the types of D, A and B.
+struct MmaTypes {
+  Accumulator accumulator;
+  Element a, b;
+
+  explicit MmaTypes(Decoder& d);
+};
 
 // Adds A x B to the fragments of consecutive warps (see multiply_into_fragments). An f16
 // accumulator has half as many registers.

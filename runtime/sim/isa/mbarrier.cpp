@@ -22,13 +22,6 @@ int64_t checked_count(const Warp& warp, int lane, Operand operand, int64_t least
   return count;
 }
 
-Access word_access(const Warp& warp, int lane, Path path) {
-  Access access = thread_access(warp, lane_bit(lane));
-  access.path = path;
-  access.writes = true;
-  return access;
-}
-
 Action initialize(Decoder& d) {
   const Address address = barrier_address(d);
   const Operand count = d.source(kB32);
@@ -37,14 +30,14 @@ Action initialize(Decoder& d) {
     for (int lane : Each(lanes)) addresses[lane] = address.of(warp, lane);
     for_each_distinct(addresses, lanes, [&](uint64_t, Lanes same) {
       const int lane = first_lane(same);
-      const Location location = locate_shared(warp, lane, address, {8, 8, true});
+      const Location location = locate_shared(warp, lane, address, kBarrierWord);
       MBarrier& barrier = location.cta->mbarrier(static_cast<uint32_t>(location.address));
       if (barrier.is_live())
         warp.report(Rule::barrier_overwritten, same,
                     message("{} is initialised twice", barrier.name()),
                     "let one thread initialise it, and call mbarrier.inval before doing so again");
-      Access access = word_access(warp, lane, Path::barrier);
-      access.who.lanes = same;
+      Access access = thread_access(warp, same, Touch::write);
+      access.path = Path::barrier;
       touch(warp, location, 8, access);
       barrier.initialize(access, checked_count(warp, lane, count, 1, "arrival count"));
     });
@@ -60,7 +53,7 @@ Action invalidate(Decoder& d) {
       barrier->cta.shared_shadow.forget(
           {barrier->offset / kLineCells, cell_range(barrier->offset % kLineCells, 8)});
       touch(warp, {nullptr, barrier->offset, &barrier->cta}, 8,
-            word_access(warp, first_lane(same), Path::thread));
+            thread_access(warp, lane_bit(first_lane(same)), Touch::write));
     });
   };
 }
@@ -113,6 +106,7 @@ Action arrive(Decoder& d) {
 template <int Sign>
 Action adjust_bytes(Decoder& d) {
   const Scope scope = d.ordering({Scope::cta}).scope;
+  d.signals_barrier();
   const Address address = barrier_address(d);
   const Operand bytes = d.source(kB32);
   return [=](Warp& warp, Lanes lanes) {

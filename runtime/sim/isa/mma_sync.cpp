@@ -6,22 +6,18 @@ namespace ww::sim {
 namespace {
 
 Action multiply_accumulate(Decoder& d) {
-  for (const char* modifier : {"sync", "aligned", "row", "col"}) d.expect(modifier);
+  d.expect_all({"sync", "aligned", "row", "col"});
   d.converge_warp();
   const std::vector<int> shape = d.accept_numbers("mnk");
-  const bool saturates = d.accept("satfinite");
-  const int d_type = d.expect_one_of({"f32", "f16", "s32"});
-  const OperandForm a_form{expect_element(d), 16};
-  const OperandForm b_form{expect_element(d), 8};
-  if (d.expect_one_of({"f32", "f16", "s32"}) != d_type)
+  const MmaTypes types(d);
+  const Accumulator type = types.accumulator;
+  if (!d.accept(is_integer(types.a) ? "s32" : type == Accumulator::f16 ? "f16" : "f32"))
     d.fail("C and D of different types are not modelled");
-  const int depth_bytes = shape.empty() ? 0 : shape[2] * bytes_of(a_form.element);
-  if ((depth_bytes != 16 && depth_bytes != 32) || shape[0] != 16 || shape[1] != 8 ||
-      a_form.depth() != b_form.depth() ||
-      (d_type == 2) != (std::min(a_form.element, b_form.element) >= Element::s8))
-    d.fail("this shape or mix of types is not modelled");
-  const auto type =
-      saturates && d_type == 2 ? Accumulator::saturating_s32 : static_cast<Accumulator>(d_type);
+  const OperandForm a_form{types.a, 16};
+  const OperandForm b_form{types.b, 8};
+  const int depth_bytes = shape.empty() ? 0 : shape[2] * bytes_of(types.a);
+  if ((depth_bytes != 16 && depth_bytes != 32) || shape[0] != 16 || shape[1] != 8)
+    d.fail("this shape is not modelled");
 
   const int count = type == Accumulator::f16 ? 2 : 4;
   const auto results = d.results(kB32, count);

@@ -25,6 +25,18 @@ std::string print(const std::string& specification, T value) {
   return text.data();
 }
 
+// A width or a precision of billions would keep the host's printf busy for as long.
+std::string with_short_numbers(std::string_view flags) {
+  constexpr int kMostDigits = 4;
+  std::string kept;
+  int digits = 0;
+  for (const char c : flags) {
+    digits = c >= '0' && c <= '9' ? digits + 1 : 0;
+    if (digits <= kMostDigits) kept += c;
+  }
+  return kept;
+}
+
 }  // namespace
 
 std::string read_string(Warp& warp, int lane, uint64_t address) {
@@ -34,19 +46,18 @@ std::string read_string(Warp& warp, int lane, uint64_t address) {
 }
 
 std::string device_printf(Warp& warp, int lane, uint64_t format, uint64_t arguments) {
-  constexpr size_t kLongestFlags = 8;
   const std::string pattern = read_string(warp, lane, format);
   std::string text;
   for (size_t at = 0; at < pattern.size(); ++at) {
     const size_t size =
         pattern[at] == '%' ? pattern.find_first_not_of("-+ #.0123456789", at + 1) : at;
     const size_t letter = pattern.find_first_not_of("hlz", size);
-    if (pattern[at] != '%' || letter == std::string::npos || size - at > kLongestFlags) {
+    if (pattern[at] != '%' || letter == std::string::npos) {
       text += pattern[at];
       continue;
     }
     // The host's printf sees only a specification that is rebuilt here, with a value to match.
-    const std::string flags = pattern.substr(at, size - at);
+    const std::string flags = with_short_numbers(std::string_view(pattern).substr(at, size - at));
     const char conversion = pattern[letter];
     const auto is = [&](std::string_view set) {
       return set.find(conversion) != std::string_view::npos;

@@ -47,10 +47,9 @@ uint64_t combine_integers(const Reduction& reduction, uint64_t old, uint64_t ope
 
 }  // namespace
 
-std::optional<Reduction::Operation> Reduction::accept_operation(Decoder& d) {
-  const auto position =
-      d.accept_one_of({"add", "min", "max", "inc", "dec", "and", "or", "xor", "exch"});
-  return position ? std::optional(static_cast<Operation>(*position)) : std::nullopt;
+Reduction::Operation Reduction::expect_operation(Decoder& d) {
+  return static_cast<Operation>(
+      d.expect_one_of({"add", "min", "max", "inc", "dec", "and", "or", "xor", "exch"}));
 }
 
 bool Reduction::is_modelled() const {

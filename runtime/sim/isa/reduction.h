@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <optional>
 
 #include "runtime/sim/isa/decoder.h"
 
@@ -15,7 +14,7 @@ struct Reduction {
   Type type;
   bool flushes = false;  // subnormal f32
 
-  static std::optional<Operation> accept_operation(Decoder& d);
+  static Operation expect_operation(Decoder& d);
   [[nodiscard]] bool is_modelled() const;
 
   // `bytes` is a multiple of the type's size.

@@ -7,17 +7,13 @@ std::map<uint64_t, Clock>& releases_at(Warp& warp, const Location& location) {
   return location.cta != nullptr ? location.cta->releases : warp.cluster.grid.memory.releases;
 }
 
-bool is_flag(const Location& location) {
-  return location.cta != nullptr || (location.allocation != nullptr && location.allocation->shadow);
-}
-
 }  // namespace
 
 void acquire_through(Warp& warp, Lanes lanes, const WarpAccess& access, const Ordering& ordering) {
   if (!warp.checking()) return;
   PerLane<const Clock*> carried{};
   for (int lane : Each(lanes)) {
-    if (!is_flag(access[lane])) continue;
+    if (!access[lane].can_race()) continue;
     const auto& releases = releases_at(warp, access[lane]);
     if (const auto found = releases.find(access[lane].address); found != releases.end())
       carried[lane] = &found->second;
@@ -39,7 +35,7 @@ void release_through(Warp& warp, Lanes lanes, const WarpAccess& access, const Or
   if (!warp.checking()) return;
   const bool publishes = ordering.releases || warp.cluster.has_fenced;
   PerLane<const std::byte*> flags{};
-  for (int lane : Each(lanes)) flags[lane] = is_flag(access[lane]) ? access[lane].data : nullptr;
+  for (int lane : Each(lanes)) flags[lane] = access[lane].can_race() ? access[lane].data : nullptr;
   for_each_distinct(flags, lanes, [&](const std::byte* flag, Lanes same) {
     if (flag == nullptr) return;
     const Location& location = access[first_lane(same)];
@@ -67,12 +63,10 @@ void pause_if_spinning(Warp& warp, Lanes lanes, const WarpAccess& access, int by
       digest = digest * 257 + std::to_integer<uint64_t>(access[lane].data[i]);
   }
   const Location location = access[first_lane(lanes)];
-  if (!warp.sees_again(digest) || !is_flag(location)) return;
+  if (!warp.sees_again(digest) || !location.can_race()) return;
 
   const auto explain = [location] {
-    const std::string name = location.cta != nullptr
-                                 ? location.cta->name_of(location.address)
-                                 : location.allocation->name_of(location.address);
+    const std::string name = location.name();
     return Stall{message("spins on {}", name), "",
                  message("nothing that can still run changes {}", name), Suspicion::possible};
   };

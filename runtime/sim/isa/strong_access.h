@@ -3,6 +3,7 @@
 #pragma once
 
 #include "runtime/sim/isa/decoder.h"
+#include "runtime/sim/machine/warp_access.h"
 
 namespace ww::sim {
 

@@ -7,11 +7,19 @@ namespace ww::sim {
 
 // An operand such as [%r1 + 32].
 struct TmemOperand : Address {
-  explicit TmemOperand(Decoder& d) : Address(d.address(Space::generic)) {}
+  explicit TmemOperand(Decoder& d) : Address(d.address(Space::generic)) {
+    d.symbols.program.uses_tensor_memory = true;
+  }
   [[nodiscard]] TmemAddress at(const Warp& warp, int lane) const {
     return TmemAddress(of(warp, lane));
   }
 };
+
+inline void expect_tcgen05_collective(Decoder& d) {
+  d.require_blackwell();
+  d.expect_all({"sync", "aligned"});
+  d.converge_warp();
+}
 
 inline Cta& peer_of(Warp& warp, Lanes lanes) {
   if (warp.cluster.ctas.size() % 2 != 0)
@@ -31,13 +39,6 @@ inline void use_columns(Warp& warp, Cta& cta, int first, int count, Cells lanes,
                         const Access& access) {
   cta.tensor_memory().require_allocated(warp, access.who.lanes, first, count);
   if (warp.checking()) touch_tensor_memory(warp, cta, columns_of(first, count, lanes), access);
-}
-
-// The MMAs and copies of one thread.
-inline Pipe& tcgen05_pipe(Warp& warp, int lane) {
-  const auto [entry, is_new] = warp.units.tcgen05.try_emplace(lane);
-  if (is_new) entry->second.timeline = warp.cluster.new_timelines(2);
-  return entry->second;
 }
 
 // The CTAs that an instruction of this group acts on, the even one first.

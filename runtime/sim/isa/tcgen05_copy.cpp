@@ -6,8 +6,6 @@
 namespace ww::sim {
 namespace {
 
-constexpr int kChunk = 16;
-
 struct CopyShape {
   int chunks;  // of each row
   // The row that a lane receives, or -1.
@@ -61,7 +59,7 @@ Action copy(Decoder& d) {
     for (int lane : Each(lanes)) {
       const auto descriptor =
           MatrixDescriptor::for_tcgen05(warp, lane, warp.registers.get(from, lane));
-      const Event end = tcgen05_pipe(warp, lane).issue(warp.instruction().site);
+      const Event end = warp.pipe_of(warp.units.tcgen05, lane).issue(warp.instruction().site);
       const int column = to.at(warp, lane).column;
       for (Cta* cta : ctas_of_group(warp, lane, group))
         copy_within(warp, lane, *cta, shape, descriptor, column, end);
@@ -88,7 +86,7 @@ Action commit(Decoder& d) {
     std::vector<std::pair<int, MBarrier*>> arrivals;
     auto& ctas = warp.cluster.ctas;
     for (int lane : Each(lanes)) {
-      const Location location = locate_shared(warp, lane, address, {8, 8, true});
+      const Location location = locate_shared(warp, lane, address, kBarrierWord);
       const uint32_t mask =
           multicast ? warp.registers.word(*multicast, lane) & 0xFFFF : 1U << location.cta->rank;
       if (mask >> ctas.size() != 0)
@@ -103,7 +101,7 @@ Action commit(Decoder& d) {
     }
 
     for (const auto& [lane, barrier] : arrivals) {
-      Pipe& pipe = tcgen05_pipe(warp, lane);
+      Pipe& pipe = warp.pipe_of(warp.units.tcgen05, lane);
       const Event done = pipe.flush();
       const auto carried = std::make_shared<Clock>();
       warp.clock.release(lane_bit(lane), *carried);

@@ -48,8 +48,7 @@ InstructionDescriptor::InstructionDescriptor(const Warp& warp, int lane, uint32_
   const int step = group * (b.mn_major && bytes_of(b.element) == 1 ? 16 : 8);
   require(n > 0 && n <= kMaxColumns && n % step == 0, "has an N that this instruction lacks");
   for (const OperandForm& form : {a, b})
-    require(!form.mn_major || form.element < Element::e3m2 || form.element > Element::e2m1,
-            "makes a sub-byte operand MN-major");
+    require(!form.mn_major || !is_sub_byte(form.element), "makes a sub-byte operand MN-major");
 
   if (is_block_scaled(kind)) {
     scales_are_e8m0 = field(23, 1) == 1;

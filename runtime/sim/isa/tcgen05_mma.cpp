@@ -7,7 +7,6 @@
 //   128                  1, 2    m                         h * N/2 + n
 //   64                   1       32 * (m / 16) + m % 16    n
 //   64                   2       m + 64 * h                n
-#include <cmath>
 
 #include "runtime/sim/isa/instruction_set.h"
 #include "runtime/sim/isa/tcgen05.h"
@@ -35,6 +34,19 @@ struct RowPlacement {
   }
 };
 
+// One for every 32 values, unless the kind is the one that has a choice, and no default.
+int expect_scales_per_row(Decoder& d, MmaKind kind) {
+  const int usual = kind == MmaKind::mxf8f6f4 ? 1 : 2;
+  const bool has_choice = kind == MmaKind::mxf4nvf4;
+  const auto size =
+      d.accept_one_of({"scale_vec::1X", "scale_vec::2X", "scale_vec::4X", "block16", "block32"});
+  if (!size && !has_choice) return usual;
+  const int count = size ? std::array{1, 2, 4, 4, usual}[*size] : 0;
+  if (count != usual && !(has_choice && count == 4))
+    d.fail("the number of scales to a row does not suit the .kind");
+  return count;
+}
+
 class Mma {
  public:
   explicit Mma(Decoder& d)
@@ -56,14 +68,7 @@ class Mma {
 
     if (is_block_scaled(kind_)) {
       d.expect("block_scale");
-      scales_per_row_ = kind_ == MmaKind::mxf8f6f4 ? 1 : 2;
-      const auto size = d.accept_one_of(
-          {"scale_vec::1X", "scale_vec::2X", "block32", "scale_vec::4X", "block16"});
-      const bool suits = size ? size == 2 || (size == 0) == (kind_ == MmaKind::mxf8f6f4)
-                              : kind_ != MmaKind::mxf4nvf4;
-      if (!suits || (size >= 3 && kind_ != MmaKind::mxf4nvf4))
-        d.fail("the number of scales to a row does not suit the .kind");
-      if (size >= 3) scales_per_row_ = 4;
+      scales_per_row_ = expect_scales_per_row(d, kind_);
       a_scales_.emplace(d);
       b_scales_.emplace(d);
     } else if (d.at(ptx::Term::Kind::vector)) {
@@ -97,7 +102,7 @@ class Mma {
         warp,
         lane,
         {warp, lane, warp.registers.word(instruction_descriptor_, lane), kind_, group_},
-        tcgen05_pipe(warp, lane).issue(site)};
+        warp.pipe_of(warp.units.tcgen05, lane).issue(site)};
     const InstructionDescriptor& form = issue.form;
     const std::vector<Cta*> ctas = ctas_of_group(warp, lane, group_);
     const TmemAddress d = d_.at(warp, lane);
@@ -159,8 +164,7 @@ class Mma {
   void load_a(const Issue& issue, Cta& cta, const RowPlacement& rows, MatrixOperand& a) const {
     const OperandForm& form = issue.form.a;
     if (a_in_tmem_) {
-      const bool padded =
-          form.element >= Element::e3m2 && form.element <= Element::e2m1 && !form.dense_nibbles;
+      const bool padded = is_sub_byte(form.element) && !form.dense_nibbles;
       if (form.mn_major || padded)
         issue.warp.fault(
             Rule::invalid_operand, lane_bit(issue.lane),

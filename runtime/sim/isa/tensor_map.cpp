@@ -1,84 +1,67 @@
-// Reading tensor maps, and the instructions that edit them.
-#include "runtime/sim/isa/tensor_map.h"
-
-#include <algorithm>
+// The instructions that edit a tensor map on the device, and publish it.
+#include "runtime/sim/machine/tensor_map.h"
 
 #include "runtime/sim/isa/instruction_set.h"
-#include "runtime/sim/machine/subscript.h"
 
 namespace ww::sim {
 namespace {
 
 constexpr uint64_t kMapBytes = sizeof(TensorMapObject);
-constexpr uint64_t kMapAlignment = 64;
 
-void touch_map(Warp& warp, int lane, const Location& location, Touch how) {
-  Access access = thread_access(warp, lane_bit(lane));
-  access.reads = how == Touch::read;
-  access.writes = how == Touch::write;
-  touch(warp, location, kMapBytes, access);
-}
+// The first four are given for one axis.
+enum class Field : uint8_t {
+  box,
+  extent,
+  element_stride,
+  byte_stride,
+  address,
+  rank,
+  element,
+  interleave,
+  swizzle,
+  atom,
+  fill
+};
 
-// Whether each row is followed by just enough of a gap to fill its last 16 bytes.
-bool has_padded_rows(const GlobalMemory::Allocation& tensor) {
-  const auto& digits = tensor.arrangement.digits;
-  const int64_t unit = 128 / tensor.element_bits;
-  return digits.size() >= 2 &&
-         digits.end()[-2].stride == (digits.back().extent + unit - 1) / unit * unit;
-}
-
-// A store clips its rows only at multiples of 16 bytes, as an H100 shows. Returns how many bytes of
-// a row that starts at `start` it writes, where the map has `bytes` of them.
-uint32_t stored_bytes(Warp& warp, int lane, const Location& start, uint32_t bytes) {
-  const uint32_t whole = (bytes + 15) / 16 * 16;
-  const GlobalMemory::Allocation* tensor = start.allocation;
-  if (whole == bytes || tensor == nullptr) return bytes;
-  const bool exists = tensor->contains(start.address, whole);
-  const auto last = static_cast<int64_t>(start.address + whole - 1 - tensor->address);
-  const bool is_own = exists && subscript(tensor->arrangement, last * 8 / tensor->element_bits);
-  if (!is_own && !has_padded_rows(*tensor))
-    warp.report(Rule::out_of_bounds, lane_bit(lane),
-                message("a TMA store writes {} bytes past {}, the end of a row", whole - bytes,
-                        tensor->name_of(start.address + bytes - 1)),
-                "TMA clips stored rows only at multiples of 16 bytes: store to a tensor whose rows "
-                "are padded to the next one");
-  return exists ? whole : bytes;
+void set_field(TensorMapObject& map, Field field, int64_t axis, uint64_t value) {
+  switch (field) {
+    case Field::box: map.box[axis] = value; break;
+    case Field::extent: map.extents[axis] = value; break;
+    case Field::element_stride: map.element_strides[axis] = value; break;
+    case Field::byte_stride: map.byte_strides[axis] = value; break;
+    case Field::address: map.address = value; break;
+    case Field::rank: map.last_dimension = value; break;
+    case Field::element: map.element_code = value; break;
+    case Field::interleave: map.interleave_code = value; break;
+    case Field::swizzle: map.swizzle_code = value; break;
+    case Field::atom: map.atom_code = value; break;
+    case Field::fill: map.fills_with_nan = value; break;
+  }
 }
 
 Action replace_field(Decoder& d) {
-  d.expect("tile");
-  d.expect("b1024");
-  const int field = d.expect_one_of({"box_dim", "global_dim", "element_stride", "global_stride",
-                                     "global_address", "rank", "elemtype", "interleave_layout",
-                                     "swizzle_mode", "swizzle_atomicity", "fill_mode"});
+  d.expect_all({"tile", "b1024"});
+  const auto field = static_cast<Field>(d.expect_one_of(
+      {"box_dim", "global_dim", "element_stride", "global_stride", "global_address", "rank",
+       "elemtype", "interleave_layout", "swizzle_mode", "swizzle_atomicity", "fill_mode"}));
   const Address address = d.address(d.space());
-  const int64_t axis = field <= 3 ? d.immediate(0, kMaxTensorMapRank - (field == 3 ? 2 : 1)) : 0;
+  const int axes = kMaxTensorMapRank - (field == Field::byte_stride ? 1 : 0);
+  const int64_t axis = field < Field::address ? d.immediate(0, axes - 1) : 0;
   const Operand source = d.source(d.expect_one_of({"b32", "b64"}) == 0 ? kB32 : kB64);
   return [=](Warp& warp, Lanes lanes) {
     for (int lane : Each(lanes)) {
-      const Location location = locate(warp, lane, address, {kMapBytes, kMapAlignment, true});
+      const Location location = locate(warp, lane, address, {kMapBytes, kTensorMapAlignment, true});
       TensorMapObject map;
       std::memcpy(&map, location.data, kMapBytes);
-      const uint64_t value = warp.registers.get(source, lane);
-      const std::array codes{&map.last_dimension, &map.element_code, &map.interleave_code,
-                             &map.swizzle_code,   &map.atom_code,    &map.fills_with_nan};
-      switch (field) {
-        case 0: map.box[axis] = value; break;
-        case 1: map.extents[axis] = value; break;
-        case 2: map.element_strides[axis] = value; break;
-        case 3: map.byte_strides[axis] = value; break;
-        case 4: map.address = value; break;
-        default: *codes[field - 5] = value;
-      }
+      set_field(map, field, axis, warp.registers.get(source, lane));
       std::memcpy(location.data, &map, kMapBytes);
-      touch_map(warp, lane, location, Touch::write);
+      touch(warp, location, kMapBytes, thread_access(warp, lane_bit(lane), Touch::write));
     }
   };
 }
 
 Action publish(Decoder& d) {
-  for (const char* modifier : {"global", "shared::cta", "tensormap::generic", "sync", "aligned"})
-    d.expect(modifier);
+  d.expect_all({"global", "shared::cta", "tensormap::generic", "sync", "aligned"});
   d.ordering({});
   d.converge_warp();
   const Address to = d.address(Space::global);
@@ -86,12 +69,12 @@ Action publish(Decoder& d) {
   d.immediate(kMapBytes, kMapBytes);
   return [=](Warp& warp, Lanes lanes) {
     warp.require_whole_warp(lanes);
-    const Location source = locate(warp, 0, from, {kMapBytes, kMapAlignment, false});
-    const Location destination = locate(warp, 0, to, {kMapBytes, kMapAlignment, true});
+    const Location source = locate(warp, 0, from, {kMapBytes, kTensorMapAlignment, false});
+    const Location destination = locate(warp, 0, to, {kMapBytes, kTensorMapAlignment, true});
     std::memmove(destination.data, source.data, kMapBytes);
     warp.clock.synchronize(lanes);
-    touch_map(warp, 0, source, Touch::read);
-    touch_map(warp, 0, destination, Touch::write);
+    touch(warp, source, kMapBytes, thread_access(warp, lane_bit(0), Touch::read));
+    touch(warp, destination, kMapBytes, thread_access(warp, lane_bit(0), Touch::write));
     warp.clock.synchronize(lanes);
     warp.cta.acquired_tensor_maps.erase(destination.address);
   };
@@ -107,97 +90,6 @@ Action fence(Decoder& d) {
 }
 
 }  // namespace
-
-TensorOperand::TensorOperand(Decoder& d) {
-  const size_t rank = 1 + d.expect_one_of({"1d", "2d", "3d", "4d", "5d"});
-  d.accept("tile");
-  const ptx::Term& term = d.term();
-  if (term.kind != ptx::Term::Kind::address || term.parts.size() != 2 ||
-      term.parts[1].parts.size() != rank)
-    d.fail(message("expected [map, {{{}}}]", count_of(static_cast<int64_t>(rank), "coordinate")));
-  map_ = d.address(term.parts[0], Space::generic);
-  for (const ptx::Term& part : term.parts[1].parts) coordinates_.push_back(d.source(part, kB32));
-}
-
-TensorMapObject TensorOperand::read_map(Warp& warp, int lane) const {
-  const Location location = locate(warp, lane, map_, {kMapBytes, kMapAlignment, false});
-  if (location.allocation == nullptr)
-    warp.fault(Rule::invalid_operand, lane_bit(lane),
-               "a tensor map must be a parameter, a constant or global");
-  if (location.allocation->shadow && !warp.cta.acquired_tensor_maps.contains(location.address))
-    warp.report(Rule::missing_proxy_fence, lane_bit(lane),
-                "a tensor map that the kernel can write is used without being acquired",
-                "execute fence.proxy.tensormap::generic.acquire on it first");
-  touch_map(warp, lane, location, Touch::read);
-
-  TensorMapObject map;
-  std::memcpy(&map, location.data, kMapBytes);
-  std::string problem = map.problem();
-  if (problem.empty() && map.rank() != std::ssize(coordinates_))
-    problem = message("has rank {}, but the copy has {}", map.rank(), coordinates_.size());
-  if (!problem.empty())
-    warp.fault(Rule::invalid_operand, lane_bit(lane), "the tensor map " + problem);
-  return map;
-}
-
-Box TensorOperand::box(Warp& warp, int lane, bool written) const {
-  const TensorMapObject map = read_map(warp, lane);
-  const int64_t bits = map.element().bits;
-  Box box{.row_bytes = static_cast<uint32_t>(map.box[0] * bits / 8),
-          .swizzle = map.swizzle(),
-          .element = map.element()};
-  if (map.is_padded()) box.chunk_bytes = 2 * bits;
-  box.pitch = std::max(box.row_bytes / box.chunk_bytes * 16, box.swizzle.width);
-  if (written && map.is_padded() && bits == 4)
-    warp.fault(Rule::invalid_operand, lane_bit(lane),
-               "TMA cannot store through a map of padded 4-bit elements",
-               "store through a map of packed ones");
-
-  std::array<int64_t, kMaxTensorMapRank> corner{};
-  uint64_t rows = 1;
-  for (int d = 0; d < map.rank(); ++d) {
-    corner[d] = static_cast<int32_t>(warp.registers.word(coordinates_[d], lane));
-    if (written && corner[d] < 0)
-      warp.fault(Rule::out_of_bounds, lane_bit(lane),
-                 message("a TMA store starts at coordinate {}", corner[d]));
-    if (d > 0) rows *= map.box[d];
-  }
-  if ((map.is_padded() ? corner[0] : corner[0] * bits) % 128 != 0)
-    warp.fault(Rule::misaligned, lane_bit(lane),
-               message("a TMA box starts at innermost coordinate {}, which is not on {}", corner[0],
-                       map.is_padded() ? "128 elements" : "16 bytes"));
-  if (rows * box.pitch > kMaxSharedBytes)
-    warp.fault(Rule::out_of_bounds, lane_bit(lane), "a TMA box is larger than shared memory");
-
-  const int64_t first = std::max<int64_t>(corner[0], 0);
-  const int64_t end = std::min(corner[0] + map.box[0], static_cast<int64_t>(map.extents[0]));
-  const auto bytes = static_cast<uint32_t>((std::max<int64_t>(end - first, 0) * bits + 7) / 8);
-  box.rows.resize(rows);
-  std::array<uint32_t, kMaxTensorMapRank> position{};
-  Location last;  // rows of one tensor need not each be looked up
-  for (Box::Row& row : box.rows) {
-    uint64_t address = map.address + first * bits / 8;
-    bool inside = bytes > 0;
-    for (int d = 1; d < map.rank(); ++d) {
-      const auto coordinate = static_cast<uint64_t>(corner[d] + position[d]);
-      inside &= coordinate < map.extents[d];
-      address += coordinate * map.byte_strides[d - 1];
-    }
-    if (inside) {
-      const bool follows = last.allocation != nullptr && last.allocation->contains(address, bytes);
-      last = follows ? Location{last.data + static_cast<int64_t>(address - last.address), address,
-                                nullptr, last.allocation}
-                     : locate(warp, lane, Space::global, address, {bytes, 1, written});
-      row = {last, static_cast<uint32_t>((first - corner[0]) * bits / 8),
-             written ? stored_bytes(warp, lane, last, bytes) : bytes};
-      // Rows lie too far apart for the host to foresee.
-      for (const uint32_t at : {0U, bytes / 2, bytes - 1}) __builtin_prefetch(last.data + at, 0, 2);
-    }
-    box.clipped |= !inside || bytes != box.row_bytes;
-    for (int d = 1; d < map.rank() && ++position[d] == map.box[d]; ++d) position[d] = 0;
-  }
-  return box;
-}
 
 void add_tensor_maps(InstructionSet& set) {
   set["tensormap.replace"] = replace_field;

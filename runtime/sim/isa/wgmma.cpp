@@ -10,8 +10,7 @@ constexpr int kRows = 64;
 
 void expect_collective(Decoder& d) {
   d.require_hopper();
-  d.expect("sync");
-  d.expect("aligned");
+  d.expect_all({"sync", "aligned"});
   d.converge_warp();
 }
 
@@ -20,16 +19,13 @@ class Wgmma {
   explicit Wgmma(Decoder& d) {
     expect_collective(d);
     const std::vector<int> shape = d.accept_numbers("mnk");
-    const bool saturates = d.accept("satfinite");
-    type_ = static_cast<Accumulator>(d.expect_one_of({"f32", "f16", "s32"}));
-    a_form_.element = expect_element(d);
-    b_form_.element = expect_element(d);
-    const bool integer = type_ == Accumulator::s32;
+    const MmaTypes types(d);
+    type_ = types.accumulator;
+    a_form_.element = types.a;
+    b_form_.element = types.b;
     if (shape.empty() || shape[0] != kRows || shape[1] % 8 != 0 || shape[1] > kMaxColumns ||
-        shape[2] != a_form_.depth() || shape[2] != b_form_.depth() ||
-        integer != (std::min(a_form_.element, b_form_.element) >= Element::s8))
+        shape[2] != a_form_.depth())
       d.fail("the shape does not suit the types");
-    if (integer && saturates) type_ = Accumulator::saturating_s32;
     a_form_.rows = kRows;
     b_form_.rows = shape[1];
 
@@ -41,7 +37,7 @@ class Wgmma {
       a_descriptor_ = d.source(kB64);
     b_descriptor_ = d.source(kB64);
     accumulates_ = d.source(kPred);
-    if (integer) return;
+    if (is_integer(types.a)) return;
     a_form_.negated = d.immediate(-1, 1) < 0;
     b_form_.negated = d.immediate(-1, 1) < 0;
     if (bytes_of(a_form_.element) != 2) return;

@@ -1,9 +1,9 @@
 #include "runtime/sim/machine/cluster.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include "runtime/sim/check/conflict.h"
+#include "runtime/sim/machine/blame.h"
 
 namespace ww::sim {
 namespace {
@@ -94,69 +94,13 @@ bool Cluster::handle_idleness() {
     return false;
   }
   if (!any_waits_in(Wait::Kind::poll) || ++fruitless_polls_ > kPatience)
-    throw Fault{explain_deadlock()};
+    throw Fault{explain_deadlock(*this)};
   for (Warp* warp : warps_) warp->time_out_polls();
   return true;
 }
 
-Report Cluster::explain_deadlock() const {
-  std::multimap<Suspicion, std::pair<Witness, Stall>, std::greater<>> stalls;  // most suspect first
-  std::vector<Mention> exits;
-  for (const Cta& cta : ctas)
-    for (const Warp& warp : cta.warps) {
-      // Such a warp only pads a warpgroup, and is of no interest once it has run to the end.
-      const bool pads = !grid.artifact.names.roles.empty() && grid.role_of(warp.index).empty();
-      for (const auto& entry : warp.stalls())
-        if (!pads || entry.second.suspicion != Suspicion::none)
-          stalls.emplace(entry.second.suspicion, entry);
-      if (warp.has_exited() && !pads) exits.push_back({warp.witness(kAllLanes), "has exited"});
-    }
-
-  Report report{Rule::deadlock, "deadlock: no warp can go on, and nothing is in flight"};
-  for (const auto& [witness, stall] : std::views::values(stalls)) {
-    if (report.mentions.empty()) report.fix = stall.cause;
-    report.mentions.push_back({witness, stall.action});
-    if (!stall.state.empty() && std::ranges::count(report.notes, stall.state) == 0)
-      report.notes.push_back(stall.state);
-  }
-  if (report.mentions.empty()) report.mentions.push_back({warps_.front()->witness(kAllLanes)});
-  report.mentions.insert(report.mentions.end(), exits.begin(), exits.end());
-  const bool is_certain = !stalls.empty() && stalls.begin()->first == Suspicion::certain;
-  if (!is_certain) blame_stale_wait(report);
-  for (const Cta& cta : ctas)
-    if (!is_certain && cta.crossed_syncs) {
-      const auto& [one, other] = *cta.crossed_syncs;
-      report.mentions.push_back({one, "earlier passed a CTA-wide sync"});
-      report.mentions.push_back({other, "let it pass, from another sync"});
-      report.fix =
-          "two different CTA-wide syncs were taken for one, so one of them stands in a branch that "
-          "some warps skip: move it out. If that is meant: " +
-          report.fix;
-      break;
-    }
-  return report;
-}
-
-// A wait that keeps its parity passes at once, and the harm shows in whatever follows.
-void Cluster::blame_stale_wait(Report& report) const {
-  for (const Mention& party : report.mentions) {
-    const int index = party.witness.warp;
-    const auto& stale =
-        ctas[index / grid.warps_per_cta].warps[index % grid.warps_per_cta].stale_wait;
-    if (!stale) continue;
-    report.fix =
-        "a wait kept its parity, and so waited for nothing: flip the phase each time the ring "
-        "wraps";
-    report.mentions.push_back(*stale);
-    return;
-  }
-}
-
 void Cluster::report(Report report) {
-  const Rule rule = report.rule;
-  if (rule == Rule::data_race || rule == Rule::barrier_overrun || rule == Rule::barrier_late_wait ||
-      rule == Rule::barrier_early_wait)
-    blame_stale_wait(report);
+  blame_earlier_mistake(*this, report);
   reports.add(std::move(report));
 }
 
@@ -209,7 +153,7 @@ void Cluster::check_global_accesses() {
     allocation.shadow->touch({piece.line - origin / kLineCells, piece.cells}, access,
                              {*logged_clocks_[clock]}, conflict);
     if (conflict)
-      races.add(explain(*conflict, access, allocation.name_of(origin + conflict->address)));
+      races.add(explain(*conflict, access, {allocation.name_of(origin + conflict->address)}));
     if (races.should_stop()) break;
   }
   grid.reports.absorb(races);

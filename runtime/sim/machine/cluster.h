@@ -40,7 +40,6 @@ class Cluster {
   [[nodiscard]] bool wants_turn() const { return wants_turn_; }
   // Whether, since the last call, the cluster did more than poll.
   bool take_progress() { return std::exchange(progressed_, false) || !idle_; }
-  [[nodiscard]] Report explain_deadlock() const;
 
   // For warps and actions.
   [[nodiscard]] bool checking() const { return grid.options.check; }
@@ -50,13 +49,13 @@ class Cluster {
     progressed_ = true;
     fruitless_polls_ = 0;
   }
-  // Adds what the parties' earlier waits tell of its cause, and files it.
+  // Adds what is known of its cause, and files it.
   void report(Report report);
   void on_exit(const Warp& warp);
   // Takes on the work of a cluster that has not started, if there is one and luck allows.
   std::optional<ClusterId> cancel_another();
-  Warp& warp(int index) {
-    return ctas[index / grid.warps_per_cta].warps[index % grid.warps_per_cta];
+  [[nodiscard]] const Warp& warp_of(const Witness& who) const {
+    return ctas[who.warp / grid.warps_per_cta].warps[who.warp % grid.warps_per_cta];
   }
 
   // "loader", or "warp 3" if it has no role.
@@ -87,7 +86,6 @@ class Cluster {
   void schedule(uint64_t work);
   bool tick();
   bool handle_idleness();
-  void blame_stale_wait(Report& report) const;
 
   std::vector<Warp*> warps_;
   int live_warps_;

@@ -117,10 +117,10 @@ void Cta::on_exit(Warp& warp) {
   if (tensor_memory_) tensor_memory_->check_all_freed(cluster.reports);
 }
 
-std::string Cta::name_of(uint64_t offset) const { return name_of(offset, 0); }
-std::string Cta::tile_at(uint64_t offset) const { return name_of(offset, 2); }
+std::string Cta::name_of(uint64_t offset) const { return names_of(offset).front(); }
+std::string Cta::tile_at(uint64_t offset) const { return names_of(offset, 2).front(); }
 
-std::string Cta::name_of(uint64_t offset, size_t dropped) const {
+std::vector<std::string> Cta::names_of(uint64_t offset, size_t dropped) const {
   const Grid& grid = cluster.grid;
   const std::string owner = grid.ctas_per_cluster > 1 ? message(" of rank {}", rank) : "";
   const auto dynamic = static_cast<int64_t>(offset) - grid.program.dynamic_shared_base;
@@ -128,15 +128,17 @@ std::string Cta::name_of(uint64_t offset, size_t dropped) const {
     const int64_t within = dynamic - range.offset;
     if (within < 0 || within >= range.bytes) continue;
     const int64_t bits = bits_of(range.dtype);
-    if (int64_t{range.bytes} * 8 <= bits) return range.name + owner;
+    if (int64_t{range.bytes} * 8 <= bits) return {range.name + owner};
     const int64_t place = within * 8 / bits;
-    const std::string flat = dropped > 0 ? "" : message("[{}]", place);
-    return range.name + subscript(range.arrangement, place, dropped).value_or(flat) + owner;
+    std::vector<std::string> names = subscripts(range.arrangement, place, dropped);
+    if (names.empty()) names.push_back(dropped > 0 ? "" : message("[{}]", place));
+    for (std::string& name : names) name = message("{}{}{}", range.name, name, owner);
+    return names;
   }
   for (const Region& region : grid.program.static_shared)
     if (offset - region.offset < region.bytes)
-      return message("{}+{}{}", region.name, offset - region.offset, owner);
-  return message("shared+{}{}", dynamic, owner);
+      return {message("{}+{}{}", region.name, offset - region.offset, owner)};
+  return {message("shared+{}{}", dynamic, owner)};
 }
 
 std::string Cta::tile_in_column(int column) const {

@@ -1,11 +1,9 @@
 #pragma once
 
-#include <array>
 #include <deque>
 #include <map>
 #include <optional>
 #include <set>
-#include <span>
 #include <vector>
 
 #include "runtime/sim/check/shadow.h"
@@ -68,6 +66,9 @@ class Cta {
 
   // The author's name for a byte of shared memory, such as "full[2]" or "a[1, 0, 8]".
   [[nodiscard]] std::string name_of(uint64_t offset) const;
+  // That name, and a second if its buffer's layout puts another element there too. The last
+  // `dropped` indices are left out.
+  [[nodiscard]] std::vector<std::string> names_of(uint64_t offset, size_t dropped = 0) const;
   // The name of the matrix that holds a byte, such as "a[1]", or a column of tensor memory.
   [[nodiscard]] std::string tile_at(uint64_t offset) const;
   [[nodiscard]] std::string tile_in_column(int column) const;
@@ -80,8 +81,6 @@ class Cta {
   };
 
   void report_visit(const Visit& visit) const;
-  // With the buffer's last `dropped` indices left out.
-  [[nodiscard]] std::string name_of(uint64_t offset, size_t dropped) const;
 
   std::map<uint32_t, MBarrier> mbarriers_;
   std::map<int, NamedBarrier> named_barriers_;

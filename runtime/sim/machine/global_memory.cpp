@@ -20,8 +20,8 @@ constexpr size_t kFirstTensor = kVariableAllocation + 1;
 std::string GlobalMemory::Allocation::name_of(uint64_t byte_address) const {
   const auto offset = static_cast<int64_t>(byte_address - address);
   const int64_t place = offset * 8 / element_bits;
-  const auto indices = subscript(arrangement, place);
-  return indices ? name + *indices : message("element {} of {}", place, name);
+  const auto indices = subscripts(arrangement, place);
+  return indices.empty() ? message("element {} of {}", place, name) : name + indices.front();
 }
 
 GlobalMemory::GlobalMemory(const Artifact& artifact, const Program& program, const Launch& launch,

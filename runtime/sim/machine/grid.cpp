@@ -6,6 +6,7 @@
 #include <stdexcept>
 #include <thread>
 
+#include "runtime/sim/machine/blame.h"
 #include "runtime/sim/machine/cluster.h"
 
 namespace ww::sim {
@@ -121,7 +122,7 @@ std::vector<Counters> Grid::run() {
     idle_rounds = take_turns() ? 0 : idle_rounds + 1;
     if (idle_rounds > 0) window = std::min(2 * window, residency());
     if (idle_rounds > Cluster::kPatience) {
-      Report report = resident_.front()->explain_deadlock();
+      Report report = explain_deadlock(*resident_.front());
       if (const uint64_t left = cluster_count_ - next_cluster_)
         report.notes.push_back(message("{} cannot start until one of the {} resident ones ends",
                                        count_of(static_cast<int64_t>(left), "cluster"), window));

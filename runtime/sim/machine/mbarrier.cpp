@@ -46,10 +46,14 @@ void MBarrier::check_initialized(const Warp& warp, int lane) const {
                message("{} may be used before it is initialised", name()),
                {{user, "uses it"}, {init.who, "initialises it"}},
                {},
-               &warp.cta == &cta
-                   ? "initialise it outside any role's branch, then synchronise the CTA"
-                   : "follow the initialisation with fence.mbarrier_init and a cluster "
-                     "barrier, before any peer uses it"});
+               initialization_fix(warp)});
+}
+
+const char* MBarrier::initialization_fix(const Warp& user) const {
+  return &user.cta == &cta
+             ? "initialise it outside any role's branch, then synchronise the CTA"
+             : "initialise it, and follow that with fence.mbarrier_init and a cluster "
+               "barrier, before any peer uses it";
 }
 
 std::string MBarrier::overrun_fix(const Witness& who, Signal signal) const {
@@ -223,8 +227,9 @@ Stall MBarrier::explain_wait(const Warp& waiter) const {
     return blame(Suspicion::certain,
                  message("expect_tx on {} asks for {} bytes {} than its copies bring", name(),
                          std::abs(missing), missing > 0 ? "more" : "fewer"));
-  if (const auto latest = latest_waits_.find(who.warp);
-      latest != latest_waits_.end() && latest->second.second + 1 == phase())
+  const auto latest = latest_waits_.find(who.warp);
+  const bool has_passed_before = latest != latest_waits_.end();
+  if (has_passed_before && latest->second.second + 1 == phase())
     return blame(Suspicion::strong, message("{} kept its parity, and so missed phase {} of {}: "
                                             "flip the phase each time the ring wraps",
                                             cta.cluster.name_of(who), phase() - 1, name()));
@@ -238,11 +243,18 @@ Stall MBarrier::explain_wait(const Warp& waiter) const {
   const bool follows_in_ring =
       before.completer_ && cta.tile_at(before.offset) == cta.tile_at(offset);
   const auto& signaller = phase() == 0 && follows_in_ring ? before.completer_ : completer_;
-  if (signaller && !cta.cluster.warp(signaller->warp).may_still_signal())
+  if (signaller && !cta.cluster.warp_of(*signaller).may_still_signal())
     return blame(Suspicion::strong,
                  message("{} has finished, after {} of {}, but {} waits for more: the two disagree "
                          "on the trip count or on the sequence of tiles",
                          cta.cluster.name_of(*signaller), count_of(phase(), "phase"), name(),
+                         cta.cluster.name_of(who)));
+  // A producer that has filled this stage once began at the right parity.
+  if (phase() == 0 && has_passed_before)
+    return blame(Suspicion::slight,
+                 message("{} is only held up by its consumer: follow each wait to the role that "
+                         "should arrive, until they make a circle, and there check the initial "
+                         "phases, and that no role fills or drains once too often",
                          cta.cluster.name_of(who)));
   if (phase() == 0)
     return blame(Suspicion::slight,

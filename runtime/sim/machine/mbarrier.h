@@ -37,6 +37,7 @@ class MBarrier {
   void invalidate() { initializer_.reset(); }
   // Reports a use that is not ordered after the initialisation.
   void check_initialized(const Warp& warp, int lane) const;
+  [[nodiscard]] const char* initialization_fix(const Warp& user) const;
 
   // What the arrivals so far have released. An arrival adds to it first.
   Clock& gathered() { return gathered_; }

@@ -1,4 +1,4 @@
-// How actions reach memory: bounds, alignment, counters and the race checker, in one place.
+// How actions reach memory: through its bounds and alignment, and past the race checker.
 #pragma once
 
 #include <cstddef>
@@ -7,6 +7,8 @@
 #include "runtime/sim/machine/cluster.h"
 
 namespace ww::sim {
+
+constexpr uint64_t kSectorBytes = 32;
 
 // An operand such as [%r1+16].
 struct Address {
@@ -26,6 +28,12 @@ struct Location {
   uint64_t address = 0;  // an offset, for shared memory
   Cta* cta = nullptr;
   GlobalMemory::Allocation* allocation = nullptr;
+
+  // Whether one thread's write here could reach another.
+  [[nodiscard]] bool can_race() const {
+    return cta != nullptr || (allocation != nullptr && allocation->shadow);
+  }
+  [[nodiscard]] std::string name() const;
 };
 
 struct Span {
@@ -33,6 +41,8 @@ struct Span {
   uint64_t alignment;
   bool written;
 };
+
+constexpr Span kBarrierWord{8, 8, true};
 
 // Faults unless the bytes exist, are aligned, and may be written if they are to be.
 Location locate(Warp& warp, int lane, Space space, uint64_t address, const Span& span);
@@ -50,7 +60,7 @@ MBarrier* live_barrier(Warp& warp, int lane, Cta& cta, uint32_t offset);
 // Each lane's, or nothing if the instruction is to be retried.
 std::optional<PerLane<MBarrier*>> live_barriers(Warp& warp, Lanes lanes, const Address& address);
 
-Access thread_access(const Warp& warp, Lanes lanes);
+Access thread_access(const Warp& warp, Lanes lanes, Touch touch, Scope scope = Scope::none);
 // An operation that is in flight until `end`.
 Access async_access(const Warp& warp, Lanes lanes, Path path, Event end, Touch touch);
 
@@ -58,35 +68,6 @@ Access async_access(const Warp& warp, Lanes lanes, Path path, Event end, Touch t
 void touch_shared(Warp& warp, Cta& cta, const Footprint& footprint, const Access& access,
                   const Clock* clock = nullptr);
 void touch_tensor_memory(Warp& warp, Cta& cta, const Footprint& footprint, const Access& access);
-void touch_global(Warp& warp, const Footprint& footprint, const Access& access);
 void touch(Warp& warp, const Location& location, uint64_t bytes, const Access& access);
-
-// One instruction's access, with each lane at an address of its own.
-class WarpAccess {
- public:
-  WarpAccess(Warp& warp, Lanes lanes, const Address& address, const Span& span);
-
-  const Location& operator[](int lane) const { return locations_[lane]; }
-  [[nodiscard]] bool reaches_global() const { return global_ != 0; }
-  [[nodiscard]] Lanes beyond_thread() const { return global_ | shared_; }
-
-  // Stores a lane's bytes, noting whether they change anything.
-  void store(int lane, const void* value);
-
-  // Counts and checks the access; `access` stands for any one lane.
-  void finish(const Access& access);
-
- private:
-  void count(const Access& access) const;
-  void check(Access access) const;
-  void touch_run(Location start, int count, Access access) const;
-  [[nodiscard]] uint64_t count_bank_conflicts() const;
-
-  Warp& warp_;
-  uint32_t bytes_;
-  Lanes global_ = 0, shared_ = 0;
-  Lanes unchanged_ = 0;
-  PerLane<Location> locations_;
-};
 
 }  // namespace ww::sim

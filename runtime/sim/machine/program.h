@@ -3,7 +3,7 @@
 
 #include <cstddef>
 #include <functional>
-#include <string>
+#include <string_view>
 #include <vector>
 
 #include "runtime/sim/check/report.h"
@@ -95,6 +95,8 @@ struct Program {
   std::optional<ptx::Extent> required_threads, max_threads, required_cluster;
   int entry_registers = 0;  // 0 if the launch bounds leave it to ptxas
   bool cancels_clusters = false;
+  bool uses_tensor_memory = false;
+  bool allocates_tensor_memory = false;
 };
 
 }  // namespace ww::sim

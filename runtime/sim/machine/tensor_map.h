@@ -10,11 +10,13 @@
 
 namespace ww::sim {
 
+constexpr uint32_t kChunk = 16;  // the bytes that a swizzle moves as a whole
+
 // Where a swizzle of `width` bytes puts a shared address: its 16-byte chunk (or, on Blackwell, its
 // 32-byte atom) is exchanged with another of its row, by the row's number. Width 0 is no swizzle.
 struct Swizzle {
   uint32_t width = 0;
-  uint32_t atom = 16;
+  uint32_t atom = kChunk;
 
   [[nodiscard]] uint32_t operator()(uint32_t address, uint32_t base_row = 0) const {
     return address ^ (((address >> 7) - base_row) * atom & (std::max(width, 1U) - 1));
@@ -51,5 +53,7 @@ struct TensorMapObject {
   }
 };
 static_assert(sizeof(TensorMapObject) == 128);
+
+constexpr uint64_t kTensorMapAlignment = 64;
 
 }  // namespace ww::sim

@@ -8,7 +8,6 @@
 #include <deque>
 #include <map>
 #include <optional>
-#include <vector>
 
 #include "runtime/sim/check/report.h"
 

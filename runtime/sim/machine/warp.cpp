@@ -212,6 +212,12 @@ bool Warp::take_turn() {
   return false;
 }
 
+Pipe& Warp::pipe_of(std::map<int, Pipe>& pipes, int lane) {
+  const auto [entry, is_new] = pipes.try_emplace(lane);
+  if (is_new) entry->second.timeline = cluster.new_timelines(2);
+  return entry->second;
+}
+
 void Warp::retire(Pipe& pipe) {
   clock.learn(kAllLanes, pipe.flush());
   pipe.retired = pipe.closed;

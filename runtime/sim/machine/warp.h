@@ -85,6 +85,8 @@ class Warp {
   // Whatever other clusters can observe must wait for this to be true. If it is not, the action
   // returns and is retried.
   bool take_turn();
+  // A lane's own among `pipes`, which gets two timelines when it is first used.
+  Pipe& pipe_of(std::map<int, Pipe>& pipes, int lane);
   // Waits for all that `pipe` was given.
   void retire(Pipe& pipe);
 

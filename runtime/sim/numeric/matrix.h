@@ -15,6 +15,11 @@ namespace ww::sim {
 
 enum class Element : uint8_t { f16, bf16, tf32, e4m3, e5m2, e3m2, e2m3, e2m1, s8, u8 };
 
+constexpr bool is_integer(Element element) { return element >= Element::s8; }
+constexpr bool is_sub_byte(Element element) {
+  return element >= Element::e3m2 && element <= Element::e2m1;
+}
+
 // The bytes that one takes in an operand. Elements narrower than a byte are unpacked first.
 constexpr int bytes_of(Element element) {
   if (element == Element::tf32) return 4;

@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <bit>
 #include <charconv>
-#include <cstring>
 
 #include "runtime/sim/message.h"
 #include "runtime/sim/ptx/error.h"

@@ -346,6 +346,14 @@ LAUNCH_FAILURES = [
         says=("loader", "freed", "free it last"),
     ),
     Mistake(
+        "tensor memory is never allocated",
+        BLACKWELL_GEMM,
+        {"    tmem.commit()\n": ""},
+        "tmem-allocation",
+        at="",
+        says=("never allocates any", "commit()"),
+    ),
+    Mistake(
         "tensor memory is never freed",
         BLACKWELL_GEMM,
         {"    tmem.dealloc()\n": ""},

@@ -151,12 +151,18 @@ def test_what_stops_the_kernel_cannot_be_ignored():
         ({"ignore": ["data_race"]}, "did you mean 'data-race'"),
         ({"on_error": "skip"}, "on_error is 'skip'"),
         ({"seed": -1}, "seed is -1"),
+        ({"seed": 1.0}, "seed is 1.0"),
         ({"sm_count": 0}, "sm_count is 0"),
     ],
 )
 def test_a_bad_option_is_refused(options, text):
     with pytest.raises(ww.ArgumentError, match=text):
         kernel("", WORDS).simulate(words(), **options)
+
+
+def test_an_option_may_be_any_kind_of_integer():
+    options = dict.fromkeys(["seed", "sm_count", "threads", "instruction_budget"], np.int64(99))
+    assert kernel("", WORDS).simulate(words(), **options).seed == 99
 
 
 @pytest.mark.parametrize(
@@ -172,6 +178,7 @@ def test_a_bad_option_is_refused(options, text):
         ("add.u32 %r0, %d0, 1;", "%d0 has 64 bits"),
         ("add.u32 %r160, %r0, 1;", "%r160 is not a register"),
         ("add.u32 %r0 %r0, 1;", "expected ';', but found '%r0'"),
+        ("atom.global.cas.add.b32 %r0, [%x], 0, 1;", "the modifier .add is not modelled"),
         ("bra nowhere;", "there is no label nowhere"),
         ("mov.u32 %r0, 0x;", "expected an operand"),
         ("tcgen05.wait::ld.sync.aligned;", "it needs sm_100a, but the target is sm_90a"),
@@ -220,6 +227,16 @@ def test_a_cta_sync_in_a_branch_is_blamed_though_another_let_it_pass():
     assert deadlock.fix.startswith("two different CTA-wide syncs were taken for one")
 
 
+def test_a_producer_in_its_second_lap_is_not_told_that_it_began_at_the_wrong_parity():
+    body = """@%first mbarrier.init.shared.b64 [%smem], 1;
+        @%first mbarrier.init.shared.b64 [%smem + 64], 1; bar.sync 0;
+        setp.ne.u32 %p0, %warp, 0; @%p0 bra consume;
+        WAIT(%smem, 1); WAIT(%smem, 0); exit;
+        consume: WAIT(%smem + 64, 0); @%leader mbarrier.arrive.shared.b64 _, [%smem];"""
+    [deadlock] = kernel(body, WORDS, threads=64).simulate(words(), on_error="continue").findings
+    assert deadlock.fix.startswith("warp 0 is only held up by its consumer")
+
+
 @pytest.mark.parametrize("swizzle", [0, 3])
 def test_a_report_gives_a_buffers_own_indices(swizzle):
     @T.prim_func
@@ -256,3 +273,53 @@ def test_a_tma_store_writes_whole_chunks_past_a_ragged_row_as_an_h100_does():
     [error] = ww.compile(fill, "sm_90a").simulate(whole[:, :5], on_error="continue").findings
     assert error.message == "a TMA store writes 6 bytes past out[0, 4], the end of a row"
     assert whole[0].tolist() == [1] * 8 + [0] * 8
+
+
+@pytest.mark.parametrize(
+    ("strides", "scope", "fix"),
+    [
+        ((31, 1), "shared", r"layout puts tile\[(\d+), 31\] and tile\[\d+, 0\] in one place"),
+        ((0, 1), "shared", r"layout puts tile\[0, \d+\] and tile\[1, \d+\] in one place"),
+        ((31, 1), "global", "from the same line, so check its index and layout"),
+    ],
+)
+def test_a_race_between_elements_that_share_a_place_blames_the_layout(strides, scope, fix):
+    @T.prim_func
+    def overlapping(out: T.Buffer((1024,), "int32")):
+        T.device_entry()
+        row = T.thread_id([32])
+        if scope == "shared":
+            tile = T.alloc_shared((32, 32), "int32", strides=strides)
+        else:
+            tile = T.decl_buffer((32, 32), "int32", out.data, strides=strides)
+        for column in T.serial(32, unroll=False):
+            tile[row, column] = row
+        T.cuda.cta_sync()
+        out[row] = tile[row, 0]
+
+    with pytest.raises(ww.KernelError, match=fix):
+        ww.compile(overlapping, "sm_90a")(np.zeros(1024, np.int32))
+
+
+def test_a_kernel_that_takes_all_of_tensor_memory_must_allocate_it_too():
+    body = "mov.b32 %r0, 0; tcgen05.st.sync.aligned.32x32b.x1.b32 [%r0], {%t};"
+    with pytest.raises(ww.KernelError, match=r"never allocates any \[tmem-allocation\]"):
+        kernel(body, WORDS, target="sm_100a")(words())
+
+
+@pytest.mark.parametrize(
+    "signal",
+    [
+        "mbarrier.arrive.shared.b64 _, [%smem];",
+        "cp.async.mbarrier.arrive.noinc.shared.b64 [%smem];",
+        "st.async.shared::cluster.mbarrier::complete_tx::bytes.b32 [%smem + 16], %t, [%smem];",
+        "mbarrier.complete_tx.relaxed.cta.shared.b64 [%smem], 4;",
+    ],
+)
+def test_a_warp_that_is_stuck_before_its_next_signal_is_not_said_to_have_finished(signal):
+    body = f"""@%first mbarrier.init.shared.b64 [%smem], 1; bar.sync 0;
+        setp.ne.u32 %p0, %warp, 0; @%p0 bra consume;
+        @%first mbarrier.arrive.shared.b64 _, [%smem]; bar.sync 1, 96; @%first {signal} exit;
+        consume: WAIT(%smem, 0); WAIT(%smem, 1);"""
+    [deadlock] = kernel(body, WORDS, threads=64).simulate(words(), on_error="continue").findings
+    assert "has finished" not in deadlock.fix

@@ -1,0 +1,140 @@
+#include "runtime/sim/isa/tensor_operand.h"
+
+#include <algorithm>
+
+#include "runtime/sim/machine/subscript.h"
+
+namespace ww::sim {
+namespace {
+
+// Whether each row is followed by just enough of a gap to fill its last 16 bytes.
+bool has_padded_rows(const GlobalMemory::Allocation& tensor) {
+  const auto& digits = tensor.arrangement.digits;
+  const int64_t unit = 128 / tensor.element_bits;
+  return digits.size() >= 2 &&
+         digits.end()[-2].stride == (digits.back().extent + unit - 1) / unit * unit;
+}
+
+// A store clips its rows only at multiples of 16 bytes, as an H100 shows. Returns how many bytes of
+// a row that starts at `start` it writes, where the map has `bytes` of them.
+uint32_t stored_bytes(Warp& warp, int lane, const Location& start, uint32_t bytes) {
+  const uint32_t whole = (bytes + 15) / 16 * 16;
+  const GlobalMemory::Allocation* tensor = start.allocation;
+  if (whole == bytes || tensor == nullptr) return bytes;
+  const bool exists = tensor->contains(start.address, whole);
+  const auto last = static_cast<int64_t>(start.address + whole - 1 - tensor->address);
+  const bool is_own =
+      exists && !subscripts(tensor->arrangement, last * 8 / tensor->element_bits).empty();
+  if (!is_own && !has_padded_rows(*tensor))
+    warp.report(Rule::out_of_bounds, lane_bit(lane),
+                message("a TMA store writes {} bytes past {}, the end of a row", whole - bytes,
+                        tensor->name_of(start.address + bytes - 1)),
+                "TMA clips stored rows only at multiples of 16 bytes: store to a tensor whose rows "
+                "are padded to the next one");
+  return exists ? whole : bytes;
+}
+
+using Corner = std::array<int64_t, kMaxTensorMapRank>;
+
+// Finds the part of each of the box's rows that is inside the tensor.
+void locate_rows(Warp& warp, int lane, const TensorMapObject& map, const Corner& corner,
+                 bool written, Box& box) {
+  const int64_t bits = box.element.bits;
+  const int64_t first = std::max<int64_t>(corner[0], 0);
+  const int64_t end = std::min(corner[0] + map.box[0], static_cast<int64_t>(map.extents[0]));
+  const auto bytes = static_cast<uint32_t>((std::max<int64_t>(end - first, 0) * bits + 7) / 8);
+  std::array<uint32_t, kMaxTensorMapRank> position{};
+  Location last;  // rows of one tensor need not each be looked up
+  for (Box::Row& row : box.rows) {
+    uint64_t address = map.address + first * bits / 8;
+    bool inside = bytes > 0;
+    for (int d = 1; d < map.rank(); ++d) {
+      const auto coordinate = static_cast<uint64_t>(corner[d] + position[d]);
+      inside &= coordinate < map.extents[d];
+      address += coordinate * map.byte_strides[d - 1];
+    }
+    if (inside) {
+      const bool follows = last.allocation != nullptr && last.allocation->contains(address, bytes);
+      last = follows ? Location{last.data + static_cast<int64_t>(address - last.address), address,
+                                nullptr, last.allocation}
+                     : locate(warp, lane, Space::global, address, {bytes, 1, written});
+      row = {last, static_cast<uint32_t>((first - corner[0]) * bits / 8),
+             written ? stored_bytes(warp, lane, last, bytes) : bytes};
+      // Rows lie too far apart for the host to foresee.
+      for (const uint32_t at : {0U, bytes / 2, bytes - 1}) __builtin_prefetch(last.data + at, 0, 2);
+    }
+    box.clipped |= !inside || bytes != box.row_bytes;
+    for (int d = 1; d < map.rank() && ++position[d] == map.box[d]; ++d) position[d] = 0;
+  }
+}
+
+}  // namespace
+
+TensorOperand::TensorOperand(Decoder& d) {
+  const size_t rank = 1 + d.expect_one_of({"1d", "2d", "3d", "4d", "5d"});
+  d.accept("tile");
+  const ptx::Term& term = d.term();
+  if (term.kind != ptx::Term::Kind::address || term.parts.size() != 2 ||
+      term.parts[1].parts.size() != rank)
+    d.fail(message("expected [map, {{{}}}]", count_of(static_cast<int64_t>(rank), "coordinate")));
+  map_ = d.address(term.parts[0], Space::generic);
+  for (const ptx::Term& part : term.parts[1].parts) coordinates_.push_back(d.source(part, kB32));
+}
+
+TensorMapObject TensorOperand::read_map(Warp& warp, int lane) const {
+  const Location location =
+      locate(warp, lane, map_, {sizeof(TensorMapObject), kTensorMapAlignment, false});
+  if (location.allocation == nullptr)
+    warp.fault(Rule::invalid_operand, lane_bit(lane),
+               "a tensor map must be a parameter, a constant or global");
+  if (location.allocation->shadow && !warp.cta.acquired_tensor_maps.contains(location.address))
+    warp.report(Rule::missing_proxy_fence, lane_bit(lane),
+                "a tensor map that the kernel can write is used without being acquired",
+                "execute fence.proxy.tensormap::generic.acquire on it first");
+  touch(warp, location, sizeof(TensorMapObject), thread_access(warp, lane_bit(lane), Touch::read));
+
+  TensorMapObject map;
+  std::memcpy(&map, location.data, sizeof(TensorMapObject));
+  std::string problem = map.problem();
+  if (problem.empty() && map.rank() != std::ssize(coordinates_))
+    problem = message("has rank {}, but the copy has {}", map.rank(), coordinates_.size());
+  if (!problem.empty())
+    warp.fault(Rule::invalid_operand, lane_bit(lane), "the tensor map " + problem);
+  return map;
+}
+
+Box TensorOperand::box(Warp& warp, int lane, bool written) const {
+  const TensorMapObject map = read_map(warp, lane);
+  const int64_t bits = map.element().bits;
+  Box box{.row_bytes = static_cast<uint32_t>(map.box[0] * bits / 8),
+          .swizzle = map.swizzle(),
+          .element = map.element()};
+  if (map.is_padded()) box.chunk_bytes = 2 * bits;
+  box.pitch = std::max(box.row_bytes / box.chunk_bytes * 16, box.swizzle.width);
+  if (written && map.is_padded() && bits == 4)
+    warp.fault(Rule::invalid_operand, lane_bit(lane),
+               "TMA cannot store through a map of padded 4-bit elements",
+               "store through a map of packed ones");
+
+  Corner corner{};
+  uint64_t rows = 1;
+  for (int d = 0; d < map.rank(); ++d) {
+    corner[d] = static_cast<int32_t>(warp.registers.word(coordinates_[d], lane));
+    if (written && corner[d] < 0)
+      warp.fault(Rule::out_of_bounds, lane_bit(lane),
+                 message("a TMA store starts at coordinate {}", corner[d]));
+    if (d > 0) rows *= map.box[d];
+  }
+  if ((map.is_padded() ? corner[0] : corner[0] * bits) % 128 != 0)
+    warp.fault(Rule::misaligned, lane_bit(lane),
+               message("a TMA box starts at innermost coordinate {}, which is not on {}", corner[0],
+                       map.is_padded() ? "128 elements" : "16 bytes"));
+  if (rows * box.pitch > kMaxSharedBytes)
+    warp.fault(Rule::out_of_bounds, lane_bit(lane), "a TMA box is larger than shared memory");
+
+  box.rows.resize(rows);
+  locate_rows(warp, lane, map, corner, written, box);
+  return box;
+}
+
+}  // namespace ww::sim

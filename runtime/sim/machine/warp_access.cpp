@@ -1,0 +1,140 @@
+#include "runtime/sim/machine/warp_access.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace ww::sim {
+namespace {
+
+constexpr int kBanks = 32;
+constexpr uint32_t kBankBytes = 4;
+
+// A peer's shared memory may be used only while the peer is known to be running.
+void check_peer_is_running(Warp& warp, Cta& peer, Lanes lanes) {
+  const Clock& clock = *warp.clock.of(first_lane(lanes));
+  if (std::ranges::none_of(peer.warps, [&](const Warp& w) { return clock.knows(w.clock.start()); }))
+    warp.report(Rule::peer_lifetime, lanes,
+                "a peer's shared memory is used before that CTA is known to have started",
+                "begin the kernel with a cluster barrier");
+  peer.visit(warp, lanes, warp.clock.mark_progress());
+}
+
+}  // namespace
+
+WarpAccess::WarpAccess(Warp& warp, Lanes lanes, const Address& address, const Span& span)
+    : warp_(warp), bytes_(static_cast<uint32_t>(span.bytes)) {
+  for (int lane : Each(lanes)) {
+    const Location& location = locations_[lane] = locate(warp, lane, address, span);
+    if (location.cta != nullptr) shared_ |= lane_bit(lane);
+    if (location.allocation != nullptr && allocation_index(location.address) > kConstantAllocation)
+      global_ |= lane_bit(lane);
+  }
+}
+
+void WarpAccess::store(int lane, const void* value) {
+  std::byte* data = locations_[lane].data;
+  if (std::memcmp(data, value, bytes_) == 0)
+    unchanged_ |= lane_bit(lane);
+  else
+    std::memcpy(data, value, bytes_);
+}
+
+void WarpAccess::finish(const Access& access) {
+  if (access.writes && (beyond_thread() & ~unchanged_) != 0) warp_.cluster.note_progress();
+  if (access.scope == Scope::none && beyond_thread() != 0)
+    warp_.note_weak_access(locations_[first_lane(beyond_thread())].address);
+  count(access);
+  if (warp_.checking()) check(access);
+}
+
+void WarpAccess::count(const Access& access) const {
+  Counters& counters = warp_.counters();
+  const uint64_t global_bytes = uint64_t{bytes_} * std::popcount(global_);
+  const uint64_t shared_bytes = uint64_t{bytes_} * std::popcount(shared_);
+  if (access.reads) counters.global_bytes_read += global_bytes;
+  if (access.reads) counters.shared_bytes_read += shared_bytes;
+  if (access.writes) counters.global_bytes_written += global_bytes;
+  if (access.writes) counters.shared_bytes_written += shared_bytes;
+
+  PerLane<uint64_t> sectors;
+  auto* end = sectors.begin();
+  for (int lane : Each(global_)) *end++ = locations_[lane].address / kSectorBytes;
+  if (!std::is_sorted(sectors.begin(), end)) std::sort(sectors.begin(), end);
+  counters.global_sectors += std::unique(sectors.begin(), end) - sectors.begin();
+  if (shared_ != 0) counters.bank_conflicts += count_bank_conflicts();
+}
+
+// A pass serves one word from each bank, to as many lanes as 128 bytes can satisfy.
+uint64_t WarpAccess::count_bank_conflicts() const {
+  const uint32_t unit = std::max(bytes_, kBankBytes);
+  const int width = static_cast<int>(kBanks * kBankBytes / unit);
+  uint64_t conflicts = 0;
+  for (int first = 0; first < kWarpSize; first += width) {
+    std::array<Lanes, kBanks> served{};  // one lane for each distinct word
+    int passes = 1;
+    for (int lane : Each(shared_ & (lanes_below(width) << first))) {
+      const uint64_t word = locations_[lane].address / unit;
+      Lanes& rivals = served[word % width];
+      bool shares_a_word = false;
+      for (int rival : Each(rivals)) shares_a_word |= locations_[rival].address / unit == word;
+      if (!shares_a_word) rivals |= lane_bit(lane);
+      passes = std::max(passes, std::popcount(rivals));
+    }
+    conflicts += passes - 1;
+  }
+  return conflicts;
+}
+
+// Shows the checker one access for each run of lanes whose bytes are adjacent, or the same.
+void WarpAccess::check(Access access) const {
+  const bool may_share = !access.writes || access.scope != Scope::none;
+  Lanes remote = 0;
+  for (const WarpClock::View& view : warp_.clock.views())
+    for (Lanes left = beyond_thread() & view.lanes; left != 0; left &= ~access.who.lanes) {
+      const int first = first_lane(left);
+      const Location& start = locations_[first];
+      const auto follows = [&](int lane, uint64_t offset) {
+        return lane < kWarpSize && has_lane(left, lane) &&
+               locations_[lane].data == start.data + offset && locations_[lane].cta == start.cta &&
+               locations_[lane].allocation == start.allocation;
+      };
+      int count = 1;
+      while (follows(first + count, uint64_t{bytes_} * count)) ++count;
+      access.who.lanes = lanes_below(count) << first;
+      access.lane_shift = Access::kShared;
+      access.origin = 0;
+      if (count == 1) {
+        for (int lane : Each(left & (may_share ? kAllLanes : unchanged_)))
+          if (follows(lane, 0)) access.who.lanes |= lane_bit(lane);
+      }
+      access.changes_nothing = !access.reads && (access.who.lanes & ~unchanged_) == 0;
+      if (start.cta != nullptr && start.cta != &warp_.cta) remote |= access.who.lanes;
+      touch_run(start, count, access);
+    }
+
+  Cta* last_peer = nullptr;
+  for (int lane : Each(remote))
+    if (std::exchange(last_peer, locations_[lane].cta) != locations_[lane].cta)
+      check_peer_is_running(warp_, *last_peer, lane_bit(lane));
+}
+
+// Cuts `count` adjacent lanes at the edges of lines.
+void WarpAccess::touch_run(Location start, int count, Access access) const {
+  if (count == 1) {
+    touch(warp_, start, bytes_, access);
+    return;
+  }
+  for (int lane = first_lane(access.who.lanes); count > 0;) {
+    const auto cell = static_cast<uint32_t>(start.address % kLineCells);
+    const int taken = std::min(count, static_cast<int>((kLineCells - cell) / bytes_));
+    access.who.lanes = lanes_below(taken) << lane;
+    access.lane_shift = std::countr_zero(bytes_);
+    access.origin = cell % (taken * bytes_);
+    touch(warp_, start, uint64_t{bytes_} * taken, access);
+    start.address += uint64_t{bytes_} * taken;
+    lane += taken;
+    count -= taken;
+  }
+}
+
+}  // namespace ww::sim

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "runtime/sim/machine/memory_access.h"
+
+namespace ww::sim {
+
+// One instruction's access, with each lane at an address of its own.
+class WarpAccess {
+ public:
+  WarpAccess(Warp& warp, Lanes lanes, const Address& address, const Span& span);
+
+  const Location& operator[](int lane) const { return locations_[lane]; }
+  [[nodiscard]] bool reaches_global() const { return global_ != 0; }
+  [[nodiscard]] Lanes beyond_thread() const { return global_ | shared_; }
+
+  // Stores a lane's bytes, noting whether they change anything.
+  void store(int lane, const void* value);
+
+  // Counts and checks the access; `access` stands for any one lane.
+  void finish(const Access& access);
+
+ private:
+  void count(const Access& access) const;
+  void check(Access access) const;
+  void touch_run(Location start, int count, Access access) const;
+  [[nodiscard]] uint64_t count_bank_conflicts() const;
+
+  Warp& warp_;
+  uint32_t bytes_;
+  Lanes global_ = 0, shared_ = 0;
+  Lanes unchanged_ = 0;
+  PerLane<Location> locations_;
+};
+
+}  // namespace ww::sim
