@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import warnings
 from collections import OrderedDict
+from hashlib import sha256
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
@@ -76,7 +77,7 @@ def _cached(kernel: Kernel, target: str) -> CompiledKernel:
     if compiled := kernel._compiled.get(target):
         _count("hits")
         return compiled
-    key = _cache.key_of(kernel._ir.fingerprint(), target, _BUILD)
+    key = _cache.key_of(sha256(kernel._ir.fingerprint()).digest(), target, _BUILD)
     with _lock:
         turn = _turns.setdefault(key, threading.RLock())
     with turn:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 from warpwright import _compiler
 from warpwright._errors import CompileError
@@ -29,12 +29,12 @@ from warpwright._frontend.values import (
 )
 
 _Any = TypeVar("_Any")
-_namers: list[object] = []
+_namers: dict[int, object] = {}
 
 
 def names_its_result(function: _Any) -> _Any:
     """Makes `x = function(...)` name the result, where a number would be copied to a variable."""
-    _namers.append(function)
+    _namers[id(function)] = function
     return function
 
 
@@ -79,26 +79,24 @@ def _name_in(target: ast.expr) -> str:
     return target.id if isinstance(target, ast.Name) else ""
 
 
-def _is_parallel(syntax: ast.Assign) -> bool:
-    """Whether it is of the form `a, b = c, d`."""
-    is_starred = any(isinstance(part, ast.Starred) for part in ast.iter_child_nodes(syntax.value))
-    return isinstance(syntax.targets[0], ast.Tuple) and not is_starred
+def _is_plain_tuple(syntax: ast.expr) -> TypeGuard[ast.Tuple]:
+    return isinstance(syntax, ast.Tuple) and ast.Starred not in map(type, syntax.elts)
 
 
 class Assigner(Evaluator):
-    def _run_Assign(self, syntax: ast.Assign) -> None:
-        callee = None
-        with self.build.naming(_name_in(syntax.targets[0])):
+    def _Assign(self, syntax: ast.Assign) -> None:
+        callee, first = None, syntax.targets[0]
+        with self.build.naming(_name_in(first)):
             if isinstance(syntax.value, ast.Call):
                 callee = self.evaluate(syntax.value.func)
                 value = self._called(callee, syntax.value)
-            elif isinstance(syntax.value, ast.Tuple) and _is_parallel(syntax):
-                names = map(_name_in, syntax.targets[0].elts)  # type: ignore[attr-defined]
+            elif _is_plain_tuple(syntax.value) and isinstance(first, ast.Tuple):
+                names = map(_name_in, first.elts)
                 value = tuple(self.in_order(syntax.value.elts, is_numeric, names))
             else:
                 value = self.evaluate(syntax.value)
         self.locate(syntax)
-        is_alias = any(callee is namer for namer in _namers)
+        is_alias = id(callee) in _namers
         if len(syntax.targets) > 1 and not is_alias:
             value = frozen(value)
         for target in syntax.targets:
@@ -129,7 +127,7 @@ class Assigner(Evaluator):
             value, key = self.after(value, target.slice)
             self.locate(target)
             self._assign_item(container, key, value)
-        elif isinstance(target, ast.Tuple | ast.List):
+        elif isinstance(target, (ast.Tuple, ast.List)):
             # Every part is read before any is stored, so that `a, b = b, a` swaps.
             parts = [(element, frozen(part)) for element, part in unpacked(target, value)]
             for element, part in parts:
@@ -159,7 +157,7 @@ class Assigner(Evaluator):
         setattr(owner, name, value if only_names else self._declared(name, value))
 
     def _assign_item(self, container: Any, key: Any, value: Any) -> None:
-        if isinstance(container, list | dict):
+        if isinstance(container, (list, dict)):
             old = container.get(key) if isinstance(container, dict) else container[key]
             if isinstance(old, Scalar) and is_numeric(value):
                 return old.assign(value)
@@ -187,7 +185,7 @@ class Assigner(Evaluator):
             return value
         return Expr(self.build.ir.let(name, value._node))
 
-    def _run_AugAssign(self, syntax: ast.AugAssign) -> None:
+    def _AugAssign(self, syntax: ast.AugAssign) -> None:
         target = syntax.target
         combine = OPERATORS[type(syntax.op)]
         if isinstance(target, ast.Subscript):
@@ -201,7 +199,7 @@ class Assigner(Evaluator):
         self.locate(syntax)
         self._assign(target, value)
 
-    def _run_AnnAssign(self, syntax: ast.AnnAssign) -> None:
+    def _AnnAssign(self, syntax: ast.AnnAssign) -> None:
         name = _name_in(syntax.target) or self.refuse(syntax.target)
         kind = self.evaluate(syntax.annotation)
         with self.build.naming(name):

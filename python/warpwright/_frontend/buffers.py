@@ -201,7 +201,7 @@ class Buffer(Region):
 
     def view(self, *shape: Any, layout: TileLayout | None = None) -> Buffer:
         """The same storage with another shape or layout or, given a dtype, another type."""
-        if len(shape) == 1 and not isinstance(shape[0], int | Expr | tuple | list):
+        if len(shape) == 1 and not isinstance(shape[0], (int, Expr, tuple, list)):
             return self._alias(self._buffer.retyped(self._view_name(), type_name(shape[0])))
         extents = nodes(_unpacked(shape) or self.shape)
         return self._alias(self._buffer.reshaped(self._view_name(), extents, raw_layout(layout)))
@@ -234,7 +234,7 @@ class Buffer(Region):
 
 
 def as_sequence(values: Any) -> Sequence[Any]:
-    return values if isinstance(values, tuple | list) else (values,)
+    return values if isinstance(values, (tuple, list)) else (values,)
 
 
 def _unpacked(arguments: tuple[Any, ...]) -> Sequence[Any]:
@@ -258,4 +258,4 @@ def argument(value: object) -> object:
         return value
     if isinstance(value, Region):
         return value._region()
-    return list(nodes(value)) if isinstance(value, tuple | list) else node(value)
+    return list(nodes(value)) if isinstance(value, (tuple, list)) else node(value)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
@@ -25,13 +26,31 @@ _current: ContextVar[Build] = ContextVar("build")
 class Site:
     """A place in the source, with the inline calls that led to it."""
 
-    __slots__ = ("frames", "location")
+    __slots__ = ("_caller", "_frame", "location")
 
     def __init__(self, frame: Frame, caller: Site | None) -> None:
-        self.frames: tuple[Frame, ...] = (frame, *(caller.frames if caller else ()))
+        self._frame = frame
+        self._caller = caller
         self.location: _compiler.Location = _compiler.Location(
             *frame, caller.location if caller else None
         )
+
+    @property
+    def frames(self) -> tuple[Frame, ...]:
+        return self._frame, *(self._caller.frames if self._caller else ())
+
+
+class _Naming:
+    """Every assignment enters one, and `contextmanager` would take five times as long."""
+
+    def __init__(self, build: Build, hint: str) -> None:
+        self._build, self._hint = build, hint
+
+    def __enter__(self) -> None:
+        self._outer, self._build.name_hint = self._build.name_hint, self._hint
+
+    def __exit__(self, *error: object) -> None:
+        self._build.name_hint = self._outer
 
 
 class Build:
@@ -65,30 +84,21 @@ class Build:
     def name(self, otherwise: str) -> str:
         return self.name_hint or otherwise
 
-    @contextmanager
-    def naming(self, hint: str) -> Iterator[None]:
-        outer, self.name_hint = self.name_hint, hint
-        try:
-            yield
-        finally:
-            self.name_hint = outer
+    def naming(self, hint: str) -> AbstractContextManager[None]:
+        return _Naming(self, hint)
 
     def naming_part(self, part: str) -> AbstractContextManager[None]:
         """For an object with several buffers: those of `ring` are `ring.full` and `ring.empty`."""
         return self.naming(f"{self.name_hint}.{part}" if self.name_hint else part)
 
-    @contextmanager
-    def nested(self) -> Iterator[None]:
-        if self._nesting == MAX_NESTING:
+    def nest(self, levels: int) -> None:
+        """Counts the way into blocks and inline calls or, if negative, the way out."""
+        if self._nesting + levels > MAX_NESTING:
             raise CompileError(
                 f"blocks and inline calls are nested more than {MAX_NESTING} deep",
                 fix="an inline function that calls itself must stop on a compile-time condition",
             )
-        self._nesting += 1
-        try:
-            yield
-        finally:
-            self._nesting -= 1
+        self._nesting += levels
 
     @contextmanager
     def otherwise(self) -> Iterator[None]:
@@ -113,17 +123,26 @@ class Build:
                 f"{name} calls itself more than {MAX_RECURSIVE_CALLS} times",
                 fix="every call repeats its body; loop with range(...) instead",
             )
-        with self.nested(), self.naming(""):
+        self.nest(1)
+        outer, self.name_hint = self.name_hint, ""
+        try:
             yield
+        finally:
+            self.name_hint = outer
+            self.nest(-1)
         if is_outermost:
             del calls[function]
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        token = _current.set(self)
+        """The collector rests meanwhile: it would go over the syntax tree again and again."""
+        token, was_collecting = _current.set(self), gc.isenabled()
+        gc.disable()
         try:
             yield
         finally:
+            if was_collecting:
+                gc.enable()
             _current.reset(token)
 
 

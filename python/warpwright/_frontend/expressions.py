@@ -6,7 +6,7 @@ import ast
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 from warpwright import _compiler
 from warpwright._errors import CompileError
@@ -46,6 +46,9 @@ OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
 }
 
 
+_LEAVES = ast.Name, ast.Constant  # which can have no effects
+
+
 def _folded(spelling: str, *values: Any) -> Any:
     return reduce(partial(apply, spelling), values)
 
@@ -54,13 +57,13 @@ def _converted(kinds: str, otherwise: str, value: Expr) -> Expr:
     return value if kinds in value.dtype else cast(value, otherwise)
 
 
-# What Python's own functions mean when they are given run-time values.
-_BUILTINS: dict[object, Callable[..., Any]] = {
-    min: partial(_folded, "min"),
-    max: partial(_folded, "max"),
-    int: partial(_converted, "int", "int32"),
-    float: partial(_converted, "float64", "float32"),
-    bool: partial(_converted, "bool", "bool"),
+# What Python's own functions mean when they are given run-time values. A callee may have no hash.
+_BUILTINS: dict[int, Callable[..., Any]] = {
+    id(min): partial(_folded, "min"),
+    id(max): partial(_folded, "max"),
+    id(int): partial(_converted, "int", "int32"),
+    id(float): partial(_converted, "float64", "float32"),
+    id(bool): partial(_converted, "bool", "bool"),
 }
 
 
@@ -74,17 +77,25 @@ class Substituting:
     """A function whose arguments are evaluated again at each use."""
 
 
-def _copied(callee: object) -> Callable[[Any], bool]:
-    """Which arguments are taken by value. Plain Python may keep a variable, to assign it later."""
+def _is_copied(callee: object, argument: object) -> bool:
+    """Whether it is taken by value. Plain Python may keep a variable, to assign it later."""
     callee = callee.func if isinstance(callee, partial) else callee
-    if isinstance(callee, Substituting):
-        return lambda value: False
-    is_ours = str(getattr(callee, "__module__", "")).startswith(("warpwright.lang", "builtins"))
-    return lambda value: isinstance(value, Expr) and (is_ours or not isinstance(value, Scalar))
+    if not isinstance(argument, Expr) or isinstance(callee, Substituting):
+        return False
+    return not isinstance(argument, Scalar) or str(getattr(callee, "__module__", "")).startswith(
+        ("warpwright.lang", "builtins")
+    )
 
 
 class Evaluator:
     """The expressions of one call of a kernel or an inline function."""
+
+    # Each kind of syntax has the method of its name, as `_BinOp`.
+    _methods: ClassVar[dict[type, Callable[[Any, Any], Any]]]
+
+    def __init_subclass__(cls) -> None:
+        kinds = (*ast.expr.__subclasses__(), *ast.stmt.__subclasses__())
+        cls._methods = {kind: getattr(cls, f"_{kind.__name__}", cls.refuse) for kind in kinds}
 
     def __init__(self, source: Source, function: str, names: Names, caller: Site | None) -> None:
         self.build = current()
@@ -92,14 +103,15 @@ class Evaluator:
         self.function = function
         self.names = names
         self._caller = caller
-        self._sites: dict[ast.AST, Site] = {}
+        self._only_site = caller if source.is_library else None
+        self._sites: dict[tuple[int, int], Site] = {}
 
     def site(self, syntax: ast.stmt | ast.expr | ast.arg) -> Site:
-        if self._caller and self.source.is_library:
-            return self._caller
-        if syntax not in self._sites:
-            self._sites[syntax] = Site(self.source.frame(syntax, self.function), self._caller)
-        return self._sites[syntax]
+        place = syntax.lineno, syntax.col_offset
+        site = self._only_site or self._sites.get(place)
+        if site is None:
+            site = self._sites[place] = Site(self.source.frame(syntax, self.function), self._caller)
+        return site
 
     def locate(self, syntax: ast.stmt | ast.expr | ast.arg) -> None:
         self.build.locate(self.site(syntax))
@@ -123,7 +135,7 @@ class Evaluator:
 
     def evaluate(self, syntax: ast.expr) -> Any:
         try:
-            return getattr(self, f"_{type(syntax).__name__}", self.refuse)(syntax)
+            return self._methods[type(syntax)](self, syntax)
         except Exception as error:
             self.blame(error, syntax)
 
@@ -154,7 +166,7 @@ class Evaluator:
 
     def after(self, earlier: Any, syntax: ast.expr) -> tuple[Any, Any]:
         """Evaluates `syntax`, and keeps `earlier` from seeing the effects of that."""
-        if not isinstance(earlier, Expr) or isinstance(syntax, ast.Name | ast.Constant):
+        if not isinstance(earlier, Expr) or isinstance(syntax, _LEAVES):
             return earlier, self.evaluate(syntax)
         value, effects = self.captured(lambda: self.evaluate(syntax))
         if effects:
@@ -173,7 +185,7 @@ class Evaluator:
         for part in parts:
             if names is not None:
                 self.build.name_hint = next(names, "")
-            if not any(map(is_copied, values)) or isinstance(part, ast.Name | ast.Constant):
+            if not values or isinstance(part, _LEAVES) or not any(map(is_copied, values)):
                 values.append(self.evaluate(part))
                 continue
             value, effects = self.captured(partial(self.evaluate, part))
@@ -230,7 +242,7 @@ class Evaluator:
 
     def _Slice(self, syntax: ast.Slice) -> slice:
         parts = (syntax.lower, syntax.upper, syntax.step)
-        return slice(*(part and self.evaluate(part) for part in parts))
+        return slice(*[part and self.evaluate(part) for part in parts])
 
     def _UnaryOp(self, syntax: ast.UnaryOp) -> Any:
         return OPERATORS[type(syntax.op)](self.evaluate(syntax.operand))
@@ -317,7 +329,7 @@ class Evaluator:
         """Binds the names of a `for`, `with` or comprehension target to `value` as it is."""
         if isinstance(target, ast.Name):
             self.names.bind(target.id, value)
-        elif isinstance(target, ast.Tuple | ast.List):
+        elif isinstance(target, (ast.Tuple, ast.List)):
             for element, part in unpacked(target, value):
                 self.name_target(element, part)
         else:
@@ -327,20 +339,21 @@ class Evaluator:
         return self.call(self.evaluate(syntax.func), syntax)
 
     def call(self, callee: Any, syntax: ast.Call) -> Any:
-        given = [each.value if isinstance(each, ast.Starred) else each for each in syntax.args]
-        values = self.in_order([*given, *(each.value for each in syntax.keywords)], _copied(callee))
+        given = [each.value if type(each) is ast.Starred else each for each in syntax.args]
+        parts = given + [each.value for each in syntax.keywords]
+        values = self.in_order(parts, partial(_is_copied, callee))
         arguments: list[Any] = []
         keywords: dict[str, Any] = {}
-        for each, value in zip([*syntax.args, *syntax.keywords], values, strict=True):
-            if isinstance(each, ast.keyword):
+        for each, value in zip(syntax.args + syntax.keywords, values, strict=True):
+            if type(each) is ast.keyword:
                 keywords |= {each.arg: value} if each.arg else value
+            elif type(each) is ast.Starred:
+                arguments += value
             else:
-                arguments += value if isinstance(each, ast.Starred) else [value]
+                arguments.append(value)
         self.locate(syntax)
-        if any(callee is builtin for builtin in _BUILTINS) and any(
-            isinstance(argument, Expr) for argument in arguments
-        ):
-            callee = _BUILTINS[callee]
+        if id(callee) in _BUILTINS and any(isinstance(each, Expr) for each in arguments):
+            callee = _BUILTINS[id(callee)]
         return callee(*arguments, **keywords)
 
 

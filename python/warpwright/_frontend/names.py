@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -18,8 +17,9 @@ class Names:
     """A dictionary for each open run-time block, over those of the code around the function."""
 
     def __init__(self, outer: Sequence[Mapping[str, Any]], enclosing: Names | None = None) -> None:
-        self._blocks: list[dict[str, Any]] = [{}]
-        self._enclosing = list(enclosing._visible()) if enclosing else []
+        # The innermost comes first, and those of `enclosing` last.
+        self._blocks: list[dict[str, Any]] = [{}, *enclosing._blocks] if enclosing else [{}]
+        self._depth = 0
         self._outer = outer
         self._ended: dict[str, int] = {}  # names whose block has closed, with its line
 
@@ -27,32 +27,31 @@ class Names:
         """For a function or a comprehension that is written here."""
         return Names(self._outer, self)
 
-    def _visible(self) -> Iterator[dict[str, Any]]:
-        yield from reversed(self._blocks)
-        yield from self._enclosing
-
     @property
     def in_block(self) -> bool:
-        return len(self._blocks) > 1
+        return self._depth > 0
 
-    @contextmanager
-    def block(self, line: int) -> Iterator[None]:
-        self._blocks.append({})
-        yield
-        self._ended.update(dict.fromkeys(self._blocks.pop(), line))
+    def open_block(self) -> None:
+        self._blocks.insert(0, {})
+        self._depth += 1
+
+    def close_block(self, first_line: int) -> None:
+        self._ended.update(dict.fromkeys(self._blocks.pop(0), first_line))
+        self._depth -= 1
 
     def bind(self, name: str, value: object) -> None:
-        self._blocks[-1][name] = value
+        self._blocks[0][name] = value
 
     def local(self, name: str) -> Any:
         """What the kernel's own code has bound `name` to, or UNBOUND."""
-        for block in self._visible():
+        for block in self._blocks:
             if name in block:
                 return block[name]
         return UNBOUND
 
     def is_from_outer_block(self, name: str) -> bool:
-        return name not in self._blocks[-1] and any(name in block for block in self._blocks)
+        own = self._blocks[: self._depth + 1]
+        return name not in own[0] and any(name in block for block in own)
 
     def __getitem__(self, name: str) -> Any:
         if (value := self.local(name)) is not UNBOUND:
@@ -65,10 +64,10 @@ class Names:
         for namespace in self._outer:
             if name in namespace:
                 value = namespace[name]
-                if not isinstance(value, ModuleType | type):
+                if not isinstance(value, (ModuleType, type)):
                     current().captured.append((namespace, name, value))
                 return value
-        known = [each for names in (*self._visible(), *self._outer) for each in names]
+        known = [each for names in (*self._blocks, *self._outer) for each in names]
         raise CompileError(
             f"the name {name} is not defined",
             fix=did_you_mean(name, known) or "define it before this line, or import it",

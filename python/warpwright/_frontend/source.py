@@ -6,7 +6,6 @@ import ast
 import builtins
 import linecache
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
 from types import CellType, FunctionType
@@ -25,9 +24,10 @@ class _Closure(Mapping[str, Any]):
         self._cells = cells
 
     def __getitem__(self, name: str) -> Any:
-        with suppress(ValueError):
+        try:
             return self._cells[name].cell_contents
-        raise KeyError(name)
+        except ValueError:
+            raise KeyError(name) from None
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._cells)
@@ -48,8 +48,10 @@ class Source:
         self.file = (code.co_filename == "<stdin>" and recalled(code)) or code.co_filename
         linecache.checkcache(self.file)
         self._lines = linecache.getlines(self.file, function.__globals__)
-        closure = _Closure(dict(zip(code.co_freevars, function.__closure__ or (), strict=True)))
-        self.namespaces = (closure, function.__globals__, vars(builtins))
+        self.namespaces: tuple[Mapping[str, Any], ...] = function.__globals__, vars(builtins)
+        if function.__closure__:
+            cells = dict(zip(code.co_freevars, function.__closure__, strict=True))
+            self.namespaces = _Closure(cells), *self.namespaces
         self.definer = definer or {}
         # The language's own helpers are left out of reports, which then show their caller's line.
         self.is_library = Path(self.file).parent in (_PACKAGE, _PACKAGE / "lang")
@@ -58,8 +60,8 @@ class Source:
     def definition(self) -> ast.FunctionDef:
         code = self.function.__code__
         key = code.co_name, code.co_firstlineno
-        found = _definitions(_excerpt(self._lines, code.co_firstlineno)).get(key)
-        found = found or _definitions("".join(self._lines)).get(key)
+        found = _definition(_excerpt(self._lines, code.co_firstlineno), *key)
+        found = found or _definition("".join(self._lines), *key)
         if found is None:
             raise CompileError(
                 f"Python has kept no source for {code.co_name}, and kernels are read from source",
@@ -67,6 +69,9 @@ class Source:
                 frames=[(self.file, code.co_firstlineno, 0, code.co_name)],
             )
         return found
+
+    def mentions(self, word: str, node: ast.stmt | ast.expr) -> bool:
+        return any(word in line for line in self._lines[node.lineno - 1 : node.end_lineno])
 
     def frame(self, node: ast.stmt | ast.expr | ast.arg, function: str) -> Frame:
         column = node.col_offset
@@ -95,18 +100,22 @@ def _excerpt(lines: Sequence[str], first: int) -> str:
 
 
 @lru_cache(maxsize=256)
-def _definitions(text: str) -> dict[tuple[str, int], ast.FunctionDef]:
-    """The functions in a file, by name and by the line on which Python says that they start."""
+def _parsed(text: str) -> list[ast.stmt]:
     try:
-        pending: list[ast.AST] = [ast.parse(text)]
+        return ast.parse(text).body
     except SyntaxError:
-        return {}
-    found = {}
+        return []
+
+
+def _definition(text: str, name: str, first: int) -> ast.FunctionDef | None:
+    """The function of this name which, as Python counts, starts on line `first`."""
+    pending: list[ast.AST] = [*_parsed(text)]
     while pending:
         node = pending.pop()
         if isinstance(node, ast.FunctionDef):
-            first = min([node.lineno, *(each.lineno for each in node.decorator_list)])
-            found[node.name, first] = node
+            start = node.decorator_list[0].lineno if node.decorator_list else node.lineno
+            if (node.name, start) == (name, first):
+                return node
         for field in ("body", "orelse", "finalbody", "handlers", "cases"):
             pending += getattr(node, field, ())
-    return found
+    return None

@@ -65,14 +65,19 @@ class Interpreter(Assigner):
             try:
                 self.build.step()
                 self.locate(syntax)
-                getattr(self, f"_run_{type(syntax).__name__}", self.refuse)(syntax)
+                self._methods[type(syntax)](self, syntax)
             except Exception as error:
                 self.blame(error, syntax)
 
     @contextmanager
-    def _block(self, owner: ast.stmt) -> Iterator[None]:
-        with self.build.nested(), self.names.block(owner.lineno):
+    def _block(self, owner: ast.stmt, levels: int = 1) -> Iterator[None]:
+        self.build.nest(levels)
+        self.names.open_block()
+        try:
             yield
+        finally:
+            self.build.nest(-levels)
+        self.names.close_block(owner.lineno)
         self.locate(owner)
 
     @contextmanager
@@ -87,7 +92,7 @@ class Interpreter(Assigner):
             self.run(statements)
         return self.build.ir.close()
 
-    def _run_Expr(self, syntax: ast.Expr) -> None:
+    def _Expr(self, syntax: ast.Expr) -> None:
         if isinstance(syntax.value, ast.Yield) and self.on_yield:
             return self.on_yield(syntax.value.value and self.evaluate(syntax.value.value))
         value = self.evaluate(syntax.value)
@@ -96,13 +101,13 @@ class Interpreter(Assigner):
         if callable(value) and not isinstance(syntax.value, ast.Call):
             raise CompileError("this names a function without calling it", fix="add ()")
 
-    def _run_Pass(self, syntax: ast.Pass) -> None:
+    def _Pass(self, syntax: ast.Pass) -> None:
         pass
 
-    def _run_Nonlocal(self, syntax: ast.Nonlocal) -> None:
+    def _Nonlocal(self, syntax: ast.Nonlocal) -> None:
         """Assignment reaches the enclosing code's variables with or without it."""
 
-    def _run_If(self, syntax: ast.If) -> None:
+    def _If(self, syntax: ast.If) -> None:
         """A chain of `elif` is a loop here, so that its arms do not count as nesting."""
         rest: Sequence[ast.stmt] = [syntax]
         with ExitStack() as arms:
@@ -119,13 +124,11 @@ class Interpreter(Assigner):
         """Builds the arm, and makes what is built inside its `else`."""
         then = self._built(arm.body, arm)
         is_elif = len(arm.orelse) == 1 and isinstance(arm.orelse[0], ast.If)
-        level = nullcontext() if is_elif else self.build.nested()
-        with self.build.otherwise(), level, self.names.block(arm.lineno):
+        with self.build.otherwise(), self._block(arm, levels=0 if is_elif else 1):
             yield
-        self.locate(arm)
         self.build.ir.branch(node(test), then, self.build.ir.close())
 
-    def _run_While(self, syntax: ast.While) -> None:
+    def _While(self, syntax: ast.While) -> None:
         _refuse_else(syntax)
         ir = self.build.ir
         test, effects = self.captured(lambda: self.condition(syntax.test))
@@ -138,7 +141,7 @@ class Interpreter(Assigner):
             ir.splice(self._built(syntax.body, syntax))
         ir.loop_while(True if effects else node(test), ir.close())
 
-    def _run_For(self, syntax: ast.For) -> None:
+    def _For(self, syntax: ast.For) -> None:
         _refuse_else(syntax)
         loop = self._iterable(syntax.iter)
         if isinstance(loop, Static):
@@ -148,9 +151,9 @@ class Interpreter(Assigner):
                     self.run(syntax.body)
             return
         if isinstance(loop, _Generator):
-            loop.run(partial(self._run_on_yield, syntax))
+            loop.run(partial(self._run_yielded, syntax))
             return
-        names = [each.id for each in ast.walk(syntax.target) if isinstance(each, ast.Name)]
+        names = _names_in(syntax.target)
         is_nest = isinstance(loop, Grid) and len(loop.ranges) > 1
         enclosure = _Enclosure(can_break=not is_nest, before_continue=loop._before_continue)
         self.locate(syntax)
@@ -158,7 +161,7 @@ class Interpreter(Assigner):
             self.name_target(syntax.target, value)
             self.run(syntax.body)
 
-    def _run_on_yield(self, syntax: ast.For, value: object) -> None:
+    def _run_yielded(self, syntax: ast.For, value: object) -> None:
         with self._enclosed(_Enclosure(forbids="a loop over a generator")), self._block(syntax):
             self.name_target(syntax.target, value)
             self.run(syntax.body)
@@ -171,7 +174,7 @@ class Interpreter(Assigner):
             loop = self.evaluate(syntax)
         if isinstance(loop, range):
             return Range((loop.start, loop.stop, loop.step))
-        if not isinstance(loop, Loop | Static | _Generator):
+        if not isinstance(loop, (Loop, Static, _Generator)):
             raise CompileError(
                 f"a kernel cannot loop over {describe(loop)}",
                 fix="use range(...), or T.static(values) to repeat the body at compile time",
@@ -189,15 +192,15 @@ class Interpreter(Assigner):
             )
         return innermost
 
-    def _run_Break(self, syntax: ast.Break) -> None:
+    def _Break(self, syntax: ast.Break) -> None:
         self._innermost_loop("break")
         self.build.ir.jump(Jump.break_loop)
 
-    def _run_Continue(self, syntax: ast.Continue) -> None:
+    def _Continue(self, syntax: ast.Continue) -> None:
         self._innermost_loop("continue").before_continue()
         self.build.ir.jump(Jump.continue_loop)
 
-    def _run_With(self, syntax: ast.With, item: int = 0) -> None:
+    def _With(self, syntax: ast.With, item: int = 0) -> None:
         if item == len(syntax.items):
             return self.run(syntax.body)
         target = syntax.items[item].optional_vars
@@ -209,10 +212,10 @@ class Interpreter(Assigner):
         with manager as value, scope, nullcontext() if is_block else self._enclosed(enclosure):
             if target is not None:
                 self.name_target(target, value)
-            self._run_With(syntax, item + 1)
+            self._With(syntax, item + 1)
             self.locate(syntax)
 
-    def _run_Assert(self, syntax: ast.Assert) -> None:
+    def _Assert(self, syntax: ast.Assert) -> None:
         test = self.condition(syntax.test)
         if test is True:
             return
@@ -223,7 +226,7 @@ class Interpreter(Assigner):
         self.locate(syntax)
         self.build.ir.check(node(test), message)
 
-    def _run_Return(self, syntax: ast.Return) -> None:
+    def _Return(self, syntax: ast.Return) -> None:
         leaves_with = any("with" in enclosure.forbids for enclosure in self._enclosures)
         if leaves_with or (self.names.in_block and not self.is_kernel):
             raise CompileError(
@@ -239,7 +242,7 @@ class Interpreter(Assigner):
         else:
             raise _Return(None)
 
-    def _run_FunctionDef(self, syntax: ast.FunctionDef) -> None:
+    def _FunctionDef(self, syntax: ast.FunctionDef) -> None:
         function: Any = self._closure(syntax.name, syntax.args, syntax.body)
         for decorator in reversed(syntax.decorator_list):
             function = self.evaluate(decorator)(function)
@@ -268,7 +271,8 @@ class Interpreter(Assigner):
                 if each is not None
             ]
         )
-        names, yields = self.names.inner().inner, any(map(_has_yield, body))
+        names = self.names.inner().inner
+        yields = any(self.source.mentions("yield", each) and _has_yield(each) for each in body)
         return InlineFunction(name, self.source, signature, lambda: body, names, yields)
 
     def run_function(self, body: Sequence[ast.stmt]) -> Any:
@@ -277,6 +281,12 @@ class Interpreter(Assigner):
         except _Return as leaving:
             return leaving.value
         return None
+
+
+def _names_in(target: ast.expr) -> list[str]:
+    if isinstance(target, ast.Name):
+        return [target.id]
+    return [name for part in getattr(target, "elts", ()) for name in _names_in(part)]
 
 
 def _has_yield(syntax: ast.AST) -> bool:

@@ -20,7 +20,8 @@ def _operator(spelling: str, *, swapped: bool = False) -> Callable[[Expr, Value]
     def method(self: Expr, other: Value) -> Expr:
         if not is_numeric(other):
             return NotImplemented  # type: ignore[no-any-return]
-        return apply(spelling, other, self) if swapped else apply(spelling, self, other)
+        operands = (node(other), self._node) if swapped else (self._node, node(other))
+        return Expr(_compiler.apply(spelling, operands))
 
     return method
 
@@ -180,7 +181,7 @@ def type_name(dtype: object) -> str:
 
 
 def is_numeric(value: object) -> bool:
-    return isinstance(value, Expr | int | float | numbers.Real) or _is_numpy_bool(value)
+    return isinstance(value, (Expr, int, float, numbers.Real)) or _is_numpy_bool(value)
 
 
 def is_pointer(value: object) -> bool:
@@ -193,10 +194,10 @@ def _is_numpy_bool(value: object) -> bool:
 
 def node(value: object) -> Node:
     """A value as the compiler takes it. Literals stay Python's, until their type is known."""
+    if isinstance(value, (int, float)):
+        return value
     if isinstance(value, Expr):
         return value._node
-    if isinstance(value, int | float):
-        return value
     if _is_numpy_bool(value):
         return bool(value)
     if isinstance(value, numbers.Real):
@@ -208,7 +209,7 @@ def node(value: object) -> Node:
 
 
 def nodes(values: Iterable[object]) -> tuple[Node, ...]:
-    return tuple(map(node, values))
+    return tuple([each if type(each) is int else node(each) for each in values])
 
 
 def describe(value: object) -> str:
@@ -217,7 +218,8 @@ def describe(value: object) -> str:
 
 def settled(expr: _compiler.Expr) -> Any:
     """An int32 constant as a Python int, and anything else as a named value."""
-    return expr.constant if expr.constant is not None and expr.dtype == "int32" else Named(expr)
+    known = expr.constant
+    return known if known is not None and expr.dtype == "int32" else Named(expr)
 
 
 def apply(spelling: str, *operands: object) -> Expr:
