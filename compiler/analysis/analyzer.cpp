@@ -12,6 +12,8 @@ namespace {
 // Definitions are kept expanded, so without a bound a chain of Lets could double at each link.
 constexpr int kLargestDefinition = 64;
 
+size_t bucket_of(const Expr& expr) { return expr->hash >> 56; }
+
 bool has_facts(Type type) { return type.is_integer() || type.is_bool(); }
 
 }  // namespace
@@ -40,6 +42,7 @@ Analyzer::Analyzer(const Kernel& kernel) {
 
 void Analyzer::bind(const Expr& variable, const Facts& facts) {
   variables_[variable.get()] = {variable, facts};
+  ++era_;
 }
 
 void Analyzer::bind(const Stmt& stmt) {
@@ -53,6 +56,7 @@ void Analyzer::bind(const Stmt& stmt) {
       binding.definition = value->size <= kLargestDefinition ? value : let->value;
     }
     variables_[let->variable.get()] = std::move(binding);
+    ++era_;
   } else if (const auto* view = stmt.as<View>(); view && view->buffer->space == Space::tmem) {
     tmem_addresses_[view->buffer] = view->address;
   } else if (view != nullptr) {
@@ -103,7 +107,17 @@ void Analyzer::assume(const Expr& condition, bool holds) {
 
 void Analyzer::assume_within(const Expr& expr, const Facts& facts) {
   if (expr->reads_memory || expr.constant()) return;
-  assumptions_.emplace_back(expr, facts);
+  size_t& latest = latest_assumptions_[bucket_of(expr)];
+  assumptions_.push_back({expr, facts, latest});
+  latest = assumptions_.size();
+  ++era_;
+}
+
+void Analyzer::return_to(size_t mark) {
+  for (; assumptions_.size() > mark; assumptions_.pop_back()) {
+    latest_assumptions_[bucket_of(assumptions_.back().subject)] = assumptions_.back().earlier;
+    ++era_;
+  }
 }
 
 void Analyzer::assume_less(const Expr& a, const Expr& b, int gap) {
@@ -125,18 +139,30 @@ void Analyzer::assume_equal(const Expr& a, const Expr& b) {
 }
 
 Facts Analyzer::facts(const Expr& expr) const {
-  Facts known = derived_facts(expr);
-  for (const auto& [subject, assumed] : assumptions_) {
-    if (equal(subject, expr)) known = known.both(assumed);
+  if (const auto value = expr.constant()) return Facts::exactly(expr.type(), *value);
+  const bool is_worth_keeping = expr->size > 1;
+  if (is_worth_keeping) {
+    remembered_.resize(latest_assumptions_.size());
+    const Remembered& last = remembered_[bucket_of(expr)];
+    if (last.era == era_ && last.expr && equal(last.expr, expr)) return last.facts;
+  }
+  const Facts known = with_assumptions(expr, derived_facts(expr));
+  if (is_worth_keeping) remembered_[bucket_of(expr)] = {expr, era_, known};
+  return known;
+}
+
+Facts Analyzer::with_assumptions(const Expr& expr, Facts known) const {
+  for (size_t i = latest_assumptions_[bucket_of(expr)]; i != 0; i = assumptions_[i - 1].earlier) {
+    if (equal(assumptions_[i - 1].subject, expr)) known = known.both(assumptions_[i - 1].facts);
   }
   return known;
 }
 
 Facts Analyzer::derived_facts(const Expr& expr) const {
   const Type type = expr.type();
-  if (const auto value = expr.constant()) return Facts::exactly(type, *value);
-  if (const auto found = variables_.find(expr.get()); found != variables_.end()) {
-    return found->second.facts;
+  if (expr.as<Variable>()) {
+    const auto found = variables_.find(expr.get());
+    if (found != variables_.end()) return found->second.facts;
   }
   if (const auto* which = expr.as<Special>(); which && specials_.contains(*which)) {
     return specials_.at(*which);
@@ -152,6 +178,7 @@ Facts Analyzer::derived_facts(const Expr& expr) const {
 }
 
 Expr Analyzer::definition(const Expr& variable) const {
+  if (!variable.as<Variable>()) return {};
   const auto found = variables_.find(variable.get());
   return found != variables_.end() ? found->second.definition : Expr();
 }

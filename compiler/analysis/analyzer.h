@@ -29,7 +29,7 @@ class Analyzer {
   // Takes `condition` to be true, or false, until the mark is returned to.
   void assume(const Expr& condition, bool holds = true);
   size_t mark() const { return assumptions_.size(); }
-  void return_to(size_t mark) { assumptions_.resize(mark); }
+  void return_to(size_t mark);
 
   // Of an integer or a boolean.
   Facts facts(const Expr& expr) const;
@@ -51,7 +51,21 @@ class Analyzer {
     Storage storage;
   };
 
+  // Those whose subjects' hashes begin alike are chained, latest first.
+  struct Assumption {
+    Expr subject;
+    Facts facts;
+    size_t earlier = 0;  // counted from 1
+  };
+
+  struct Remembered {
+    Expr expr;
+    uint64_t era = 0;
+    Facts facts;
+  };
+
   Facts derived_facts(const Expr& expr) const;
+  Facts with_assumptions(const Expr& expr, Facts known) const;
   void assume_within(const Expr& expr, const Facts& facts);
   void assume_less(const Expr& a, const Expr& b, int gap);
   void assume_equal(const Expr& a, const Expr& b);
@@ -62,7 +76,11 @@ class Analyzer {
   std::unordered_map<Special, Facts> specials_;
   std::unordered_map<Buffer, Storage> views_;
   std::unordered_map<Buffer, Expr> tmem_addresses_;
-  std::vector<std::pair<Expr, Facts>> assumptions_;
+  std::vector<Assumption> assumptions_;
+  std::array<size_t, 256> latest_assumptions_{};
+  // The simplifier asks about each node on its way up a tree. An era ends when anything is learnt.
+  mutable std::vector<Remembered> remembered_;
+  uint64_t era_ = 0;
 };
 
 }  // namespace ww::compiler

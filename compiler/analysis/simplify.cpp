@@ -28,6 +28,13 @@ struct Sum {
   int64_t times(int64_t a, int64_t b) const { return reduced(static_cast<uint64_t>(a) * b); }
   int64_t plus(int64_t a, int64_t b) const { return reduced(static_cast<uint64_t>(a) + b); }
 
+  // Whether `add` may take it apart.
+  static bool may_split(const Expr& expr) {
+    const auto* operation = expr.as<Apply>();
+    if (operation == nullptr) return expr.constant().has_value();
+    return operation->op <= Op::multiply || operation->op == Op::negate;
+  }
+
   // Adds `factor * expr`, handing whatever is not linear to `add_leaf`.
   void add(const Expr& expr, int64_t factor, const auto& add_leaf) {
     const auto* operation = expr.as<Apply>();
@@ -70,14 +77,17 @@ struct Sum {
     const auto number = [&](int64_t value) { return compiler::constant(type, value); };
     const bool has_additions =
         std::ranges::any_of(terms, [](const Term& t) { return t.factor > 0; });
-    Expr total = number(has_additions ? 0 : constant);
+    const auto scaled = [&](const Expr& atom, int64_t factor) {
+      return factor == 1 ? atom : atom * number(factor);
+    };
+    Expr total = has_additions ? Expr() : number(constant);
     for (const auto& [atom, factor] : terms) {
-      if (factor > 0) total = total + atom * number(factor);
+      if (factor > 0) total = total ? total + scaled(atom, factor) : scaled(atom, factor);
     }
     for (const auto& [atom, factor] : terms) {
-      if (factor < 0) total = total - atom * number(times(factor, -1));
+      if (factor < 0) total = total - scaled(atom, times(factor, -1));
     }
-    if (!has_additions) return total;
+    if (!has_additions || constant == 0) return total;
     return constant < 0 ? total - number(times(constant, -1)) : total + number(constant);
   }
 };
@@ -120,17 +130,19 @@ class Simplifier {
   explicit Simplifier(const Analyzer& known) : known_(known) {}
 
   Expr simplify(const Expr& expr) const {
+    if (expr.constant()) return expr;
     if (!expr.type().is_integer() || !expr.as<Apply>()) return atom(expr);
     Sum sum{expr.type()};
     sum.add(expr, 1, [&](const Expr& leaf, int64_t factor) { sum.add(atom(leaf), factor); });
-    while (recombine(sum)) {
+    while (sum.terms.size() > 1 && recombine(sum)) {
     }
     return decided(sum.expr());
   }
 
  private:
   Expr decided(const Expr& expr) const {
-    if (expr.constant() || !(expr.type().is_integer() || expr.type().is_bool())) return expr;
+    if (expr.constant() || expr.as<Load>() || !(expr.type().is_integer() || expr.type().is_bool()))
+      return expr;
     const Facts facts = known_.facts(expr);
     return facts.is_constant() ? constant(expr.type(), static_cast<int64_t>(facts.least)) : expr;
   }
@@ -221,6 +233,7 @@ class Simplifier {
     Expr low;
   };
   std::optional<Parts> parts(const Expr& x, int64_t step, bool may_wrap = false) const {
+    if (!Sum::may_split(x) && step > 1) return std::nullopt;
     const auto [high, rest, offset] = split_sum(x, step);
     if (high.constant() == 0) return std::nullopt;
     const Expr low = rest + constant(x.type(), offset);

@@ -133,6 +133,18 @@ std::optional<Layout> rescaled(const Layout& layout, int from_bits, int to_bits)
   return is_exact && result.swizzle.base >= 0 ? std::optional(result) : std::nullopt;
 }
 
+// The row-major number of an element whose indices are constants within a constant shape.
+std::optional<int64_t> constant_element(const BufferNode& buffer, const Exprs& indices) {
+  int64_t element = 0;
+  for (size_t i = 0; i < indices.size(); ++i) {
+    const int64_t extent = *buffer.shape[i].constant();
+    const int64_t index = indices[i].constant().value_or(-1);
+    if (index < 0 || index >= extent) return std::nullopt;
+    element = element * extent + index;
+  }
+  return indices.size() == buffer.shape.size() ? std::optional(element) : std::nullopt;
+}
+
 }  // namespace
 
 Buffer make_buffer(BufferNode spec) {
@@ -330,6 +342,10 @@ Expr position(const Buffer& buffer, const Exprs& indices, Axis axis, Type type) 
       sum = sum + widened(indices[i]) * cast(type, buffer->strides[i]);
     }
     return sum;
+  }
+  if (const auto element = constant_element(*buffer, indices)) {
+    return constant(type, buffer->layout->offset[axis] +
+                              compiler::apply(buffer->layout->shard, *element)[axis]);
   }
   const Shape shape = *buffer->static_shape();
   if (const auto runs = buffer->layout->group(shape)) {

@@ -1,6 +1,7 @@
 #include "compiler/ir/ops.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 
 namespace ww::compiler {
@@ -87,6 +88,8 @@ Type common_type(Type a, Type b) {
 Type operand_type(Op op, const Exprs& operands) {
   const OpRow& row = kOps[static_cast<size_t>(op)];
   Type type = operands[0].type();
+  const bool is_plain = type.is_integer() && (row.domain & kIntegers) != 0;
+  if (is_plain && operands.back().type() == type) return type;
   for (const Expr& operand : operands) {
     if (operand.type().is_pointer() || operand.type().is_storage_only()) {
       throw error("'{}' cannot take a {}", row.syntax.spelling, to_string(operand.type()))
@@ -141,7 +144,9 @@ Expr arithmetic(Op op, Exprs operands) {
     const Type wide(DType::uint64, count.lanes);
     operands[1] = apply(Op::min, {cast(wide, operands[1]), constant(wide, 64)});
   }
-  for (Expr& operand : operands) operand = cast(type, operand);
+  for (Expr& operand : operands) {
+    if (operand.type() != type) operand = cast(type, operand);
+  }
   // Python turns `7 == x` round, so that is the form which reads back.
   const auto is_literal = [](const Expr& x) { return x.constant() || x.as<FloatConstant>(); };
   if ((op == Op::equal || op == Op::not_equal) && is_literal(operands[0]) &&
@@ -235,7 +240,14 @@ std::optional<Op> find_op(std::string_view spelling, int arity) {
 Expr constant(Type type, int64_t value) {
   if (type.is_vector()) return cast(type, constant(type.dtype, value));
   if (type.is_float()) return float_constant(type, static_cast<double>(value));
-  return Expr({type, IntConstant{wrap(type, value)}});
+  // Most of the nodes that are ever made are a few small constants, so the latest are kept.
+  thread_local std::array<Expr, 1021> recent;
+  value = wrap(type, value);
+  Expr& kept = recent[(value + uint64_t{337} * static_cast<int>(type.dtype)) % recent.size()];
+  if (!kept || kept.type() != type || kept.as<IntConstant>()->value != value) {
+    kept = Expr({type, IntConstant{value}});
+  }
+  return kept;
 }
 
 Expr float_constant(Type type, double value) {

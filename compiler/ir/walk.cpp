@@ -116,10 +116,15 @@ void for_each_use(const Stmt& stmt, const std::function<void(const Expr&)>& vari
 }
 
 Expr rewrite(const Expr& expr, const std::function<Expr(const Expr&)>& change) {
-  Exprs changed = children(expr);
-  if (changed.empty()) return change(expr);
-  for (Expr& child : changed) child = rewrite(child, change);
-  return change(rebuilt(expr, std::move(changed)));
+  const Exprs& old = children(expr);
+  Exprs changed;
+  for (size_t i = 0; i < old.size(); ++i) {
+    Expr child = rewrite(old[i], change);
+    if (child.same_as(old[i])) continue;
+    if (changed.empty()) changed = old;
+    changed[i] = std::move(child);
+  }
+  return changed.empty() ? change(expr) : change(rebuilt(expr, std::move(changed)));
 }
 
 Block rewrite(const Block& block, const std::function<void(const Stmt&, Block&)>& change) {
@@ -134,14 +139,33 @@ Block rewrite(const Block& block, const std::function<void(const Stmt&, Block&)>
 
 Stmt map_exprs(const Stmt& stmt, const std::function<Expr(const Expr&)>& change) {
   return std::visit(
-      [&](auto kind) {
-        visit_exprs(kind, [&](Expr& expr) { expr = change(expr); });
-        return Stmt(std::move(kind), stmt->location);
+      [&](const auto& kind) {
+        size_t kept = 0;
+        Exprs changed;  // from the first that differs on
+        visit_exprs(kind, [&](const Expr& old) {
+          Expr expr = change(old);
+          if (changed.empty() && expr.same_as(old)) {
+            ++kept;
+          } else {
+            changed.push_back(std::move(expr));
+          }
+        });
+        if (changed.empty()) return stmt;
+        auto copy = kind;
+        size_t position = 0;
+        visit_exprs(copy, [&](Expr& expr) {
+          if (position >= kept) expr = std::move(changed[position - kept]);
+          ++position;
+        });
+        return Stmt(std::move(copy), stmt->location);
       },
       stmt->kind);
 }
 
 Stmt map_blocks(const Stmt& stmt, const std::function<Block(const Block&)>& change) {
+  if (const auto* branch = stmt.as<If>()) {
+    return {If{branch->condition, change(branch->then), change(branch->otherwise)}, stmt->location};
+  }
   if (blocks_of(stmt).empty()) return stmt;
   return std::visit(
       [&](auto kind) {

@@ -82,8 +82,15 @@ class Checker {
     return a && b ? evaluate(op, operands[0].type(), *a, *b) : std::nullopt;
   }
 
+  bool depends_on_thread(const Expr& expr) const {
+    return expr.as<Special>() || elections_.contains(expr.get()) ||
+           std::ranges::any_of(children(expr),
+                               [&](const Expr& part) { return depends_on_thread(part); });
+  }
+
   Reach narrowed(Reach reach, const Expr& condition, bool holds) const {
     const Expr test = known_.expanded(condition);
+    if (!depends_on_thread(test)) return reach;
     for (int thread = 0; thread < kernel_.threads(); ++thread) {
       if (!reach.threads[thread] || value_in(thread, test) != (holds ? 0 : 1)) continue;
       reach.threads[thread] = false;
