@@ -74,25 +74,29 @@ std::vector<Value*> Calls::assemble(const Call& call, const InlineAssembly& asse
 
 Value* Calls::input(const InlineAssembly& assembly, const InlineAssembly::Input& given) const {
   const auto read = [&](const Word& word) {
-    return evaluate_(Expr({word.type, Load{word.array, {integer(word.element)}}}));
+    return value_.load(word.array, integer(word.element), word.type, nullptr);
   };
-  return std::visit(Overloaded{read, [&](size_t output) { return read(assembly.outputs[output]); },
-                               [&](const Expr& value) {
-                                 return as(register_type(value.type()), value.type(),
-                                           evaluate_(value));
-                               }},
-                    given);
+  if (const auto* value = std::get_if<Expr>(&given)) {
+    return as(register_type(value->type()), value->type(), value_(*value));
+  }
+  if (const auto* word = std::get_if<Word>(&given)) return read(*word);
+  const size_t tied = std::get<size_t>(given);
+  const Word& output = assembly.outputs[tied];
+  // Reading them would keep them alive, and carry them round every enclosing loop.
+  if (assembly.is_overwritten[tied]) return llvm::UndefValue::get(arithmetic_.type_of(output.type));
+  return read(output);
 }
 
 Value* Calls::as(Type to, Type from, Value* bits) const {
   return to == from ? bits : arithmetic_.apply(Op::reinterpret, to, from, std::array{bits});
 }
 
-void Calls::print(const Call& call, Value* scratch) const {
+void Calls::print(const Call& call) const {
   const PrintFormat format = print_format(call);
+  Value* scratch = value_.stack_bytes(8 * std::ssize(format.values) + 8);
   for (size_t i = 0; i < format.values.size(); ++i) {
-    ir_.CreateAlignedStore(evaluate_(format.values[i]),
-                           ir_.CreatePtrAdd(scratch, ir_.getInt64(8 * i)), llvm::Align(8));
+    ir_.CreateAlignedStore(value_(format.values[i]), ir_.CreatePtrAdd(scratch, ir_.getInt64(8 * i)),
+                           llvm::Align(8));
   }
   call_driver("vprintf", ir_.getInt32Ty(), {text(format.text), scratch});
 }

@@ -1,25 +1,20 @@
 // What LLVM sees only as calls: instructions, as inline assembly, and the driver's two functions.
 #pragma once
 
-#include <functional>
-
-#include "compiler/codegen/arithmetic.h"
+#include "compiler/codegen/values.h"
 #include "compiler/target/ptx_template.h"
 
 namespace ww::compiler {
 
 class Calls {
  public:
-  using Evaluate = std::function<llvm::Value*(const Expr&)>;
-
-  Calls(llvm::IRBuilder<>& ir, const Arithmetic& arithmetic, Evaluate evaluate)
-      : ir_(ir), arithmetic_(arithmetic), evaluate_(std::move(evaluate)) {}
+  Calls(llvm::IRBuilder<>& ir, const Arithmetic& arithmetic, Values& values)
+      : ir_(ir), arithmetic_(arithmetic), value_(values) {}
 
   // Gives the result of `call`, if it has one, and then the assembly's outputs.
   std::vector<llvm::Value*> assemble(const Call& call, const InlineAssembly& assembly) const;
 
-  // `scratch` has 8 bytes for each of the call's values.
-  void print(const Call& call, llvm::Value* scratch) const;
+  void print(const Call& call) const;
   void fail(const std::string& message, const Location& location) const;
 
  private:
@@ -31,7 +26,7 @@ class Calls {
 
   llvm::IRBuilder<>& ir_;
   const Arithmetic& arithmetic_;
-  Evaluate evaluate_;
+  Values& value_;
 };
 
 }  // namespace ww::compiler

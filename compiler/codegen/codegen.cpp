@@ -1,22 +1,18 @@
 #include "compiler/codegen/codegen.h"
 
-#include <llvm/Analysis/TargetTransformInfo.h>
 #include <llvm/IR/DiagnosticInfo.h>
 #include <llvm/IR/DiagnosticPrinter.h>
-#include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Verifier.h>
 #include <llvm/InitializePasses.h>
 #include <llvm/MC/TargetRegistry.h>
-#include <llvm/PassInfo.h>
+#include <llvm/PassRegistry.h>
 #include <llvm/Support/CommandLine.h>
 #include <llvm/Support/TargetSelect.h>
-#include <llvm/Target/TargetMachine.h>
-#include <llvm/Transforms/InstCombine/InstCombine.h>
-#include <llvm/Transforms/Scalar.h>
 
 #include <map>
 
 #include "compiler/codegen/emitter.h"
+#include "compiler/codegen/llvm_passes.h"
 
 namespace ww::compiler {
 namespace {
@@ -59,45 +55,6 @@ llvm::TargetMachine& machine_for(const Target& target) {
   }
   return *machine;
 }
-
-// Our passes have unrolled and folded already, and ptxas optimises again, so a few of LLVM's will
-// do.
-void run_middle_end(llvm::Module& module, const llvm::TargetMachine& machine) {
-  llvm::legacy::PassManager passes;
-  passes.add(llvm::createTargetTransformInfoWrapperPass(machine.getTargetIRAnalysis()));
-  passes.add(llvm::createSROAPass(/*PreserveCFG=*/false));
-  passes.add(llvm::createEarlyCSEPass());
-  passes.add(llvm::createInstructionCombiningPass());
-  passes.add(llvm::createCFGSimplificationPass());
-  passes.run(module);
-}
-
-// The NVPTX back end adds passes whose time grows with the square of a kernel's size, or faster.
-// Straight-line strength reduction never runs, since ptxas does the same work again; the others run
-// on all but kernels of several times the size of our largest. They are dropped and not skipped,
-// since the analyses that they ask for take as long.
-class BackEnd : public llvm::legacy::PassManager {
- public:
-  explicit BackEnd(const llvm::Module& module) {
-    constexpr unsigned kMostInstructions = 12'000;
-    unsigned instructions = 0;
-    for (const llvm::Function& function : module) instructions += function.getInstructionCount();
-    is_large_ = instructions > kMostInstructions;
-  }
-
-  void add(llvm::Pass* given) override {
-    constexpr std::array kQuadratic{"nary-reassociate", "load-store-vectorizer", "loop-reduce",
-                                    "canon-freeze"};
-    std::unique_ptr<llvm::Pass> pass(given);
-    const llvm::PassInfo* info = llvm::Pass::lookupPassInfo(pass->getPassID());
-    const llvm::StringRef name = info != nullptr ? info->getPassArgument() : "";
-    if (name == "slsr" || (is_large_ && llvm::is_contained(kQuadratic, name))) return;
-    PassManager::add(pass.release());
-  }
-
- private:
-  bool is_large_ = false;
-};
 
 // ptxas 13.0 forgets that a 16-bit neg or abs of -32768 wraps when it widens the result. LLVM forms
 // these by itself, so they are made 32-bit here, in the text.
@@ -152,12 +109,12 @@ Code generate(const Kernel& kernel, const Entry& entry, const Target& target, Ou
 
   llvm::SmallString<0> text;
   llvm::raw_svector_ostream stream(text);
-  if (llvm::verifyModule(module, &stream)) throw internal_error("LLVM: {}", text.c_str());
+  // The verifier takes a thirtieth of the time, so it runs only for whoever reads the IR.
+  if (output == Output::llvm && llvm::verifyModule(module, &stream))
+    throw internal_error("LLVM: {}", text.c_str());
   run_middle_end(module, machine);
   if (output == Output::ptx) {
-    BackEnd passes(module);
-    machine.addPassesToEmitFile(passes, stream, nullptr, llvm::CodeGenFileType::AssemblyFile);
-    passes.run(module);
+    run_back_end(module, machine, stream);
   } else {
     module.print(stream, nullptr);
   }

@@ -22,6 +22,7 @@ void flatten_buffers(Kernel& kernel, const Target& target);
 void check_instructions(Kernel& kernel, const Target& target);
 void separate_wgmmas(Kernel& kernel, const Target& target);
 void pin_async_registers(Kernel& kernel, const Target& target);
+void drop_idle_pins(Kernel& kernel, const Target& target);
 void reconverge_warps(Kernel& kernel, const Target& target);
 void cheapen_division(Kernel& kernel, const Target& target);
 

@@ -25,6 +25,7 @@ std::span<const Pass> pipeline() {
       {"check_instructions", check_instructions},
       {"separate_wgmmas", separate_wgmmas},
       {"pin_async_registers", pin_async_registers},
+      {"drop_idle_pins", drop_idle_pins},
       {"reconverge_warps", reconverge_warps},
       {"cheapen_division", cheapen_division},
   });

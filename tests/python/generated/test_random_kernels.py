@@ -25,6 +25,11 @@ def seeds(first, target):
     return [2 * number + TARGETS.index(target) for number in range(first, first + BATCH)]
 
 
+def passes_llvms_verifier(kernel, target):
+    """It runs only where LLVM's IR is asked for, and raises."""
+    return "define " in kernel._ir.compile(target, True)[0].ptx
+
+
 def assert_same_bits(found, expected, context):
     """Any NaN will do for another, but zeros keep their signs."""
     bits = f"u{found.itemsize}"
@@ -44,7 +49,8 @@ def test_arithmetic_and_control_flow_agree_with_numpy(run, first):
         program = ScalarProgram(seed)
         found, expected = program.arguments(), program.arguments()
         interpret(program.source, CTAS, program.threads, expected)
-        compiled = run(define(program.source), *found)
+        compiled = run(kernel := define(program.source), *found)
+        assert passes_llvms_verifier(kernel, run.target)
         for pair in zip(found[:-1], expected[:-1], strict=True):
             assert_same_bits(*pair, f"seed {seed}:\n{program.source}")
         if number < ASSEMBLED:
@@ -64,6 +70,7 @@ def is_refused(kernel, target):
 def check_tiles(run, program, kernel, seed):
     found = program.arguments()
     compiled = run(kernel, *found)
+    assert passes_llvms_verifier(kernel, run.target)
     for pair in zip(found[:-1], program.expected, strict=True):
         assert_same_bits(*pair, f"seed {seed}:\n{program.source}")
     return compiled

@@ -1,0 +1,105 @@
+#include "compiler/codegen/llvm_passes.h"
+
+#include <llvm/Analysis/TargetTransformInfo.h>
+#include <llvm/IR/InstIterator.h>
+#include <llvm/IR/Instructions.h>
+#include <llvm/IR/LegacyPassManager.h>
+#include <llvm/PassInfo.h>
+#include <llvm/Transforms/InstCombine/InstCombine.h>
+#include <llvm/Transforms/Scalar.h>
+
+#include <array>
+
+namespace ww::compiler {
+namespace {
+
+// The back end's passes that find nothing to do in a kernel, or nothing that ptxas does not do
+// again. They are dropped and not skipped, since the analyses that they ask for take as long.
+constexpr auto kIdle = std::to_array<llvm::StringRef>({"callbrprepare",
+                                                       "consthoist",
+                                                       "early-tailduplication",
+                                                       "expand-memcmp",
+                                                       "fentry-insert",
+                                                       "fixup-statepoint-caller-saved",
+                                                       "gc-analysis",
+                                                       "gc-lowering",
+                                                       "livedebugvalues",
+                                                       "lowerinvoke",
+                                                       "machine-sanmd",
+                                                       "machine-scheduler",
+                                                       "mergeicmps",
+                                                       "nary-reassociate",
+                                                       "nvptx-lower-ctor-dtor",
+                                                       "nvvm-reflect",
+                                                       "objc-arc-contract",
+                                                       "partially-inline-libcalls",
+                                                       "post-inline-ee-instrument",
+                                                       "removeredundantdebugvalues",
+                                                       "replace-with-veclib",
+                                                       "safe-stack",
+                                                       "scalarize-masked-mem-intrin",
+                                                       "scoped-noalias-aa",
+                                                       "shadow-stack-gc-lowering",
+                                                       "slsr",
+                                                       "stack-frame-layout",
+                                                       "stack-slot-coloring",
+                                                       "tbaa",
+                                                       "xray-instrumentation"});
+
+// These take quadratic time, so kernels of several times the size of our largest go without.
+constexpr auto kQuadratic =
+    std::to_array<llvm::StringRef>({"canon-freeze", "load-store-vectorizer", "loop-reduce"});
+constexpr unsigned kMostInstructions = 12'000;
+
+// InstCombine sinks each result of an assembly to its use. In another block, instruction selection
+// would then copy all of the results for each one of them.
+void keep_results_together(llvm::Function& function) {
+  for (llvm::Instruction& each : llvm::make_early_inc_range(llvm::instructions(function))) {
+    auto* result = llvm::dyn_cast<llvm::ExtractValueInst>(&each);
+    auto* call = result ? llvm::dyn_cast<llvm::CallInst>(result->getAggregateOperand()) : nullptr;
+    if (call != nullptr && call->getParent() != result->getParent()) result->moveAfter(call);
+  }
+}
+
+class BackEnd : public llvm::legacy::PassManager {
+ public:
+  explicit BackEnd(llvm::Module& module)
+      : is_large_(module.getInstructionCount() > kMostInstructions) {}
+
+  void add(llvm::Pass* given) override {
+    std::unique_ptr<llvm::Pass> pass(given);
+    const llvm::PassInfo* info = llvm::Pass::lookupPassInfo(pass->getPassID());
+    const llvm::StringRef name = info != nullptr ? info->getPassArgument() : "";
+    if (llvm::is_contained(kIdle, name) || (is_large_ && llvm::is_contained(kQuadratic, name)))
+      return;
+    // The first two of three have little before them that the last does not.
+    if (name == "early-cse" && ++eliminations_ < 3) return;
+    PassManager::add(pass.release());
+  }
+
+ private:
+  bool is_large_;
+  int eliminations_ = 0;
+};
+
+}  // namespace
+
+void run_middle_end(llvm::Module& module, const llvm::TargetMachine& machine) {
+  llvm::legacy::PassManager passes;
+  passes.add(llvm::createTargetTransformInfoWrapperPass(machine.getTargetIRAnalysis()));
+  passes.add(llvm::createSROAPass(/*PreserveCFG=*/false));
+  passes.add(llvm::createEarlyCSEPass());
+  passes.add(llvm::createInstructionCombiningPass());
+  passes.add(llvm::createCFGSimplificationPass());
+  passes.run(module);
+  for (llvm::Function& function : module) keep_results_together(function);
+}
+
+void run_back_end(llvm::Module& module, llvm::TargetMachine& machine,
+                  llvm::raw_pwrite_stream& ptx) {
+  BackEnd passes(module);
+  machine.addPassesToEmitFile(passes, ptx, nullptr, llvm::CodeGenFileType::AssemblyFile);
+  passes.run(module);
+}
+
+}  // namespace ww::compiler

@@ -1,0 +1,45 @@
+// What a kernel's names and expressions are in LLVM, and its reads and writes of memory.
+#pragma once
+
+#include <unordered_map>
+
+#include "compiler/codegen/arithmetic.h"
+#include "compiler/codegen/codegen.h"
+#include "compiler/codegen/line_table.h"
+
+namespace ww::compiler {
+
+class Values {
+ public:
+  // `function` has no body yet. Its first block becomes the prologue.
+  Values(const Kernel& kernel, const Entry& entry, llvm::Function& function, llvm::IRBuilder<>& ir,
+         const Arithmetic& arithmetic, LineTable& lines);
+
+  llvm::Value* operator()(const Expr& expr);
+  void bind(const Expr& variable, llvm::Value* value) { bound_[variable.get()] = value; }
+  void bind(const Buffer& buffer, llvm::Value* address) { bound_[buffer.get()] = address; }
+
+  llvm::Value* load(const Buffer& buffer, const Expr& index, Type type, const Location& location);
+  void store(const Buffer& buffer, const Expr& index, Type type, llvm::Value* value);
+  llvm::AllocaInst* stack_bytes(int64_t count);
+
+  // Runs first, and has no terminator until its owner gives it one.
+  llvm::BasicBlock* prologue() const { return prologue_; }
+
+ private:
+  llvm::Value* special_value(Special which);
+  llvm::Value* read_special(Special which);
+  llvm::Value* applied(Type type, const Apply& operation);
+  llvm::Value* chosen(const Expr& condition, const Expr& a, const Expr& b);
+  llvm::Value* pointer(const Buffer& buffer, const Expr& index);
+
+  const Kernel& kernel_;
+  llvm::IRBuilder<>& ir_;
+  const Arithmetic& arithmetic_;
+  LineTable& lines_;
+  llvm::BasicBlock* prologue_;
+  std::unordered_map<const void*, llvm::Value*> bound_;  // variables, and the addresses of buffers
+  std::unordered_map<Special, llvm::Value*> specials_;
+};
+
+}  // namespace ww::compiler
