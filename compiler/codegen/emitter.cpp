@@ -2,18 +2,17 @@
 
 #include <algorithm>
 
-#include "compiler/codegen/blocks.h"
 #include "compiler/codegen/calls.h"
 #include "compiler/codegen/entry_point.h"
+#include "compiler/codegen/flow.h"
 #include "compiler/ir/buffer.h"
 #include "compiler/ir/ops.h"
 
 namespace ww::compiler {
 namespace {
 
-using llvm::BasicBlock;
 using llvm::Value;
-namespace Intrinsic = llvm::Intrinsic;
+using Label = Flow::Label;
 
 // LLVM's time goes on the hundreds of operands of each wgmma, so those of one product, which share
 // their accumulators, become one piece of assembly.
@@ -36,16 +35,15 @@ class Emitter {
         arithmetic_(ir_, target),
         function_(declare(kernel, entry, arithmetic_, module)),
         lines_(function_, kernel.location),
-        value_(kernel, entry, function_, ir_, arithmetic_, lines_),
+        locals_(kernel.body, arithmetic_),
+        flow_(ir_, locals_),
+        value_(kernel, entry, function_, ir_, arithmetic_, lines_, locals_, flow_),
         calls_(ir_, arithmetic_, value_) {}
 
   std::vector<Location> emit() && {
-    BasicBlock* start = new_block(ir_);
-    ir_.SetInsertPoint(start);
     emit(kernel_.body);
     ir_.CreateRetVoid();
-    ir_.SetInsertPoint(value_.prologue());
-    ir_.CreateBr(start);
+    flow_.erase_unused_phis();
     return lines_.finish();
   }
 
@@ -67,13 +65,15 @@ class Emitter {
   }
 
   void emit(const Let& let) { value_.bind(let.variable, value_(let.value)); }
-  void emit(const View& view) { value_.bind(view.buffer, value_(view.address)); }
+  void emit(const View& view) {
+    if (!locals_.bind(view)) value_.bind(view.buffer, value_(view.address));
+  }
   void emit(const Store& write) {
     value_.store(write.buffer, write.indices[0], write.value.type(), value_(write.value));
   }
   void emit(const If& choice) {
-    branch(
-        ir_, value_(choice.condition), [&] { emit(choice.then); }, [&] { emit(choice.otherwise); });
+    flow_.branch(
+        value_(choice.condition), [&] { emit(choice.then); }, [&] { emit(choice.otherwise); });
   }
   [[noreturn]] static void emit(const TileOp& /*op*/) {
     throw internal_error("a tile operation was not lowered");
@@ -83,17 +83,18 @@ class Emitter {
   }
 
   void emit(const Allocate& made) {
+    if (locals_.bind(made)) return;
     llvm::AllocaInst* storage = value_.stack_bytes(bytes_of(made.buffer));
     // Its contents do not carry over from the last trip round an enclosing loop.
     ir_.CreateLifetimeStart(storage);
     value_.bind(made.buffer, storage);
   }
 
-  void emit_loop_body(const Block& body, BasicBlock* next, BasicBlock* done) {
-    loops_.push_back({next, done});
+  void emit_loop_body(const Block& body, Label& next, Label& done) {
+    loops_.push_back({&next, &done});
     emit(body);
     loops_.pop_back();
-    ir_.CreateBr(next);
+    flow_.jump(next);
   }
 
   void emit(const For& loop) {
@@ -102,24 +103,24 @@ class Emitter {
     Value* step = value_(loop.step);
     if (!loop.step.constant()) emit(Assert{truth(loop.step), ""});
     Value* rises = ir_.CreateIsNotNeg(step);
-    BasicBlock* before = ir_.GetInsertBlock();
-    BasicBlock* body = new_block(ir_);
-    BasicBlock* next = new_block(ir_);
-    BasicBlock* done = new_block(ir_);
-    ir_.CreateCondBr(
+    llvm::BasicBlock* before = ir_.GetInsertBlock();
+    Label body = flow_.label();
+    Label next = flow_.label();
+    Label done = flow_.label();
+    flow_.jump(
         ir_.CreateSelect(rises, ir_.CreateICmpSLT(begin, end), ir_.CreateICmpSGT(begin, end)), body,
         done);
 
-    continue_in(ir_, body);
+    flow_.place_loop(body, loop.body);
     llvm::PHINode* index = ir_.CreatePHI(begin->getType(), 2);
     index->addIncoming(begin, before);
     value_.bind(loop.variable, index);
     emit_loop_body(loop.body, next, done);
 
     // A longer step could overflow on its way past the end, so it is compared with what is left.
-    continue_in(ir_, next);
+    flow_.place(next);
     Value* stepped = ir_.CreateAdd(index, step);
-    index->addIncoming(stepped, next);
+    index->addIncoming(stepped, ir_.GetInsertBlock());
     const auto forward = [&](Value* distance) {
       return ir_.CreateSelect(rises, distance, ir_.CreateNeg(distance));
     };
@@ -127,9 +128,9 @@ class Emitter {
     Value* goes_on = hits_end
                          ? ir_.CreateICmpNE(stepped, end)
                          : ir_.CreateICmpUGT(forward(ir_.CreateSub(end, index)), forward(step));
-    llvm::Instruction* latch = ir_.CreateCondBr(goes_on, body, done);
+    llvm::Instruction* latch = flow_.jump(goes_on, body, done);
     if (loop.unroll == Unroll::never) forbid_unrolling(latch);
-    continue_in(ir_, done);
+    flow_.place(done);
   }
 
   void forbid_unrolling(llvm::Instruction* latch) {
@@ -142,32 +143,32 @@ class Emitter {
   }
 
   void emit(const While& loop) {
-    BasicBlock* test = new_block(ir_);
-    BasicBlock* body = new_block(ir_);
-    BasicBlock* done = new_block(ir_);
-    ir_.CreateBr(test);
-    continue_in(ir_, test);
-    ir_.CreateCondBr(value_(loop.condition), body, done);
-    continue_in(ir_, body);
+    Label test = flow_.label();
+    Label body = flow_.label();
+    Label done = flow_.label();
+    flow_.jump(test);
+    flow_.place_loop(test, loop.body);
+    flow_.jump(value_(loop.condition), body, done);
+    flow_.place(body);
     emit_loop_body(loop.body, test, done);
-    continue_in(ir_, done);
+    flow_.place(done);
   }
 
   void emit(Jump jump) {
     if (jump == Jump::exit_thread) {
       ir_.CreateRetVoid();
     } else {
-      ir_.CreateBr(jump == Jump::break_loop ? loops_.back().done : loops_.back().next);
+      flow_.jump(jump == Jump::break_loop ? *loops_.back().done : *loops_.back().next);
     }
-    continue_in(ir_, new_block(ir_));
+    flow_.place_unreachable();
   }
 
   void emit(const Assert& check) {
-    branch(
-        ir_, value_(check.condition), [] {},
+    flow_.branch(
+        value_(check.condition), [] {},
         [&] {
           if (check.message.empty()) {
-            ir_.CreateIntrinsic(Intrinsic::trap, {});
+            ir_.CreateIntrinsic(llvm::Intrinsic::trap, {});
           } else {
             calls_.fail(check.message, location_);
           }
@@ -201,8 +202,8 @@ class Emitter {
   }
 
   struct LoopExits {
-    BasicBlock* next;
-    BasicBlock* done;
+    Label* next;
+    Label* done;
   };
 
   const Kernel& kernel_;
@@ -210,6 +211,8 @@ class Emitter {
   Arithmetic arithmetic_;
   llvm::Function& function_;
   LineTable lines_;
+  Locals locals_;
+  Flow flow_;
   Values value_;
   Calls calls_;
   Location location_;

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 
-#include "compiler/codegen/blocks.h"
 #include "compiler/ir/buffer.h"
 #include "compiler/ir/ops.h"
 #include "compiler/ir/walk.h"
@@ -49,11 +48,14 @@ llvm::Align alignment(const Buffer& buffer, Type type) {
 }  // namespace
 
 Values::Values(const Kernel& kernel, const Entry& entry, llvm::Function& function,
-               llvm::IRBuilder<>& ir, const Arithmetic& arithmetic, LineTable& lines)
+               llvm::IRBuilder<>& ir, const Arithmetic& arithmetic, LineTable& lines,
+               Locals& locals, Flow& flow)
     : kernel_(kernel),
       ir_(ir),
       arithmetic_(arithmetic),
       lines_(lines),
+      locals_(locals),
+      flow_(flow),
       prologue_(llvm::BasicBlock::Create(ir.getContext(), "", &function)) {
   ir_.SetInsertPoint(prologue_);
   ir_.SetCurrentDebugLocation(lines_[kernel.location]);
@@ -68,6 +70,9 @@ Values::Values(const Kernel& kernel, const Entry& entry, llvm::Function& functio
       bind(*value, value->type().is_bool() ? ir_.CreateIsNotNull(passed) : passed);
     }
   }
+  auto* start = llvm::BasicBlock::Create(ir.getContext(), "", &function);
+  ir_.CreateBr(start);
+  ir_.SetInsertPoint(start);
 }
 
 Value* Values::operator()(const Expr& expr) {
@@ -97,7 +102,7 @@ Value* Values::operator()(const Expr& expr) {
 Value* Values::special_value(Special which) {
   if (const auto found = specials_.find(which); found != specials_.end()) return found->second;
   const llvm::IRBuilder<>::InsertPointGuard restore(ir_);
-  ir_.SetInsertPoint(prologue_);
+  ir_.SetInsertPoint(prologue_->getTerminator());
   ir_.SetCurrentDebugLocation(lines_[kernel_.location]);
   Value* read = read_special(which);
   return specials_[which] = read;
@@ -147,7 +152,7 @@ Value* Values::chosen(const Expr& condition, const Expr& a, const Expr& b) {
     Value* result = (*this)(expr);
     arms.emplace_back(result, ir_.GetInsertBlock());
   };
-  branch(ir_, (*this)(condition), [&] { arm(a); }, [&] { arm(b); });
+  flow_.branch((*this)(condition), [&] { arm(a); }, [&] { arm(b); });
   llvm::PHINode* either = ir_.CreatePHI(arms[0].first->getType(), 2);
   for (const auto& [result, block] : arms) either->addIncoming(result, block);
   return either;
@@ -164,16 +169,26 @@ Value* Values::pointer(const Buffer& buffer, const Expr& index) {
 }
 
 Value* Values::load(const Buffer& buffer, const Expr& index, Type type, const Location& location) {
-  Value* from = pointer(buffer, index);
-  llvm::LoadInst* loaded = ir_.CreateAlignedLoad(
-      arithmetic_.type_of(type.is_bool() ? DType::uint8 : type), from, alignment(buffer, type));
-  if (location) loaded->setDebugLoc(lines_[location]);
-  return type.is_bool() ? ir_.CreateIsNotNull(loaded) : loaded;
+  llvm::Type* stored = arithmetic_.type_of(type.is_bool() ? DType::uint8 : type);
+  Value* value = nullptr;
+  if (Value** held = locals_.find(buffer, index)) {
+    value = ir_.CreateBitCast(*held, stored);
+  } else {
+    llvm::LoadInst* loaded =
+        ir_.CreateAlignedLoad(stored, pointer(buffer, index), alignment(buffer, type));
+    if (location) loaded->setDebugLoc(lines_[location]);
+    value = loaded;
+  }
+  return type.is_bool() ? ir_.CreateIsNotNull(value) : value;
 }
 
 void Values::store(const Buffer& buffer, const Expr& index, Type type, Value* value) {
   if (type.is_bool()) value = ir_.CreateZExt(value, ir_.getInt8Ty());
-  ir_.CreateAlignedStore(value, pointer(buffer, index), alignment(buffer, type));
+  if (Value** held = locals_.find(buffer, index)) {
+    *held = ir_.CreateBitCast(value, (*held)->getType());
+  } else {
+    ir_.CreateAlignedStore(value, pointer(buffer, index), alignment(buffer, type));
+  }
 }
 
 llvm::AllocaInst* Values::stack_bytes(int64_t count) {

@@ -5,15 +5,16 @@
 
 #include "compiler/codegen/arithmetic.h"
 #include "compiler/codegen/codegen.h"
+#include "compiler/codegen/flow.h"
 #include "compiler/codegen/line_table.h"
 
 namespace ww::compiler {
 
 class Values {
  public:
-  // `function` has no body yet. Its first block becomes the prologue.
+  // Gives `function` a prologue, and leaves `ir` after it.
   Values(const Kernel& kernel, const Entry& entry, llvm::Function& function, llvm::IRBuilder<>& ir,
-         const Arithmetic& arithmetic, LineTable& lines);
+         const Arithmetic& arithmetic, LineTable& lines, Locals& locals, Flow& flow);
 
   llvm::Value* operator()(const Expr& expr);
   void bind(const Expr& variable, llvm::Value* value) { bound_[variable.get()] = value; }
@@ -22,9 +23,6 @@ class Values {
   llvm::Value* load(const Buffer& buffer, const Expr& index, Type type, const Location& location);
   void store(const Buffer& buffer, const Expr& index, Type type, llvm::Value* value);
   llvm::AllocaInst* stack_bytes(int64_t count);
-
-  // Runs first, and has no terminator until its owner gives it one.
-  llvm::BasicBlock* prologue() const { return prologue_; }
 
  private:
   llvm::Value* special_value(Special which);
@@ -37,6 +35,8 @@ class Values {
   llvm::IRBuilder<>& ir_;
   const Arithmetic& arithmetic_;
   LineTable& lines_;
+  Locals& locals_;
+  Flow& flow_;
   llvm::BasicBlock* prologue_;
   std::unordered_map<const void*, llvm::Value*> bound_;  // variables, and the addresses of buffers
   std::unordered_map<Special, llvm::Value*> specials_;
