@@ -33,7 +33,9 @@ std::string describe(const Operand& operand) {
     case Kind::values: return "a list of " + to_string(operand.type);
     case Kind::anything: return "a list of values";
     case Kind::text: return "a string";
-    case Kind::registers: return "a slice of a one-dimensional local array, in whole 32-bit words";
+    case Kind::registers:
+      return "a slice of a one-dimensional local array of 32-bit or narrower elements, in whole "
+             "words";
     case Kind::region: return "a buffer or a slice of one";
     case Kind::region_or_value: return "a buffer, a slice of one, or a number";
     case Kind::immediate:
@@ -135,7 +137,7 @@ std::optional<Argument> checked(const Operand& operand, const Argument& argument
       (operand.kind == Kind::text && std::holds_alternative<std::string>(argument)) ||
       (region && (operand.kind == Kind::region || operand.kind == Kind::region_or_value)) ||
       (region && operand.kind == Kind::registers && region->buffer->space == Space::local &&
-       region->buffer->rank() == 1 &&
+       region->buffer->rank() == 1 && region->buffer->element.bits() <= 32 &&
        region->buffer->layout->canonical() == Layout::row_major(*region->buffer->static_shape()));
   return fits ? std::optional(argument) : std::nullopt;
 }
