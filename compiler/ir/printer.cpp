@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include <unordered_map>
+
 #include "compiler/ir/buffer.h"
 #include "compiler/ir/expr_printer.h"
 #include "compiler/ir/ops.h"
@@ -277,12 +279,15 @@ std::string to_source(const Kernel& kernel) { return KernelPrinter(kernel).print
 
 std::string fingerprint(const Kernel& kernel) {
   std::string text = to_source(kernel);
+  // A chain of calls is spelled out only as far as a site that has been.
+  std::unordered_map<const Site*, size_t> numbers{{nullptr, 0}};
   const auto add = [&](const Location& location) {
-    for (const Site* site = location.get(); site != nullptr; site = site->caller.get()) {
+    const Site* site = location.get();
+    for (; numbers.emplace(site, numbers.size()).second; site = site->caller.get()) {
       fmt::format_to(std::back_inserter(text), "{} {} {} {};", site->file, site->function,
                      site->line, site->column);
     }
-    text += '\n';
+    text += std::to_string(numbers[site]) + '\n';
   };
   add(kernel.location);
   for (const Warning& warning : kernel.warnings) {

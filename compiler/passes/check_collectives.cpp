@@ -23,13 +23,7 @@ struct Reach {
   std::vector<bool> threads;
   const Role* role = nullptr;
   Expr guard;  // the innermost condition that turned a thread away
-
-  bool splits_a_warp() const {
-    for (size_t thread = 0; thread < threads.size(); ++thread) {
-      if (threads[thread] != threads[thread - thread % kWarpThreads]) return true;
-    }
-    return false;
-  }
+  bool splits_a_warp = false;
 };
 
 class Checker {
@@ -83,7 +77,9 @@ class Checker {
   }
 
   bool depends_on_thread(const Expr& expr) const {
-    return expr.as<Special>() || elections_.contains(expr.get()) ||
+    const auto* which = expr.as<Special>();
+    return (which && (*which == Special::thread_rank || *which == Special::warp_rank)) ||
+           elections_.contains(expr.get()) ||
            std::ranges::any_of(children(expr),
                                [&](const Expr& part) { return depends_on_thread(part); });
   }
@@ -96,6 +92,10 @@ class Checker {
       reach.threads[thread] = false;
       reach.guard = condition;
     }
+    reach.splits_a_warp = false;
+    for (int thread = 0; thread < kernel_.threads(); ++thread) {
+      reach.splits_a_warp |= reach.threads[thread] != reach.threads[thread - thread % kWarpThreads];
+    }
     return reach;
   }
 
@@ -103,7 +103,7 @@ class Checker {
     const Instruction& row = *call.instruction;
     if (row.issuer == Scope::thread) return;
     if (row.name == "ptx.elect_sync") elections_.insert(call.result.get());
-    if (reach.splits_a_warp()) {
+    if (reach.splits_a_warp) {
       throw error("T.{} takes every lane of a warp, but `{}` lets only some get here", row.name,
                   to_source(reach.guard))
           .with_fix("move it out of that branch, or guard it by the warp and not by the thread");

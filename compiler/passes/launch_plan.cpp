@@ -181,18 +181,17 @@ class Planner {
     walk(kernel_.body, [&](const Stmt& stmt) {
       for_each_expr(stmt, [&](const Expr& expr) {
         walk(expr, [&](const Expr& node) {
-          used.insert(node.get());
+          if (node.as<Variable>()) used.insert(node.get());
           if (node.as<Special>() && *node.as<Special>() == Special::sm_count) sm_count = node;
         });
       });
     });
     Exprs values = kernel_.sizes;
     for (const Stmt& stmt : kernel_.host) values.push_back(bound_variable(stmt));
-    values.push_back(sm_count);
+    std::erase_if(values, [&](const Expr& value) { return !used.contains(value.get()); });
+    if (sm_count) values.push_back(sm_count);
     for (const Expr& value : values) {
-      if (used.contains(value.get())) {
-        pass(value, ComputedArgument{to_source(value), value.type().dtype, formula(value)});
-      }
+      pass(value, ComputedArgument{to_source(value), value.type().dtype, formula(value)});
     }
   }
 

@@ -102,6 +102,7 @@ Lowering copy_with_matrix_moves(const TileSite& site) {
   const Expr holder = site.thread() - lane + (is_plain ? row * 4 : row / 2);
   Exprs own = fragment.coordinates(holder);
   if (is_transposed) own[fragment.run().dimension] = own[fragment.run().dimension] + row % 2;
+  own = named(code, own);
 
   const auto& slots = fragment.slots();
   for (size_t first = 0, count = 0; first < slots.size(); first += 2 * count) {

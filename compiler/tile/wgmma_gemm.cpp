@@ -23,15 +23,16 @@ std::string_view ptx_type(DType dtype) {
 class RegisterMatrix {
  public:
   RegisterMatrix(const Tile& tile, Fragment fragment, Fragment block, Builder& code)
-      : registers_(tile, code), fragment_(std::move(fragment)), block_(std::move(block)) {}
+      : registers_(tile, code), fragment_(std::move(fragment)), block_(std::move(block)) {
+    for (int thread = 0; thread < kWarpgroupThreads; ++thread) {
+      threads_agree_ &= fragment_.coordinates(thread) == block_.coordinates(thread);
+    }
+  }
 
   // The registers of the block at this row and column, if they are in the instruction's order.
   std::optional<Region> at(int64_t row, int64_t column) const {
-    for (int thread = 0; thread < kWarpgroupThreads; ++thread) {
-      if (fragment_.coordinates(thread) != block_.coordinates(thread)) return std::nullopt;
-    }
     const auto first = fragment_.register_at({row, column});
-    if (!first) return std::nullopt;
+    if (!first || !threads_agree_) return std::nullopt;
     for (const auto& [index, at] : block_.slots()) {
       if (fragment_.register_at({row + at[0], column + at[1]}) != *first + index) {
         return std::nullopt;
@@ -44,6 +45,7 @@ class RegisterMatrix {
   Registers registers_;
   Fragment fragment_;
   Fragment block_;
+  bool threads_agree_ = true;
 };
 
 OrRefusal<RegisterMatrix> in_registers(const TileSite& site, const Tile& tile, const Layout& block,
