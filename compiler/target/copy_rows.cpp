@@ -31,6 +31,13 @@ void check_matrices(const Call& call) {
   }
 }
 
+void check_vector(const Call& call) {
+  const int count = register_count(*argument<Region>(call, "registers"));
+  if (count != 2 && count != 4) {
+    throw error("T.{} moves 2 or 4 registers, not {}", call.instruction->name, count);
+  }
+}
+
 }  // namespace
 
 Rows copy_rows() {
@@ -111,6 +118,15 @@ Rows copy_rows() {
        .ptx = "cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [$dst], "
               "[$src], $bytes, [$mbar];",
        .check = check_bulk_size},
+      {.name = "ptx.st_async",
+       .doc = "Starts a store of 2 or 4 registers into a CTA's shared memory, whose bytes "
+              "complete on `mbar` there.",
+       .operands = {pointer("dst", Space::cluster, writes), registers("registers", reads),
+                    pointer("mbar", Space::cluster)},
+       .needs = clusters,
+       .ptx = "st.async.shared::cluster.mbarrier::complete_tx::bytes.v${registers:count}.b32 "
+              "[$dst], $registers, [$mbar];",
+       .check = check_vector},
       {.name = "ptx.cp_async.bulk.commit_group",
        .doc = "Closes a group of this thread's bulk stores.",
        .needs = clusters,

@@ -195,6 +195,7 @@ class Signal:
 
     Nothing holds the sender back, so something else must keep it within `stages` of the receiver.
     Roles that share a side each say which `turn` is theirs. It is published as a ring is.
+    With `multicast=n`, each of the cluster's n CTAs sends to all, and waits for all.
     """
 
     def __init__(
@@ -204,11 +205,14 @@ class Signal:
         *,
         sent_by: Warps | TensorCore,
         received_by: Warps | TensorCore,
+        multicast: int = 1,
     ) -> None:
         if not all(isinstance(side, Warps | TensorCore) for side in (sent_by, received_by)):
             raise CompileError("a signal passes between Warps and TensorCore", fix="use a Ring")
+        if multicast > 1 and not isinstance(sent_by, Warps):
+            raise CompileError("a multicast signal is sent by Warps")
         self.stages = stages
-        self._barriers = _Barriers(pool, stages, sent_by, received_by)
+        self._barriers = _Barriers(pool, stages, sent_by, received_by, multicast)
         with current().naming_part("send"):
             self._next_send = _place(stages, phase=0)
         with current().naming_part("wait"):

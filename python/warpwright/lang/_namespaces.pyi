@@ -215,6 +215,8 @@ class Ptx:
         """Raises (`inc`) or lowers the registers of each of the warpgroup's threads to `n`."""
     def shfl_sync(self, mode: Literal["idx", "bfly", "up", "down"], value: Any, lane: Any, clamp: Any = ..., mask: Any = ..., *, pred: Value | None = ...) -> Any:
         """Another lane's `value`: lane `lane`'s for 'idx', or that of the lane at a distance for 'bfly' (an XOR), 'up' and 'down'."""
+    def st_async(self, dst: Any, registers: Any, mbar: Any, *, pred: Value | None = ...) -> Any:
+        """Starts a store of 2 or 4 registers into a CTA's shared memory, whose bytes complete on `mbar` there."""
     def stmatrix(self, row: Any, registers: Any, trans: bool = ..., *, pred: Value | None = ...) -> Any:
         """The reverse of ldmatrix."""
     def sub(self, a: Any, b: Any, rounding_mode: Literal["rn", "rz", "rm", "rp"] = ..., *, pred: Value | None = ...) -> Any:

@@ -51,6 +51,11 @@ def test_an_argument_of_the_wrong_type_does_not_show_the_compilers_signatures(bo
     assert "incompatible" not in refusal(body).cause
 
 
+def test_a_store_to_a_peer_moves_2_or_4_registers():
+    s = 'T.alloc_shared(16, "uint64").data'
+    assert "2 or 4" in refusal(f"T.ptx.st_async({s}, T.alloc_local(3), {s})").cause
+
+
 def test_a_copy_to_a_peer_moves_multiples_of_16_bytes():
     s = 'T.alloc_shared(16, "uint64").data'
     assert "16" in refusal(f"T.ptx.cp_async.bulk.to_peer({s}, {s}, 1, {s})").cause

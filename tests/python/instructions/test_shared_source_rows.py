@@ -1,4 +1,4 @@
-"""Copies out of shared memory: to a peer's, and to tensor memory."""
+"""Copies to a peer's shared memory, and from shared to tensor memory."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from warpwright import lang as T
 from warpwright.kernels.common.barriers import synchronise_cluster
 from warpwright.lang import tile as Tx
 from warpwright.layout import R, S, TCol, TileLayout, TLane
-from warpwright.pipeline import TCGen05Bar, TMABar
+from warpwright.pipeline import Signal, TCGen05Bar, TMABar, Warps
 
 
 @T.jit
@@ -44,6 +44,37 @@ def test_two_ctas_exchange_tiles(kernel):
     x = np.arange(2048, dtype=np.float16).reshape(2, 16, 64)
     for (y,) in kernel.results(x):
         assert_array_equal(y, x[::-1])
+
+
+@T.jit
+def pass_round(x: T.Buffer((4, 32, 4), "float32"), width: T.constexpr):
+    T.device_entry()
+    rank, lane = T.cta_id_in_cluster([4]), T.thread_id([32])
+    pool = T.SMEMPool()
+    inbox, landed = pool.alloc((32, width)), TMABar(pool, 1)
+    vacant = Signal(pool, 2, sent_by=Warps(1), received_by=Warps(1), multicast=4)
+    landed.init(1)
+    T.ptx.fence.mbarrier_init()
+    T.cuda.cluster_sync()
+    held: T.float32[width]
+    Tx.copy(held, x[rank, lane, :width])
+    for turn in range(3):
+        if lane == 0:
+            landed.arrive(0, inbox.nbytes)
+        vacant.send()
+        vacant.wait()
+        place = T.ptx.map_shared_rank(inbox.ptr_to([lane, 0]), (rank + 1) % 4)
+        T.ptx.st_async(place, held, landed.remote_view((rank + 1) % 4).ptr_to([0]))
+        T.ptx.mbarrier.try_wait(landed.ptr_to([0]), turn % 2, scope="cluster")
+        Tx.copy(held, inbox[lane])
+    Tx.copy(x[rank, lane, :width], held)
+
+
+@exercises(pass_round, width=[2, 4])
+def test_ctas_pass_registers_round_a_cluster(kernel):
+    x = np.arange(512, dtype=np.float32).reshape(4, 32, 4)
+    for (y,) in kernel.results(x):
+        assert_array_equal(y[..., : kernel.width], np.roll(x, 3, axis=0)[..., : kernel.width])
 
 
 @T.jit

@@ -90,6 +90,7 @@ def on_any_target(x, words, shared, bar, tiles):
     T.ptx.cp_async.bulk.to_peer(
         T.ptx.map_shared_rank(shared, 1), shared, 16, T.ptx.map_shared_rank(bar, 1)
     )
+    T.ptx.st_async(T.ptx.map_shared_rank(shared, 1), fragment, T.ptx.map_shared_rank(bar, 1))
     T.ptx.cp_async.bulk.commit_group()
     T.ptx.cp_async.bulk.wait_group(0, read=False)
 
