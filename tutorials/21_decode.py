@@ -104,9 +104,13 @@ source(merge.Merger._arrives_last)
 
 # %% [markdown]
 """
-`_meet` is a barrier, and many parts are merged in a tree, which is what `level` is for.
+`meet` is a barrier, and many parts are merged in a tree, which is what `level` is for.
 `sem="acq_rel"` makes the counter do for global memory what an mbarrier does for shared. It releases
 this CTA's part to whoever comes later, and acquires those of everyone who came before.
+
+That is still three trips to L2 at the very end, when nothing hides them. The CTAs of a cluster do
+run at once, and so may wait for each other. When the batch has few heads, the op gives each share to
+a cluster of eight, whose CTAs send their parts straight into each other's shared memory.
 
 ## A cache in pages
 
@@ -127,7 +131,7 @@ assert (ops.decode_attention(q, k_pages, v_pages, lengths, page_table) == out).a
 A page can be as small as one token, which is too small a box for TMA to be quick with. So this
 kernel goes back to older tools. Its loaders look up an address for each row, and copy with
 `cp.async`, an asynchronous copy of 16 bytes by a single thread. Its products are Ampere's `mma`,
-whose 16 rows are more than enough. The ring between them is the one that we know, and the same
+whose 16 rows are more than enough. The rings between them are the ones that we know, and the same
 kernel serves both Hopper and Blackwell.
 """
 

@@ -32,6 +32,7 @@ class OnlineSoftmax:
         self.rows = Rows(scores)
         self._scale, self._headroom = scale, headroom
         self.correction = self.rows.vector()
+        self.total = self.rows.vector()
         self.inverse = self.rows.vector()
         self.lse = self.rows.vector()
         self.peak = self.rows.vector()
@@ -72,10 +73,11 @@ class OnlineSoftmax:
 
     @T.inline
     def finish(self) -> None:
-        """Sets `inverse` to each row's 1 / sum, and `lse` to its natural log-sum-exp: 0 and -inf
-        where every score was masked. The next block starts new rows."""
+        """Sets each row's `total` of weights, its `inverse`, and `lse`, its natural log-sum-exp:
+        0, 0 and -inf where every score was masked. The next block starts new rows."""
         for r in T.unroll(self.rows.count):
             total: T.let = self.rows.across_lanes(self._total[r, 0], "sum")
+            self.total[r, 0] = total
             self.inverse[r, 0] = 0.0 if total == 0 else T.ptx.rcp(total)
             self.lse[r, 0] = T.fma(self.peak[r, 0], self._scale, T.ptx.log2(total)) * log(2)
         self._restart()

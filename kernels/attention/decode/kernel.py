@@ -4,8 +4,9 @@ The batch's keys are laid end to end and cut into equal shares, whatever the seq
 CTA takes one share for one head of the cache, and up to 64 of the rows, queries times heads, that
 read that head. Neighbouring CTAs take the other heads of the same keys, which lie beside them.
 
-Loader warps keep a ring of K and V full across the ends of sequences, and another warp brings each
-sequence's Q. Math warps divide the rows and, since those are mostly few, the keys of each stage.
+Loader warps keep rings of K, V and Q full across the ends of sequences. Math warps divide the rows
+and, since those are mostly few, the keys of each stage. A `cluster` of CTAs may take the place of
+one, and they then divide each sequence's keys.
 """
 
 from __future__ import annotations
@@ -14,17 +15,14 @@ from math import e, inf, log2
 
 from warpwright import lang as T
 from warpwright.kernels.attention.decode.gather import gather_rows, row_offset, wait_for_rows
-from warpwright.kernels.attention.decode.merge import (
-    MAX_SHARES,
-    Merger,
-    own_columns,
-    workspace_size,
-)
+from warpwright.kernels.attention.decode.join import ClusterJoin, CtaJoin, own_columns
+from warpwright.kernels.attention.decode.merge import MAX_SHARES, Merger, workspace_size
 from warpwright.kernels.attention.decode.products import ROWS, add_product, warp_tile
-from warpwright.kernels.attention.decode.shares import Share
+from warpwright.kernels.attention.decode.shares import Share, quotient
 from warpwright.kernels.attention.sequences import head_tensor
 from warpwright.kernels.attention.softmax import OnlineSoftmax
 from warpwright.kernels.attention.tasks import MAX_LENGTH
+from warpwright.kernels.common.barriers import follow_previous_kernel
 from warpwright.kernels.common.rows import Rows
 from warpwright.lang import tile as Tx
 from warpwright.pipeline import Ring, Warps
@@ -63,6 +61,7 @@ def decode(
     key_warps: T.constexpr = 4,
     block: T.constexpr = 64,
     stages: T.constexpr = 2,
+    cluster: T.constexpr = 1,
     length_of: T.constexpr = None,
     page_of: T.constexpr = None,
     lse: T.constexpr = None,
@@ -87,63 +86,72 @@ def decode(
     group = heads // kv_heads
     tile_rows = T.min(queries * group, ROWS * row_warps)
     row_tiles = T.ceildiv(queries * group, ROWS * row_warps)
-    tiles = row_tiles * kv_heads
-    assert workspace.shape[0] == workspace_size(shares, T.int64(tiles), tile_rows, dim)
+    tiles, own_tile_rows = row_tiles * kv_heads * cluster, T.ceildiv(tile_rows, cluster)
+    assert workspace.shape[0] == workspace_size(shares, T.int64(tiles), own_tile_rows, dim)
+    most_blocks = T.ceildiv(T.max(T.min(capacity, window + queries - 1), 1), block)
+    share_blocks = T.ceildiv(batch * most_blocks, shares)
     warp_keys = block // key_warps
-    step = min(warp_keys, 16 if dim > 128 else 32)  # of the keys whose scores fit the registers
 
     T.device_entry()
-    row_tile, head, index = T.cta_id([row_tiles, kv_heads, shares])
+    across, head, index = T.cta_id([row_tiles * cluster, kv_heads, shares])
+    row_tile, rank = across // cluster, across % cluster
+    T.cta_id_in_cluster([cluster])
     first_row = row_tile * tile_rows
     rows = T.min(queries * group - first_row, tile_rows)
     pool = T.SMEMPool()
     keys = pool.alloc_mma((stages, block, dim), dtype)
     values = pool.alloc_mma((stages, block, dim), dtype)
     staged_q = pool.alloc_mma((max(ROWS * row_warps, 32), dim), dtype)
-    math_warps = Warps(row_warps * key_warps)
-    ring = Ring(pool, stages, filled_by=Warps(2 * block // 32), drained_by=math_warps)
-    q_ring = Ring(pool, 1, filled_by=Warps(1), drained_by=math_warps)
+    math_warps, loaders = Warps(row_warps * key_warps), Warps(block // 32)
+    k_ring = Ring(pool, stages, filled_by=loaders, drained_by=math_warps)
+    v_ring = Ring(pool, stages, filled_by=loaders, drained_by=math_warps)
+    q_ring = Ring(pool, 1, filled_by=loaders, drained_by=math_warps)
+    in_cta = CtaJoin(pool, rows, dim, row_warps, key_warps)
     merger = Merger(
         pool,
+        ClusterJoin(pool, in_cta, rank, cluster) if cluster > 1 else in_cta,
         workspace,
         mark,
         shares=shares,
         tiles=tiles,
-        tile_rows=tile_rows,
+        tile_rows=own_tile_rows,
         share=index,
-        tile=head * row_tiles + row_tile,
-        rows=rows,
-        warps=(row_warps, key_warps),
-        dim=dim,
+        tile=head * row_tiles * cluster + across,
     )
+    if cluster > 1:
+        T.ptx.fence.mbarrier_init()
+        T.ptx.barrier.cluster.arrive("relaxed")
     T.cuda.cta_sync()
-    T.ptx.griddepcontrol.wait()
-    T.ptx.griddepcontrol.launch_dependents()
+    follow_previous_kernel()
 
     def keys_of(sequence):
         length = capacity if length_of is None else T.max(T.min(length_of(sequence), capacity), 0)
         return T.max(length - queries + 1, window) - window, length
 
     def query_and_head(row):
-        query = T.truncdiv(first_row + row, group)
+        query = 0 if queries == 1 else quotient(first_row + row, group)
         return query, first_row + row + (head - query) * group
 
-    share = Share(index, shares, batch, block, keys_of, is_uniform=length_of is None)
+    uniform = (most_blocks, share_blocks) if length_of is None else None
+    share = Share(index, shares, batch, block, keys_of, uniform)
 
     with T.role("math", warps=math_warps.count) as math:
         own_rows = math.warp % row_warps * ROWS
-        own_keys = math.warp // row_warps * warp_keys
+        own_start = math.warp // row_warps * warp_keys
+        own_keys = slice(own_start, own_start + warp_keys)
         q, total = warp_tile(dim, dtype), warp_tile(dim)
-        scores, weights = warp_tile(step), warp_tile(step, dtype)
+        scores, weights = warp_tile(warp_keys), warp_tile(warp_keys, dtype)
         softmax = OnlineSoftmax(scores, log2(e), headroom=0)
         own_scores, own_total = softmax.rows, Rows(total).values
+        peak = own_scores.vector()
         later: T.int32[2]  # how many queries come after that of each of the thread's rows
         for r in T.unroll(2):
             later[r] = queries - 1 - query_and_head(own_rows + own_scores.coordinates(r, 0)[0])[0]
 
-        def attend(stage, row, key, length):
+        def attend(key, length):
             Tx.warp.zero(scores)
-            add_product(scores, q, keys[stage, row : row + step])
+            with k_ring.drain() as slot:
+                add_product(scores, q, keys[slot.stage, own_keys])
             for r in T.unroll(2):
                 for c in T.unroll(own_scores.columns):
                     age = length - 1 - later[r] - (key + own_scores.coordinates(r, c)[1])
@@ -154,66 +162,65 @@ def decode(
             softmax.exponentiate()
             softmax.add_weights()
             Tx.warp.cast(weights, scores)
-            add_product(total, weights, values.permute(0, 2, 1)[stage, :, row : row + step])
+            with v_ring.drain() as slot:
+                add_product(total, weights, values.permute(0, 2, 1)[slot.stage, :, own_keys])
 
+        if cluster > 1:
+            T.ptx.barrier.cluster.wait()
         for part in share.parts():
             merger.prepare(part)
             Tx.warp.zero(total)
             with q_ring.drain():
                 Tx.warp.copy(q, staged_q[own_rows : own_rows + ROWS])
-            for first_key in T.serial(part.start, part.stop, block, unroll=False):
-                with ring.drain() as slot:
-                    for turn in T.serial(warp_keys // step, unroll=False):
-                        at: T.let = own_keys + turn * step
-                        attend(slot.stage, at, first_key + at, part.length)
+            for first_key in T.serial(*part.piece(rank, cluster, block), block, unroll=False):
+                attend(first_key + own_start, part.length)
+            Tx.copy(peak, softmax.peak)
             softmax.finish()
-            Tx.mul(own_total, own_total, softmax.inverse)
 
-            for row, result, row_lse in merger.finished(part, total, softmax.lse):
-                query, q_head = query_and_head(row)
-                rounded = T.alloc_local(result.shape, dtype)
-                Tx.cast(rounded, result)
-                Tx.copy(out[part.sequence, query, q_head, own_columns(dim)], rounded)
+            for row, result in merger.finished(part, total, peak, softmax.total):
+                query, q_head = query_and_head(row * cluster + rank)
+                Tx.copy(out[part.sequence, query, q_head, own_columns(dim)], result.output(dtype))
                 if lse is not None and T.lane_id() == 0:
-                    lse()[part.sequence, q_head, query] = row_lse
+                    lse()[part.sequence, q_head, query] = result.lse
 
-    def load(cache, staged, loader):
+    def load_queries(sequence, loader):
+        with q_ring.fill() as slot:
+            for first in T.serial(32 * loader.warp, staged_q.shape[0], block, unroll=False):
+                row = first + T.lane_id()
+                offset = row_offset(Q, (sequence, *query_and_head(row)))
+                gather_rows(staged_q[first : first + 32], Q, offset, row < rows, slot.full)
+
+    def load(cache, staged, ring, loader):
         """Each thread finds one row of a block, and its warp copies them."""
         own_rows = slice(32 * loader.warp, 32 * loader.warp + 32)
         once = T.ptx.createpolicy("evict_first")
         page, position = 0, 0
 
-        def look_up(part, key):
+        def look_up(part, key, stop):
             page, position = -1, 0
-            if key < part.stop:
+            if key < stop:
                 if page_of is None:
                     page, position = part.sequence, key
                 else:
-                    column = T.truncdiv(key, page_size)
+                    column = quotient(key, page_size)
                     page, position = page_of(part.sequence, column), key - column * page_size
 
         for part in share.parts():
-            look_up(part, part.start + loader.thread)
-            for first_key in T.serial(part.start, part.stop, block, unroll=False):
+            start, stop = part.piece(rank, cluster, block)
+            look_up(part, start + loader.thread, stop)
+            if cache is V:
+                load_queries(part.sequence, loader)
+            for first_key in T.serial(start, stop, block, unroll=False):
                 exists = T.uint32(page) < T.uint32(pages)
                 offset = row_offset(cache, (page, position, head))
-                look_up(part, first_key + block + loader.thread)  # early, to hide its latency
+                look_up(part, first_key + block + loader.thread, stop)  # early, as it is slow
                 with ring.fill() as slot:
                     tile = staged[slot.stage, own_rows]
                     gather_rows(tile, cache, offset, exists, slot.full, once)
         wait_for_rows()
 
-    with T.role("key loader", warps=block // 32) as loader:
-        load(K, keys, loader)
+    with T.role("key loader", warps=loaders.count) as loader:
+        load(K, keys, k_ring, loader)
 
-    with T.role("value loader", warps=block // 32) as loader:
-        load(V, values, loader)
-
-    with T.role("query loader"):
-        for part in share.parts():
-            with q_ring.fill() as slot:
-                for first in T.serial(0, staged_q.shape[0], 32, unroll=False):
-                    row = first + T.lane_id()
-                    offset = row_offset(Q, (part.sequence, *query_and_head(row)))
-                    gather_rows(staged_q[first : first + 32], Q, offset, row < rows, slot.full)
-        wait_for_rows()
+    with T.role("value loader", warps=loaders.count) as loader:
+        load(V, values, v_ring, loader)

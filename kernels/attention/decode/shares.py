@@ -8,6 +8,11 @@ from typing import NamedTuple
 from warpwright import lang as T
 
 
+def quotient(a: T.Expr, b: T.Expr) -> T.Expr:
+    """Of numbers that are not negative, in half the instructions."""
+    return T.int32(T.uint32(a) // T.uint32(b))
+
+
 class Part(NamedTuple):
     """What one share has of one sequence: the keys from `start` up to `stop`, which may be none."""
 
@@ -18,6 +23,13 @@ class Part(NamedTuple):
     first_share: T.Expr  # of those that have a part of the sequence
     count: T.Expr  # of its parts
 
+    def piece(self, rank: T.Expr, pieces: int, block: int) -> tuple[T.Expr, T.Expr]:
+        """The start and stop of one of several about equal runs of its blocks."""
+        if pieces == 1:
+            return self.start, self.stop
+        keys = T.ceildiv(self.stop - self.start, pieces * block) * block
+        return self.start + rank * keys, T.min(self.start + (rank + 1) * keys, self.stop)
+
 
 class Share:
     """One of `shares` equal runs of the batch's blocks. With 3, 9 and 4 of them, in four shares:
@@ -26,7 +38,7 @@ class Share:
         share     0 0 0 0 1 1 1 1 2 2 2 2 3 3 3 3
 
     `keys_of(sequence)` gives the first key to read, and the length. Each warp works this out alone,
-    and more quickly if all the sequences are known to be alike, as `is_uniform` says.
+    and more quickly if the host knows the `uniform` blocks of every sequence, and of a share.
     """
 
     def __init__(
@@ -36,22 +48,20 @@ class Share:
         batch: T.Expr,
         block: int,
         keys_of: Callable[[T.Expr], tuple[T.Expr, T.Expr]],
-        is_uniform: bool,
+        uniform: tuple[T.Expr, T.Expr] | None,
     ) -> None:
         self._batch, self._block, self._keys_of = batch, block, keys_of
-        find = self._divide if is_uniform else self._search
-        self._size, self._low, self._sequence, self._begin = find(index, shares)
+        found = self._search(index, shares) if uniform is None else self._divide(index, *uniform)
+        self._size, self._low, self._sequence, self._begin = found
 
     def _cost(self, first: T.Expr, length: T.Expr) -> T.Expr:
         """In blocks. An empty sequence has one, so that some share writes its output."""
         return T.ceildiv(T.max(length - first, 1), self._block)
 
     @T.inline
-    def _divide(self, index: T.Expr, shares: T.Expr) -> tuple[T.Expr, ...]:
+    def _divide(self, index: T.Expr, cost: T.Expr, size: T.Expr) -> tuple[T.Expr, ...]:
         """A share's size, where this one begins, and which sequence is there and where it began."""
-        cost = self._cost(*self._keys_of(0))
-        size = T.truncdiv(cost * self._batch + shares - 1, shares)
-        sequence = T.truncdiv(index * size, cost)
+        sequence = quotient(index * size, cost)
         return size, index * size, sequence, sequence * cost
 
     @T.inline
@@ -63,7 +73,7 @@ class Share:
         for each in T.serial(lane * run, T.min((lane + 1) * run, self._batch), unroll=False):
             own += self._cost(*self._keys_of(each))
         end = T.warp_scan(own, "sum")
-        size = T.truncdiv(T.ptx.shfl_sync("idx", end, 31) + shares - 1, shares)
+        size = quotient(T.ptx.shfl_sync("idx", end, 31) + shares - 1, shares)
         runs_before = T.int32(T.popcount(T.ptx.ballot_sync(0xFFFFFFFF, end <= index * size)))
         begin = T.ptx.shfl_sync("idx", end - own, runs_before % 32)
         return size, index * size, runs_before * run, begin
@@ -78,8 +88,8 @@ class Share:
             if end > low:
                 start = first + T.max(low - begin, 0) * self._block
                 stop = T.min(first + (T.min(high, end) - begin) * self._block, length)
-                first_share = T.truncdiv(begin, size)
-                count = T.truncdiv(end - 1, size) - first_share + 1
+                first_share = quotient(begin, size)
+                count = quotient(end - 1, size) - first_share + 1
                 yield Part(sequence, length, start, stop, first_share, count)
             begin = end
             sequence += 1

@@ -1,4 +1,4 @@
-"""`ops.decode_attention`: checks a call, and chooses its tiles and its number of shares."""
+"""`ops.decode_attention`: checks a call, and launches the kernel that suits it."""
 
 from __future__ import annotations
 
@@ -15,28 +15,20 @@ from warpwright._compiled import CompiledKernel
 from warpwright._errors import ArgumentError
 from warpwright.kernels.attention import tasks
 from warpwright.kernels.attention.decode import kernel, merge
-from warpwright.kernels.attention.decode.products import ROWS
-from warpwright.ops import _arrays, _heads
+from warpwright.ops import _arrays, _decode_tiling, _heads
+from warpwright.ops._decode_tiling import Problem, Tiling
 from warpwright.ops._plans import Plans
 
 _OP = "decode_attention"
-_LEAST_BLOCKS = 2  # that are worth a share of their own
-_FEW_HEADS = 8  # in the cache, over the whole batch
 # A new one for each call, since one that is interrupted leaves its marks in freed memory.
 _marks = count(1 + SystemRandom().getrandbits(merge.MARK_BITS - 1))
-
-
-class _Tiling(NamedTuple):
-    row_warps: int
-    key_warps: int
-    block: int
-    stages: int
 
 
 class _Plan(NamedTuple):
     kernel: CompiledKernel
     workspace_size: int
     scalars: tuple[float, ...]
+    footprints: _arrays.Footprints | None  # if the kernel can write to an `out` like this one
 
 
 _plans = Plans[_Plan]()
@@ -74,15 +66,16 @@ def decode_attention(
     if plan is None:
         _heads.check_heads(_OP, q, k, v, out, is_paged=page_table is not None)
         _check_tables(q, lengths, page_table)
-        plan = _plan(q, k, lengths, page_table, scale, window, bool(return_lse), target)
         q, k, v = map(_heads.readable, (q, k, v))
         lengths, page_table = (x if x is None else _arrays.plain(x) for x in (lengths, page_table))
-        if plan is not None and all(map(is_, arrays, (q, k, v, lengths, page_table))):
+        inputs = q, k, v, lengths, page_table
+        plan = _plan(inputs, out, scale, window, bool(return_lse), target)
+        if plan is not None and all(map(is_, arrays, inputs)):
             _plans.keep(key, plan)
 
     batch, queries, heads, _ = shape = q.shape
     tables = [table for table in (lengths, page_table) if table is not None]
-    is_direct = out is not None and _heads.can_write_directly(out, q, k, v, *tables)
+    is_direct = plan and plan.footprints and not plan.footprints.overlap((q, k, v, *tables), out)
     result = out if is_direct else _arrays.empty(shape, like=q)
     lse = [_arrays.empty((batch, heads, queries), q, "float32")] if return_lse else []
     if plan is not None:
@@ -116,16 +109,15 @@ def _checked_window(window: object) -> int:
 
 
 def _plan(
-    q: Any,
-    k: Any,
-    lengths: Any,
-    page_table: Any,
+    inputs: tuple[Any, ...],
+    out: Any,
     scale: float | None,
     window: int | None,
     has_lse: bool,
     target: str | None,
 ) -> _Plan | None:
     """None if there is nothing to do."""
+    q, k, _, lengths, page_table = inputs
     batch, queries, heads, dim = q.shape
     _, page_size, kv_heads, _ = k.shape
     scale, window = _heads.checked_scale(_OP, scale, dim), _checked_window(window)
@@ -137,28 +129,16 @@ def _plan(
     is_listed, is_paged = lengths is not None, page_table is not None
     capacity = page_size * page_table.shape[1] if is_paged else page_size
     rows = queries * heads // kv_heads
-    tiling = _tiling(rows, dim, target, is_paged, batch * kv_heads)
-    tile_rows = min(rows, ROWS * tiling.row_warps)
-    tiles = kv_heads * -(-rows // tile_rows)
-    worthwhile = batch * -(-min(capacity, window + queries - 1) // (_LEAST_BLOCKS * tiling.block))
-    shares = max(min(_arrays.sm_count(gpu) // tiles, worthwhile, merge.MAX_SHARES), 1)
+    keys, sm_count = min(capacity, window + queries - 1), _arrays.sm_count(gpu)
+    problem = Problem(batch, keys, kv_heads, rows, dim, is_paged, target, sm_count)
+    tiling, shares = _decode_tiling.choose(problem, gpu)
+    is_direct = out is not None and _heads.can_write_directly(out)
     return _Plan(
         _kernel(target, _arrays.dtype_of(q), dim, tiling, is_listed, is_paged, has_lse),
-        merge.workspace_size(shares, tiles, tile_rows, dim),
+        _decode_tiling.workspace_size(problem, tiling, shares),
         (shares, capacity, window, scale),
+        _arrays.Footprints([x for x in inputs if x is not None], out) if is_direct else None,
     )
-
-
-def _tiling(rows: int, dim: int, target: str, is_paged: bool, cached_heads: int) -> _Tiling:
-    """Four math warps take as many rows as there are, and then divide each block's keys."""
-    # Few heads are each cut into many parts, and two CTAs then join 32 rows sooner than one.
-    halves = ROWS < rows <= 2 * ROWS and cached_heads < _FEW_HEADS
-    row_warps = 1 if rows <= ROWS or halves else 2 if rows <= 2 * ROWS else 4
-    block = 32 if dim == 256 else 64
-    # More in flight than an H100 needs lets some SMs starve others. A B200 has twice its bandwidth.
-    kilobytes = 128 if target != "sm_90a" else 96 if is_paged or halves else 64
-    stages = kilobytes * 1024 // (2 * block * dim * 2)
-    return _Tiling(row_warps, min(4 // row_warps, block // 16), block, stages)
 
 
 @cache
@@ -166,7 +146,7 @@ def _kernel(
     target: str,
     dtype: str,
     dim: int,
-    tiling: _Tiling,
+    tiling: Tiling,
     is_listed: bool,
     is_paged: bool,
     has_lse: bool,

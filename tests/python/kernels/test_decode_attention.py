@@ -1,6 +1,5 @@
 """ops.decode_attention, against float64."""
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +10,8 @@ from running_ops import EPSILON, on_every_machine, on_gpu, pairwise
 import warpwright as ww
 from warpwright import ops
 from warpwright._dtypes import numpy_dtype
-from warpwright.ops._decode_attention import _kernel, _tiling
+from warpwright.ops import _decode_tiling
+from warpwright.ops._decode_attention import _kernel
 
 
 def reference(q, k, v, lengths, scale=None, window=None):
@@ -123,7 +123,8 @@ def test_every_pair_of_features_agrees_with_float64(decode, features):
         pytest.param((4, 0, 9), id="zero"),
         pytest.param((0, 0), id="no cache at all"),
         pytest.param((1, 63, 64, 65, 129), id="ragged"),
-        pytest.param((4500, 7, 1200), id="two levels of merging"),
+        pytest.param((4500, 7, 1200, *range(6)), id="two levels of merging"),
+        pytest.param((2500, 7, 1200), id="several clusters"),
         pytest.param((900, *range(70)), id="more sequences than lanes"),
     ],
 )
@@ -195,11 +196,22 @@ def test_the_cache_is_read_once_and_only_where_a_query_sees_it():
 
 
 @pytest.mark.parametrize("target", ["sm_90a", "sm_100a"])
-@pytest.mark.parametrize("rows", [4, 32])
-def test_nothing_is_spilled_among_the_products(target, rows):
-    tiling = _tiling(rows, 128, target, is_paged=True, cached_heads=64)
-    sass = _kernel(target, "bfloat16", 128, tiling, True, True, True).sass
-    assert not re.search("STL|LDL", sass[sass.index("HMMA") : sass.rindex("HMMA")])
+@pytest.mark.parametrize(("batch", "rows"), [(1, 4), (8, 32), (8, 64)])
+def test_nothing_is_spilled(target, batch, rows):
+    problem = _decode_tiling.Problem(batch, 4096, 8, rows, 128, True, target, 132)
+    tiling = _decode_tiling.by_rule(problem).tiling
+    assert _kernel(target, "bfloat16", 128, tiling, True, True, True).resources.spill_bytes == 0
+
+
+@pytest.mark.parametrize(("dim", "queries"), [(128, 16), (256, 8)])
+def test_the_largest_choices_that_tuning_tries_fit_and_are_right(monkeypatch, dim, queries):
+    def largest(problem, gpu):
+        candidates = _decode_tiling.candidates(problem)
+        return max(candidates, key=lambda each: (each.tiling.cluster == 4, each.tiling))
+
+    monkeypatch.setattr(_decode_tiling, "choose", largest)
+    problem = Problem((600,), queries, dim=dim)
+    problem.check(*ops.decode_attention(*problem.arguments(), return_lse=True))
 
 
 def test_new_sizes_compile_nothing():
@@ -237,6 +249,15 @@ def test_out_may_be_any_view(place):
     assert ops.decode_attention(q, k, v, lengths, return_lse=True, out=out)[0] is out
     problem.check(out)
     assert place == "k" or (wider == 7).sum() == 128
+
+
+def test_a_call_like_an_earlier_one_may_still_have_an_out_that_overlaps():
+    torch = pytest.importorskip("torch")
+    problem = Problem((300, 150), heads=(1, 1))
+    q, k, v, lengths = map(torch.tensor, problem.arguments()[:4])
+    for place in (k.clone(), k):
+        out, _ = ops.decode_attention(q, k, v, lengths, return_lse=True, out=place[0, :2, None])
+        problem.check(out.numpy())
 
 
 @pytest.mark.parametrize("shape", [(0, 1, 2, 64), (2, 0, 2, 64), (2, 1, 0, 64)])
