@@ -10,6 +10,7 @@ from typing import Any
 
 from warpwright import _compiler
 from warpwright._errors import CompileError, Frame
+from warpwright._frontend.source import attributes_being_set
 
 # Real kernels nest blocks and inline calls about ten deep. This keeps within Python's own stack.
 MAX_NESTING = 64
@@ -84,12 +85,19 @@ class Build:
     def name(self, otherwise: str) -> str:
         return self.name_hint or otherwise
 
+    def full_name(self, otherwise: str) -> str:
+        """For storage: the variable being assigned, then the attributes that will hold it."""
+        parts = self.name_hint.split(".") if self.name_hint else []
+        parts += [each for each in attributes_being_set() if each not in parts]
+        return ".".join(parts) or otherwise
+
     def naming(self, hint: str) -> AbstractContextManager[None]:
         return _Naming(self, hint)
 
     def naming_part(self, part: str) -> AbstractContextManager[None]:
         """For an object with several buffers: those of `ring` are `ring.full` and `ring.empty`."""
-        return self.naming(f"{self.name_hint}.{part}" if self.name_hint else part)
+        whole = self.full_name("")
+        return self.naming(f"{whole}.{part}" if whole else part)
 
     def nest(self, levels: int) -> None:
         """Counts the way into blocks and inline calls or, if negative, the way out."""

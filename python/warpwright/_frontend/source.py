@@ -5,16 +5,20 @@ from __future__ import annotations
 import ast
 import builtins
 import linecache
+import re
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
-from types import CellType, FunctionType
+from types import CellType, FrameType, FunctionType
 from typing import Any
 
 from warpwright._errors import CompileError, Frame
 from warpwright._frontend.prompt import recalled
 
 _PACKAGE = Path(__file__).parent.parent
+_READERS = {f"{__package__}.{name}" for name in ("expressions", "kernels", "statements")}
+_SETS_ATTRIBUTE = re.compile(r"\s*self\._*(\w+)\s*(:[^=]*)?=[^=]")
 
 
 class _Closure(Mapping[str, Any]):
@@ -78,6 +82,21 @@ class Source:
         if not (line := self._lines[node.lineno - 1]).isascii():
             column = len(line.encode()[:column].decode(errors="ignore"))
         return self.file, node.lineno, column + 1, function
+
+
+def attributes_being_set() -> list[str]:
+    """Those of each `self.x = ...` that plain Python has reached from the kernel, outermost first.
+
+    The language's own classes are left out, since they name their parts themselves.
+    """
+    names = []
+    frame: FrameType | None = sys._getframe()
+    while frame and (module := str(frame.f_globals.get("__name__"))) not in _READERS:
+        if not module.startswith("warpwright.") or module.startswith("warpwright.kernels"):
+            line = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
+            names += [found[1]] if (found := _SETS_ATTRIBUTE.match(line)) else []
+        frame = frame.f_back
+    return names[::-1]
 
 
 def _excerpt(lines: Sequence[str], first: int) -> str:

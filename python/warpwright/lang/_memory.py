@@ -32,7 +32,7 @@ def described(
 ) -> _compiler.Buffer:
     space = "shared" if scope == "shared.dyn" else scope
     extents, steps = nodes(as_sequence(shape)), nodes(as_sequence(strides or ()))
-    name = current().name("buffer")
+    name = current().full_name("buffer")
     return _compiler.Buffer(
         name, type_name(dtype), space, extents, raw_layout(layout), steps, align
     )

@@ -14,6 +14,7 @@ from warpwright import lang as T
 from warpwright import layout
 from warpwright.kernels.gemm import blackwell, hopper
 from warpwright.lang import tile as Tx
+from warpwright.pipeline import Pipeline
 
 STEP = 1
 CELL = """
@@ -177,3 +178,27 @@ def test_a_tile_is_not_compared_with_a_number(test):
             T.device_entry()
             if test(a):
                 a[T.thread_id([1])] = 1
+
+
+def test_a_buffer_that_a_plain_class_holds_is_named_after_its_attribute():
+    class Stage:
+        def __init__(self, pool):
+            self._keys = pool.alloc((4,), "int32")
+            self.barriers: Pipeline = Pipeline(pool, 1, full="mbar", empty="mbar")
+
+    class Storage:
+        def __init__(self, pool):
+            self.stage = Stage(pool)
+
+    @T.prim_func
+    def kernel(out: T.Buffer((1,), "int32")):
+        T.device_entry()
+        T.thread_id([32])
+        pool = T.SMEMPool()
+        storage = Storage(pool)
+        pool.commit()
+        out[0] = storage.stage._keys[0]
+
+    names = [each.name for each in ww.compile(kernel, "sm_90a")._artifact.names.shared]
+    parts = "keys", "barriers.full", "barriers.empty"
+    assert names == [f"storage.stage.{part}" for part in parts]
