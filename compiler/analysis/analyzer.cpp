@@ -9,10 +9,8 @@
 namespace ww::compiler {
 namespace {
 
-// Definitions are kept expanded, so without a bound a chain of Lets could double at each link.
+// Without a bound, the expansion of a chain of Lets could double at each link.
 constexpr int kLargestDefinition = 64;
-
-size_t bucket_of(const Expr& expr) { return expr->hash >> 56; }
 
 bool has_facts(Type type) { return type.is_integer() || type.is_bool(); }
 
@@ -47,16 +45,7 @@ void Analyzer::bind(const Expr& variable, const Facts& facts) {
 
 void Analyzer::bind(const Stmt& stmt) {
   if (const auto* let = stmt.as<Let>()) {
-    Binding binding{let->variable};
-    const Type type = let->value.type();
-    if (has_facts(type)) binding.facts = facts(let->value);
-    if (type.is_pointer()) binding.storage = storage(let->value);
-    if (!let->value->reads_memory && let->value->size <= kLargestDefinition) {
-      const Expr value = expanded(let->value);
-      binding.definition = value->size <= kLargestDefinition ? value : let->value;
-    }
-    variables_[let->variable.get()] = std::move(binding);
-    ++era_;
+    bind_let(*let);
   } else if (const auto* view = stmt.as<View>(); view && view->buffer->space == Space::tmem) {
     tmem_addresses_[view->buffer] = view->address;
   } else if (view != nullptr) {
@@ -68,6 +57,38 @@ void Analyzer::bind(const Stmt& stmt) {
   } else if (const auto* loop = stmt.as<For>()) {
     bind_loop(*loop);
   }
+}
+
+const Analyzer::Binding* Analyzer::binding_of(const Expr& expr) const {
+  const auto found = expr.as<Variable>() ? variables_.find(expr.get()) : variables_.end();
+  return found != variables_.end() ? &found->second : nullptr;
+}
+
+void Analyzer::bind_let(const Let& let) {
+  const auto& [variable, value] = let;
+  Binding binding{variable};
+  if (has_facts(value.type())) binding.facts = facts(value);
+  if (value.type().is_pointer()) pointers_[variable.get()] = storage(value);
+  if (const Binding* same = binding_of(value); same != nullptr && same->definition) {
+    binding.definition = same->definition;
+    binding.expanded_size = same->expanded_size;
+  } else if (!value->reads_memory && value->size <= kLargestDefinition) {
+    binding.definition = value;
+    int size = 0;
+    walk(value, [&](const Expr& node) {
+      const Binding* part = binding_of(node);
+      size += part != nullptr && part->definition
+                  ? std::max(part->expanded_size, part->definition->size)
+                  : 1;
+    });
+    binding.expanded_size = size <= kLargestDefinition ? size : 0;
+  }
+  if (binding.definition || has_facts(value.type()) || value.type().is_pointer()) {
+    variables_[variable.get()] = std::move(binding);
+  } else {
+    variables_.erase(variable.get());  // nothing is known of most floats
+  }
+  ++era_;
 }
 
 void Analyzer::bind_loop(const For& loop) {
@@ -142,7 +163,7 @@ Facts Analyzer::facts(const Expr& expr) const {
   if (const auto value = expr.constant()) return Facts::exactly(expr.type(), *value);
   const bool is_worth_keeping = expr->size > 1;
   if (is_worth_keeping) {
-    remembered_.resize(latest_assumptions_.size());
+    remembered_.resize(kBuckets);
     const Remembered& last = remembered_[bucket_of(expr)];
     if (last.era == era_ && last.expr && equal(last.expr, expr)) return last.facts;
   }
@@ -160,10 +181,7 @@ Facts Analyzer::with_assumptions(const Expr& expr, Facts known) const {
 
 Facts Analyzer::derived_facts(const Expr& expr) const {
   const Type type = expr.type();
-  if (expr.as<Variable>()) {
-    const auto found = variables_.find(expr.get());
-    if (found != variables_.end()) return found->second.facts;
-  }
+  if (const Binding* binding = binding_of(expr)) return binding->facts;
   if (const auto* which = expr.as<Special>(); which && specials_.contains(*which)) {
     return specials_.at(*which);
   }
@@ -178,9 +196,16 @@ Facts Analyzer::derived_facts(const Expr& expr) const {
 }
 
 Expr Analyzer::definition(const Expr& variable) const {
-  if (!variable.as<Variable>()) return {};
-  const auto found = variables_.find(variable.get());
-  return found != variables_.end() ? found->second.definition : Expr();
+  const Binding* binding = binding_of(variable);
+  if (binding == nullptr) return {};
+  return binding->expanded_size != 0 ? expanded(binding->definition) : binding->definition;
+}
+
+const Expr& Analyzer::resolved(const Expr& variable) const {
+  const Binding* binding = binding_of(variable);
+  const bool is_alias =
+      binding != nullptr && binding->expanded_size == 1 && !binding->definition.as<Address>();
+  return is_alias ? binding->definition : variable;
 }
 
 Expr Analyzer::expanded(const Expr& expr) const {
@@ -204,9 +229,8 @@ Storage Analyzer::moved(Storage storage, const Expr& bytes) const {
 
 Storage Analyzer::storage(const Expr& pointer) const {
   if (pointer.as<Special>()) return {nullptr, constant(kInt64, 0), kSharedAlignment};
-  if (const auto found = variables_.find(pointer.get()); found != variables_.end()) {
-    return found->second.storage;
-  }
+  if (const auto found = pointers_.find(pointer.get()); found != pointers_.end())
+    return found->second;
   if (const Apply* step = match(pointer, Op::offset)) {
     return moved(storage(step->operands[0]), step->operands[1]);
   }

@@ -34,24 +34,28 @@ class Analyzer {
   // Of an integer or a boolean.
   Facts facts(const Expr& expr) const;
 
-  // The value that a Let gave `variable`, if reading it again would give the same.
-  Expr definition(const Expr& variable) const;
-  // `expr` with such variables replaced by their values.
+  // `expr` with each variable replaced by the value that a Let gave it, if reading that again would
+  // give the same.
   Expr expanded(const Expr& expr) const;
+  // The constant or other name that `variable` stands for, or else itself.
+  const Expr& resolved(const Expr& variable) const;
 
   Storage storage(const Buffer& buffer) const;
   Storage storage(const Expr& pointer) const;
   Expr tmem_address(const Buffer& buffer) const { return tmem_addresses_.at(buffer); }
 
  private:
+  static constexpr size_t kBuckets = 128;
+  static size_t bucket_of(const Expr& expr) { return (expr->hash >> 48) % kBuckets; }
+
   struct Binding {
     Expr variable;  // kept alive, so that its address is never another's
     Facts facts;
     Expr definition;
-    Storage storage;
+    int expanded_size = 0;  // of the definition; 0 if that would be too large
   };
 
-  // Those whose subjects' hashes begin alike are chained, latest first.
+  // Those of one bucket are chained, latest first.
   struct Assumption {
     Expr subject;
     Facts facts;
@@ -64,6 +68,9 @@ class Analyzer {
     Facts facts;
   };
 
+  const Binding* binding_of(const Expr& expr) const;
+  void bind_let(const Let& let);
+  Expr definition(const Expr& variable) const;
   Facts derived_facts(const Expr& expr) const;
   Facts with_assumptions(const Expr& expr, Facts known) const;
   void assume_within(const Expr& expr, const Facts& facts);
@@ -73,11 +80,12 @@ class Analyzer {
   Storage moved(Storage storage, const Expr& bytes) const;
 
   std::unordered_map<const ExprNode*, Binding> variables_;
+  std::unordered_map<const ExprNode*, Storage> pointers_;
   std::unordered_map<Special, Facts> specials_;
   std::unordered_map<Buffer, Storage> views_;
   std::unordered_map<Buffer, Expr> tmem_addresses_;
   std::vector<Assumption> assumptions_;
-  std::array<size_t, 256> latest_assumptions_{};
+  std::array<size_t, kBuckets> latest_assumptions_{};
   // The simplifier asks about each node on its way up a tree. An era ends when anything is learnt.
   mutable std::vector<Remembered> remembered_;
   uint64_t era_ = 0;

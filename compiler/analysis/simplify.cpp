@@ -125,12 +125,17 @@ Split split_sum(const Expr& expr, int64_t step) {
           static_cast<int64_t>(sum.constant - Wide{quotient.constant} * step)};
 }
 
+bool is_plain_element(const Expr& expr) {
+  const auto* read = expr.as<Load>();
+  return read != nullptr && read->indices.size() == 1 && read->indices[0].constant();
+}
+
 class Simplifier {
  public:
   explicit Simplifier(const Analyzer& known) : known_(known) {}
 
   Expr simplify(const Expr& expr) const {
-    if (expr.constant()) return expr;
+    if (expr.constant() || is_plain_element(expr)) return expr;
     if (!expr.type().is_integer() || !expr.as<Apply>()) return atom(expr);
     Sum sum{expr.type()};
     sum.add(expr, 1, [&](const Expr& leaf, int64_t factor) { sum.add(atom(leaf), factor); });
@@ -148,11 +153,7 @@ class Simplifier {
   }
 
   Expr atom(const Expr& expr) const {
-    if (expr.as<Variable>()) {
-      const Expr value = known_.definition(expr);
-      return decided(value && value->size == 1 && !value.as<Address>() ? value : expr);
-    }
-    if (children(expr).empty()) return decided(expr);
+    if (children(expr).empty()) return decided(known_.resolved(expr));
     Exprs operands = children(expr);
     for (Expr& operand : operands) operand = simplify(operand);
     if (!expr.as<Apply>()) return rebuilt(expr, std::move(operands));

@@ -47,8 +47,8 @@ constexpr auto kIdle = std::to_array<llvm::StringRef>({"callbrprepare",
                                                        "xray-instrumentation"});
 
 // These take quadratic time, so kernels of several times the size of our largest go without.
-constexpr auto kQuadratic =
-    std::to_array<llvm::StringRef>({"canon-freeze", "load-store-vectorizer", "loop-reduce"});
+constexpr auto kQuadratic = std::to_array<llvm::StringRef>(
+    {"canon-freeze", "load-store-vectorizer", "loop-reduce", "machine-cse"});
 constexpr unsigned kMostInstructions = 12'000;
 
 // InstCombine sinks each result of an assembly to its use. In another block, instruction selection
@@ -59,6 +59,14 @@ void keep_results_together(llvm::Function& function) {
     auto* call = result ? llvm::dyn_cast<llvm::CallInst>(result->getAggregateOperand()) : nullptr;
     if (call != nullptr && call->getParent() != result->getParent()) result->moveAfter(call);
   }
+}
+
+// Where 64 bits are native, InstCombine tries to widen the arithmetic under each extension, and
+// goes through every use of its operands to decide. That takes quadratic time, and no GPU gains by
+// it.
+std::string without_wide_registers(std::string layout) {
+  constexpr std::string_view kNative = "-n16:32:64";
+  return layout.replace(layout.find(kNative), kNative.size(), "-n16:32");
 }
 
 class BackEnd : public llvm::legacy::PassManager {
@@ -91,7 +99,9 @@ void run_middle_end(llvm::Module& module, const llvm::TargetMachine& machine) {
   passes.add(llvm::createEarlyCSEPass());
   passes.add(llvm::createInstructionCombiningPass());
   passes.add(llvm::createCFGSimplificationPass());
+  module.setDataLayout(without_wide_registers(module.getDataLayoutStr()));
   passes.run(module);
+  module.setDataLayout(machine.createDataLayout());
   for (llvm::Function& function : module) keep_results_together(function);
 }
 

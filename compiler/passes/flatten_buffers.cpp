@@ -57,9 +57,15 @@ class Flattener {
     return found;
   }
 
+  // As are most accesses, which the tile rules write.
+  bool is_settled(const Buffer& buffer, const Exprs& indices) {
+    return buffer->space == Space::local && flat(buffer) == buffer && indices[0].type() == kInt32;
+  }
+
   Expr flatten(const Expr& expr, const Analyzer& known) {
     return rewrite(expr, [&](const Expr& node) {
       if (const auto* read = node.as<Load>()) {
+        if (is_settled(read->buffer, read->indices)) return node;
         return load(flat(read->buffer), {flat_index(read->buffer, read->indices, known)},
                     node.type(), read->location);
       }
@@ -78,7 +84,7 @@ class Flattener {
     if (const auto* view = stmt.as<View>()) {
       return {View{flat(view->buffer), view->address}, stmt->location};
     }
-    if (const auto* store = stmt.as<Store>()) {
+    if (const auto* store = stmt.as<Store>(); store && !is_settled(store->buffer, store->indices)) {
       const Expr index = flat_index(store->buffer, store->indices, known);
       return {Store{flat(store->buffer), {index}, store->value}, stmt->location};
     }

@@ -181,7 +181,12 @@ def type_name(dtype: object) -> str:
 
 
 def is_numeric(value: object) -> bool:
-    return isinstance(value, (Expr, int, float, numbers.Real)) or _is_numpy_bool(value)
+    if isinstance(value, (Expr, int, float)):
+        return True
+    # Asking an abstract class about a new type is slow.
+    return hasattr(type(value), "__float__") and (
+        isinstance(value, numbers.Real) or _is_numpy_bool(value)
+    )
 
 
 def is_pointer(value: object) -> bool:

@@ -88,6 +88,7 @@ MISTAKES = [
     ("T.cuda.printf('%d', [x]) #!", "%d cannot print a float32", "%f"),
     ("T.cuda.warpgroup_sync() #!", "needs 'id'", "T.cuda.warpgroup_sync(id)"),
     ("T.ptx.inline('mov.b32 %0, %3;', tx) #!", "names %3", "number them"),
+    ("T.ptx.pin(T.alloc_local((2,), 'uint64')) #!", "32-bit or narrower", ""),
     ("Tx.copy(A[0, 0:8], B[0:8]) #!", "copies int32 from B into A", "Tx.cast"),
     ("Tx.copy(A[0:2], A[2:5]) #!", "3x64 tile of A into a 2x64", "one shape"),
     ("Tx.copy(B[0:n], B[0:n]) #!", "must be positive constants", "slice it"),
