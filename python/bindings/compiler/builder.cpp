@@ -1,3 +1,5 @@
+#include <map>
+
 #include "compiler/ir/kernel_builder.h"
 #include "compiler/ir/ops.h"
 #include "compiler/passes/vectorize.h"
@@ -8,6 +10,26 @@ namespace {
 
 struct BlockBox {
   Block block;
+};
+
+// One call of a kernel or an inline function. Each of its places is made once.
+class Activation {
+ public:
+  Activation(std::string file, std::string function, const LocationBox* caller)
+      : common_{std::move(file), std::move(function), 0, 0,
+                caller != nullptr ? caller->location : nullptr} {}
+
+  const Location& at(int line, int column) {
+    Location& place = places_[{line, column}];
+    if (!place)
+      place = std::make_shared<const Site>(
+          Site{common_.file, common_.function, line, column, common_.caller});
+    return place;
+  }
+
+ private:
+  Site common_;
+  std::map<std::pair<int, int>, Location> places_;
 };
 
 Argument to_argument(py::handle value) {
@@ -133,7 +155,11 @@ void bind_kernel(py::class_<Self>& builder) {
       .def(py::init([](const std::string& name, const LocationBox& where) {
         return Self(name, where.location);
       }))
-      .def("locate", [](Self& self, const LocationBox& where) { self.location = where.location; })
+      .def_property(
+          "location", [](const Self& self) { return LocationBox{self.location}; },
+          [](Self& self, const LocationBox& where) { self.location = where.location; })
+      .def("locate", [](Self& self, Activation& call, int line,
+                        int column) { self.location = call.at(line, column); })
       .def("size", [](Self& self, const std::string& name,
                       const std::string& dtype) { return self.size(name, Type::parse(dtype)); })
       .def("scalar_parameter",
@@ -176,12 +202,13 @@ void bind_builder(py::module_& module) {
     return self.block.size();
   });
   py::class_<LocationBox>(module, "Location")
-      .def(py::init([](std::string file, int line, int column, std::string function,
-                       const LocationBox* caller) {
-        return LocationBox{
-            std::make_shared<const Site>(Site{std::move(file), std::move(function), line, column,
-                                              caller != nullptr ? caller->location : nullptr})};
-      }));
+      .def_property_readonly("frames",
+                             [](const LocationBox& self) { return frames_of(self.location); });
+  py::class_<Activation>(module, "Activation")
+      .def(py::init<std::string, std::string, const LocationBox*>())
+      .def("at", [](Activation& self, int line, int column) {
+        return LocationBox{self.at(line, column)};
+      });
   py::class_<Self> builder(module, "Builder");
   bind_kernel(builder);
   bind_statements(builder);

@@ -11,14 +11,6 @@
 namespace ww::compiler::python {
 namespace {
 
-py::list frames_of(const Location& location) {
-  py::list frames;
-  for (const Site* site = location.get(); site != nullptr; site = site->caller.get()) {
-    frames.append(py::make_tuple(site->file, site->line, site->column, site->function));
-  }
-  return frames;
-}
-
 void translate_errors(std::exception_ptr thrown) {
   try {
     std::rethrow_exception(std::move(thrown));
@@ -139,6 +131,14 @@ void bind_tables(py::module_& module) {
 }
 
 }  // namespace
+
+py::list frames_of(const Location& location) {
+  py::list frames;
+  for (const Site* site = location.get(); site != nullptr; site = site->caller.get()) {
+    frames.append(py::make_tuple(site->file, site->line, site->column, site->function));
+  }
+  return frames;
+}
 
 PYBIND11_MODULE(_compiler, module) {
   py::module_::import("warpwright._runtime");  // for Artifact

@@ -22,6 +22,9 @@ struct LocationBox {
 Expr to_expr(py::handle value, std::optional<Type> other = {});
 Exprs to_exprs(const py::sequence& values);
 
+// The file, line, column and function of a place, and of each call that led to it.
+py::list frames_of(const Location& location);
+
 void bind_layouts(py::module_& module);
 void bind_values(py::module_& module);
 void bind_builder(py::module_& module);

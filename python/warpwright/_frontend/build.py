@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from warpwright import _compiler
-from warpwright._errors import CompileError, Frame
+from warpwright._errors import CompileError
 from warpwright._frontend.source import attributes_being_set
 
 # Real kernels nest blocks and inline calls about ten deep. This keeps within Python's own stack.
@@ -22,23 +22,6 @@ MAX_RECURSIVE_CALLS = 2048
 MAX_STEPS = 100_000
 
 _current: ContextVar[Build] = ContextVar("build")
-
-
-class Site:
-    """A place in the source, with the inline calls that led to it."""
-
-    __slots__ = ("_caller", "_frame", "location")
-
-    def __init__(self, frame: Frame, caller: Site | None) -> None:
-        self._frame = frame
-        self._caller = caller
-        self.location: _compiler.Location = _compiler.Location(
-            *frame, caller.location if caller else None
-        )
-
-    @property
-    def frames(self) -> tuple[Frame, ...]:
-        return self._frame, *(self._caller.frames if self._caller else ())
 
 
 class _Naming:
@@ -55,9 +38,8 @@ class _Naming:
 
 
 class Build:
-    def __init__(self, name: str, site: Site) -> None:
-        self.ir = _compiler.Builder(name, site.location)
-        self.site = site
+    def __init__(self, name: str, definition: _compiler.Location) -> None:
+        self.ir = _compiler.Builder(name, definition)
         # The variable being assigned, after which buffers and results are named.
         self.name_hint = ""
         self.has_pool = False
@@ -76,11 +58,6 @@ class Build:
                 f"reading this kernel takes more than {MAX_STEPS} statements",
                 fix="T.static and inline calls repeat their bodies; loop with range(...) instead",
             )
-
-    def locate(self, site: Site) -> None:
-        if site is not self.site:
-            self.site = site
-            self.ir.locate(site.location)
 
     def name(self, otherwise: str) -> str:
         return self.name_hint or otherwise

@@ -9,8 +9,8 @@ from functools import partial, reduce
 from typing import Any, ClassVar, NoReturn
 
 from warpwright import _compiler
-from warpwright._errors import CompileError
-from warpwright._frontend.build import Site, current
+from warpwright._errors import CompileError, Frame
+from warpwright._frontend.build import current
 from warpwright._frontend.names import Names, did_you_mean
 from warpwright._frontend.source import Source
 from warpwright._frontend.values import Expr, Scalar, apply, cast, frozen, is_numeric, node
@@ -97,29 +97,29 @@ class Evaluator:
         kinds = (*ast.expr.__subclasses__(), *ast.stmt.__subclasses__())
         cls._methods = {kind: getattr(cls, f"_{kind.__name__}", cls.refuse) for kind in kinds}
 
-    def __init__(self, source: Source, function: str, names: Names, caller: Site | None) -> None:
+    def __init__(
+        self, source: Source, function: str, names: Names, caller: _compiler.Location | None
+    ) -> None:
         self.build = current()
         self.source = source
-        self.function = function
         self.names = names
-        self._caller = caller
-        self._only_site = caller if source.is_library else None
-        self._sites: dict[tuple[int, int], Site] = {}
-
-    def site(self, syntax: ast.stmt | ast.expr | ast.arg) -> Site:
-        place = syntax.lineno, syntax.col_offset
-        site = self._only_site or self._sites.get(place)
-        if site is None:
-            site = self._sites[place] = Site(self.source.frame(syntax, self.function), self._caller)
-        return site
+        self._call = _compiler.Activation(source.file, function, caller)
+        self._only_place = caller if source.is_library else None
 
     def locate(self, syntax: ast.stmt | ast.expr | ast.arg) -> None:
-        self.build.locate(self.site(syntax))
+        if self._only_place:
+            self.build.ir.location = self._only_place
+        else:
+            line, column = self.source.place(syntax)
+            self.build.ir.locate(self._call, line, column)
+
+    def _frames(self, syntax: ast.stmt | ast.expr | ast.arg) -> tuple[Frame, ...]:
+        return tuple((self._only_place or self._call.at(*self.source.place(syntax))).frames)
 
     def blame(self, error: Exception, syntax: ast.stmt | ast.expr | ast.arg) -> NoReturn:
         """Raises `error` as a CompileError, at `syntax` unless it has a place already."""
         if isinstance(error, CompileError):
-            error.frames = error.frames or self.site(syntax).frames
+            error.frames = error.frames or self._frames(syntax)
             raise error
         if isinstance(error, RecursionError):
             cause, fix = "this is nested too deeply", "assign its parts to variables"
@@ -131,10 +131,12 @@ class Evaluator:
             fix = "extents, counts and alignments are compile-time integers, and names are strings"
         else:
             cause, fix = f"{type(error).__name__}: {error}", ""
-        raise CompileError(cause, fix=fix, frames=self.site(syntax).frames) from error
+        raise CompileError(cause, fix=fix, frames=self._frames(syntax)) from error
 
     def evaluate(self, syntax: ast.expr) -> Any:
         try:
+            if type(syntax) is ast.Name:  # as nearly half are
+                return self.names[syntax.id]
             return self._methods[type(syntax)](self, syntax)
         except Exception as error:
             self.blame(error, syntax)
@@ -228,9 +230,6 @@ class Evaluator:
 
     def _Constant(self, syntax: ast.Constant) -> Any:
         return syntax.value
-
-    def _Name(self, syntax: ast.Name) -> Any:
-        return self.names[syntax.id]
 
     def _Attribute(self, syntax: ast.Attribute) -> Any:
         return getattr(self.evaluate(syntax.value), syntax.attr)
@@ -339,22 +338,29 @@ class Evaluator:
         return self.call(self.evaluate(syntax.func), syntax)
 
     def call(self, callee: Any, syntax: ast.Call) -> Any:
-        given = [each.value if type(each) is ast.Starred else each for each in syntax.args]
-        parts = given + [each.value for each in syntax.keywords]
-        values = self.in_order(parts, partial(_is_copied, callee))
-        arguments: list[Any] = []
-        keywords: dict[str, Any] = {}
-        for each, value in zip(syntax.args + syntax.keywords, values, strict=True):
-            if type(each) is ast.keyword:
-                keywords |= {each.arg: value} if each.arg else value
-            elif type(each) is ast.Starred:
-                arguments += value
-            else:
-                arguments.append(value)
+        is_copied = partial(_is_copied, callee)
+        if syntax.keywords or ast.Starred in map(type, syntax.args):
+            arguments, keywords = self._spread(syntax, is_copied)
+        else:
+            arguments, keywords = self.in_order(syntax.args, is_copied), {}
         self.locate(syntax)
         if id(callee) in _BUILTINS and any(isinstance(each, Expr) for each in arguments):
             callee = _BUILTINS[id(callee)]
         return callee(*arguments, **keywords)
+
+    def _spread(
+        self, syntax: ast.Call, is_copied: Callable[[Any], bool]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        given = [each.value if isinstance(each, ast.Starred) else each for each in syntax.args]
+        values = self.in_order(given + [each.value for each in syntax.keywords], is_copied)
+        arguments: list[Any] = []
+        keywords: dict[str, Any] = {}
+        for each, value in zip(syntax.args + syntax.keywords, values, strict=True):
+            if isinstance(each, ast.keyword):
+                keywords |= {each.arg: value} if each.arg else value
+            else:
+                arguments += value if isinstance(each, ast.Starred) else [value]
+        return arguments, keywords
 
 
 def unpacked(target: ast.Tuple | ast.List, value: Any) -> list[tuple[ast.expr, Any]]:

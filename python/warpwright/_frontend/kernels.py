@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from warpwright import _compiler, _devices
 from warpwright._errors import CompileError
 from warpwright._frontend.buffers import Buffer, as_sequence, raw_layout
-from warpwright._frontend.build import Build, Site, current
+from warpwright._frontend.build import Build, current
 from warpwright._frontend.names import UNBOUND, Names
 from warpwright._frontend.source import Source
 from warpwright._frontend.statements import InlineFunction, Interpreter
@@ -206,7 +206,8 @@ class Kernel:
 
     def __init__(self, source: Source, constants: Mapping[str, object]) -> None:
         name = source.function.__name__
-        build = Build(name, Site(source.frame(source.definition, name), None))
+        call = _compiler.Activation(source.file, name, None)
+        build = Build(name, call.at(*source.place(source.definition)))
         with build.active():
             reader = _KernelReader(source, name, Names(source.namespaces), None)
             self._ir = reader.read(constants)

@@ -42,11 +42,11 @@ class Range(Loop):
     @contextmanager
     def _loop(self, names: Sequence[str]) -> Iterator[Expr]:
         build = current()
-        site = build.site
+        location = build.ir.location
         index = build.ir.loop_variable(names[0], self._bounds)
         build.ir.open()
         yield Expr(index)
-        build.locate(site)
+        build.ir.location = location
         self._close(index, build.ir.close())
 
     def _close(self, index: _compiler.Expr, body: _compiler.Block) -> None:

@@ -54,8 +54,9 @@ class Names:
         return name not in own[0] and any(name in block for block in own)
 
     def __getitem__(self, name: str) -> Any:
-        if (value := self.local(name)) is not UNBOUND:
-            return value
+        for block in self._blocks:
+            if name in block:
+                return block[name]
         if name in self._ended:
             raise CompileError(
                 f"{name} is bound only inside the block that starts on line {self._ended[name]}",

@@ -13,7 +13,7 @@ from pathlib import Path
 from types import CellType, FrameType, FunctionType
 from typing import Any
 
-from warpwright._errors import CompileError, Frame
+from warpwright._errors import CompileError
 from warpwright._frontend.prompt import recalled
 
 _PACKAGE = Path(__file__).parent.parent
@@ -77,11 +77,12 @@ class Source:
     def mentions(self, word: str, node: ast.stmt | ast.expr) -> bool:
         return any(word in line for line in self._lines[node.lineno - 1 : node.end_lineno])
 
-    def frame(self, node: ast.stmt | ast.expr | ast.arg, function: str) -> Frame:
+    def place(self, node: ast.stmt | ast.expr | ast.arg) -> tuple[int, int]:
+        """Its line, and its column in characters from 1."""
         column = node.col_offset
         if not (line := self._lines[node.lineno - 1]).isascii():
             column = len(line.encode()[:column].decode(errors="ignore"))
-        return self.file, node.lineno, column + 1, function
+        return node.lineno, column + 1
 
 
 def attributes_being_set() -> list[str]:

@@ -354,12 +354,12 @@ class InlineFunction(Substituting):
         names = self._fresh_names()
         for name, value in arguments.items():
             names.bind(name, value)
-        caller = build.site
+        caller = build.ir.location
         interpreter = Interpreter(self._source, self.name, names, caller)
         interpreter.on_yield = on_yield
         with build.calling(self, self.name):
             result = interpreter.run_function(self._body())
-        build.locate(caller)
+        build.ir.location = caller
         return result
 
     def __repr__(self) -> str:
