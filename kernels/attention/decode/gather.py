@@ -12,6 +12,8 @@ from warpwright import lang as T
 
 _PIECE = 8  # the elements of one cp.async
 _LANES_PER_ROW = 8  # which together read one 128-byte line
+_LINE = _LANES_PER_ROW * _PIECE
+_PREFETCHED_LINES = 96  # about what memory can send before the first copies start
 
 
 def row_offset(tensor: T.Tile, index: Sequence[T.Expr]) -> T.Expr:
@@ -42,10 +44,23 @@ def gather_rows(
         low, high = T.ptx.shfl_sync("idx", words[0], row), T.ptx.shfl_sync("idx", words[1], row)
         source: T.let = T.byte_offset(start, T.reinterpret("int64", T.vector(low, high)))
         size = T.uint32(16 if existing >> row & 1 == 1 else 0)
-        for line in T.unroll(0, tile.shape[1], _LANES_PER_ROW * _PIECE):
+        for line in T.unroll(0, tile.shape[1], _LINE):
             place = T.address_of(tile[row, line + column])
             T.ptx.cp_async(place, T.byte_offset(source, 2 * line), 16, size, policy)
     T.ptx.cp_async.mbarrier.arrive(barrier)
+
+
+@T.inline
+def prefetch_rows(
+    tensors: Sequence[T.Tile], batch: T.Expr, head: T.Expr, start: T.Expr, stop: T.Expr
+) -> None:
+    """The CTA asks L2 for the first lines of one head, in the rows from `start` up to `stop`."""
+    lines_per_row = T.meta_var(tensors[0].shape[-1] // _LINE)
+    line = T.uint32(T.cuda.thread_rank() - 32)  # the first warp has the barriers to set up
+    row = start + T.int32(line // lines_per_row)
+    if line < _PREFETCHED_LINES and row < stop and batch < tensors[0].shape[0]:
+        for tensor in T.static(tensors):
+            T.ptx.prefetch(tensor.ptr_to([batch, row, head, line % lines_per_row * _LINE]))
 
 
 @T.inline

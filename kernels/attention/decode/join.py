@@ -12,7 +12,7 @@ from typing import NamedTuple
 from warpwright import lang as T
 from warpwright.kernels.attention.decode.products import ROWS
 from warpwright.lang import tile as Tx
-from warpwright.pipeline import Signal, Warps
+from warpwright.pipeline import PipelineState, Signal, TMABar, Warps
 
 TAIL = 8  # a whole sector, since L2 reads one that is partly written from DRAM
 _BARRIER = 1
@@ -81,7 +81,7 @@ class CtaJoin:
         self._by_warp = pool.alloc((key_warps, self.room, dim + TAIL))
 
     def prepare(self) -> None:
-        """Comes before the work on each part, and waits until the last has been read."""
+        """Comes before the work on each part, and waits until the one before has been read."""
         self.meet()
 
     @T.inline
@@ -113,23 +113,16 @@ class ClusterJoin:
         self._inbox = pool.alloc((cta.room // size, size, cta.dim + TAIL))
         warps = Warps(cta.warps)
         self._vacant = Signal(pool, 2, sent_by=warps, received_by=warps, multicast=size)
-        self._full = pool.alloc((1,), "uint64")
-        self._phase = T.local_scalar("int32")
-        self._start()
-
-    @T.inline
-    def _start(self) -> None:
-        self._phase.assign(0)
-        if T.cuda.thread_rank() == 0:
-            T.ptx.mbarrier.init(self._full.data, 1)
+        self._full = TMABar(pool, 1)
+        self._full.init(1)
+        self._turn = PipelineState(1, phase=0)
 
     @T.inline
     def prepare(self) -> None:
+        """Opens the inbox. A CTA waits for all that it is sent, so none leaves too soon."""
         self._cta.prepare()
         if T.cuda.thread_rank() == 0:
-            T.ptx.mbarrier.arrive.expect_tx(
-                self._full.data, self.rows * self._size * 4 * (self.dim + 2)
-            )
+            self._full.arrive(0, self.rows * self._size * 4 * (self.dim + 2))
         self._vacant.send()
 
     @T.inline
@@ -137,16 +130,16 @@ class ClusterJoin:
         self._vacant.wait()
         for row, result in self._cta.joined(values, peak, total):
             self._send(row, result)
-        T.ptx.mbarrier.try_wait(self._full.data, self._phase, "relaxed", "cluster")
+        T.ptx.mbarrier.try_wait(self._full.ptr_to([0]), self._turn.phase, "relaxed", "cluster")
         T.ptx.fence.sync_restrict("acquire")
-        self._phase.assign(self._phase ^ 1)
+        self._turn.advance()
         for row in T.serial(T.cuda.thread_rank() // 32, self.rows, self.warps, unroll=False):
             yield row, join(self._inbox[row], self._size)
 
     @T.inline
     def _send(self, row: T.Expr, result: Result) -> None:
         owner: T.let = row % self._size
-        full: T.let = T.ptx.map_shared_rank(self._full.data, owner)
+        full: T.let = self._full.remote_view(owner).ptr_to([0])
 
         def store(column, registers):
             place = self._inbox.ptr_to([row // self._size, self._rank, column])

@@ -14,7 +14,12 @@ from __future__ import annotations
 from math import e, inf, log2
 
 from warpwright import lang as T
-from warpwright.kernels.attention.decode.gather import gather_rows, row_offset, wait_for_rows
+from warpwright.kernels.attention.decode.gather import (
+    gather_rows,
+    prefetch_rows,
+    row_offset,
+    wait_for_rows,
+)
 from warpwright.kernels.attention.decode.join import ClusterJoin, CtaJoin, own_columns
 from warpwright.kernels.attention.decode.merge import MAX_SHARES, Merger, workspace_size
 from warpwright.kernels.attention.decode.products import ROWS, add_product, warp_tile
@@ -98,6 +103,17 @@ def decode(
     T.cta_id_in_cluster([cluster])
     first_row = row_tile * tile_rows
     rows = T.min(queries * group - first_row, tile_rows)
+
+    def keys_of(sequence):
+        length = capacity if length_of is None else T.max(T.min(length_of(sequence), capacity), 0)
+        return T.max(length - queries + 1, window) - window, length
+
+    if length_of is None:
+        share = Share(index, shares, batch, block, keys_of, (most_blocks, share_blocks))
+        if page_of is None:  # memory can start while the barriers and the loaders get ready
+            opening = share.first_part()
+            prefetch_rows((K, V), opening.sequence, head, *opening.piece(rank, cluster, block))
+
     pool = T.SMEMPool()
     keys = pool.alloc_mma((stages, block, dim), dtype)
     values = pool.alloc_mma((stages, block, dim), dtype)
@@ -123,17 +139,12 @@ def decode(
         T.ptx.barrier.cluster.arrive("relaxed")
     T.cuda.cta_sync()
     follow_previous_kernel()
-
-    def keys_of(sequence):
-        length = capacity if length_of is None else T.max(T.min(length_of(sequence), capacity), 0)
-        return T.max(length - queries + 1, window) - window, length
+    if length_of is not None:
+        share = Share(index, shares, batch, block, keys_of)
 
     def query_and_head(row):
-        query = 0 if queries == 1 else quotient(first_row + row, group)
+        query = quotient(first_row + row, group)
         return query, first_row + row + (head - query) * group
-
-    uniform = (most_blocks, share_blocks) if length_of is None else None
-    share = Share(index, shares, batch, block, keys_of, uniform)
 
     with T.role("math", warps=math_warps.count) as math:
         own_rows = math.warp % row_warps * ROWS

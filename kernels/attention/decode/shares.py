@@ -48,7 +48,7 @@ class Share:
         batch: T.Expr,
         block: int,
         keys_of: Callable[[T.Expr], tuple[T.Expr, T.Expr]],
-        uniform: tuple[T.Expr, T.Expr] | None,
+        uniform: tuple[T.Expr, T.Expr] | None = None,
     ) -> None:
         self._batch, self._block, self._keys_of = batch, block, keys_of
         found = self._search(index, shares) if uniform is None else self._divide(index, *uniform)
@@ -80,16 +80,25 @@ class Share:
 
     @T.inline
     def parts(self) -> Iterator[Part]:
-        size, low, high = self._size, self._low, self._low + self._size
         sequence, begin = self._sequence, self._begin
-        while begin < high and sequence < self._batch:
-            first, length = self._keys_of(sequence)
-            end = begin + self._cost(first, length)
-            if end > low:
-                start = first + T.max(low - begin, 0) * self._block
-                stop = T.min(first + (T.min(high, end) - begin) * self._block, length)
-                first_share = quotient(begin, size)
-                count = quotient(end - 1, size) - first_share + 1
-                yield Part(sequence, length, start, stop, first_share, count)
+        while begin < self._low + self._size and sequence < self._batch:
+            part, end = self._part(sequence, begin)
+            if end > self._low:
+                yield part
             begin = end
             sequence += 1
+
+    def first_part(self) -> Part:
+        """Of uniform sequences alone. If the share is empty, its sequence is past the batch."""
+        return self._part(self._sequence, self._begin)[0]
+
+    @T.inline
+    def _part(self, sequence: T.Expr, begin: T.Expr) -> tuple[Part, T.Expr]:
+        """Of the sequence whose blocks start at `begin`, and where they end."""
+        first, length = self._keys_of(sequence)
+        end = begin + self._cost(first, length)
+        start = first + T.max(self._low - begin, 0) * self._block
+        stop = T.min(first + (T.min(self._low + self._size, end) - begin) * self._block, length)
+        first_share = quotient(begin, self._size)
+        count = quotient(end - 1, self._size) - first_share + 1
+        return Part(sequence, length, start, stop, first_share, count), end

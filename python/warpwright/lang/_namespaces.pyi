@@ -205,6 +205,8 @@ class Ptx:
         """`a * b`, rounded likewise."""
     def pin(self, registers: Any, *, pred: Value | None = ...) -> Any:
         """Emits nothing, but keeps the compiler from moving uses of `registers` across it."""
+    def prefetch(self, ptr: Any, *, pred: Value | None = ...) -> Any:
+        """Starts to bring the line that holds `ptr` into L2."""
     def prefetch_tensormap(self, map: Any, *, pred: Value | None = ...) -> Any:
         """Starts to fetch a tensor map, ahead of its first use."""
     def rcp(self, x: Any, *, pred: Value | None = ...) -> Any:

@@ -14,7 +14,9 @@ _MATH_WARPS = 4
 _LEAST_BLOCKS = 2  # that are worth a CTA of their own
 _CLUSTER = 8
 _FEW_TILES = 8  # over the whole batch, each of which is then cut into many parts
-_RING_KILOBYTES = 64, 96, 128
+_FEW_KEYS = 2**19  # over those tiles. With more, a quicker end hardly counts
+_MERGE_BLOCKS = 6  # for each CTA, past which a second cluster is worth a merge in the workspace
+_RING_KILOBYTES = 48, 64, 96, 128
 
 
 class Problem(NamedTuple):
@@ -60,12 +62,15 @@ def by_rule(problem: Problem) -> Choice:
     row_warps, is_hopper = _row_warps(problem), problem.target == "sm_90a"
     tiles = problem.tiles(row_warps)
     # More in flight than an H100 needs lets some SMs starve others. A B200 has twice its bandwidth.
-    kilobytes = 64 if is_hopper else 128
+    kilobytes = 48 if is_hopper else 128
     # A cluster joins parts sooner than the workspace does, but leaves some SMs out.
     if problem.suits_clusters(row_warps, _FEW_TILES):
-        if is_hopper and row_warps == 1 and problem.dim == 128:  # half of the SMs keep up
-            return _choice(problem, row_warps, 2 * kilobytes, _CLUSTER, -(-_FEW_TILES // tiles))
-        if (room := problem.room(_CLUSTER)) % tiles <= room // 4:
+        room, enough = problem.room(_CLUSTER), -(-_FEW_TILES // tiles)
+        is_light = row_warps == 1 and problem.dim == 128 and is_hopper
+        is_short = problem.batch * tiles * problem.keys <= _FEW_KEYS
+        if is_light and is_short and enough * tiles <= room:  # half of the SMs keep up
+            return _choice(problem, row_warps, 128, _CLUSTER, enough)
+        if room % tiles <= room // 4:
             return _choice(problem, row_warps, kilobytes, _CLUSTER, room // tiles)
     if is_hopper and problem.is_paged:  # scattered pages take longer to come
         kilobytes = 96
@@ -94,9 +99,11 @@ def _row_warps(problem: Problem) -> int:
 
 
 def _choice(problem: Problem, row_warps: int, kilobytes: int, cluster: int, shares: int) -> Choice:
-    """The warps that the rows leave over divide each block's keys."""
+    """The warps that the rows leave over divide each block's keys. Rings are rounded up."""
     block = 32 if problem.dim == 256 else 64
-    stages = kilobytes * 1024 // (2 * block * problem.dim * 2)
+    stages = -(-kilobytes * 1024 // (2 * block * problem.dim * 2))
     tiling = Tiling(row_warps, min(_MATH_WARPS // row_warps, block // 16), block, stages, cluster)
     worthwhile = problem.batch * -(-problem.keys // (_LEAST_BLOCKS * block * cluster))
+    if cluster > 1 and problem.keys <= _MERGE_BLOCKS * block * cluster:
+        worthwhile = problem.batch
     return Choice(tiling, max(min(shares, worthwhile, merge.MAX_SHARES), 1))

@@ -48,6 +48,7 @@ def copy_in_groups(x: T.Buffer((2, 32, size), "uint8"), size: T.constexpr):
     T.device_entry()
     lane = T.thread_id([32])
     staged = T.alloc_shared(x.shape, "uint8")
+    T.ptx.prefetch(x.ptr_to([1, lane, 0]))
     T.ptx.cp_async(staged.ptr_to([0, lane, 0]), x.ptr_to([0, lane, 0]), size)
     T.ptx.cp_async.commit_group()
     T.ptx.cp_async(staged.ptr_to([1, lane, 0]), x.ptr_to([1, lane, 0]), size, lane % size)

@@ -83,6 +83,7 @@ def on_any_target(x, words, shared, bar, tiles):
     T.ptx.cp_async.wait_group(1)
 
     policy = T.ptx.createpolicy("evict_first")
+    T.ptx.prefetch(x.ptr_to([0]))
     T.ptx.prefetch_tensormap(tiles)
     T.ptx.cp_async.bulk.tensor.load(shared, tiles, [0], bar, cta_mask=3, cache_policy=policy)
     T.ptx.cp_async.bulk.tensor.store(tiles, [0], shared, cache_policy=policy)
