@@ -58,12 +58,13 @@ llvm::TargetMachine& machine_for(const Target& target) {
 
 // ptxas 13.0 forgets that a 16-bit neg or abs of -32768 wraps when it widens the result. LLVM forms
 // these by itself, so they are made 32-bit here, in the text.
-std::string without_narrow_negation(std::string_view line) {
+bool is_narrow_negation(std::string_view line) {
+  return (line.starts_with("\tneg.s16 \t") || line.starts_with("\tabs.s16 \t")) &&
+         line.ends_with(";\n");
+}
+
+std::string widened(std::string_view line) {
   const size_t comma = line.find(", ");
-  if (!(line.starts_with("\tneg.s16 \t") || line.starts_with("\tabs.s16 \t")) ||
-      !line.ends_with(";\n")) {
-    return std::string(line);
-  }
   const size_t first = line.find('\t', 1) + 1;
   return fmt::format(
       "\t{{ .reg .b32 wide; cvt.s32.s16 wide, {}; {}.s32 wide, wide; cvt.u16.u32 {}, wide; }}\n",
@@ -80,8 +81,10 @@ std::string tidied(std::string_view ptx) {
     const std::string_view line = ptx.substr(0, std::min(ptx.find('\n'), ptx.size() - 1) + 1);
     if (line.starts_with("\t{ // callseq ") || line.starts_with("\t} // callseq ")) {
       text.append(line.substr(0, 2)).append("\n");
+    } else if (is_narrow_negation(line)) {
+      text += widened(line);
     } else if (!line.ends_with(" inline asm\n")) {
-      text += without_narrow_negation(line);
+      text += line;
     }
     ptx.remove_prefix(line.size());
   }

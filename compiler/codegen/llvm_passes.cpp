@@ -1,5 +1,6 @@
 #include "compiler/codegen/llvm_passes.h"
 
+#include <llvm/Analysis/CFG.h>
 #include <llvm/Analysis/TargetTransformInfo.h>
 #include <llvm/IR/InstIterator.h>
 #include <llvm/IR/Instructions.h>
@@ -15,41 +16,51 @@ namespace {
 
 // The back end's passes that find nothing to do in a kernel, or nothing that ptxas does not do
 // again. They are dropped and not skipped, since the analyses that they ask for take as long.
-constexpr auto kIdle = std::to_array<llvm::StringRef>({"callbrprepare",
-                                                       "consthoist",
-                                                       "early-tailduplication",
-                                                       "expand-memcmp",
-                                                       "fentry-insert",
-                                                       "fixup-statepoint-caller-saved",
-                                                       "gc-analysis",
-                                                       "gc-lowering",
-                                                       "livedebugvalues",
-                                                       "lowerinvoke",
-                                                       "machine-sanmd",
-                                                       "machine-scheduler",
-                                                       "mergeicmps",
-                                                       "nary-reassociate",
-                                                       "nvptx-lower-ctor-dtor",
-                                                       "nvvm-reflect",
-                                                       "objc-arc-contract",
-                                                       "partially-inline-libcalls",
-                                                       "post-inline-ee-instrument",
-                                                       "removeredundantdebugvalues",
-                                                       "replace-with-veclib",
-                                                       "safe-stack",
-                                                       "scalarize-masked-mem-intrin",
-                                                       "scoped-noalias-aa",
-                                                       "shadow-stack-gc-lowering",
-                                                       "slsr",
-                                                       "stack-frame-layout",
-                                                       "stack-slot-coloring",
-                                                       "tbaa",
-                                                       "xray-instrumentation"});
+constexpr auto kIdle = std::to_array<llvm::StringRef>({
+    "callbrprepare",
+    "consthoist",
+    "early-tailduplication",
+    "expand-memcmp",
+    "fentry-insert",
+    "fixup-statepoint-caller-saved",
+    "gc-analysis",
+    "gc-lowering",
+    "livedebugvalues",
+    "lowerinvoke",
+    "machine-sanmd",
+    "machine-scheduler",
+    "mergeicmps",
+    "nary-reassociate",
+    "nvptx-lower-ctor-dtor",
+    "nvvm-reflect",
+    "objc-arc-contract",
+    "partially-inline-libcalls",
+    "post-inline-ee-instrument",
+    "removeredundantdebugvalues",
+    "replace-with-veclib",
+    "safe-stack",
+    "scalarize-masked-mem-intrin",
+    "scoped-noalias-aa",
+    "shadow-stack-gc-lowering",
+    "slsr",
+    "stack-frame-layout",
+    "stack-slot-coloring",
+    "tbaa",
+    "xray-instrumentation",
+});
 
-// These take quadratic time, so kernels of several times the size of our largest go without.
-constexpr auto kQuadratic = std::to_array<llvm::StringRef>(
-    {"canon-freeze", "load-store-vectorizer", "loop-reduce", "machine-cse"});
-constexpr unsigned kMostInstructions = 12'000;
+// These can take quadratic time, so kernels of several times the size of our largest go without.
+std::vector<llvm::StringRef> too_slow_for(const llvm::Function& kernel) {
+  constexpr unsigned kMostInstructions = 12'000;
+  constexpr size_t kMostLoops = 80;
+  if (kernel.getInstructionCount() > kMostInstructions) {
+    return {"canon-freeze", "loop-reduce", "load-store-vectorizer", "machine-cse"};
+  }
+  llvm::SmallVector<std::pair<const llvm::BasicBlock*, const llvm::BasicBlock*>> loops;
+  llvm::FindFunctionBackedges(kernel, loops);
+  if (loops.size() > kMostLoops) return {"canon-freeze", "loop-reduce"};
+  return {};
+}
 
 // InstCombine sinks each result of an assembly to its use. In another block, instruction selection
 // would then copy all of the results for each one of them.
@@ -61,9 +72,8 @@ void keep_results_together(llvm::Function& function) {
   }
 }
 
-// Where 64 bits are native, InstCombine tries to widen the arithmetic under each extension, and
-// goes through every use of its operands to decide. That takes quadratic time, and no GPU gains by
-// it.
+// Where 64 bits are native, InstCombine tries to widen the arithmetic under each extension, which
+// no GPU gains by. It goes through every use of the operands to decide, in quadratic time.
 std::string without_wide_registers(std::string layout) {
   constexpr std::string_view kNative = "-n16:32:64";
   return layout.replace(layout.find(kNative), kNative.size(), "-n16:32");
@@ -71,22 +81,20 @@ std::string without_wide_registers(std::string layout) {
 
 class BackEnd : public llvm::legacy::PassManager {
  public:
-  explicit BackEnd(llvm::Module& module)
-      : is_large_(module.getInstructionCount() > kMostInstructions) {}
+  explicit BackEnd(const llvm::Function& kernel) : too_slow_(too_slow_for(kernel)) {}
 
   void add(llvm::Pass* given) override {
     std::unique_ptr<llvm::Pass> pass(given);
     const llvm::PassInfo* info = llvm::Pass::lookupPassInfo(pass->getPassID());
     const llvm::StringRef name = info != nullptr ? info->getPassArgument() : "";
-    if (llvm::is_contained(kIdle, name) || (is_large_ && llvm::is_contained(kQuadratic, name)))
-      return;
-    // The first two of three have little before them that the last does not.
+    if (llvm::is_contained(kIdle, name) || llvm::is_contained(too_slow_, name)) return;
+    // Of its three runs, the last also finds what the first two would.
     if (name == "early-cse" && ++eliminations_ < 3) return;
     PassManager::add(pass.release());
   }
 
  private:
-  bool is_large_;
+  std::vector<llvm::StringRef> too_slow_;
   int eliminations_ = 0;
 };
 
@@ -107,7 +115,7 @@ void run_middle_end(llvm::Module& module, const llvm::TargetMachine& machine) {
 
 void run_back_end(llvm::Module& module, llvm::TargetMachine& machine,
                   llvm::raw_pwrite_stream& ptx) {
-  BackEnd passes(module);
+  BackEnd passes(*module.getFunction(module.getName()));  // the module is named after its entry
   machine.addPassesToEmitFile(passes, ptx, nullptr, llvm::CodeGenFileType::AssemblyFile);
   passes.run(module);
 }

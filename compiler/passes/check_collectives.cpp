@@ -5,6 +5,7 @@
 //   with T.role("loader"): T.cuda.cta_sync()      the other roles never arrive
 //   if lane == 0: T.ptx.tcgen05.alloc(...)        the warp's other lanes never do
 #include <algorithm>
+#include <bitset>
 #include <unordered_set>
 
 #include "compiler/analysis/analyzer.h"
@@ -20,10 +21,16 @@ namespace {
 // The threads that may reach a statement. A condition that depends on anything but the thread's
 // index is taken to let every thread through, both ways.
 struct Reach {
-  std::vector<bool> threads;
+  std::bitset<kMaxThreads> threads;
   const Role* role = nullptr;
   Expr guard;  // the innermost condition that turned a thread away
-  bool splits_a_warp = false;
+
+  bool splits_a_warp(int cta_threads) const {
+    for (int thread = 0; thread < cta_threads; ++thread) {
+      if (threads[thread] != threads[thread - thread % kWarpThreads]) return true;
+    }
+    return false;
+  }
 };
 
 class Checker {
@@ -40,9 +47,9 @@ class Checker {
           check(branch->otherwise, narrowed(reach, branch->condition, false));
         }
       } else if (const auto* role = stmt.as<Role>()) {
-        Reach own{std::vector<bool>(reach.threads.size()), role};
-        std::fill_n(own.threads.begin() + int64_t{role->first_warp} * kWarpThreads,
-                    role->warps * kWarpThreads, true);
+        Reach own{{}, role};
+        const int first = role->first_warp * kWarpThreads;
+        for (int i = 0; i < role->warps * kWarpThreads; ++i) own.threads.set(first + i);
         check(role->body, own);
       } else {
         for (const Block* inner : blocks_of(stmt)) check(*inner, reach);
@@ -55,7 +62,7 @@ class Checker {
   // elected one.
   std::optional<int64_t> value_in(int thread, const Expr& expr) const {
     if (expr.constant()) return expr.constant();
-    if (elections_.contains(expr.get())) return thread % kWarpThreads == 0;
+    if (expr.as<Variable>() && elections_.contains(expr.get())) return thread % kWarpThreads == 0;
     if (const auto* which = expr.as<Special>()) {
       if (*which == Special::thread_rank) return thread;
       return *which == Special::warp_rank ? std::optional(thread / kWarpThreads) : std::nullopt;
@@ -76,25 +83,27 @@ class Checker {
     return a && b ? evaluate(op, operands[0].type(), *a, *b) : std::nullopt;
   }
 
-  bool depends_on_thread(const Expr& expr) const {
+  // How many threads in a row have one value of `expr`.
+  int threads_alike(const Expr& expr) const {
     const auto* which = expr.as<Special>();
-    return (which && (*which == Special::thread_rank || *which == Special::warp_rank)) ||
-           elections_.contains(expr.get()) ||
-           std::ranges::any_of(children(expr),
-                               [&](const Expr& part) { return depends_on_thread(part); });
+    if (which ? *which == Special::thread_rank
+              : expr.as<Variable>() && elections_.contains(expr.get()))
+      return 1;
+    int alike = which && *which == Special::warp_rank ? kWarpThreads : kernel_.threads();
+    for (const Expr& part : children(expr)) alike = std::min(alike, threads_alike(part));
+    return alike;
   }
 
   Reach narrowed(Reach reach, const Expr& condition, bool holds) const {
     const Expr test = known_.expanded(condition);
-    if (!depends_on_thread(test)) return reach;
-    for (int thread = 0; thread < kernel_.threads(); ++thread) {
-      if (!reach.threads[thread] || value_in(thread, test) != (holds ? 0 : 1)) continue;
-      reach.threads[thread] = false;
-      reach.guard = condition;
-    }
-    reach.splits_a_warp = false;
-    for (int thread = 0; thread < kernel_.threads(); ++thread) {
-      reach.splits_a_warp |= reach.threads[thread] != reach.threads[thread - thread % kWarpThreads];
+    const int alike = threads_alike(test);
+    for (int first = 0; first < kernel_.threads(); first += alike) {
+      if ((alike == 1 && !reach.threads[first]) || value_in(first, test) != (holds ? 0 : 1))
+        continue;
+      for (int thread = first; thread < std::min(first + alike, kernel_.threads()); ++thread) {
+        if (reach.threads[thread]) reach.guard = condition;
+        reach.threads[thread] = false;
+      }
     }
     return reach;
   }
@@ -103,7 +112,7 @@ class Checker {
     const Instruction& row = *call.instruction;
     if (row.issuer == Scope::thread) return;
     if (row.name == "ptx.elect_sync") elections_.insert(call.result.get());
-    if (reach.splits_a_warp) {
+    if (reach.splits_a_warp(kernel_.threads())) {
       throw error("T.{} takes every lane of a warp, but `{}` lets only some get here", row.name,
                   to_source(reach.guard))
           .with_fix("move it out of that branch, or guard it by the warp and not by the thread");
@@ -131,7 +140,7 @@ class Checker {
 }  // namespace
 
 void check_collectives(Kernel& kernel, const Target& /*target*/) {
-  Checker(kernel).check(kernel.body, {std::vector<bool>(kernel.threads(), true)});
+  Checker(kernel).check(kernel.body, {~std::bitset<kMaxThreads>()});
 }
 
 }  // namespace ww::compiler

@@ -64,9 +64,9 @@ bool is_pin(const Stmt& stmt) {
   return stmt.as<Call>() && stmt.as<Call>()->instruction->name == "ptx.pin";
 }
 
-class Flow {
+class Paths {
  public:
-  explicit Flow(const Block& body) { follow(body, add_stretch()); }
+  explicit Paths(const Block& body) { follow(body, add_stretch()); }
 
   // Pins are counted in the order in which they are written.
   bool holds_anything(size_t pin) const {
@@ -213,10 +213,10 @@ void drop_idle_pins(Kernel& kernel, const Target& /*target*/) {
   bool has_pins = false;
   walk(kernel.body, [&](const Stmt& stmt) { has_pins = has_pins || is_pin(stmt); });
   if (!has_pins) return;
-  const Flow flow(kernel.body);
+  const Paths paths(kernel.body);
   size_t pins = 0;
   kernel.body = rewrite(kernel.body, [&](const Stmt& stmt, Block& out) {
-    if (!is_pin(stmt) || flow.holds_anything(pins++)) out.push_back(stmt);
+    if (!is_pin(stmt) || paths.holds_anything(pins++)) out.push_back(stmt);
   });
 }
 

@@ -57,14 +57,11 @@ std::string entry_name(std::string_view name) {
     result += byte < 128 && (std::isalnum(byte) != 0 || c == '_') ? std::string(1, c)
                                                                   : fmt::format("_{:02x}", byte);
   }
-  const bool stands_alone =
-      result.size() > 1 && std::isdigit(static_cast<unsigned char>(result[0])) == 0 &&
-      result != "WARP_SZ" && result != "vprintf" && result != "__assertfail" &&
-      result != "function_name" && result != "inlined_at";
-  return stands_alone ||
-                 (result.size() == 1 && std::isalpha(static_cast<unsigned char>(result[0])) != 0)
-             ? result
-             : "kernel_" + result;
+  constexpr auto kTaken = std::to_array<std::string_view>(
+      {"", "_", "WARP_SZ", "vprintf", "__assertfail", "function_name", "inlined_at"});
+  const bool stands_alone = std::ranges::count(kTaken, result) == 0 &&
+                            std::isdigit(static_cast<unsigned char>(result[0])) == 0;
+  return stands_alone ? result : "kernel_" + result;
 }
 
 // The parameters that the kernel may write: by a store, by an instruction, or through a pointer

@@ -18,7 +18,7 @@
 namespace ww::compiler {
 namespace {
 
-// About two hundred times our largest kernel.
+// About eighty times our largest kernel.
 constexpr int64_t kMaxStatements = 200'000;
 
 void expand(const For& loop, const Location& location, Context& context) {

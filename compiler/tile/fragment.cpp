@@ -1,6 +1,7 @@
 #include "compiler/tile/fragment.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "compiler/analysis/simplify.h"
 #include "compiler/ir/buffer.h"
@@ -80,14 +81,15 @@ Fragment Fragment::of(const Layout& layout, const Shape& shape) {
 }
 
 std::optional<int64_t> Fragment::register_at(const Shape& coordinates) const {
-  Shape rest = coordinates;
+  // No dimension's digits come to more than its coordinate, so one sum tells whether all match.
+  int64_t unmatched = std::accumulate(coordinates.begin(), coordinates.end(), int64_t{0});
   int64_t index = 0;
   for (const auto& [dimension, weight, extent, stride] : register_digits_) {
     const int64_t digit = coordinates[dimension] / weight % extent;
     index += digit * stride;
-    rest[dimension] -= digit * weight;
+    unmatched -= digit * weight;
   }
-  return rest == Shape(rank_) ? std::optional(index) : std::nullopt;
+  return unmatched == 0 ? std::optional(index) : std::nullopt;
 }
 
 Shape Fragment::coordinates(int thread) const {

@@ -57,6 +57,7 @@ class Placement {
       for (int64_t i = 0; i < tmem.shape[d]; ++i) {
         const Point step = tmem.step(d, i);
         cells.push_back({step[Axis::TLane], step[Axis::TCol]});
+        is_linear_ &= i == 0 || cells[i] == cells[i - 1] + cells[1];
       }
     }
     for (int thread = 0; thread < fragment.threads(); ++thread) {
@@ -83,7 +84,9 @@ class Placement {
           slots_[slot].index != slots_[first].index + element) {
         return words;
       }
-      for (size_t thread = 0; thread < threads_.size(); ++thread) {
+      // In every pattern too, a cell is the thread's part plus the word's.
+      const size_t threads = is_linear_ && element > 0 ? 1 : threads_.size();
+      for (size_t thread = 0; thread < threads; ++thread) {
         const auto lane = static_cast<int64_t>(thread % kWarpThreads);
         const Cell cell = pattern.cell(lane, words);
         const Cell step{static_cast<int64_t>(thread) - lane + cell.lane,
@@ -97,6 +100,7 @@ class Placement {
   const std::vector<Fragment::Slot>& slots_;
   std::vector<std::vector<Cell>> steps_;
   std::vector<Shape> threads_;
+  bool is_linear_ = true;
 };
 
 }  // namespace

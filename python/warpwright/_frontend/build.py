@@ -25,7 +25,7 @@ _current: ContextVar[Build] = ContextVar("build")
 
 
 class _Naming:
-    """Every assignment enters one, and `contextmanager` would take five times as long."""
+    """Every assignment enters one, and `contextmanager` is slow."""
 
     def __init__(self, build: Build, hint: str) -> None:
         self._build, self._hint = build, hint
@@ -122,7 +122,8 @@ class Build:
     def active(self) -> Iterator[None]:
         """The collector rests meanwhile: it would go over the syntax tree again and again."""
         token, was_collecting = _current.set(self), gc.isenabled()
-        gc.disable()
+        if was_collecting:  # and otherwise another thread may be about to wake it
+            gc.disable()
         try:
             yield
         finally:
