@@ -1,6 +1,22 @@
 // Two of CUTLASS's own Blackwell GEMMs, both with CTA pairs, multicast, and tiles handed out by
-// cluster launch control. The host half works out their parameters without a driver.
+// cluster launch control. nvcc compiles the kernels, and a plain C++ compiler the host's half,
+// which works out their parameters without a driver. nvcc is far slower at that half.
 #include <cuda.h>
+
+#ifndef __CUDACC__
+// CUTLASS encodes tensor maps only for nvcc 12 and later. Its wmma must not believe the same.
+#include <cutlass/arch/wmma.h>
+#define __CUDACC_VER_MAJOR__ (CUDA_VERSION / 1000)
+#define __CUDACC_VER_MINOR__ (CUDA_VERSION % 1000 / 10)
+// What its device code names, and the host never calls.
+#include <device_launch_parameters.h>
+void __syncthreads();
+void __syncwarp();
+namespace cutlass::arch {
+int SmId();
+}
+#endif
+
 #include <cutlass/cutlass.h>
 #include <cutlass/numeric_types.h>
 
@@ -16,7 +32,7 @@ using cutlass::layout::ColumnMajor, cutlass::layout::RowMajor;
 using Sm100 = cutlass::arch::Sm100;
 using Cluster = cute::Shape<_2, _2, _1>;
 
-template <class Class, class Element, class LayoutB, class Tile, class Schedule>
+template <class Class, class Element, class LayoutB, class Tile, class Schedule, class Epilogue>
 using Gemm = cutlass::gemm::kernel::GemmUniversal<
     cute::Shape<int, int, int, int>,
     typename cutlass::gemm::collective::CollectiveBuilder<
@@ -24,21 +40,26 @@ using Gemm = cutlass::gemm::kernel::GemmUniversal<
         cutlass::gemm::collective::StageCount<3>, Schedule>::CollectiveOp,
     typename cutlass::epilogue::collective::CollectiveBuilder<
         Sm100, Class, Tile, Cluster, cutlass::epilogue::collective::EpilogueTileAuto, float, float,
-        void, RowMajor, 8, Half, RowMajor, 8,
-        cutlass::epilogue::TmaWarpSpecialized2Sm>::CollectiveOp>;
+        void, RowMajor, 8, Half, RowMajor, 8, Epilogue>::CollectiveOp>;
 
 // Each CTA has 64 rows, and B is MN-major.
-using Dense = Gemm<cutlass::arch::OpClassTensorOp, Half, RowMajor, cute::Shape<_128, _128, _64>,
-                   cutlass::gemm::KernelTmaWarpSpecialized2SmSm100>;
+using Dense =
+    Gemm<cutlass::arch::OpClassTensorOp, Half, RowMajor, cute::Shape<_128, _128, _64>,
+         cutlass::gemm::KernelTmaWarpSpecialized2SmSm100, cutlass::epilogue::TmaWarpSpecialized2Sm>;
 using Nvfp4 =
     Gemm<cutlass::arch::OpClassBlockScaledTensorOp, cutlass::nv_float4_t<cutlass::float_e2m1_t>,
          ColumnMajor, cute::Shape<_256, _256, _256>,
-         cutlass::gemm::KernelTmaWarpSpecialized2SmNvf4Sm100>;
+         cutlass::gemm::KernelTmaWarpSpecialized2SmNvf4Sm100,
+         cutlass::epilogue::NoSmemWarpSpecialized2Sm>;
+
+#ifdef __CUDACC__
 
 extern __shared__ __align__(1024) char shared[];
 
 extern "C" __global__ void dense(const Dense::Params* params) { Dense()(*params, shared); }
 extern "C" __global__ void nvfp4(const Nvfp4::Params* params) { Nvfp4()(*params, shared); }
+
+#else
 
 // Stands in for the driver, and leaves in each map a note of what was asked for.
 CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType type, cuuint32_t rank,
@@ -100,3 +121,5 @@ extern "C" void describe_nvfp4(int m, int n, int k, const Tag* tags, void* param
                    Scales::tile_atom_to_shape_SFB(shape)},
                   params, launch);
 }
+
+#endif

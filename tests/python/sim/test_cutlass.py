@@ -1,6 +1,7 @@
 """CUTLASS's Blackwell GEMMs, built by nvcc as the test runs, give right answers."""
 
 import ctypes
+import shutil
 import subprocess
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,25 +15,27 @@ import warpwright as ww
 from warpwright import _runtime
 from warpwright._toolkit import find_tool
 
+SOURCE = Path(__file__).with_name("cutlass_gemm.cu")
 TAGS = [0xD0D0_0000, 0xA0A0_0000, 0xB0B0_0000, 0xA5A5_0000, 0xB5B5_0000]
-MAP_TYPES = {0: "uint8", 1: "uint16", 6: "float16", 13: "float4_e2m1fn"}  # as cuda.h numbers them
+MAP_TYPES = {1: "uint16", 6: "float16", 13: "float4_e2m1fn"}  # as cuda.h numbers them
 
 
 def build(folder):
     package, nvcc = find_spec("cutlass_library"), find_tool("nvcc")
-    if package is None or nvcc is None:
-        pytest.skip("needs nvcc and the nvidia-cutlass package")
-    headers = Path(package.submodule_search_locations[0], "source", "include")
-    subprocess.run(
-        [
-            *(nvcc, "-std=c++17", "-gencode=arch=compute_100a,code=compute_100a", "-w", "--keep"),
-            *("-shared", "-Xcompiler=-fPIC", "-Xlinker=-Bsymbolic", f"-L{nvcc.parent.parent}/lib"),
-            *("--expt-relaxed-constexpr", "-DNDEBUG", "-DCUTLASS_ENABLE_DIRECT_CUDA_DRIVER_CALL"),
-            *(f"-I{headers}", Path(__file__).with_name("cutlass_gemm.cu"), "-o", "gemm.so"),
-        ],
-        cwd=folder,
-        check=True,
-    )
+    if package is None or nvcc is None or shutil.which("g++") is None:
+        pytest.skip("needs nvcc, g++ and the nvidia-cutlass package")
+    cutlass = Path(package.submodule_search_locations[0], "source", "include")
+    cuda = nvcc.parent.parent
+    both = ["-std=c++17", "-w", "-DNDEBUG", f"-I{cutlass}", SOURCE]
+    device = [nvcc, *both, "-arch=compute_100a", "--expt-relaxed-constexpr", "-ptx"]
+    host = [
+        *("g++", "-xc++", *both, "-fpermissive", "-DCUTLASS_ENABLE_DIRECT_CUDA_DRIVER_CALL"),
+        *(f"-I{cuda}/include", f"-I{cuda}/include/cccl", f"-L{cuda}/lib", f"-L{cuda}/lib64"),
+        "-ftrivial-auto-var-init=zero",  # or the parameters' padding could hold a stray tag
+        *("-lcudart_static", "-shared", "-fPIC", "-Wl,-Bsymbolic", "-o", "gemm.so"),
+    ]
+    builds = [subprocess.Popen(command, cwd=folder) for command in (device, host)]
+    assert [each.wait() for each in builds] == [0, 0]
     return (folder / "cutlass_gemm.ptx").read_text(), ctypes.CDLL(folder / "gemm.so")
 
 
@@ -40,14 +43,17 @@ def declared(tensors):
     return {f"x{i}": f"{x.dtype.name}{list(x.shape)}" for i, x in enumerate(tensors)}
 
 
-def place_tensor_maps(tensors):
-    """CUTLASS keeps its maps inside its parameters, the last of the tensors, so a kernel of ours
-    copies each one there."""
+def place_maps_and_pointers(tensors):
+    """CUTLASS keeps them inside its parameters, the last of the tensors, so a kernel of ours
+    writes each one where its tag is."""
     params, names = tensors[-1], declared(tensors)
     *_, last = names
     for word in np.flatnonzero(np.isin(params, TAGS)):
         head, extents, strides, box = params[word : word + 32].reshape(4, 8).tolist()
         tag, dtype, rank, swizzle = head[:4]
+        if dtype == 0:  # the upper half of a pointer, since no map here is of bytes
+            kernel(f"st.global.b64 [%{last} + {4 * word}], %x{TAGS.index(tag)};", names)(*tensors)
+            continue
         recipe = _runtime.TensorMapRecipe(
             TAGS.index(tag),
             MAP_TYPES[dtype],
@@ -79,7 +85,7 @@ def check(built, entry, operands, left, right):
     buffers = (np.array(TAGS, np.uint32), params, launch)
     host[f"describe_{entry}"](m, n, k, *(np.ctypeslib.as_ctypes(x) for x in buffers))
     tensors = [d, *operands, params]
-    place_tensor_maps(tensors)
+    place_maps_and_pointers(tensors)
     *grid, threads, shared_bytes = launch.tolist()
     first, *_, last = declared(tensors)
     gemm = ww.load_ptx(
