@@ -187,8 +187,11 @@ void MBarrier::observe(Warp& warp, Lanes lanes, Scope scope) {
   const auto [latest, is_first] = latest_waits_.try_emplace(who.warp, who, phase());
   const auto [before, seen] = std::exchange(latest->second, {who, phase()});
   warp.stale_wait.reset();
-  if (!is_first && seen == phase() && before.site == who.site && (before.lanes & lanes) != 0)
-    warp.stale_wait = {who, message("passed its wait on {} twice in one phase", name())};
+  if (!is_first && seen == phase() && before.site == who.site) {
+    latest->second.first.lanes |= before.lanes;  // lanes that have parted pass it in turn
+    if ((before.lanes & lanes) != 0)
+      warp.stale_wait = {who, message("passed its wait on {} twice in one phase", name())};
+  }
 
   const Event previous{completions_.timeline, completions_.time - 1};
   if (phase() >= 2 && !warp.clock.of(first_lane(lanes))->knows(previous))
