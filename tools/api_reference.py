@@ -134,7 +134,9 @@ def _call(name: str, function: object) -> str:
 
 
 def _summary(value: object) -> str:
-    """The first sentence of its docstring."""
+    """The first sentence of its docstring, or a number itself."""
+    if type(value) is int:
+        return f"`{value:#x}`"
     paragraph = " ".join((inspect.getdoc(value) or "").partition("\n\n")[0].split())
     if paragraph.startswith(f"{getattr(value, '__name__', '')}("):  # Python made it up
         return ""

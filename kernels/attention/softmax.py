@@ -8,8 +8,6 @@ from warpwright import lang as T
 from warpwright.kernels.common.rows import Rows
 from warpwright.lang import tile as Tx
 
-WARP = 0xFFFFFFFF
-
 HEADROOM = 8.0  # in doublings: weights reach 2^8, which float16 holds
 
 # `score * scale - peak * scale` is one instruction, but its second product is rounded. Past this
@@ -49,7 +47,7 @@ class OnlineSoftmax:
         is_over = False
         for r in T.unroll(self.rows.count):
             is_over |= highest[r, 0] > self._ceiling[r, 0]
-        rose = T.ptx.any_sync(WARP, is_over)
+        rose = T.ptx.any_sync(T.ALL_LANES, is_over)
         if rose:
             self._take_peaks(highest)
         return rose
@@ -102,7 +100,7 @@ class OnlineSoftmax:
             self._ceiling[r, 0] = T.fma(self._headroom, T.ptx.rcp(self._scale), peak)
             self._offset[r, 0] = -base[r, 0] * self._scale
             is_large |= T.abs(self._offset[r, 0]) > LARGEST_OFFSET
-        if T.ptx.any_sync(WARP, is_large):
+        if T.ptx.any_sync(T.ALL_LANES, is_large):
             Tx.sub(self.rows.values, self.rows.values, base)
             Tx.zero(self._offset)
             Tx.fill(self._ceiling, -inf)  # so that the next block comes here too

@@ -270,19 +270,24 @@ def _bits(dtype: object) -> int:
 
 
 def mma_shared_layout(
-    dtype: object, swizzle_mode: int, shape: Sequence[int], *, padded: bool = False
+    dtype: object, swizzle_mode: int | str, shape: Sequence[int], *, padded: bool = False
 ) -> TileLayout:
     """A (..., rows, columns) operand in shared memory, as column slabs one swizzle wide.
 
-    With `padded`, every 16 fp4 values take 16 bytes, as they must to be multiplied by fp8.
+    "auto" is the widest swizzle that its rows allow. With `padded`, every 16 fp4 values take 16
+    bytes, as they must to be multiplied by fp8.
     """
+    bits = 8 if padded else _bits(dtype)
+    if swizzle_mode == "auto":
+        row_bytes = shape[-1] * bits // 8
+        swizzle_mode = max(mode for mode in SwizzleMode if row_bytes % (16 << mode) == 0 or not mode)
     if swizzle_mode not in list(SwizzleMode):
         known = ", ".join(mode.name for mode in SwizzleMode)
         raise ValueError(f"the swizzle mode is {swizzle_mode!r}, but must be one of {known}")
-    mode = SwizzleMode(swizzle_mode)
+    mode = SwizzleMode(int(swizzle_mode))
     if padded and _bits(dtype) != 4:
         raise ValueError(f"only fp4 is padded, not {dtype_name(dtype)}")
-    slots = _compiler.mma_shared_layout(8 if padded else _bits(dtype), 16 << mode, _integers(shape))
+    slots = _compiler.mma_shared_layout(bits, 16 << mode, _integers(shape))
     if not padded:
         return TileLayout._of(slots)
     # `slots` counts bytes. Counted in values, each 16 bytes are 16 values and then a gap as long.

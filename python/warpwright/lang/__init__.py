@@ -90,7 +90,7 @@ from warpwright.lang._threads import (
     warp_id_in_wg,
     warpgroup_id,
 )
-from warpwright.lang._warps import warp_reduce, warp_scan
+from warpwright.lang._warps import ALL_LANES, warp_reduce, warp_scan
 
 Buffer = _TensorType
 let = _Let()
@@ -115,20 +115,20 @@ float4_e2m1fn = _DType("float4_e2m1fn")
 i32, f32 = int32, float32
 
 __all__ = [
-    "Buffer", "Expr", "JitKernel", "Kernel", "SMEMPool", "Select", "TMEMPool", "Tile", "abs",
-    "address_of", "alloc_buffer", "alloc_local", "alloc_shared", "attr", "bfloat16", "bitwise_and",
-    "bitwise_not", "bitwise_or", "bitwise_xor", "bool", "byte_offset", "cast", "ceil", "ceildiv",
-    "cluster_id", "clz", "constexpr", "cos", "cta_id", "cta_id_in_cluster", "cuda", "decl_buffer",
-    "device_entry", "erf", "exp", "exp2", "f32", "filter", "float4_e2m1fn", "float8_e4m3fn",
-    "float8_e5m2", "float8_e8m0fnu", "float16", "float32", "float64", "floor", "fma", "grid",
-    "handle", "i32", "if_then_else", "inline", "int8", "int16", "int32", "int64", "isinf", "isnan",
-    "jit", "lane_id", "let", "local_scalar", "log", "log2", "match_buffer", "max", "meta_class",
-    "meta_var", "min", "popcount", "pow", "prim_func", "printf", "profile", "ptx", "reinterpret",
-    "role", "round", "rsqrt", "serial", "shared_base", "shift_left", "shift_right", "sigmoid",
-    "sin", "sm_count", "sqrt", "static", "tanh", "tensor_map", "thread_id", "thread_id_in_wg",
-    "tile", "truncdiv", "truncmod", "uint8", "uint16", "uint32", "uint64", "unroll", "vector",
-    "vectorized", "warp_id", "warp_id_in_wg", "warp_reduce", "warp_scan", "warpgroup_id",
-    "wg_reg_tile",
+    "ALL_LANES", "Buffer", "Expr", "JitKernel", "Kernel", "SMEMPool", "Select", "TMEMPool", "Tile",
+    "abs", "address_of", "alloc_buffer", "alloc_local", "alloc_shared", "attr", "bfloat16",
+    "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "bool", "byte_offset", "cast",
+    "ceil", "ceildiv", "cluster_id", "clz", "constexpr", "cos", "cta_id", "cta_id_in_cluster",
+    "cuda", "decl_buffer", "device_entry", "erf", "exp", "exp2", "f32", "filter", "float4_e2m1fn",
+    "float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu", "float16", "float32", "float64", "floor",
+    "fma", "grid", "handle", "i32", "if_then_else", "inline", "int8", "int16", "int32", "int64",
+    "isinf", "isnan", "jit", "lane_id", "let", "local_scalar", "log", "log2", "match_buffer", "max",
+    "meta_class", "meta_var", "min", "popcount", "pow", "prim_func", "printf", "profile", "ptx",
+    "reinterpret", "role", "round", "rsqrt", "serial", "shared_base", "shift_left", "shift_right",
+    "sigmoid", "sin", "sm_count", "sqrt", "static", "tanh", "tensor_map", "thread_id",
+    "thread_id_in_wg", "tile", "truncdiv", "truncmod", "uint8", "uint16", "uint32", "uint64",
+    "unroll", "vector", "vectorized", "warp_id", "warp_id_in_wg", "warp_reduce", "warp_scan",
+    "warpgroup_id", "wg_reg_tile",
 ]  # fmt: skip
 
 

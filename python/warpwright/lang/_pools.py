@@ -19,7 +19,7 @@ from warpwright.lang._memory import (
     natural_alignment,
     tmem_layout,
 )
-from warpwright.layout import SwizzleMode, TCol, TileLayout, TLane, mma_shared_layout
+from warpwright.layout import TCol, TileLayout, TLane, mma_shared_layout
 
 
 class _Pool:
@@ -89,12 +89,7 @@ class SMEMPool(_Pool):
     ) -> Buffer:
         """A (..., rows, columns) tile for TMA and the tensor cores, by default swizzled as widely
         as its rows allow. fp4 that is multiplied by fp8 is `padded` to a byte for each value."""
-        if swizzle_mode == "auto":
-            row_bytes = shape[-1] * (8 if padded else _compiler.bits_of(type_name(dtype))) // 8
-            swizzle_mode = max(
-                mode for mode in SwizzleMode if row_bytes % (16 << mode) == 0 or not mode
-            )
-        layout = mma_shared_layout(dtype, swizzle_mode, shape, padded=padded)  # type: ignore[arg-type]
+        layout = mma_shared_layout(dtype, swizzle_mode, shape, padded=padded)
         return self.alloc(shape, dtype, align=align, layout=layout)
 
     def alloc_tcgen05_mma_AB(

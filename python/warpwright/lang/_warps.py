@@ -18,7 +18,7 @@ COMBINERS: dict[str, Callable[[Any, Any], Any]] = {
     "max": base.max,
     "min": base.min,
 }
-_ALL_LANES = 0xFFFFFFFF
+ALL_LANES = 0xFFFFFFFF
 
 
 def power_of_two(name: str, value: Any) -> int:
@@ -56,7 +56,7 @@ def warp_reduce(value: Value, op: str, width: int = 32) -> Any:
     combine = _combiner(op)
     for step in reversed(range(power_of_two("width", width).bit_length() - 1)):
         value = frozen(value)
-        value = combine(value, shuffle("bfly", _ALL_LANES, value, 1 << step))
+        value = combine(value, shuffle("bfly", ALL_LANES, value, 1 << step))
     return value
 
 
@@ -65,6 +65,6 @@ def warp_scan(value: Value, op: str) -> Any:
     combine = _combiner(op)
     for distance in (1, 2, 4, 8, 16):
         value = frozen(value)
-        below = shuffle("up", _ALL_LANES, value, distance)
+        below = shuffle("up", ALL_LANES, value, distance)
         value = base.if_then_else(lane_id() >= distance, combine(below, value), value)
     return value

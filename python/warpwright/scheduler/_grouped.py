@@ -75,7 +75,7 @@ class GroupedScheduler(Scheduler):
         self.rows_covered.assign(_of_lane(self._end, _LANES - 1))
 
     def _locate(self, work: Any) -> Sequence[Any]:
-        lane = T.popcount(T.ptx.ballot_sync(0xFFFFFFFF, self._work_end <= work))
+        lane = T.popcount(T.ptx.ballot_sync(T.ALL_LANES, self._work_end <= work))
         start, end, work_end = (_of_lane(x, lane) for x in (self._start, self._end, self._work_end))
         row_tiles = T.ceildiv(end - start, self._block_m)
         within = T.max(work - work_end + row_tiles * self._columns, 0)
