@@ -3,7 +3,8 @@
 // TMA lays a box out densely in shared memory, innermost dimension first. So the shared layout is
 // cut into pieces, one for each digit of each global dimension, and read in order of stride: the
 // box is the longest dense prefix, and the pieces left over become more instructions. A 128x128
-// fp16 tile in two 128-byte slabs is the box [64, 128], issued twice.
+// fp16 tile in two 128-byte slabs is the box [64, 128], issued twice. But where the tensor's rows are
+// whole slabs, those become a dimension of their own, and it is the box [64, 128, 2], issued once.
 #include <algorithm>
 
 #include "compiler/analysis/simplify.h"
@@ -125,6 +126,36 @@ std::vector<int> map_dimensions(const Tile& global, const Plan& plan) {
     if (!is_trivial && std::ranges::count(order, d) == 0) order.push_back(d);
   }
   return order;
+}
+
+// `global` with its rows cut into slabs as wide as the box, if the box could then go on to the next
+// slab. The tile must start at a slab, and the tensor end at one, for TMA to clip as it did.
+std::optional<Tile> in_slabs(const Tile& global, const Plan& plan, const Analyzer& known) {
+  const int d = plan.box[0].dimension;
+  const int64_t width = plan.box[0].extent;
+  const int64_t elements = plan.box.back().stride * plan.box.back().extent;
+  const auto is_whole = [&](const Expr& count) { return constant_value(count % width, known) == 0; };
+  if (plan.repeats.empty() || plan.repeats[0].dimension != d || plan.repeats[0].weight != width ||
+      plan.repeats[0].stride != elements || !is_whole(global.buffer->shape[d]) ||
+      !is_whole(global.origin[d]) || map_dimensions(global, plan).size() >= kMaxRank) {
+    return std::nullopt;
+  }
+  const auto cut = [](auto& list, ptrdiff_t at, auto slabs, auto within) {
+    list[at] = within;
+    list.insert(list.begin() + at, slabs);
+  };
+  BufferNode buffer = *global.buffer;
+  Tile tile = global;
+  const ptrdiff_t kept = std::ranges::find(tile.dimensions, d) - tile.dimensions.begin();
+  cut(buffer.shape, d, buffer.shape[d] / width, integer(width));
+  cut(buffer.strides, d, integer(width), integer(1));
+  cut(tile.origin, d, tile.origin[d] / width, integer(0));
+  cut(tile.shape, kept, tile.shape[kept] / width, width);
+  for (int& dimension : tile.dimensions) dimension += dimension > d ? 1 : 0;
+  cut(tile.dimensions, kept, d, d + 1);
+  tile.buffer = make_buffer(std::move(buffer));
+  tile.runs.reset();
+  return tile;
 }
 
 OrRefusal<TensorMapDecl> describe(const TileSite& site, const Tile& global, const Storage& storage,
@@ -262,13 +293,18 @@ Lowering copy_with_tma(const TileSite& site) {
     return refuse("the tile of {} is not known to start on a multiple of {} bytes", shared.name(),
                   kBoxAlignment);
   }
-  const auto plan = plan_box(global, shared, *row_bytes, site.known);
+  auto plan = plan_box(global, shared, *row_bytes, site.known);
   if (!plan) return plan.refusal();
   const auto column = constant_value(global.origin[plan->box[0].dimension], site.known);
   if (auto refusal = check_fp4(site, shared, *plan, column, loads)) return *refusal;
   if (column.value_or(0) * global.bits() % (8 * kGlobalAlignment) != 0) {
     return refuse("the tile starts at column {} of {}, not on a multiple of {} bytes", *column,
                   global.name(), kGlobalAlignment);
+  }
+  if (auto slabs = in_slabs(global, *plan, site.known)) {
+    global = *std::move(slabs);
+    plan = plan_box(global, shared, *row_bytes, site.known);
+    if (!plan) return plan.refusal();
   }
   int64_t instructions = 1;
   for (const Piece& piece : plan->repeats) instructions *= piece.extent;

@@ -73,9 +73,7 @@ def test_a_global_tile_reaches_swizzled_shared_memory(run, way, swizzle, poisone
     a, out = counting((200, 256), "float16"), poisoned((40, 128), "float16")
     ptx = run(kernel, a, out, 13).ptx
     np.testing.assert_array_equal(out, a[13:53, 64:192])
-    assert {"memory": "ld.global.v", "ldgsts": "cp.async.cg", "tma": "cp.async.bulk.tensor.2d"}[
-        way
-    ] in ptx
+    assert {"memory": "ld.global.v", "ldgsts": "cp.async.cg", "tma": "bulk.tensor"}[way] in ptx
 
 
 @pytest.mark.parametrize(
@@ -195,6 +193,31 @@ def test_tma_fills_and_clips_at_the_edges_of_a_batched_tensor(run, poisoned):
     run(kernel, a, out, seen)
     np.testing.assert_array_equal(seen, np.pad(a[1], ((0, 19), (0, 20))))
     np.testing.assert_array_equal(out, 1 + a * [[[0]], [[1]], [[0]]])
+
+
+@pytest.mark.parametrize(("width", "first", "loads"), [(96, 32, 1), (100, 32, 4), (96, 4, 4)])
+def test_one_load_takes_every_slab_if_the_tensor_has_them_whole(
+    hopper, poisoned, width, first, loads
+):
+    @T.prim_func
+    def kernel(A: T.Buffer(("m", width), "float32"), seen: T.Buffer((16, 128), "float32")):
+        T.device_entry()
+        T.thread_id([128])
+        pool = T.SMEMPool()
+        tile = pool.alloc_mma((16, 128), "float32")
+        landed = TMABar(pool, 1)
+        landed.init(1)
+        T.ptx.fence.mbarrier_init()
+        if T.thread_id() == 0:
+            landed.arrive(0, tile.nbytes)
+            Tx.copy_async(tile, A[2:18, first : first + 128], mbar=landed.ptr_to([0]))
+            landed.wait(0, 0)
+        T.cuda.cta_sync()
+        gather(seen, tile)
+
+    a, seen = counting((13, width), "float32"), poisoned((16, 128), "float32")
+    assert hopper(kernel, a, seen).ptx.count("cp.async.bulk.tensor") == loads
+    np.testing.assert_array_equal(seen, np.pad(a, (0, 128))[2:18, first : first + 128])
 
 
 def test_a_multicast_load_reaches_every_cta_of_the_cluster(run, poisoned):
