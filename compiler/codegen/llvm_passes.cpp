@@ -11,6 +11,8 @@
 
 #include <array>
 
+#include "compiler/codegen/invariants.h"
+
 namespace ww::compiler {
 namespace {
 
@@ -98,6 +100,9 @@ class BackEnd : public llvm::legacy::PassManager {
   int eliminations_ = 0;
 };
 
+// The module is named after it.
+llvm::Function& entry_of(llvm::Module& module) { return *module.getFunction(module.getName()); }
+
 }  // namespace
 
 void run_middle_end(llvm::Module& module, const llvm::TargetMachine& machine) {
@@ -110,12 +115,13 @@ void run_middle_end(llvm::Module& module, const llvm::TargetMachine& machine) {
   module.setDataLayout(without_wide_registers(module.getDataLayoutStr()));
   passes.run(module);
   module.setDataLayout(machine.createDataLayout());
-  for (llvm::Function& function : module) keep_results_together(function);
+  keep_results_together(entry_of(module));
+  hoist_invariants(entry_of(module));
 }
 
 void run_back_end(llvm::Module& module, llvm::TargetMachine& machine,
                   llvm::raw_pwrite_stream& ptx) {
-  BackEnd passes(*module.getFunction(module.getName()));  // the module is named after its entry
+  BackEnd passes(entry_of(module));
   machine.addPassesToEmitFile(passes, ptx, nullptr, llvm::CodeGenFileType::AssemblyFile);
   passes.run(module);
 }
