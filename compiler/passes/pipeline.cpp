@@ -27,6 +27,9 @@ std::span<const Pass> pipeline() {
       {"pin_async_registers", pin_async_registers},
       {"drop_idle_pins", drop_idle_pins},
       {"reconverge_warps", reconverge_warps},
+
+      // Make them cheaper.
+      {"widen_issue_loops", widen_issue_loops},
       {"cheapen_division", cheapen_division},
   });
   return kPasses;

@@ -8,9 +8,9 @@
 //   if elected: A     =>   if elected: A
 //   cta_sync()             warp_sync(); cta_sync()
 #include <algorithm>
-#include <unordered_set>
 #include <utility>
 
+#include "compiler/analysis/lanes.h"
 #include "compiler/ir/walk.h"
 #include "compiler/passes/passes.h"
 #include "compiler/target/instruction.h"
@@ -18,78 +18,27 @@
 namespace ww::compiler {
 namespace {
 
-// Which values may differ between the lanes of a warp.
-class Variance {
- public:
-  explicit Variance(const Block& body) {
-    for (size_t known = SIZE_MAX; known != varying_.size();) {
-      known = varying_.size();
-      learn(body, false, nullptr);
-    }
-  }
-
-  bool varies(const Expr& expr) const {
-    bool found = false;
-    walk(expr, [&](const Expr& node) {
-      const auto* which = node.as<Special>();
-      const auto* read = node.as<Load>();
-      found |=
-          varying_.contains(node.get()) ||
-          (which != nullptr && (*which <= Special::thread_z || *which == Special::thread_rank)) ||
-          (read != nullptr && (!read->buffer->is_scalar || varying_.contains(read->buffer.get())));
-    });
-    return found;
-  }
-
-  // Whether lanes may take different paths through `stmt`, or leave it at different times.
-  bool diverges(const Stmt& stmt) const {
-    bool found = varying_.contains(stmt.operator->());
-    for_each_expr(stmt, [&](const Expr& expr) { found = found || varies(expr); });
-    return found;
-  }
-
- private:
-  void learn(const Block& block, bool is_divergent, const StmtNode* loop) {
-    for (const Stmt& stmt : block) {
-      const bool varying = diverges(stmt);
-      const auto* call = stmt.as<Call>();
-      const Expr bound = bound_variable(stmt);
-      if (bound && (varying || (call != nullptr && call->instruction->varies_by_lane))) {
-        varying_.insert(bound.get());
-      }
-      if (const auto* store = stmt.as<Store>(); store && (varying || is_divergent)) {
-        varying_.insert(store->buffer.get());
-      }
-      if (stmt.as<Jump>() && is_divergent && loop != nullptr) varying_.insert(loop);
-      for_each_region(stmt, [&](const Region& region) { varying_.insert(region.buffer.get()); });
-      for_each_expr(stmt, [&](const Expr& expr) {
-        walk(expr, [&](const Expr& node) {
-          if (const auto* place = node.as<Address>()) varying_.insert(place->buffer.get());
-        });
-      });
-      const StmtNode* innermost = stmt.as<For>() || stmt.as<While>() ? stmt.operator->() : loop;
-      for (const Block* inner : blocks_of(stmt)) learn(*inner, is_divergent || varying, innermost);
-    }
-  }
-
-  std::unordered_set<const void*> varying_;  // variables, scalars, and loops with a divergent exit
-};
-
-bool is_collective(const Stmt& stmt) {
-  return stmt.as<Call>() && stmt.as<Call>()->instruction->issuer != Scope::thread;
+bool leaves(const Block& block) {
+  return jumps_out(block, Jump::break_loop) || jumps_out(block, Jump::exit_thread);
 }
 
-bool converges(const Stmt& stmt) {
-  return is_collective(stmt) ||
-         (stmt.as<Call>() && stmt.as<Call>()->instruction->name == "cuda.warp_sync");
-}
-
-// A loop whose every trip brings the lanes together, and runs to its end.
+// Whether every lane gets to the end of each trip that any lane finishes. That is so if they all
+// meet after their last chance to leave, or in a loop without a condition, before their first.
 bool runs_in_step(const Stmt& loop) {
   const Block& body = *blocks_of(loop)[0];
-  bool jumps = false;
-  walk(body, [&](const Stmt& stmt) { jumps |= stmt.as<Jump>() != nullptr; });
-  return !jumps && std::ranges::any_of(body, converges);
+  const auto first = std::ranges::find_if(body, converges);
+  if (first == body.end() || jumps_out(body, Jump::continue_loop)) return false;
+  const auto after_last = std::find_if(body.rbegin(), body.rend(), converges).base();
+  const bool is_endless = loop.as<While>() && loop.as<While>()->condition.constant() == 1;
+  return !leaves({after_last, body.end()}) || (is_endless && !leaves({body.begin(), first}));
+}
+
+bool has_divergence(const Stmt& stmt, const Variance& variance) {
+  bool found = false;
+  walk(Block{stmt}, [&](const Stmt& inner) {
+    found = found || (!blocks_of(inner).empty() && variance.diverges(inner));
+  });
+  return found;
 }
 
 void converge(Block& block, const Location& location, bool& is_apart) {
@@ -106,14 +55,13 @@ Block reconverge(const Block& block, const Variance& variance, bool& is_apart) {
       out.push_back(stmt);
       continue;
     }
-    const bool is_in_step = !stmt.as<If>() && runs_in_step(stmt);
+    const bool is_loop = !stmt.as<If>();
+    const bool is_in_step = is_loop && runs_in_step(stmt);
     bool at_entry = is_apart;
-    if (!stmt.as<If>() && !is_in_step) {
-      // A loop's body also follows itself, and that may be after any of its branches.
-      walk(Block{stmt}, [&](const Stmt& inner) {
-        at_entry = at_entry || (!blocks_of(inner).empty() && variance.diverges(inner));
-      });
-      is_apart = at_entry;
+    // A loop's body also follows itself, and a jump may be after any of its branches.
+    if (is_loop && (!is_in_step || leaves(*blocks_of(stmt)[0]))) {
+      is_apart = is_apart || has_divergence(stmt, variance);
+      if (!is_in_step) at_entry = is_apart;
     }
     out.push_back(map_blocks(stmt, [&](const Block& inner) {
       bool at_exit = at_entry;

@@ -68,6 +68,18 @@ Instruction vote(std::string_view name, std::string_view doc, Type result, std::
           .doc = doc,
           .operands = {value("mask", kUInt32), value("predicate", kBool)},
           .result = result,
+          .varies_by_lane = false,
+          .ptx = ptx};
+}
+
+Instruction warp_uniform(const Operand& value, std::string_view ptx) {
+  return {.name = "cuda.warp_uniform",
+          .doc = "The elected lane's `value`, which ptxas then knows to be the same in every lane.",
+          .operands = {value},
+          .result_like = "value",
+          .issuer = Scope::warp,
+          .needs = Feature::clusters,
+          .varies_by_lane = false,
           .ptx = ptx};
 }
 
@@ -159,6 +171,15 @@ Rows thread_rows() {
                     value("clamp", kUInt32).or_else(31), value("mask", kUInt32).or_else(-1)},
        .result_like = "value",
        .ptx = "shfl.sync.$mode.b32 $result, $value, $lane, $clamp, $mask;"},
+      warp_uniform(pointer("value", Space::tensor_map, Access::none),
+                   "{ .reg .b32 lane, low, high; .reg .pred elected; "
+                   "elect.sync lane|elected, 0xffffffff; mov.b64 {low, high}, $value; "
+                   "shfl.sync.idx.b32 low, low, lane, 31, 0xffffffff; "
+                   "shfl.sync.idx.b32 high, high, lane, 31, 0xffffffff; "
+                   "mov.b64 $result, {low, high}; }"),
+      warp_uniform(number("value", {int32, uint32, float32}),
+                   "{ .reg .b32 lane; .reg .pred elected; elect.sync lane|elected, 0xffffffff; "
+                   "shfl.sync.idx.b32 $result, $value, lane, 31, 0xffffffff; }"),
 
       {.name = "ptx.map_shared_rank",
        .doc = "The address of `ptr`'s twin in the cluster's CTA `rank`.",

@@ -158,7 +158,6 @@ class Tasks:
             if task.blocks == 0:
                 break
             yield task
-            T.cuda.warp_sync()  # or ptxas takes the whole loop to be divergent
 
     @T.inline
     def _publish(self, fields: Sequence[T.Expr | int]) -> None:

@@ -249,5 +249,7 @@ class Cuda:
         """Stops the kernel unless `condition` holds."""
     def warp_sync(self, *, pred: Value | None = ...) -> Any:
         """Waits for every lane of the warp."""
+    def warp_uniform(self, value: Any, *, pred: Value | None = ...) -> Any:
+        """The elected lane's `value`, which ptxas then knows to be the same in every lane."""
     def warpgroup_sync(self, id: Any, *, pred: Value | None = ...) -> Any:
         """Waits for 128 threads at named barrier `id`."""

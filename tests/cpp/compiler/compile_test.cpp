@@ -96,6 +96,24 @@ TEST_CASE("lanes are brought together only where they may have parted") {
   CHECK_FALSE(contains(lowered(special(Special::warp_rank) < 1), kRejoined));
 }
 
+TEST_CASE("an endless loop that all lanes leave together brings them together on each trip") {
+  const auto lowered = [](const Expr& goes_on) {
+    const Kernel kernel = scale([&](KernelBuilder& code, const Buffer& out) {
+      code.open();
+      code.call("cuda.cta_sync");
+      code.when(truth(load(out, {integer(0)})), [&] { code.emit(Jump::break_loop); });
+      code.when(special(Special::thread_rank) < 1,
+                [&] { code.store(out, {integer(1)}, integer(0)); });
+      code.emit(While{goes_on, code.close()});
+    });
+    return to_source(lower(kernel, Target::named("sm_90a")));
+  };
+  constexpr std::string_view kAtTheTop = "T.cuda.warp_sync()\n        T.cuda.cta_sync()";
+  CHECK(contains(lowered(boolean(true)), "T.cuda.warp_sync()"));
+  CHECK_FALSE(contains(lowered(boolean(true)), kAtTheTop));
+  CHECK(contains(lowered(special(Special::cta_x) < 1), kAtTheTop));
+}
+
 TEST_CASE("descriptors have the bits of the PTX manual's fields") {
   const MatrixStrides strides{.row_bytes = 128, .leading_offset = 16, .stride_offset = 1024};
   CHECK((matrix_descriptor(TensorCore::wgmma, strides) | 0x400 >> 4) == 0x4000004000010040);

@@ -134,7 +134,7 @@ WRONG_VALUES = [
     Mistake(
         "an arrival count is too low",
         BLACKWELL_GEMM,
-        {"unloaded.init(128)": "unloaded.init(32)"},
+        {"unloaded.init(128)": "unloaded.init(4)"},
         "barrier-overrun",
         at="unloaded.arrive(",
         says=("math", "unloaded", "too low"),

@@ -113,8 +113,9 @@ def load_box(
 
     Each way also names the barrier differently when it announces the bytes.
     """
-    descriptor = map_of(x)
+    declared = map_of(x)
     T.device_entry()
+    descriptor: T.let = T.cuda.warp_uniform(declared)
     T.cluster_id([1])
     rank, thread = T.cta_id_in_cluster([2]), T.thread_id([32])
     box = T.alloc_shared(BOX, "uint32")

@@ -93,6 +93,19 @@ def test_a_shuffle_reads_the_lane_that_its_mode_names(kernel):
 
 
 @T.jit
+def spread(x: T.Buffer(32, dtype), dtype: T.constexpr):
+    T.device_entry()
+    lane = T.thread_id([32])
+    x[lane] = T.cuda.warp_uniform(x[lane] + T.cast(T.ptx.elect_sync(), dtype))
+
+
+@exercises(spread, dtype=["int32", "uint32", "float32"])
+def test_every_lane_gets_the_elected_lanes_value(kernel):
+    for (y,) in kernel.results(np.full(32, 6, kernel.dtype)):
+        assert_array_equal(y, np.full(32, 7))
+
+
+@T.jit
 def combine(
     x: T.Buffer(64, dtype),
     cell: T.Buffer(1, dtype),
