@@ -21,6 +21,9 @@ LOOPS = """
     UTCHMMA a
     UTCHMMA b
 .L_idle:
+    @P5 BRA `(.L_silent)
+    SYNCS.ARRIVE RZ, [R0], RZ
+.L_silent:
     @P3 BRA `(.L_step)
     UTCHMMA c
     @P4 BRA `(.L_tile)
@@ -39,8 +42,12 @@ def listing():
     return Listing("\n".join(lines))
 
 
-def test_a_trip_is_the_shortest_way_through_all_of_the_innermost_loops_work():
-    assert listing().instructions_per(lambda text: "UTCHMMA" in text) == 7 / 2
+def test_a_trip_is_the_longest_way_round_the_innermost_loop():
+    assert listing().instructions_per(lambda text: "UTCHMMA" in text) == 11 / 2
+
+
+def test_what_is_rare_is_neither_the_work_nor_a_barrier():
+    assert listing().instructions_per(lambda text: "UTCHMMA" in text, has_rare_parts=True) == 9 / 2
 
 
 def test_a_role_without_a_loop_is_an_error_and_no_figure():

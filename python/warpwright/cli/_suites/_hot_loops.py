@@ -21,22 +21,28 @@ class Listing:
         branches = (re.search(r"\bBRA.*\((\.L_\w+)\)", text) for text in self._instructions)
         self._targets = {i: labels[found[1]] for i, found in enumerate(branches) if found}
 
-    def instructions_per(self, work: Work, having: str = "", lacking: str = "$^") -> float:
-        """In the innermost loop that does the most of `work`, and matches these patterns."""
+    def instructions_per(
+        self, work: Work, having: str = "", lacking: str = "$^", *, has_rare_parts: bool = False
+    ) -> float:
+        """In the innermost loop that does the most of `work`, and matches these patterns.
+
+        A trip goes the longest way round. If the loop `has_rare_parts`, it goes the shortest that
+        still does all the work and meets every barrier.
+        """
         loops = []
         for first, last in self._loops():
             text = "\n".join(self._instructions[first : last + 1])
             if re.search(having, text) and any(map(work, text.splitlines())):
                 loops.append((first, last, bool(re.search(lacking, text))))
         innermost = [
-            self._best_trip(first, last, work)
+            self._trip(first, last, work, has_rare_parts)
             for first, last, is_other in loops
             if not is_other and not any(first <= a and b < last for a, b, _ in loops)
         ]
         if not innermost:
             raise Error(f"the SASS has no loop with {having} that does this role's work")
         done, count = max(innermost)
-        return -count / done
+        return count / done
 
     def _loops(self) -> Iterator[tuple[int, int]]:
         for last, first in self._targets.items():
@@ -45,17 +51,20 @@ class Listing:
             if first <= last and not (len(retry) < 8 and "TRYWAIT" in "".join(retry)):
                 yield first, last
 
-    def _best_trip(self, first: int, last: int, work: Work) -> tuple[float, int]:
-        """The most work on any way through, and minus the fewest instructions that do it."""
-        best = {first: (0.0, 0)}
+    def _trip(self, first: int, last: int, work: Work, is_short: bool) -> tuple[float, int]:
+        """Its work and its instructions."""
+        best = {first: (0.0, 0, 0)}
         for i in range(first, last + 1):
             if i not in best:
                 continue
             text = self._instructions[i]
-            after = best[i][0] + work(text), best[i][1] - 1
+            done, barriers, length = best[i]
+            barriers += bool(re.search("SYNCS|BAR", text))
+            after = done + work(text), barriers, length + (-1 if is_short else 1)
             steps = [] if re.match(r"BRA `|EXIT", text) and i < last else [i + 1]
             if i < self._targets.get(i, 0) <= last:
                 steps.append(self._targets[i])
             for step in steps:
                 best[step] = max(best.get(step, after), after)
-        return best[last + 1]
+        done, _, length = best[last + 1]
+        return done, abs(length)

@@ -4,9 +4,10 @@ These are counts and not timings. Both sides go through the same ptxas, and ours
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, partial
 from importlib import import_module
+from typing import Any
 
 import warpwright as ww
 from warpwright import _toolkit
@@ -43,15 +44,20 @@ def _columns_read(text: str) -> float:
     return int(found[1]) / 128 if found else 0
 
 
-_MMA = "MMA role, for each MMA", (_each(r"UTC\w*MMA"),)
-_LOADER = "loader, for each stage", (_each("SYNCS.ARRIVE"), "UTMALDG")
+def _count(work: Work, **which: Any) -> Callable[[Listing], float]:
+    return partial(Listing.instructions_per, work=work, **which)
+
+
+_MMA = "MMA role, for each MMA", _count(_each(r"UTC\w*MMA"))
+_LOADER = "loader, for each stage", _count(_each("SYNCS.ARRIVE"), having="UTMALDG")
 _ROLES = {
-    "gemm": [_MMA, _LOADER, ("epilogue, for 128 columns", (_columns_read,))],
+    "gemm": [_MMA, _LOADER, ("epilogue, for 128 columns", _count(_columns_read))],
     "attention": [
         _MMA,
         _LOADER,
-        ("softmax, for 128 columns", (_columns_read, "EX2")),
-        ("correction, for 128 columns", (_columns_read, "STTM", "EX2")),
+        # Few blocks are masked, or raise a peak.
+        ("softmax, for 128 columns", _count(_columns_read, having="EX2", has_rare_parts=True)),
+        ("correction, for 128 columns", _count(_columns_read, having="STTM", lacking="EX2")),
     ],
 }
 
@@ -76,9 +82,9 @@ def _theirs(kernel: str) -> Listing:
 def cases() -> Iterator[Case]:
     for kernel, roles in _ROLES.items():
         check = cache(partial(check_library, kernel, _TARGET))
-        for role, loop in roles:
+        for role, count in roles:
             ours, theirs = (
-                partial(lambda side, k, how: side(k).instructions_per(*how), side, kernel, loop)
+                partial(lambda side, k, how: how(side(k)), side, kernel, count)
                 for side in (_ours, _theirs)
             )
             yield Case(f"{kernel}: {role}", ours, {"tirx-kernels": theirs}, check, measure="count")
