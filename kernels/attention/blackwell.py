@@ -15,15 +15,15 @@ from __future__ import annotations
 from warpwright import lang as T
 from warpwright.kernels.attention.masks import Masking
 from warpwright.kernels.attention.sequences import Batched, head_tensor
-from warpwright.kernels.attention.softmax import WARP, OnlineSoftmax
+from warpwright.kernels.attention.softmax import OnlineSoftmax
 from warpwright.kernels.attention.tasks import Plan, Tasks
 from warpwright.kernels.common.barriers import follow_previous_kernel, synchronise_cta
 from warpwright.lang import tile as Tx
 from warpwright.pipeline import Ring, Signal, TensorCore, Tma, Warps
 
 ROWS = 128  # of a tile: one for each lane of tensor memory, and each thread of a warpgroup
-PIECE = 32  # the columns that move between tensor memory and registers at a time
-CHUNK = 64  # the columns that TMA stores at a time
+PIECE = 32  # the columns that are rounded at a time
+CHUNK = 64  # the columns that are rescaled, or stored by TMA, at a time
 
 
 @T.jit
@@ -69,8 +69,8 @@ def attention(
     weighted = Signal(pool, 2, sent_by=Warps(4), received_by=TensorCore())
     summed = Ring(pool, tiles, filled_by=TensorCore(), drained_by=Warps(4))
     # What each row's output must be multiplied by after an MMA: a correction, or at last 1 / sum.
-    factors = pool.alloc((2 * tiles, ROWS))
-    factored = Ring(pool, 2 * tiles, filled_by=Warps(4), drained_by=Warps(4))
+    factors = pool.alloc((2, ROWS))
+    factored = Ring(pool, 2, filled_by=Warps(4), drained_by=Warps(4))
     pool.commit()
     tmem.commit()
     T.ptx.fence.mbarrier_init()
@@ -135,15 +135,18 @@ def attention(
     with T.role("softmax", warps=4 * tiles, registers=192) as me:
         own_scores = T.wg_reg_tile(block)
         softmax = OnlineSoftmax(own_scores, masking.doublings)
-        turn: T.int32 = me.warpgroup  # the tiles' blocks alternate
+        done = 0  # blocks, over all tasks
+
+        def turn(block):
+            return block * tiles + me.warpgroup  # the tiles' blocks alternate
 
         def send_factor(factor):
-            with factored.fill(turn - tiles) as slot:
+            with factored.fill(turn(done - 1)) as slot:
                 factors[slot.stage, T.thread_id_in_wg()] = factor
 
         for task in tasks.each():
             for j in T.serial(task.blocks, unroll=False):
-                stage = scored.wait(turn)
+                stage = scored.wait(turn(done))
                 Tx.wg.copy_async(own_scores, scores[stage])
                 T.ptx.tcgen05.wait.ld()
                 masking.apply(softmax.rows, task, me.warpgroup * ROWS, j)
@@ -156,9 +159,9 @@ def attention(
                     Tx.wg.cast(piece, own_scores[:, columns])
                     Tx.wg.copy_async(weights[stage, :, columns], piece)
                 T.ptx.tcgen05.wait.st()
-                weighted.send(turn)
+                weighted.send(turn(done))
                 softmax.add_weights()
-                turn += tiles
+                done += 1
             softmax.finish()
             send_factor(softmax.inverse[0, 0])
             plan.store_lse(lse, task, me.warpgroup * ROWS, softmax)
@@ -171,12 +174,13 @@ def attention(
             return factor
 
         for task in tasks.each():
-            for _ in T.serial((task.blocks - 1) * tiles, unroll=False):
-                factor = next_factor()
-                with summed.drain() as slot:
-                    if T.ptx.any_sync(WARP, factor != 1):
-                        _rescale(outputs[slot.stage], factor)
-            for _ in T.serial(tiles, unroll=False):
+            for _ in T.serial(task.blocks - 1, unroll=False):
+                for _ in T.unroll(tiles):
+                    factor = next_factor()
+                    with summed.drain() as slot:
+                        if T.ptx.any_sync(T.ALL_LANES, factor != 1):
+                            _rescale(outputs[slot.stage], factor)
+            for _ in T.unroll(tiles):
                 factor = next_factor()
                 with summed.drain() as slot:
                     _hand_over(outputs[slot.stage], factor, staged, staging)
@@ -187,7 +191,7 @@ def attention(
 
 @T.inline
 def _scaled(output: T.Tile, factor: T.Expr) -> T.Tile:
-    piece = T.wg_reg_tile(PIECE)
+    piece = T.wg_reg_tile(output.shape[1])
     Tx.wg.copy_async(piece, output)
     T.ptx.tcgen05.wait.ld()
     Tx.wg.mul(piece, piece, factor)
@@ -196,10 +200,10 @@ def _scaled(output: T.Tile, factor: T.Expr) -> T.Tile:
 
 @T.inline
 def _rescale(output: T.Tile, factor: T.Expr) -> None:
-    for column in range(0, output.shape[1], PIECE):
-        piece = output[:, column : column + PIECE]
-        Tx.wg.copy_async(piece, _scaled(piece, factor))
-        T.ptx.tcgen05.wait.st()
+    for column in T.unroll(0, output.shape[1], CHUNK):
+        chunk = output[:, column : column + CHUNK]
+        Tx.wg.copy_async(chunk, _scaled(chunk, factor))
+    T.ptx.tcgen05.wait.st()
 
 
 @T.inline

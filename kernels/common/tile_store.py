@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from warpwright import lang as T
 from warpwright.lang import tile as Tx
-from warpwright.layout import SwizzleMode, mma_shared_layout
+from warpwright.layout import mma_shared_layout
 
 
 class TileStore:
@@ -32,13 +32,8 @@ class TileStore:
         T.ptx.fence.proxy_async("shared::cta")
 
         # Once the last store has read its buffer, one barrier both frees that and publishes this.
-        leads: T.let = T.thread_id_in_wg() == 0
-        if leads:
-            T.ptx.cp_async.bulk.wait_group(0)
-        T.cuda.warpgroup_sync(warpgroup + 1)
-        if leads:
-            Tx.copy_async(destination, staging)
-            T.ptx.cp_async.bulk.commit_group()
+        self.finish()
+        _start_stores([(destination, staging)], warpgroup)
         self.turn ^= 1
 
     @T.inline
@@ -50,17 +45,12 @@ class TileStore:
         for staging, (_, tile) in T.static(zip(buffers, pairs, strict=True)):
             Tx.wg.copy(staging, tile)
         T.ptx.fence.proxy_async("shared::cta")
-        T.cuda.warpgroup_sync(warpgroup + 1)
-        if T.thread_id_in_wg() == 0:
-            for staging, (destination, _) in T.static(zip(buffers, pairs, strict=True)):
-                Tx.copy_async(destination, staging)
-            T.ptx.cp_async.bulk.commit_group()
+        _start_stores(list(zip((each for each, _ in pairs), buffers, strict=True)), warpgroup)
 
     @T.inline
     def finish(self) -> None:
-        """Waits, in one thread, until TMA has read every buffer. The CTA must live that long."""
-        if T.thread_id_in_wg() == 0:
-            T.ptx.cp_async.bulk.wait_group(0)
+        """The thread that stores waits until TMA has read every buffer, as the CTA must."""
+        T.ptx.cp_async.bulk.wait_group(0)
 
     def _buffer(self, warpgroup: T.Expr | int, index: T.Expr | int, shape: Sequence[int]) -> T.Tile:
         """A staging buffer, or as much of it as a smaller tile needs."""
@@ -68,12 +58,22 @@ class TileStore:
         if shape[1] == whole.shape[1]:
             return whole[: shape[0]]
         # TMA takes only whole swizzled rows, so a narrower tile is laid out afresh.
-        row_bytes = whole[0, : shape[1]].nbytes
-        swizzle = max(mode for mode in SwizzleMode if row_bytes % (16 << mode) == 0)
         return T.decl_buffer(
             shape,
             whole.dtype,
             self.staging.data,
             byte_offset=(warpgroup * self.staging.shape[1] + index) * whole.nbytes,
-            layout=mma_shared_layout(whole.dtype, swizzle, shape),
+            layout=mma_shared_layout(whole.dtype, "auto", shape),
         )
+
+
+@T.inline
+def _start_stores(pairs: Sequence[tuple[T.Tile, T.Tile]], warpgroup: T.Expr | int) -> None:
+    """Once the warpgroup has met, one of its threads stores each (destination, staging)."""
+    T.cuda.warpgroup_sync(warpgroup + 1)
+    if T.warp_id_in_wg() == 0:
+        if T.ptx.elect_sync():
+            for destination, staging in T.static(pairs):
+                Tx.copy_async(destination, staging)
+        T.ptx.cp_async.bulk.commit_group()
+        T.cuda.warp_sync()  # here, where the other warps skip it

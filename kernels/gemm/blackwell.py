@@ -78,7 +78,7 @@ def gemm(
         for block in tiles:
             row, column, batch = grid.corner(*block, rank)
             with totals.drain() as total:
-                for j in T.serial(0, block_n, epilogue_columns, unroll=False):
+                for j in T.unroll(0, block_n, epilogue_columns):
                     tile = totals.read(total, j, epilogue_columns)
                     output.write(tile, Window(tile, row, column + j, batch), 0)
         output.finish()

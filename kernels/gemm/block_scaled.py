@@ -13,6 +13,7 @@ from math import prod
 
 from warpwright import lang as T
 from warpwright._dtypes import BITS
+from warpwright._frontend.build import current
 from warpwright.kernels.common.barriers import follow_previous_kernel, synchronise_cluster
 from warpwright.kernels.common.formats import (
     BLOCK_BYTES,
@@ -80,14 +81,16 @@ class BlockScaledMainLoop(BlackwellMainLoop):
         tile = TMEM_ROWS, block_n, self.block_k
         super().__init__(pool, tile, stages, dtype, cta_group=cta_group, extra_bytes=scale_bytes)
         self._staged, self._blocks, self._scales = [], [], []
-        for rows, count in shapes:
+        for side, (rows, count) in zip("ab", shapes, strict=True):
             shape = stages, rows, count
-            staged = pool.alloc(shape, scale_dtype, layout=scale_shared_layout(shape))
             blocks = stages, rows // SCALE_ROWS, count // SCALE_COLUMNS, BLOCK_BYTES // 4
-            self._staged.append(staged)
-            self._blocks.append(T.decl_buffer(blocks, "uint32", staged.data))
-            layout = scale_tmem_layout((rows, count))
-            self._scales.append(tmem.alloc((rows, count), scale_dtype, layout=layout))
+            with current().naming_part(f"staged_{side}_scales"):
+                staged = pool.alloc(shape, scale_dtype, layout=scale_shared_layout(shape))
+                self._staged.append(staged)
+                self._blocks.append(T.decl_buffer(blocks, "uint32", staged.data))
+            with current().naming_part(f"{side}_scales"):
+                layout = scale_tmem_layout((rows, count))
+                self._scales.append(tmem.alloc((rows, count), scale_dtype, layout=layout))
 
     def load_scales(self, slot: Slot, a: T.Tile, b: T.Tile, step: T.Expr) -> None:
         """Follows `load`. `a` and `b` are `as_blocks`, from the tile's first rows on."""

@@ -13,6 +13,8 @@ from warpwright._frontend.build import current
 from warpwright._frontend.loops import when
 from warpwright._frontend.values import Expr, Value, frozen
 
+_BARRIER_BYTES = 8
+
 
 class PipelineState:
     """A thread's place in a ring of `depth` stages. It is unset until it is given a phase."""
@@ -27,11 +29,17 @@ class PipelineState:
             self.init(phase)
 
     def init(self, phase: Value) -> None:
+        """Starts at the first stage, in `phase`."""
         self.stage.assign(0)
         self.phase.assign(phase)
 
     def advance(self) -> None:
         """Steps to the next stage, and flips the phase on wrapping."""
+        if self.depth == 2:
+            # Two such steps are seen to cancel, so an unrolled loop's stages are constants.
+            self.phase.assign(self.phase ^ self.stage)
+            self.stage.assign(self.stage ^ 1)
+            return
         wraps = frozen(self.stage == self.depth - 1, "wraps")
         self.stage.assign(T.if_then_else(wraps, 0, self.stage + 1))
         self.phase.assign(self.phase ^ wraps)
@@ -65,11 +73,15 @@ class _Counter(_Turn):
 
 
 def _place(depth: int, phase: int) -> PipelineState | _Turn:
-    if depth.bit_count() != 1:
+    if depth <= 2 or depth.bit_count() != 1:
         return PipelineState(depth, phase)
     count = T.local_scalar("int32")
-    count.assign(0)
-    return _Counter(depth, phase, count)
+    count.assign(phase * depth)
+    return _Counter(depth, 0, count)
+
+
+def _even_rank() -> Any:
+    return T.cuda.cluster_rank() & ~1
 
 
 @dataclass(frozen=True)
@@ -140,6 +152,9 @@ class Ring:
         build = current()
         with build.naming_part("full"):
             self._full = _Barriers(pool, stages, filled_by, drained_by, multicast, cta_group)
+            self._for_copies: Any = self._full.at(0)
+            if cta_group == 2 and isinstance(filled_by, Tma):
+                self._for_copies = T.ptx.map_shared_rank(self._full.at(0), _even_rank())
         with build.naming_part("empty"):
             self._empty = _Barriers(pool, stages, drained_by, filled_by, multicast, cta_group)
         with build.naming_part("fill"):
@@ -157,10 +172,10 @@ class Ring:
         """
         stage = self._empty.wait(self._next_fill if turn is None else _Turn(self.stages, 1, turn))
         if isinstance(self._filled_by, Tma):
-            full = self._full.at(stage)
+            expected = self._filled_by.bytes * self._cta_group
             with when(T.cuda.cluster_rank() % 2 == 0 if self._cta_group == 2 else True):
-                T.ptx.mbarrier.arrive.expect_tx(full, self._filled_by.bytes * self._cta_group)
-            yield Slot(stage, self._in_even_cta(full))
+                T.ptx.mbarrier.arrive.expect_tx(self._full.at(stage), expected)
+            yield Slot(stage, T.byte_offset(self._for_copies, stage * _BARRIER_BYTES))
         else:
             yield Slot(stage, self._full.at(stage))
             self._full.arrive(stage)
@@ -182,12 +197,6 @@ class Ring:
         """Hands the oldest slot that the consumer holds back to the producer."""
         self._empty.arrive(self._next_release.stage)
         self._next_release.advance()
-
-    def _in_even_cta(self, barrier: Expr) -> Any:
-        if self._cta_group == 1:
-            return barrier
-        with current().naming(""):
-            return T.ptx.map_shared_rank(barrier, T.cuda.cluster_rank() & ~1)
 
 
 class Signal:
@@ -224,6 +233,7 @@ class Signal:
         return frozen(self._next_send.stage, "stage")
 
     def send(self, turn: Value | None = None) -> None:
+        """Lets the receiver past its next wait()."""
         place = self._next_send if turn is None else _Turn(self.stages, 0, turn)
         self._barriers.arrive(place.stage)
         place.advance()
@@ -248,7 +258,9 @@ class _Barriers:
         self._sender = sender
         self._multicast = multicast
         self._cta_group = cta_group
-        self._uses_tensor_core = TensorCore in (type(sender), type(receiver))
+        # A loader neither touches tensor memory nor passes on to a thread that does.
+        sides = type(sender), type(receiver)
+        self._uses_tensor_core = TensorCore in sides and not isinstance(receiver, Tma)
         self._spans_ctas = multicast * cta_group > 1
         self._words = pool.alloc((stages,), "uint64")
         with when(T.cuda.thread_rank() == 0):
@@ -274,7 +286,7 @@ class _Barriers:
     def arrive(self, stage: Value) -> None:
         barrier = self.at(stage)
         if isinstance(self._sender, TensorCore):
-            pair = 3 << (T.cuda.cluster_rank() & ~1) if self._cta_group == 2 else None
+            pair = 3 << _even_rank() if self._cta_group == 2 else None
             T.ptx.tcgen05.commit(barrier, self._cta_group, pair)
             return
         if self._uses_tensor_core:
@@ -287,7 +299,7 @@ class _Barriers:
                 return
             # A full release at cluster scope would wait for the thread's global stores too.
             T.ptx.fence.sync_restrict("release")
-            rank = lane if self._multicast > 1 else T.cuda.cluster_rank() & ~1
+            rank = lane if self._multicast > 1 else _even_rank()
             T.ptx.mbarrier.arrive(barrier, remote=rank, sem="relaxed", scope="cluster")
 
     def _arrivals(self) -> int:
