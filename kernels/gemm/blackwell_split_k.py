@@ -22,7 +22,7 @@ from warpwright.kernels.gemm.main_loop import (
 )
 from warpwright.kernels.gemm.output import Output
 from warpwright.kernels.gemm.split_k import PartialSums, share_of
-from warpwright.kernels.gemm.tile_grid import TileGrid
+from warpwright.kernels.gemm.tile_grid import OneWaveGrid
 
 
 @T.jit
@@ -50,7 +50,7 @@ def gemm(
     all_steps = T.ceildiv(A.shape[-1], block_k)
     assert all_steps >= splits, "each CTA needs a step of K"
     chunk, chunks = (TMEM_ROWS, epilogue_columns), block_n // epilogue_columns
-    grid = TileGrid(D, (TMEM_ROWS, block_n))
+    grid = OneWaveGrid(D, (TMEM_ROWS, block_n), splits)
 
     T.device_entry()
     rank = T.cta_id_in_cluster([splits])

@@ -46,6 +46,7 @@ def gemm(
     swap: T.constexpr = False,
     overhang: T.constexpr = (False, False),
     cache_hint: T.constexpr = None,
+    l2_promotion: T.constexpr = 128,
     cluster: T.constexpr = (2, 1),
     drain: T.constexpr = "chunks",
 ) -> None:
@@ -68,6 +69,7 @@ def gemm(
         cluster=cluster,
         swap=swap,
         cache_hint=cache_hint,
+        l2_promotion=l2_promotion,
     )
     output = HopperOutput(
         pool, D, loop, store, (scaling, epilogue), columns=epilogue_columns, drain=drain

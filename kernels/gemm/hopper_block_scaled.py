@@ -56,6 +56,7 @@ def gemm(
     warpgroups: T.constexpr = 2,
     swap: T.constexpr = False,
     overhang: T.constexpr = (False, False),
+    l2_promotion: T.constexpr = 128,
     cluster: T.constexpr = (2, 1),
     drain: T.constexpr = "chunks",
 ) -> None:
@@ -74,7 +75,14 @@ def gemm(
     pool = T.SMEMPool()
     shape = block_m, block_n, BLOCK
     loop = HopperMainLoop(
-        pool, shape, stages, dtype, warpgroups=warpgroups, cluster=cluster, swap=swap
+        pool,
+        shape,
+        stages,
+        dtype,
+        warpgroups=warpgroups,
+        cluster=cluster,
+        swap=swap,
+        l2_promotion=l2_promotion,
     )
     runs = Ring(pool, RUNS, filled_by=Warps(SCALER_THREADS // 32), drained_by=Warps(4 * warpgroups))
     output = HopperOutput(pool, D, loop, store, (epilogue,), columns=epilogue_columns, drain=drain)

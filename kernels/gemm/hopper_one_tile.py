@@ -22,7 +22,7 @@ from warpwright.kernels.common.operands import (
 from warpwright.kernels.gemm.main_loop import HopperMainLoop, corners, over_stages
 from warpwright.kernels.gemm.output import HopperOutput, Output
 from warpwright.kernels.gemm.split_k import PartialSums, share_of
-from warpwright.kernels.gemm.tile_grid import TileGrid
+from warpwright.kernels.gemm.tile_grid import OneWaveGrid
 from warpwright.lang import tile as Tx
 
 MATH_BARRIER = 7
@@ -50,13 +50,14 @@ def gemm(
     warpgroups: T.constexpr = 2,
     swap: T.constexpr = False,
     overhang: T.constexpr = (False, False),
+    l2_promotion: T.constexpr = 128,
     splits: T.constexpr = 1,
 ) -> None:
     """D = A @ B.T. Each float32 tile passes through `scaling` and `epilogue` before its store."""
     check_product(A, B, D, store)
     all_steps = T.ceildiv(A.shape[-1], block_k)
     assert all_steps >= splits, "each CTA needs a step of K"
-    grid = TileGrid(D, (block_m, block_n))
+    grid = OneWaveGrid(D, (block_m, block_n), splits)
 
     T.device_entry()
     rank = T.cta_id_in_cluster([splits])
@@ -64,7 +65,16 @@ def gemm(
     first_step, steps = share_of(all_steps, rank, splits)
     pool = T.SMEMPool()
     shape, majors = (block_m, block_n, block_k), (a_major, b_major)
-    loop = HopperMainLoop(pool, shape, stages, dtype, majors, warpgroups=warpgroups, swap=swap)
+    loop = HopperMainLoop(
+        pool,
+        shape,
+        stages,
+        dtype,
+        majors,
+        warpgroups=warpgroups,
+        swap=swap,
+        l2_promotion=l2_promotion,
+    )
     chunk, epilogues = loop.chunk(epilogue_columns), (scaling, epilogue)
     chunks = corners((loop.rows, loop.columns), chunk)
     with over_stages(pool, loop):

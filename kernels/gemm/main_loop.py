@@ -32,6 +32,7 @@ class HopperMainLoop:
 
     A `cluster` of (m, 1) CTAs lies down a column of tiles and shares the loading of B; one of
     (1, n) lies along a row and shares A's. `extra_bytes` are what the loader adds to each slot.
+    `cache_hint` and `l2_promotion`, the bytes that L2 fetches at a time, are for TMA.
 
     wgmma takes 64 rows at a time, but as few as 8 columns. So where A has few rows, `swap` sums
     the transpose instead: B's rows are then the accumulator's, and `read` turns it back.
@@ -50,11 +51,16 @@ class HopperMainLoop:
         swap: bool = False,
         extra_bytes: int = 0,
         cache_hint: str | tuple[str | None, str | None] | None = None,
+        l2_promotion: int | tuple[int, int] = 128,
     ) -> None:
         if min(cluster) != 1:
             raise ValueError(f"a cluster is one column of tiles or one row, but this is {cluster}")
         block_m, block_n, block_k = tile
-        self._majors, self._hints, self._cluster = pair(major), pair(cache_hint), cluster
+        sides = pair(major), cluster[::-1], pair(cache_hint), pair(l2_promotion)
+        self._copies = [
+            partial(load_shared, major=major, ctas=ctas, cache_hint=hint, tensormap_l2_promotion=n)
+            for major, ctas, hint, n in zip(*sides, strict=True)
+        ]
         self.warpgroups, self._swap = warpgroups, swap
         rows, self.columns = self.oriented(block_m, block_n)
         self.rows = rows // warpgroups
@@ -75,13 +81,10 @@ class HopperMainLoop:
         Given how many rows of a K-major tile are `inside` its tensor, others stand in for those.
         """
         with self.ring.fill() as slot:
-            sides = (self.a, self.b), (a, b), inside, self._majors, self._cluster[::-1], self._hints
-            for stages, tiles, rows, major, sharers, hint in zip(*sides, strict=True):
-                copy = partial(
-                    load_shared, full=slot.full, major=major, ctas=sharers, cache_hint=hint
-                )
+            sides = (self.a, self.b), (a, b), inside, self._copies
+            for stages, tiles, rows, copy in zip(*sides, strict=True):
                 for place, tile in _stacked(stages[slot.stage], tiles):
-                    _copy_from_inside(copy, place, tile, rows)
+                    _copy_from_inside(partial(copy, full=slot.full), place, tile, rows)
         return slot
 
     def accumulator(self) -> T.Tile:

@@ -26,7 +26,8 @@ def repack(
     grid = TileGrid(source, (WARPS * ROWS, 32 * VECTOR))
 
     T.device_entry()
-    corner = grid.own_corner()
+    tiles = grid.scheduler(persistent=False)
+    corner = grid.corner(tiles.m_idx, tiles.n_idx)
     row: T.let = corner.row + T.warp_id([WARPS]) * ROWS
     column: T.let = corner.column + T.lane_id() * VECTOR
     follow_previous_kernel()

@@ -9,8 +9,9 @@ from warpwright import lang as T
 from warpwright.scheduler import ClusterPersistentScheduler2D
 
 # An H100 deals runs of 16 CTAs to a GPC, whose SMs seem to share L2's answers: small tiles are up
-# to a quarter faster if those form a square. Over several waves, a taller band spares memory more.
-ONE_WAVE_BAND, PERSISTENT_BAND = 4, 16
+# to a quarter faster if those form a square. So these are a band's rows of tiles, worst first.
+ONE_WAVE_BANDS = 2, 7, 5, 3, 4
+PERSISTENT_BAND = 16  # over several waves, a taller band spares memory more
 
 
 class Corner(NamedTuple):
@@ -38,17 +39,13 @@ class TileGrid:
             T.ceildiv(columns, tile[1] * cluster[1]),
         )
 
-    def scheduler(self) -> ClusterPersistentScheduler2D:
-        """Declares a grid that fills the GPU once, and gives each cluster its blocks (m, n)."""
-        clusters = T.min(prod(self._counts), T.max(T.sm_count() // prod(self._cluster), 1))
-        return self._scheduler(clusters, PERSISTENT_BAND // self._cluster[0])
-
-    def own_corner(self) -> Corner:
-        """Declares a grid with a cluster for every tile, and gives this cluster's."""
-        tiles = self._scheduler(prod(self._counts), ONE_WAVE_BAND)
-        return self.corner(tiles.m_idx, tiles.n_idx)
-
-    def _scheduler(self, clusters: T.Expr, band: int) -> ClusterPersistentScheduler2D:
+    def scheduler(self, persistent: bool = True) -> ClusterPersistentScheduler2D:
+        """Declares a grid, and gives each cluster its blocks (m, n). A persistent one fills the
+        GPU once, and another has a cluster for every block."""
+        clusters = prod(self._counts)
+        if persistent:
+            clusters = T.min(clusters, T.max(T.sm_count() // prod(self._cluster), 1))
+        band = PERSISTENT_BAND // self._cluster[0]
         tiles = ClusterPersistentScheduler2D("tiles", *self._counts, clusters, band)
         tiles.init(T.cluster_id([clusters]))
         return tiles
@@ -66,6 +63,25 @@ class TileGrid:
         row = (m * high + rank % high) * self._tile[0]
         column = (n * wide + rank // high % wide) * self._tile[1]
         return Corner(_once(row), _once(column), tuple(map(_once, batch)))
+
+
+class OneWaveGrid(TileGrid):
+    """A grid for few tiles, with `ctas` neighbouring CTAs for each.
+
+    It has the bands' own shape, since a division on the device would hold the first load back.
+    """
+
+    def __init__(self, result: T.Tile, tile: tuple[int, int], ctas: int = 1) -> None:
+        super().__init__(result, tile)
+        rows, self._band, self._ctas = self._counts[0], 1, ctas
+        for band in ONE_WAVE_BANDS:
+            self._band = _once(T.if_then_else(rows % band == 0, band, self._band))
+
+    def own_corner(self) -> Corner:
+        """Declares the grid, and gives this CTA's tile."""
+        rows, columns = self._counts
+        x, n, band = T.cta_id([self._band * self._ctas, columns, rows // self._band])
+        return self.corner(band * self._band + x // self._ctas, n)
 
 
 @T.inline

@@ -19,16 +19,16 @@ from warpwright.ops._tiling_cost import Problem, Tiling
 
 _SHARED_BYTES = 232_448
 _BARRIER_BYTES = 1024  # with the padding that aligns the next tile
-_MOST_STAGES = 8
+_MOST_STAGES = 9
 # What a math thread has left once addresses and counters have theirs, by how many warpgroups.
 _FREE_REGISTERS = {1: 208, 2: 208, 3: 128}
 
 # Hopper's accumulators, as (rows, columns).
 _HOPPER_TILES = (
-    *((64, n) for n in (8, 16, 32, 48, 64, 80, 96, 112, 128, 160, 192)),
+    *((64, n) for n in (8, *range(16, 257, 16))),
     *((128, n) for n in (8, *range(16, 128, 16), *range(128, 257, 8))),
-    *((192, n) for n in (96, 128, 160, 192)),
-    *((256, n) for n in (96, 112, 128, 144, 160, 176, 192)),
+    *((192, n) for n in (8, 16, 32, 64, 96, 128, 160, 192)),
+    *((256, n) for n in (8, 16, 32, 64, 96, 112, 128, 144, 160, 176, 192)),
 )
 _BLACKWELL_COLUMNS = (32, 64, 128, 192, 256)
 _SPLITS = (1, 2, 3, 4, 8)
@@ -200,6 +200,8 @@ def kernel_of(problem: Problem, tiling: Tiling) -> tuple[Any, dict[str, object]]
         "warpgroups": tiling.warpgroups,
         "overhang": tiling.overhang(problem),
         "cache_hint": _cache_hints(problem, tiling),
+        # Memory gives two lines together faster, but rows that straddle them waste the second.
+        "l2_promotion": tuple(128 if straddles else 256 for straddles in problem.straddles),
         "cta_group": tiling.cluster[0],
     }
     return kernel, {name: value for name, value in known.items() if name in kernel.constexprs}
