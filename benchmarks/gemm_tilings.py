@@ -9,42 +9,105 @@ ops/_tiling_cost.py, and how much slower than the best tiling the one that it pi
 
 import argparse
 import json
+import multiprocessing
 import random
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import warpwright as ww
-from warpwright._timing import time_interleaved
+from warpwright import _runtime
+from warpwright._compiled import CompiledKernel
+from warpwright._devices import current_gpu
+from warpwright.ops._slabs import InSlabs
 from warpwright.ops._tiling import kernel_of, tilings
 from warpwright.ops._tiling_cost import B200, H100, Problem, Tiling, duration
 
-TILINGS_EACH = 16
+TILINGS_EACH = 8
 LAUNCH = 5600  # about how many nanoseconds any kernel takes beyond the model's
 
 
+def random_products(count: int) -> Iterator[dict]:
+    """In turn like a model's layers, and irregular. Some have a long K, and some are of fp8."""
+    generator = random.Random(0)
+
+    def size(least: float, most: float, unit: int) -> int:
+        return unit * round(least / unit * (most / least) ** generator.random())
+
+    for i in range(count):
+        if i % 2:
+            m, n, k = size(8, 4096, 8), size(1024, 32768, 1024), size(1024, 16384, 1024)
+            m = 1 << m.bit_length() - 1 if i % 4 == 1 else m
+        elif i % 8:
+            m, n, k = size(8, 6000, 8), size(64, 12000, 8), size(256, 16384, 8 if i % 4 else 64)
+        else:
+            m, n, k = size(32, 1024, 8), size(64, 2048, 64), size(4096, 131072, 64)
+        facts = {"m": m, "n": n, "k": k, "straddles": (k % 64 != 0,) * 2}
+        yield facts | ({"dtype": ("float8_e4m3fn",) * 2, "sums": "promoted"} if i % 14 == 1 else {})
+
+
+def likeliest(problem: Problem) -> list[Tiling]:
+    """The best by the model, but no more than three of a kind, lest it misjudge the kind."""
+    kinds: dict[object, list[Tiling]] = {}
+    for each in sorted(tilings(problem), key=partial(duration, problem)):
+        kind = each.persistent, each.splits, each.slabs > 1, each.cluster
+        kinds.setdefault(kind, []).append(each)
+    chosen = (each for kind in kinds.values() for each in kind[:3])
+    return sorted(chosen, key=partial(duration, problem))[:TILINGS_EACH]
+
+
+def compiled(target: str, choice: tuple[Problem, Tiling]) -> bytes:
+    kernel, constexprs = kernel_of(*choice)
+    artifact = ww.compile(kernel.specialize(**constexprs), target)._exported()
+    return _runtime.write_artifacts([artifact])
+
+
 def measure(count: int) -> dict:
+    gpu = current_gpu()
+    chip = (H100 if gpu.target == "sm_90a" else B200)._replace(sms=gpu.sm_count)
+    wanted = [each for each in random_products(count) if chip.has_wgmma or "sums" not in each]
+    problems = [Problem(**facts, chip=chip) for facts in wanted]
+    with multiprocessing.get_context("spawn").Pool() as pool:
+        candidates = pool.map(likeliest, problems)
+        choices = [(p, t) for p, each in zip(problems, candidates, strict=True) for t in each]
+        distinct = {repr(kernel_of(*choice)): choice for choice in choices}
+        files = pool.map(partial(compiled, gpu.target), distinct.values(), chunksize=4)
+    kernels = {
+        key: CompiledKernel(_runtime.read_artifacts(file)[0])
+        for key, file in zip(distinct, files, strict=True)
+    }
+
+    def call(problem: Problem, tiling: Tiling, *arrays: Any) -> Callable[[], object]:
+        gemm = kernels[repr(kernel_of(problem, tiling))]
+        if tiling.slabs > 1:
+            gemm = InSlabs(gemm, tiling.slabs, arrays[-1], gpu.target)
+        return partial(gemm, *arrays)
+
+    products = []
+    for facts, problem, each in zip(wanted, problems, candidates, strict=True):
+        arrays = random_arrays(problem)
+        times = timed([call(problem, tiling, *arrays) for tiling in each])
+        products.append([facts, list(zip(each, times, strict=True))])
+    return {"has_wgmma": chip.has_wgmma, "sms": chip.sms, "products": products}
+
+
+def random_arrays(problem: Problem) -> tuple[Any, Any, Any]:
     import torch
 
-    gpu = torch.cuda.get_device_properties(0)
-    chip = (H100 if gpu.major == 9 else B200)._replace(sms=gpu.multi_processor_count)
-    generator = random.Random(0)
-    products = []
-    for i in range(count):
-        m, n, k = (int(2 ** generator.uniform(*bits)) for bits in ((2, 12.3), (5, 11), (2, 8)))
-        n, k = 8 * n, 64 * k + (24 if i % 4 == 0 else 0)
-        facts = {"m": m, "n": n, "k": k, "straddles": (k % 64 != 0,) * 2}
-        problem = Problem(**facts, chip=chip)
-        a, b = (torch.randn(rows, k, dtype=torch.bfloat16, device="cuda") for rows in (m, n))
-        calls = {}
-        for tiling in sorted(tilings(problem), key=partial(duration, problem))[:TILINGS_EACH]:
-            kernel, constexprs = kernel_of(problem, tiling)
-            compiled = ww.compile(kernel.specialize(**constexprs))
-            calls[tiling] = partial(compiled, a, b, a.new_empty(m, n))
-        timings = time_interleaved(calls, rounds=9)
-        products.append([facts, [[each, timings[each].median * 1e9] for each in calls]])
-    return {"has_wgmma": chip.has_wgmma, "sms": chip.sms, "products": products}
+    m, n, k = problem[:3]
+    dtype = getattr(torch, problem.dtype[0])
+    a, b = (torch.randn(rows, k, device="cuda").to(dtype) for rows in (m, n))
+    return a, b, a.new_empty(m, n, dtype=torch.bfloat16)
+
+
+def timed(calls: list[Callable[[], object]]) -> list[float]:
+    """Each is timed beside the first alone, since many kernels in turn disturb each other."""
+    pairs = [ww.benchmark({"it": call, "first": calls[0]}, rounds=8) for call in calls[1:]]
+    unit = np.median([pair["first"].median for pair in pairs]) * 1e9
+    return [unit, *(unit * pair["it"].median / pair["first"].median for pair in pairs)]
 
 
 def fit(measured: dict) -> None:

@@ -9,14 +9,7 @@ from __future__ import annotations
 
 from warpwright import lang as T
 from warpwright.kernels.common.barriers import leave_together, start_together
-from warpwright.kernels.common.operands import (
-    check_product,
-    matrix,
-    operand,
-    pair,
-    result,
-    rows_inside,
-)
+from warpwright.kernels.common.operands import check_product, operand, pair, result
 from warpwright.kernels.gemm.main_loop import HopperMainLoop
 from warpwright.kernels.gemm.output import HopperOutput
 from warpwright.kernels.gemm.tile_grid import TileGrid
@@ -81,13 +74,7 @@ def gemm(
     with T.role("loader", warps=1, registers=loop.budgets()[0]):
         if T.ptx.elect_sync():
             for block in tiles:
-                row, column, batch = grid.corner(*block, rank)
-                a = matrix(A, batch)[row : row + block_m]
-                b = matrix(B, batch)[column : column + block_n]
-                inside = rows_inside(A, row, overhang[0]), rows_inside(B, column, overhang[1])
-                for step in range(steps):
-                    k = slice(step * block_k, (step + 1) * block_k)
-                    loop.load(a[:, k], b[:, k], inside)
+                loop.load_tile(A, B, grid.corner(*block, rank), 0, steps, overhang)
 
     with T.role("math", warps=4 * warpgroups, registers=loop.budgets()[1]) as math:
         for block in tiles:

@@ -10,7 +10,7 @@ from functools import partial
 
 from warpwright import lang as T
 from warpwright.kernels.common.barriers import leave_together, start_together
-from warpwright.kernels.common.operands import check_product, operand, pair, result, rows_inside
+from warpwright.kernels.common.operands import check_product, operand, pair, result
 from warpwright.kernels.gemm.epilogue import Window
 from warpwright.kernels.gemm.main_loop import HopperMainLoop
 from warpwright.kernels.gemm.output import HopperOutput
@@ -94,11 +94,7 @@ def gemm(
     with T.role("loader", warps=1, registers=loop.budgets()[0]):
         if T.ptx.elect_sync():
             for block in tiles:
-                row, column, _ = grid.corner(*block, rank)
-                inside = rows_inside(A, row, overhang[0]), rows_inside(B, column, overhang[1])
-                for step in range(steps):
-                    k = slice(step * BLOCK, (step + 1) * BLOCK)
-                    loop.load(A[row : row + block_m, k], B[column : column + block_n, k], inside)
+                loop.load_tile(A, B, grid.corner(*block, rank), 0, steps, overhang)
 
     with T.role("scaler", warps=SCALER_THREADS // 32, registers=loop.budgets()[0]) as scaler:
         for block in tiles:

@@ -11,21 +11,12 @@ from __future__ import annotations
 
 from warpwright import lang as T
 from warpwright.kernels.common.barriers import leave_together, share_shared_memory, start_together
-from warpwright.kernels.common.operands import (
-    check_product,
-    matrix,
-    operand,
-    pair,
-    result,
-    rows_inside,
-)
+from warpwright.kernels.common.operands import check_product, operand, pair, result
 from warpwright.kernels.gemm.main_loop import HopperMainLoop, corners, over_stages
 from warpwright.kernels.gemm.output import HopperOutput, Output
 from warpwright.kernels.gemm.split_k import PartialSums, share_of
 from warpwright.kernels.gemm.tile_grid import OneWaveGrid
 from warpwright.lang import tile as Tx
-
-MATH_BARRIER = 7
 
 
 @T.jit
@@ -66,14 +57,7 @@ def gemm(
     pool = T.SMEMPool()
     shape, majors = (block_m, block_n, block_k), (a_major, b_major)
     loop = HopperMainLoop(
-        pool,
-        shape,
-        stages,
-        dtype,
-        majors,
-        warpgroups=warpgroups,
-        swap=swap,
-        l2_promotion=l2_promotion,
+        pool, shape, stages, dtype, majors, warpgroups, swap=swap, l2_promotion=l2_promotion
     )
     chunk, epilogues = loop.chunk(epilogue_columns), (scaling, epilogue)
     chunks = corners((loop.rows, loop.columns), chunk)
@@ -91,15 +75,7 @@ def gemm(
     budgets = loop.budgets() if splits == 1 else (None, None)
     with T.role("loader", registers=budgets[0]):
         if T.ptx.elect_sync():
-            a = matrix(A, corner.batch)[corner.row : corner.row + block_m]
-            b = matrix(B, corner.batch)[corner.column : corner.column + block_n]
-            inside = (
-                rows_inside(A, corner.row, overhang[0]),
-                rows_inside(B, corner.column, overhang[1]),
-            )
-            for step in range(first_step, first_step + steps):
-                k = slice(step * block_k, (step + 1) * block_k)
-                loop.load(a[:, k], b[:, k], inside)
+            loop.load_tile(A, B, corner, first_step, steps, overhang)
 
     with T.role("math", warps=4 * warpgroups, registers=budgets[1]) as math:
         total = loop.accumulator()
@@ -111,7 +87,7 @@ def gemm(
             for step in range(steps):
                 loop.multiply(total, math.warpgroup, accum=step > 0)
             loop.finish()
-        T.ptx.bar.sync(MATH_BARRIER, 128 * warpgroups)  # no stage is in use any more
+        loop.leave_stages()
         if splits == 1:
             output.write_all(total, corner, math.warpgroup)
             output.finish()

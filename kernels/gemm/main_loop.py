@@ -12,7 +12,7 @@ from functools import partial
 from math import gcd
 
 from warpwright import lang as T
-from warpwright.kernels.common.operands import load_shared, pair, staged
+from warpwright.kernels.common.operands import load_shared, matrix, pair, rows_inside, staged
 from warpwright.kernels.gemm.epilogue import Window
 from warpwright.kernels.gemm.tile_grid import Corner
 from warpwright.lang import tile as Tx
@@ -20,6 +20,7 @@ from warpwright.layout import wgmma_accumulator_layout
 from warpwright.pipeline import Ring, Slot, TensorCore, Tma, Warps
 
 WGMMA_ROWS = 64
+MATH_BARRIER = 7
 TMEM_ROWS = 128  # one for each lane
 
 Index = T.Expr | int
@@ -45,8 +46,8 @@ class HopperMainLoop:
         stages: int,
         dtype: str | tuple[str, str],
         major: str | tuple[str, str] = "K",
-        *,
         warpgroups: int = 2,
+        *,
         cluster: tuple[int, int] = (1, 1),
         swap: bool = False,
         extra_bytes: int = 0,
@@ -87,6 +88,26 @@ class HopperMainLoop:
                     _copy_from_inside(partial(copy, full=slot.full), place, tile, rows)
         return slot
 
+    @T.inline
+    def load_tile(
+        self,
+        A: T.Tile,
+        B: T.Tile,
+        corner: Corner,
+        first_step: Index,
+        steps: Index,
+        overhang: tuple[bool, bool] = (False, False),
+    ) -> None:
+        """Loads `steps` slots for the tile at `corner`. An operand with `overhang` is spared the
+        zeros past its edge."""
+        (_, block_m, block_k), (_, block_n, _) = T.meta_var((self.a.shape, self.b.shape))
+        a = matrix(A, corner.batch)[corner.row : corner.row + block_m]
+        b = matrix(B, corner.batch)[corner.column : corner.column + block_n]
+        inside = rows_inside(A, corner.row, overhang[0]), rows_inside(B, corner.column, overhang[1])
+        for step in range(first_step, first_step + steps):
+            k = slice(step * block_k, (step + 1) * block_k)
+            self.load(a[:, k], b[:, k], inside)
+
     def accumulator(self) -> T.Tile:
         """Uninitialised registers for one warpgroup's rows."""
         return _accumulator((self.rows, self.columns))
@@ -105,6 +126,10 @@ class HopperMainLoop:
         """Waits for the last `multiply`, after which the accumulator may be read."""
         T.ptx.wgmma.wait_group(0)
         self.ring.release()
+
+    def leave_stages(self) -> None:
+        """Waits until every warpgroup has finished, so that the stages may serve another use."""
+        T.ptx.bar.sync(MATH_BARRIER, 128 * self.warpgroups)
 
     def promote(
         self,

@@ -9,7 +9,7 @@ from warpwright import lang as T
 WARPGROUP_THREADS = 128
 
 
-def share_of(steps: T.Expr, rank: T.Expr, splits: int) -> tuple[T.Expr, T.Expr]:
+def share_of(steps: T.Expr, rank: T.Expr, splits: T.Expr | int) -> tuple[T.Expr, T.Expr]:
     """The first step of CTA `rank`, and how many it takes."""
     each, spare = steps // splits, steps % splits
     return rank * each + T.min(rank, spare), each + T.int32(rank < spare)

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from warpwright.kernels.gemm import scaling
 from warpwright.ops import _arrays
 from warpwright.ops._gemm import Epilogue, choose_gemm
 from warpwright.ops._scaled_operands import Operand
-from warpwright.ops._specialized import Specialized
 
 
 def prepare(
     a: Operand, b: Operand, out: Any, epilogue: Epilogue | None, target: str, fast_accum: bool
-) -> tuple[Specialized, list[Any]]:
+) -> tuple[Callable[..., None], list[Any]]:
     """The kernel for `out = a @ b.T`, where no size is zero, and its operands and scales."""
     left, right = _arrays.with_tma_rows(a.data), _arrays.with_tma_rows(b.data)
     scales = [_arrays.plain(each.scale) for each in (a, b)]

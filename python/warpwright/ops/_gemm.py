@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 from warpwright import _devices
 from warpwright._devices import Gpu
 from warpwright.ops import _arrays, _tuning
+from warpwright.ops._slabs import InSlabs
 from warpwright.ops._specialized import Specialized
 from warpwright.ops._tiling import kernel_of, tilings
 from warpwright.ops._tiling_cost import B200, H100, Problem, duration
@@ -30,7 +31,7 @@ def choose_gemm(
     sums: Literal["plain", "promoted", "blocks"] = "plain",
     scaling: Any = None,
     epilogue: Epilogue | None = None,
-) -> Specialized:
+) -> Specialized | InSlabs:
     """The kernel for `out = a @ b.T`, where TMA can walk a and b by rows or by columns."""
     gpu = _devices.gpu_of((a,))
     chip = H100 if target == "sm_90a" else B200
@@ -50,7 +51,8 @@ def choose_gemm(
         chip=chip._replace(sms=gpu.sm_count) if gpu else chip,
     )
     function = epilogue.function if epilogue else None
-    return _gemm(problem, gpu, target, len(out.shape) - 2, scaling, function)
+    gemm, slabs = _gemm(problem, gpu, target, len(out.shape) - 2, scaling, function)
+    return gemm if slabs == 1 else InSlabs(gemm, slabs, out, target)
 
 
 def _straddles(matrices: Any, major: str) -> bool:
@@ -63,10 +65,10 @@ def _straddles(matrices: Any, major: str) -> bool:
 @_tuning.cached
 def _gemm(
     problem: Problem, gpu: Gpu | None, target: str, batch_dims: int, scaling: Any, epilogue: Any
-) -> Specialized:
+) -> tuple[Specialized, int]:
     best = sorted(tilings(problem), key=partial(duration, problem))[:_WORTH_TIMING]
     tiling = _tuning.choose("matmul", gpu, problem, best[0], lambda: best)
     kernel, constexprs = kernel_of(problem, tiling)
-    if problem.sums != "blocks":
-        constexprs |= {"batch_dims": batch_dims, "scaling": scaling}
-    return Specialized(kernel, target, constexprs | {"epilogue": epilogue})
+    given = {"batch_dims": batch_dims, "scaling": scaling, "epilogue": epilogue}
+    constexprs |= {name: value for name, value in given.items() if name in kernel.constexprs}
+    return Specialized(kernel, target, constexprs), tiling.slabs

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from warpwright._compile import compile
 from warpwright._errors import ArgumentError
-from warpwright._runtime import Views
 from warpwright.kernels.gemm.repack import repack
 from warpwright.ops import _arrays
 from warpwright.ops._gemm import Epilogue, choose_gemm
@@ -58,7 +57,7 @@ class Plan:
             a[first], b[first], result.of(out)[first], target, epilogue=epilogue
         )
         is_one_launch = self._left.is_a_view and self._right.is_a_view and not self._outer
-        self._views = Views([left, right, result]) if is_one_launch else None
+        self._launch = self._gemm.launcher([left, right, result]) if is_one_launch else None
 
     def new_result(self, like: Any) -> Any:
         """Only torch tensors find a plan again, so only they need this."""
@@ -70,7 +69,7 @@ class Plan:
             return
         if self._exchanges:
             a, b = b, a
-        if self._views and self._gemm.try_launch((a, b, out, *extras), self._views):
+        if self._launch and self._launch(a, b, out, *extras):
             return
         a, b, out = self._left.prepared(a), self._right.prepared(b), self._result.of(out)
         if not self._outer:

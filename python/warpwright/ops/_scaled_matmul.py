@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from warpwright import _devices
@@ -13,7 +14,6 @@ from warpwright.ops._gemm import Epilogue
 from warpwright.ops._plans import Plans
 from warpwright.ops._scaled_operands import OP, Operand, arrays_in, operands
 from warpwright.ops._scaled_plan import Plan, are_views
-from warpwright.ops._specialized import Specialized
 
 _OUT_DTYPES = ("bfloat16", "float16", "float32", E4M3, E5M2)
 _HOPPER, _BLACKWELL = ("sm_90a",), ("sm_100a", "sm_103a")
@@ -158,7 +158,7 @@ def _zeros(matrix: Operand) -> Operand:
 
 def _prepare(
     a: Operand, b: Operand, out: Any, fast_accum: bool, epilogue: Epilogue | None, target: str
-) -> tuple[Specialized, list[Any]]:
+) -> tuple[Callable[..., None], list[Any]]:
     """The kernel, and the operands and scales as it takes them."""
     if a.depth == 0:
         a, b = _zeros(a), _zeros(b)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from warpwright.ops import _arrays
-from warpwright.ops._specialized import Specialized
 
 
 def are_views(passed: Sequence[Any], inputs: Sequence[Any]) -> bool:
@@ -19,7 +18,7 @@ class Plan:
 
     def __init__(
         self,
-        gemm: Specialized,
+        gemm: Callable[..., None],
         inputs: Sequence[Any],
         passed: Sequence[Any],
         read: Sequence[Any],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,9 @@ from warpwright._compiled import CompiledKernel
 from warpwright._runtime import Views
 
 _USERS_FUNCTIONS = ("epilogue", "score", "mask")
+
+View = tuple[Sequence[int], Sequence[int]]  # a shape and its strides
+Launcher = Callable[..., bool]
 
 
 class Specialized:
@@ -25,9 +29,11 @@ class Specialized:
     def __call__(self, *args: Any) -> None:
         self._current()(*args)
 
-    def try_launch(self, args: tuple[Any, ...], views: Views) -> bool:
-        """False, with nothing done, until the kernel has been called on the tensors' GPU."""
-        return self._current()._launcher.try_launch(args, views)
+    def launcher(self, views: Sequence[View]) -> Launcher:
+        """A quick way to call the kernel on `views` of its first tensors. That gives False, with
+        nothing done, until the kernel has been called on the tensors' GPU."""
+        held = Views(views)
+        return lambda *args: self._current()._launcher.try_launch(args, held)
 
     def _current(self) -> CompiledKernel:
         if self._has_function and self._kernel._is_stale():

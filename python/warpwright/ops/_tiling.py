@@ -13,6 +13,7 @@ from warpwright.kernels.gemm import (
     hopper,
     hopper_block_scaled,
     hopper_one_tile,
+    hopper_slabs,
 )
 from warpwright.kernels.gemm.main_loop import promoted_columns
 from warpwright.ops._tiling_cost import Problem, Tiling
@@ -20,6 +21,7 @@ from warpwright.ops._tiling_cost import Problem, Tiling
 _SHARED_BYTES = 232_448
 _BARRIER_BYTES = 1024  # with the padding that aligns the next tile
 _MOST_STAGES = 9
+_UNEVEN_QUEUE_BYTES = 160 * 1024
 # What a math thread has left once addresses and counters have theirs, by how many warpgroups.
 _FREE_REGISTERS = {1: 208, 2: 208, 3: 128}
 
@@ -32,6 +34,7 @@ _HOPPER_TILES = (
 )
 _BLACKWELL_COLUMNS = (32, 64, 128, 192, 256)
 _SPLITS = (1, 2, 3, 4, 8)
+_LEAST_SLAB = 512
 
 
 def tilings(problem: Problem) -> Iterator[Tiling]:
@@ -41,7 +44,7 @@ def tilings(problem: Problem) -> Iterator[Tiling]:
         tiling = _fitted(problem, shape)
         stage_bytes = tiling.stages * _stage_bytes(problem, tiling)
         fits_over_stages = tiling.persistent or _output_bytes(problem, tiling) <= stage_bytes
-        has_steps = problem.k > (tiling.splits - 1) * tiling.block_k
+        has_steps = problem.k > (tiling.splits * tiling.slabs - 1) * tiling.block_k
         if tiling.stages >= 3 and fits_over_stages and has_steps:
             yield tiling
 
@@ -82,6 +85,11 @@ def _hopper_schedules(problem: Problem, shape: Tiling, registers: int) -> Iterat
         if tiles * splits <= problem.chip.room(splits):
             drain = "whole" if splits == 1 else "chunks"
             yield shape._replace(splits=splits, persistent=False, drain=drain)
+    # What adds up slabs has no scaling and no epilogue.
+    is_bare = problem.itemsize == 2 and problem.epilogue_columns is None and problem.batch == 1
+    slabs = min(problem.chip.sms // tiles, problem.k // _LEAST_SLAB)
+    if is_bare and slabs > 1:
+        yield shape._replace(slabs=slabs, persistent=False, drain="whole")
 
 
 def _step_length(problem: Problem, rows: int) -> int:
@@ -123,6 +131,8 @@ def _suits(problem: Problem, block_m: int, block_n: int) -> bool:
 
 
 def _store(problem: Problem, tiling: Tiling) -> str:
+    if tiling.slabs > 1:
+        return "tma"
     # A few values are out sooner straight from registers.
     is_narrow = tiling.accumulator[1] <= 16 and not tiling.persistent
     return "threads" if is_narrow else problem.store
@@ -136,7 +146,7 @@ def _output_bytes(problem: Problem, tiling: Tiling) -> int:
     buffers = (
         rows // 64 * -(-columns // chunk) if tiling.drain == "whole" else 2 * tiling.warpgroups
     )
-    staged = buffers * 64 * chunk * BITS[problem.out_dtype] // 8
+    staged = buffers * 64 * chunk * tiling.stored_bits(problem) // 8
     return sums + (staged if _store(problem, tiling) == "tma" else 0)
 
 
@@ -151,12 +161,18 @@ def _fitted(problem: Problem, shape: Tiling) -> Tiling:
     free = _SHARED_BYTES - _BARRIER_BYTES
     if problem.sums == "blocks":
         free -= hopper_block_scaled.scale_bytes(shape.block_m, shape.block_n)
+    # Where memory is the limit and CTAs are spread unevenly, longer queues only hold some back.
+    is_uneven = 0.5 < shape.ctas(problem) / problem.chip.sms < 0.9
+    if problem.chip.has_wgmma and columns <= 32 and is_uneven:
+        free = min(free, _UNEVEN_QUEUE_BYTES)
 
     def with_chunk(chunk: int) -> Tiling:
         tiling = shape._replace(chunk=chunk)
         room = free - (_output_bytes(problem, tiling) if shape.persistent else 0)
         return tiling._replace(stages=min(room // _stage_bytes(problem, shape), _MOST_STAGES))
 
+    if shape.slabs > 1:
+        return with_chunk(min(columns, 32))
     if problem.epilogue_columns or shape.splits > 1:
         return with_chunk(problem.epilogue_columns or gcd(columns, 32))
     widest = with_chunk(min(columns, 64))
@@ -185,6 +201,8 @@ def kernel_of(problem: Problem, tiling: Tiling) -> tuple[Any, dict[str, object]]
     """The kernel that has the tiling, and the constexprs that say so."""
     if problem.sums == "blocks":
         kernel = hopper_block_scaled.gemm
+    elif tiling.slabs > 1:
+        kernel = hopper_slabs.gemm
     elif problem.chip.has_wgmma:
         kernel = (hopper if tiling.persistent else hopper_one_tile).gemm
     else:

@@ -33,6 +33,8 @@ class Chip(NamedTuple):
     chunk_time: float  # to start the store of a chunk
     tile_time: float  # to move on to the next tile
     cluster_time: float  # to start a cluster, and to meet in it
+    slab_time: float  # for a second launch to start adding up slabs
+    slab_rate: float  # at which it reads them
     sum_rate: float  # at which a cluster's partial sums move
     overlap: float  # the exponent of the norm that joins the limits; the larger, the nearer to max
 
@@ -62,6 +64,8 @@ H100 = Chip(
     chunk_time=42.9,
     tile_time=399,
     cluster_time=304,
+    slab_time=1500,
+    slab_rate=3000,
     sum_rate=22.4,
     overlap=3.66,
 )
@@ -100,10 +104,11 @@ class Tiling(NamedTuple):
     stages: int = 0
     swap: bool = False
     cluster: tuple[int, int] = (1, 1)
-    splits: int = 1
+    splits: int = 1  # of K, among the CTAs of a cluster
     persistent: bool = True
     drain: str = "chunks"
     chunk: int = 64  # the accumulator's columns that are stored at a time
+    slabs: int = 1  # of K, whose products a second launch adds up
 
     @property
     def accumulator(self) -> tuple[int, int]:
@@ -113,6 +118,9 @@ class Tiling(NamedTuple):
     def warpgroups(self) -> int:
         """On Hopper, each takes 64 rows of the accumulator, or 128 of the tallest."""
         return {64: 1, 128: 2, 192: 3, 256: 2}[self.accumulator[0]]
+
+    def stored_bits(self, problem: Problem) -> int:
+        return 32 if self.slabs > 1 else BITS[problem.out_dtype]
 
     def overhang(self, problem: Problem) -> tuple[bool, bool]:
         """For each operand, whether to spare its last tile the zeros past the edge. A large tile's
@@ -132,14 +140,14 @@ class Tiling(NamedTuple):
         high, wide = self.cluster
         down = -(-problem.m // (self.block_m * high)) * high
         across = -(-problem.n // (self.block_n * wide)) * wide
-        return problem.batch * down * across * self.splits
+        return problem.batch * down * across * self.splits * self.slabs
 
 
 def duration(problem: Problem, tiling: Tiling) -> float:
     """SMs work in waves. Each lasts as long as its slowest limit, and a little longer."""
     chip = problem.chip
     ctas = tiling.ctas(problem)
-    steps = -(-problem.k // (tiling.block_k * tiling.splits))
+    steps = -(-problem.k // (tiling.block_k * tiling.splits * tiling.slabs))
     depth = steps * tiling.block_k * problem.itemsize
     mma = _mma_time(problem, tiling, depth) + steps * chip.step_time
     own, from_l2 = (depth * each for each in _rows_loaded(problem, tiling))
@@ -193,11 +201,13 @@ def _output_times(problem: Problem, tiling: Tiling) -> tuple[float, float]:
     """What storing adds to each wave, and then to the last."""
     chip = problem.chip
     rows, columns = tiling.accumulator
-    tile_bytes = rows * columns * BITS[problem.out_dtype] // 8
+    tile_bytes = rows * columns * tiling.stored_bits(problem) // 8
     chunks = -(-columns // tiling.chunk) * rows / (64 * tiling.warpgroups)
     store = (tile_bytes / chip.store_rate + chunks * chip.chunk_time) / tiling.splits
     if tiling.splits > 1:
         store += chip.cluster_time + 4 * rows * columns / chip.sum_rate
+    elif tiling.slabs > 1:
+        store += chip.slab_time + 4 * problem.m * problem.n * tiling.slabs / chip.slab_rate
     elif tiling.cluster != (1, 1):
         store += chip.cluster_time
     is_hidden = tiling.drain != "chunks" or not chip.has_wgmma

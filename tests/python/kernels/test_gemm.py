@@ -7,7 +7,7 @@ import pytest
 
 import warpwright as ww
 from warpwright import lang as T
-from warpwright.kernels.gemm import blackwell, hopper, scaling
+from warpwright.kernels.gemm import blackwell, hopper, hopper_slabs, scaling
 from warpwright.kernels.gemm.epilogue import like
 from warpwright.lang import tile as Tx
 from warpwright.ops._tiling import kernel_of, tilings
@@ -27,7 +27,7 @@ def kernels(run, shape, count, constexprs=None, **facts):
     kinds = {}
     for sms in (2, 1000):
         problem = Problem(*shape, chip=CHIPS[run.target]._replace(sms=sms), **facts)
-        for tiling in tilings(problem):
+        for tiling in (each for each in tilings(problem) if each.slabs == 1):
             kind = tiling.persistent, tiling.splits > 1, tiling.swap, tiling.cluster, tiling.drain
             kinds.setdefault(kind, []).append(kernel_of(problem, tiling))
     generator = np.random.default_rng(list(repr(facts).encode()))
@@ -61,6 +61,15 @@ def test_tilings_are_right_at_ragged_edges_over_several_tiles(run, majors, opera
         d = poisoned(exact.shape, dtype)
         run(kernel, a, b, d)
         np.testing.assert_array_equal(d, exact.astype(d.dtype), str(choices))
+
+
+@pytest.mark.parametrize(("slabs", "lanes"), [(1, 1), (11, 1), (3, 8), (67, 8)])
+def test_slabs_of_any_number_add_up_to_the_product(hopper, slabs, lanes, operands, poisoned):
+    a, b, exact = operands(70, 13, 64 * 67 + 8, ["float16"] * 2)
+    products, d = poisoned((slabs, 70, 16), "float32"), poisoned(exact.shape, "float32")
+    hopper(hopper_slabs.gemm.specialize(block_m=64, block_n=16, warpgroups=1), a, b, products)
+    hopper(hopper_slabs.add_up.specialize(dtype="float32", lanes=lanes), d, products)
+    np.testing.assert_array_equal(d, exact)
 
 
 @pytest.mark.parametrize("shape", [(1, 8, 8), (63, 72, 8), (129, 8, 72), (0, 8, 8), (8, 0, 8)])

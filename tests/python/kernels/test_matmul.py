@@ -49,6 +49,17 @@ def test_shapes_mean_what_they_do_to_torch(place, a_shape, b_shape):
     assert_is_product(ops.matmul(a, b, target=target), a, b)
 
 
+@pytest.mark.parametrize(("m", "n", "k"), [(3, 5, 40_000), (200, 130, 20_008)])
+def test_a_long_k_reaches_a_strided_out_at_the_first_call_and_the_next(place, m, n, k):
+    device, target = place
+    a, b = tensor((m, k), device), tensor((n, k), device).T
+    for sign in (1, -1):
+        whole = torch.full((m + 1, 2 * n), 7.0, device=device)
+        ops.matmul(sign * a, b, out=whole[1:, ::2], target=target, out_dtype="float32")
+        assert torch.equal(whole[1:, ::2].double(), sign * a.double() @ b.double())
+        assert (whole[0] == 7).all() and (whole[:, 1::2] == 7).all()
+
+
 VIEWS = {
     "transposed": lambda x: x.T,
     "misaligned": lambda x: x[1:, 1:],
