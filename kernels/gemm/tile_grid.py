@@ -8,9 +8,9 @@ from typing import NamedTuple
 from warpwright import lang as T
 from warpwright.scheduler import ClusterPersistentScheduler2D
 
-# An H100 deals runs of 16 CTAs to a GPC, whose SMs seem to share L2's answers: small tiles are up
-# to a quarter faster if those form a square. So these are a band's rows of tiles, worst first.
-ONE_WAVE_BANDS = 2, 7, 5, 3, 4
+# Tiles go down each column of a band of rows. About this many neighbouring CTAs of an H100 seem to
+# share L2's answers, and small tiles are up to half as fast again if those form a square.
+SHARERS = 8
 PERSISTENT_BAND = 16  # over several waves, a taller band spares memory more
 
 
@@ -45,7 +45,7 @@ class TileGrid:
         clusters = prod(self._counts)
         if persistent:
             clusters = T.min(clusters, T.max(T.sm_count() // prod(self._cluster), 1))
-        band = PERSISTENT_BAND // self._cluster[0]
+        band = persistent_band(self._counts[0], self._cluster)
         tiles = ClusterPersistentScheduler2D("tiles", *self._counts, clusters, band)
         tiles.init(T.cluster_id([clusters]))
         return tiles
@@ -73,8 +73,9 @@ class OneWaveGrid(TileGrid):
 
     def __init__(self, result: T.Tile, tile: tuple[int, int], ctas: int = 1) -> None:
         super().__init__(result, tile)
-        rows, self._band, self._ctas = self._counts[0], 1, ctas
-        for band in ONE_WAVE_BANDS:
+        rows, self._ctas = self._counts[0], ctas
+        self._band = rows
+        for band in one_wave_bands(tile):
             self._band = _once(T.if_then_else(rows % band == 0, band, self._band))
 
     def own_corner(self) -> Corner:
@@ -82,6 +83,21 @@ class OneWaveGrid(TileGrid):
         rows, columns = self._counts
         x, n, band = T.cta_id([self._band * self._ctas, columns, rows // self._band])
         return self.corner(band * self._band + x // self._ctas, n)
+
+
+def persistent_band(rows: T.Expr | int, cluster: tuple[int, int]) -> T.Expr | int:
+    """The height of bands that are about equal, since a thin last one would share little."""
+    return T.ceildiv(rows, T.max(T.ceildiv(rows, PERSISTENT_BAND // cluster[0]), 1))
+
+
+def one_wave_bands(tile: tuple[int, int]) -> list[int]:
+    """The heights of band that load less than one band of all rows does, with the best last."""
+
+    def loaded(band: int) -> int:
+        return tile[0] * band + tile[1] * -(-SHARERS // band)
+
+    better = (band for band in range(1, SHARERS) if loaded(band) < loaded(SHARERS))
+    return sorted(better, key=loaded, reverse=True)
 
 
 @T.inline

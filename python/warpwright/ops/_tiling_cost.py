@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from math import prod
 from typing import NamedTuple
 
 from warpwright._dtypes import BITS
 from warpwright.kernels.gemm.main_loop import piece_rows, promoted_columns
+from warpwright.kernels.gemm.tile_grid import one_wave_bands, persistent_band
 
 
 class Chip(NamedTuple):
@@ -25,14 +27,16 @@ class Chip(NamedTuple):
     l2_rate: float  # from L2 into all
     memory_rate: float
     latency: float  # of a load, under load
-    pairing: float  # what a load of B costs if the TPC's other SM makes it too
-    scatter: float  # what loads cost L2 when clusters deal neighbouring tiles to different GPCs
+    sharers: float  # how many neighbouring CTAs share L2's answers
+    misfit: float  # what their loads cost if they end part of the way down a band
+    scatter: float  # what loads cost if clusters keep neighbouring tiles apart
     straddle: float  # what a row costs if it lies in two lines of L2
     zero_fill: float  # and if it lies past the tensor's edge
     store_rate: float  # out of one SM
     chunk_time: float  # to start the store of a chunk
     tile_time: float  # to move on to the next tile
     cluster_time: float  # to start a cluster, and to meet in it
+    peer_time: float  # to fetch partial sums from one more of its CTAs
     slab_time: float  # for a second launch to start adding up slabs
     slab_rate: float  # at which it reads them
     sum_rate: float  # at which a cluster's partial sums move
@@ -47,27 +51,29 @@ class Chip(NamedTuple):
 H100 = Chip(
     has_wgmma=True,
     sms=132,
-    mma_rate=5070,
-    throttle=0.562,
-    step_time=1.97,
-    promotion=25.5,
-    promotion_gap=49.6,
-    sm_rate=131,
-    l2_rate=14300,
-    memory_rate=3250,
-    latency=342,
-    pairing=0.726,
-    scatter=1.39,
-    straddle=2.08,
-    zero_fill=1.56,
-    store_rate=39.6,
-    chunk_time=42.9,
-    tile_time=399,
-    cluster_time=304,
-    slab_time=1500,
-    slab_rate=3000,
-    sum_rate=22.4,
-    overlap=3.66,
+    mma_rate=3730,
+    throttle=0.0582,
+    step_time=13.2,
+    promotion=4.12,
+    promotion_gap=41,
+    sm_rate=754,
+    l2_rate=11600,
+    memory_rate=3230,
+    latency=1050,
+    sharers=10.1,
+    misfit=1.13,
+    scatter=1.14,
+    straddle=1.31,
+    zero_fill=11.1,
+    store_rate=31.8,
+    chunk_time=4.06,
+    tile_time=360,
+    cluster_time=38.3,
+    peer_time=86.5,
+    slab_time=1600,
+    slab_rate=4060,
+    sum_rate=30.3,
+    overlap=3.08,
 )
 B200 = H100._replace(
     has_wgmma=False,
@@ -135,12 +141,15 @@ class Tiling(NamedTuple):
         )
         return a, b and problem.epilogue_columns is None
 
+    def grid(self, problem: Problem) -> tuple[int, int]:
+        """How many clusters' tiles a result has, down and across."""
+        high, wide = self.cluster
+        return -(-problem.m // (self.block_m * high)), -(-problem.n // (self.block_n * wide))
+
     def ctas(self, problem: Problem) -> int:
         """How many CTAs' worth of work there is."""
-        high, wide = self.cluster
-        down = -(-problem.m // (self.block_m * high)) * high
-        across = -(-problem.n // (self.block_n * wide)) * wide
-        return problem.batch * down * across * self.splits * self.slabs
+        tiles = problem.batch * prod(self.grid(problem)) * prod(self.cluster)
+        return tiles * self.splits * self.slabs
 
 
 def duration(problem: Problem, tiling: Tiling) -> float:
@@ -186,15 +195,34 @@ def _rows_loaded(problem: Problem, tiling: Tiling) -> tuple[float, float]:
     """The rows' worth of work in a step: for the slowest SM's TMA, and for L2."""
     chip = problem.chip
     own = from_l2 = 0.0
-    for side, is_spared in enumerate(tiling.overhang(problem)):
+    sides = zip(tiling.overhang(problem), _sharers(problem, tiling), strict=True)
+    for side, (is_spared, sharers) in enumerate(sides):
         size, block = (problem.m, problem.n)[side], (tiling.block_m, tiling.block_n)[side]
         zeros = -size % (piece_rows(block) if is_spared else block)
-        cost, sharers = chip.straddle if problem.straddles[side] else 1, tiling.cluster[1 - side]
-        if side == 1 and problem.m > tiling.block_m and tiling.splits * max(tiling.cluster) == 1:
-            cost *= chip.pairing
-        own += ((block - zeros) * cost + zeros * chip.zero_fill) / sharers
+        cost = chip.straddle if problem.straddles[side] else 1
+        own += ((block - zeros) * cost + zeros * chip.zero_fill) / tiling.cluster[1 - side]
         from_l2 += min(block, size) * cost / sharers
-    return own, from_l2 * (chip.scatter if tiling.splits > 1 else 1)
+    return own, from_l2
+
+
+def _sharers(problem: Problem, tiling: Tiling) -> tuple[float, float]:
+    """How many CTAs one answer of L2 serves, for A and for B."""
+    chip = problem.chip
+    if tiling.splits * max(tiling.cluster) > 1:
+        return tiling.cluster[1] / chip.scatter, tiling.cluster[0] / chip.scatter
+    down, across = tiling.grid(problem)
+    band = rows = problem.batch * down
+    if tiling.persistent:
+        band = int(persistent_band(rows, tiling.cluster))
+    elif tiling.slabs == 1:
+        band = [rows, *(each for each in one_wave_bands(tiling[:2]) if rows % each == 0)][-1]
+    of_a = min(max(chip.sharers / band, 1), across)
+    of_b = min(chip.sharers / of_a, down)
+    cost = chip.misfit if band.bit_count() > 1 else 1
+    # Rows that straddle lines are never shared.
+    sides = zip((of_a, of_b), problem.straddles, strict=True)
+    a, b = (1 if straddles else max(each / cost, 1) for each, straddles in sides)
+    return a, b
 
 
 def _output_times(problem: Problem, tiling: Tiling) -> tuple[float, float]:
@@ -205,7 +233,8 @@ def _output_times(problem: Problem, tiling: Tiling) -> tuple[float, float]:
     chunks = -(-columns // tiling.chunk) * rows / (64 * tiling.warpgroups)
     store = (tile_bytes / chip.store_rate + chunks * chip.chunk_time) / tiling.splits
     if tiling.splits > 1:
-        store += chip.cluster_time + 4 * rows * columns / chip.sum_rate
+        store += chip.cluster_time + tiling.splits * chip.peer_time
+        store += 4 * rows * columns / chip.sum_rate
     elif tiling.slabs > 1:
         store += chip.slab_time + 4 * problem.m * problem.n * tiling.slabs / chip.slab_rate
     elif tiling.cluster != (1, 1):

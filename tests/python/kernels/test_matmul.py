@@ -57,7 +57,8 @@ def test_a_long_k_reaches_a_strided_out_at_the_first_call_and_the_next(place, m,
         whole = torch.full((m + 1, 2 * n), 7.0, device=device)
         ops.matmul(sign * a, b, out=whole[1:, ::2], target=target, out_dtype="float32")
         assert torch.equal(whole[1:, ::2].double(), sign * a.double() @ b.double())
-        assert (whole[0] == 7).all() and (whole[:, 1::2] == 7).all()
+        assert (whole[0] == 7).all()
+        assert (whole[:, 1::2] == 7).all()
 
 
 VIEWS = {
