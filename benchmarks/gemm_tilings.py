@@ -53,7 +53,7 @@ def likeliest(problem: Problem) -> list[Tiling]:
     """The best by the model, but no more than three of a kind, lest it misjudge the kind."""
     kinds: dict[object, list[Tiling]] = {}
     for each in sorted(tilings(problem), key=partial(duration, problem)):
-        kind = each.persistent, each.splits, each.slabs > 1, each.cluster
+        kind = each.persistent, each.splits, each.slabs > 1, each.cluster, each.last_n is None
         kinds.setdefault(kind, []).append(each)
     chosen = (each for kind in kinds.values() for each in kind[:3])
     return sorted(chosen, key=partial(duration, problem))[:TILINGS_EACH]

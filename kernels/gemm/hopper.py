@@ -12,7 +12,7 @@ from warpwright.kernels.common.barriers import leave_together, start_together
 from warpwright.kernels.common.operands import check_product, operand, pair, result
 from warpwright.kernels.gemm.main_loop import HopperMainLoop
 from warpwright.kernels.gemm.output import HopperOutput
-from warpwright.kernels.gemm.tile_grid import TileGrid
+from warpwright.kernels.gemm.tile_grid import TaperedGrid, TileGrid
 from warpwright.lang import tile as Tx
 
 
@@ -42,11 +42,13 @@ def gemm(
     l2_promotion: T.constexpr = 128,
     cluster: T.constexpr = (2, 1),
     drain: T.constexpr = "chunks",
+    last_n: T.constexpr = None,
 ) -> None:
     """D = A @ B.T. Each float32 tile passes through `scaling` and `epilogue` before its store."""
     check_product(A, B, D, store)
     steps = T.ceildiv(A.shape[-1], block_k)
-    grid = TileGrid(D, (block_m, block_n), cluster)
+    tile = block_m, block_n
+    grid = TileGrid(D, tile, cluster) if last_n is None else TaperedGrid(D, tile, last_n)
 
     T.device_entry()
     rank = T.cta_id_in_cluster([max(cluster)])
@@ -75,10 +77,14 @@ def gemm(
         if T.ptx.elect_sync():
             for block in tiles:
                 loop.load_tile(A, B, grid.corner(*block, rank), 0, steps, overhang)
+            if last_n is not None:
+                for corner in grid.narrow_corners(tiles):
+                    loop.load_tile(A, B, corner, 0, steps, overhang)
 
     with T.role("math", warps=4 * warpgroups, registers=loop.budgets()[1]) as math:
-        for block in tiles:
-            total = loop.accumulator()
+
+        def product(columns=None):
+            total = loop.accumulator(columns)
             if promote:
                 Tx.wg.zero(total)
                 for _ in range(steps):
@@ -89,7 +95,13 @@ def gemm(
                     loop.multiply(total, math.warpgroup, accum=step > 0)
                     output.advance(math.warpgroup)
                 loop.finish()
-            output.write_all(total, grid.corner(*block, rank), math.warpgroup)
+            return total
+
+        for block in tiles:
+            output.write_all(product(), grid.corner(*block, rank), math.warpgroup)
+        if last_n is not None:
+            for corner in grid.narrow_corners(tiles):
+                output.write_narrow(product(last_n), corner, math.warpgroup)
         output.finish_all(math.warpgroup)
 
     leave_together(max(cluster))

@@ -14,7 +14,7 @@ from math import gcd
 from warpwright import lang as T
 from warpwright.kernels.common.operands import load_shared, matrix, pair, rows_inside, staged
 from warpwright.kernels.gemm.epilogue import Window
-from warpwright.kernels.gemm.tile_grid import Corner
+from warpwright.kernels.gemm.tile_grid import Corner, Index
 from warpwright.lang import tile as Tx
 from warpwright.layout import wgmma_accumulator_layout
 from warpwright.pipeline import Ring, Slot, TensorCore, Tma, Warps
@@ -23,7 +23,6 @@ WGMMA_ROWS = 64
 MATH_BARRIER = 7
 TMEM_ROWS = 128  # one for each lane
 
-Index = T.Expr | int
 # One tile, or several that lie one under another in a stage, as a gate and an up projection do.
 Tiles = T.Tile | Sequence[T.Tile]
 
@@ -108,9 +107,9 @@ class HopperMainLoop:
             k = slice(step * block_k, (step + 1) * block_k)
             self.load(a[:, k], b[:, k], inside)
 
-    def accumulator(self) -> T.Tile:
-        """Uninitialised registers for one warpgroup's rows."""
-        return _accumulator((self.rows, self.columns))
+    def accumulator(self, columns: int | None = None) -> T.Tile:
+        """Uninitialised registers for one warpgroup's rows, or for their first `columns`."""
+        return _accumulator((self.rows, columns or self.columns))
 
     @T.inline
     def multiply(self, total: T.Tile, warpgroup: Index, accum: T.Expr | bool) -> None:
@@ -149,7 +148,7 @@ class HopperMainLoop:
         `more` holds the wait for the next one hides behind the last part's product.
         """
         stage = self.ring.take().stage if more is None else self._taken
-        width = promoted_columns(self.columns)
+        width = promoted_columns(total.shape[1])
         places = corners(total.shape, (WGMMA_ROWS, width))
         product = _accumulator((WGMMA_ROWS, width))
         for i, j in places:

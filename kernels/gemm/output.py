@@ -119,6 +119,15 @@ class HopperOutput(Output):
             for held, at in zip(self._held, places, strict=True):
                 self._store(held, at, warpgroup)
 
+    def write_narrow(self, total: T.Tile, corner: Corner, warpgroup: T.Expr | int) -> None:
+        """Stores at once an accumulator with fewer columns than the loop's. Not for "whole"."""
+        if self._defers:
+            self._store_waiting(warpgroup)
+        widest = self._widths[0]
+        for i, j in corners(total.shape, (WGMMA_ROWS, widest)):
+            tile = self._loop.read(total, i, j, min(widest, total.shape[1] - j))
+            self.write(tile, self._loop.window(tile, corner, warpgroup, i, j), warpgroup)
+
     @T.inline
     def advance(self, warpgroup: T.Expr | int) -> None:
         """Stores the next chunk that is waiting, if there is one."""

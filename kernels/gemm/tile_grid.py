@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from math import prod
 from typing import NamedTuple
 
 from warpwright import lang as T
 from warpwright.scheduler import ClusterPersistentScheduler2D
 
-# Tiles go down each column of a band of rows. About this many neighbouring CTAs of an H100 seem to
-# share L2's answers, and small tiles are up to half as fast again if those form a square.
-SHARERS = 8
+# Tiles go down each column of a band of rows. Neighbouring CTAs of an H100 share L2's answers, the
+# two of a TPC above all, and small tiles are up to half as fast again if they have much in common.
+ONE_WAVE_BAND = 4
 PERSISTENT_BAND = 16  # over several waves, a taller band spares memory more
+
+Index = T.Expr | int
 
 
 class Corner(NamedTuple):
     """A tile's first row and column, and its index along each batch dimension."""
 
-    row: T.Expr | int
-    column: T.Expr | int
+    row: Index
+    column: Index
     batch: tuple[T.Expr, ...] = ()
 
 
@@ -38,6 +41,7 @@ class TileGrid:
             prod(self._batch, start=self._rows_of_one),
             T.ceildiv(columns, tile[1] * cluster[1]),
         )
+        self._band = _once(persistent_band(self._counts[0], cluster))
 
     def scheduler(self, persistent: bool = True) -> ClusterPersistentScheduler2D:
         """Declares a grid, and gives each cluster its blocks (m, n). A persistent one fills the
@@ -45,12 +49,14 @@ class TileGrid:
         clusters = prod(self._counts)
         if persistent:
             clusters = T.min(clusters, T.max(T.sm_count() // prod(self._cluster), 1))
-        band = persistent_band(self._counts[0], self._cluster)
-        tiles = ClusterPersistentScheduler2D("tiles", *self._counts, clusters, band)
+        return self._scheduler(clusters)
+
+    def _scheduler(self, clusters: T.Expr) -> ClusterPersistentScheduler2D:
+        tiles = ClusterPersistentScheduler2D("tiles", *self._counts, clusters, self._band)
         tiles.init(T.cluster_id([clusters]))
         return tiles
 
-    def corner(self, m: T.Expr, n: T.Expr, rank: T.Expr | int = 0) -> Corner:
+    def corner(self, m: T.Expr, n: T.Expr, rank: Index = 0) -> Corner:
         """The tile of the cluster's CTA `rank` in block (m, n)."""
         batch = []
         if self._batch:
@@ -73,10 +79,7 @@ class OneWaveGrid(TileGrid):
 
     def __init__(self, result: T.Tile, tile: tuple[int, int], ctas: int = 1) -> None:
         super().__init__(result, tile)
-        rows, self._ctas = self._counts[0], ctas
-        self._band = rows
-        for band in one_wave_bands(tile):
-            self._band = _once(T.if_then_else(rows % band == 0, band, self._band))
+        self._band, self._ctas = _once(one_wave_band(self._counts[0], tile)), ctas
 
     def own_corner(self) -> Corner:
         """Declares the grid, and gives this CTA's tile."""
@@ -85,19 +88,60 @@ class OneWaveGrid(TileGrid):
         return self.corner(band * self._band + x // self._ctas, n)
 
 
-def persistent_band(rows: T.Expr | int, cluster: tuple[int, int]) -> T.Expr | int:
-    """The height of bands that are about equal, since a thin last one would share little."""
-    return T.ceildiv(rows, T.max(T.ceildiv(rows, PERSISTENT_BAND // cluster[0]), 1))
+class TaperedGrid(TileGrid):
+    """A persistent grid whose last wave has tiles of only `narrow` columns, and so more of them.
+
+    Where whole tiles would leave a few SMs idle in that wave, this ends it sooner.
+    """
+
+    def __init__(self, result: T.Tile, tile: tuple[int, int], narrow: int) -> None:
+        super().__init__(result, tile)
+        self._narrow = narrow
+        self._end = Taper(*map(_once, taper(*self._counts, T.sm_count())))
+        left = result.shape[-1] - self._end.columns * tile[1]
+        self._total = _once(self._end.wide + self._end.rows * T.ceildiv(left, narrow))
+
+    def scheduler(self) -> ClusterPersistentScheduler2D:
+        """Declares the grid, and gives each CTA its wide tiles."""
+        tiles = self._scheduler(T.min(self._total, T.sm_count()))
+        tiles.stop_at(self._end.wide)
+        return tiles
+
+    @T.inline
+    def narrow_corners(self, tiles: ClusterPersistentScheduler2D) -> Iterator[Corner]:
+        """The tiles that are left to this CTA, after its loop over `tiles`."""
+        end, rows = self._end, self._counts[0]
+        for work in range(tiles.work_idx - end.wide, self._total - end.wide, T.sm_count()):
+            row, column, batch = self.corner(rows - end.rows + work % end.rows, end.columns)
+            yield Corner(row, column + work // end.rows * self._narrow, batch)
 
 
-def one_wave_bands(tile: tuple[int, int]) -> list[int]:
-    """The heights of band that load less than one band of all rows does, with the best last."""
+class Taper(NamedTuple):
+    """The `wide` tiles end after `columns` of the last band, which has `rows`."""
 
-    def loaded(band: int) -> int:
-        return tile[0] * band + tile[1] * -(-SHARERS // band)
+    wide: Index
+    columns: Index
+    rows: Index
 
-    better = (band for band in range(1, SHARERS) if loaded(band) < loaded(SHARERS))
-    return sorted(better, key=loaded, reverse=True)
+
+def taper(rows: Index, columns: Index, ctas: Index) -> Taper:
+    """Of (rows, columns) tiles, the whole columns of bands that come before the last wave."""
+    band = T.max(persistent_band(rows, (1, 1)), 1)
+    last = (rows - 1) % band + 1
+    above = (rows - last) * columns
+    kept = T.max(((rows * columns - 1) // ctas * ctas - above) // last, 0)
+    return Taper(above + kept * last, kept, last)
+
+
+def persistent_band(rows: Index, cluster: tuple[int, int]) -> Index:
+    """The even height of bands that are about equal, since a thin last one would share little."""
+    bands = T.max(T.ceildiv(rows, PERSISTENT_BAND // cluster[0]), 1)
+    return 2 * T.ceildiv(rows, 2 * bands)
+
+
+def one_wave_band(rows: Index, tile: tuple[int, int]) -> Index:
+    """A height that divides `rows`, with which a TPC shares the larger operand if it can."""
+    return 1 if tile[0] > tile[1] else T.max(T.min(rows & -rows, ONE_WAVE_BAND), 1)
 
 
 @T.inline

@@ -16,6 +16,7 @@ from warpwright.kernels.gemm import (
     hopper_slabs,
 )
 from warpwright.kernels.gemm.main_loop import promoted_columns
+from warpwright.kernels.gemm.tile_grid import taper
 from warpwright.ops._tiling_cost import Problem, Tiling
 
 _SHARED_BYTES = 232_448
@@ -76,7 +77,10 @@ def _hopper_schedules(problem: Problem, shape: Tiling, registers: int) -> Iterat
     if any(problem.straddles) and columns >= 64 and columns % 16 == 0 and rows != 192:
         clusters.append((1, 2) if shape.block_m > shape.block_n else (2, 1))
     for each in (shape._replace(cluster=cluster) for cluster in clusters):
-        yield from (each._replace(drain=drain) for drain in _drains(problem, each))
+        for drain in _drains(problem, each):
+            yield each._replace(drain=drain)
+            if drain != "whole" and (last_n := _last_n(problem, each)):
+                yield each._replace(drain=drain, last_n=last_n)
     if problem.sums == "blocks":
         return
     # CTAs that split K do not trade registers, and each adds up whole chunks.
@@ -90,6 +94,20 @@ def _hopper_schedules(problem: Problem, shape: Tiling, registers: int) -> Iterat
     slabs = min(problem.chip.sms // tiles, problem.k // _LEAST_SLAB)
     if is_bare and slabs > 1:
         yield shape._replace(slabs=slabs, persistent=False, drain="whole")
+
+
+def _last_n(problem: Problem, tiling: Tiling) -> int | None:
+    """The fewest columns to which the last wave's tiles can shrink, if that is worth its code."""
+    is_bare = problem.epilogue_columns is None and problem.sums != "blocks"
+    if not is_bare or tiling.swap or max(tiling.cluster) > 1 or prod(tiling[:2]) < 128 * 192:
+        return None
+    sms, (down, across) = problem.chip.sms, tiling.grid(problem)
+    wide, columns, rows = map(int, taper(problem.batch * down, across, sms))
+    places = (-(-tiling.ctas(problem) // sms) * sms - wide) // rows
+    is_fine = problem.sums == "plain" and BITS[problem.out_dtype] > 8
+    unit = 64 if problem.majors[1] == "MN" else 8 if is_fine else 16
+    last_n = -(-(problem.n - columns * tiling.block_n) // (places * unit)) * unit
+    return max(last_n, 64) if last_n < tiling.block_n else None
 
 
 def _step_length(problem: Problem, rows: int) -> int:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from warpwright._dtypes import BITS
 from warpwright.kernels.gemm.main_loop import piece_rows, promoted_columns
-from warpwright.kernels.gemm.tile_grid import one_wave_bands, persistent_band
+from warpwright.kernels.gemm.tile_grid import one_wave_band, persistent_band
 
 
 class Chip(NamedTuple):
@@ -24,11 +24,11 @@ class Chip(NamedTuple):
     promotion: float  # the MMA columns that adding up a partial product is worth
     promotion_gap: float  # and for how many its warpgroup issues no MMA
     sm_rate: float  # from L2 into one SM
+    pair_rate: float  # and into the two of a TPC
     l2_rate: float  # from L2 into all
     memory_rate: float
     latency: float  # of a load, under load
     sharers: float  # how many neighbouring CTAs share L2's answers
-    misfit: float  # what their loads cost if they end part of the way down a band
     scatter: float  # what loads cost if clusters keep neighbouring tiles apart
     straddle: float  # what a row costs if it lies in two lines of L2
     zero_fill: float  # and if it lies past the tensor's edge
@@ -57,11 +57,11 @@ H100 = Chip(
     promotion=4.12,
     promotion_gap=41,
     sm_rate=754,
+    pair_rate=220,
     l2_rate=11600,
     memory_rate=3230,
     latency=1050,
     sharers=10.1,
-    misfit=1.13,
     scatter=1.14,
     straddle=1.31,
     zero_fill=11.1,
@@ -115,6 +115,7 @@ class Tiling(NamedTuple):
     drain: str = "chunks"
     chunk: int = 64  # the accumulator's columns that are stored at a time
     slabs: int = 1  # of K, whose products a second launch adds up
+    last_n: int | None = None  # the columns of the last wave's tiles, if they have fewer
 
     @property
     def accumulator(self) -> tuple[int, int]:
@@ -158,16 +159,17 @@ def duration(problem: Problem, tiling: Tiling) -> float:
     ctas = tiling.ctas(problem)
     steps = -(-problem.k // (tiling.block_k * tiling.splits * tiling.slabs))
     depth = steps * tiling.block_k * problem.itemsize
-    mma = _mma_time(problem, tiling, depth) + steps * chip.step_time
-    own, from_l2 = (depth * each for each in _rows_loaded(problem, tiling))
+    own, by_pair, from_l2 = (depth * each for each in _rows_loaded(problem, tiling))
     inputs = (problem.m + problem.n) * problem.k * problem.itemsize
     from_memory = problem.batch * inputs / ctas
     between, last = _output_times(problem, tiling)
 
-    def wave(busy: int) -> float:
+    def wave(busy: int, tiling: Tiling = tiling) -> float:
+        mma = _mma_time(problem, tiling, depth) + steps * chip.step_time
         limits = (
             mma * (1 + chip.throttle * busy / chip.sms),
             own / chip.sm_rate,
+            by_pair / chip.pair_rate if 2 * busy > chip.sms else 0,
             steps * chip.latency / tiling.stages,
             busy * from_l2 / chip.l2_rate,
             busy * from_memory / chip.memory_rate,
@@ -175,9 +177,10 @@ def duration(problem: Problem, tiling: Tiling) -> float:
         return float(sum(each**chip.overlap for each in limits) ** (1 / chip.overlap)) + between
 
     slots = chip.room(tiling.splits)
-    full, rest = divmod(ctas, slots)
-    first_stage = own / steps / chip.sm_rate
-    return first_stage + full * wave(slots) + (wave(rest) if rest else 0) + last
+    full, rest = divmod(ctas - 1, slots)
+    final = wave(slots, tiling._replace(block_n=tiling.last_n)) if tiling.last_n else wave(rest + 1)
+    first_stage = by_pair / steps / chip.pair_rate
+    return first_stage + full * wave(slots) + final + last
 
 
 def _mma_time(problem: Problem, tiling: Tiling, depth: int) -> float:
@@ -191,38 +194,37 @@ def _mma_time(problem: Problem, tiling: Tiling, depth: int) -> float:
     return rows * width * depth / 2 / problem.chip.mma_rate
 
 
-def _rows_loaded(problem: Problem, tiling: Tiling) -> tuple[float, float]:
-    """The rows' worth of work in a step: for the slowest SM's TMA, and for L2."""
+def _rows_loaded(problem: Problem, tiling: Tiling) -> tuple[float, float, float]:
+    """The rows' worth of work in a step: for the slowest SM's TMA, for a TPC, and for L2."""
     chip = problem.chip
-    own = from_l2 = 0.0
-    sides = zip(tiling.overhang(problem), _sharers(problem, tiling), strict=True)
-    for side, (is_spared, sharers) in enumerate(sides):
+    own = by_pair = from_l2 = 0.0
+    in_pair, nearby = _sharers(problem, tiling)
+    for side, is_spared in enumerate(tiling.overhang(problem)):
         size, block = (problem.m, problem.n)[side], (tiling.block_m, tiling.block_n)[side]
         zeros = -size % (piece_rows(block) if is_spared else block)
-        cost = chip.straddle if problem.straddles[side] else 1
-        own += ((block - zeros) * cost + zeros * chip.zero_fill) / tiling.cluster[1 - side]
-        from_l2 += min(block, size) * cost / sharers
-    return own, from_l2
+        multicast, cost = tiling.cluster[1 - side], 1.0
+        if problem.straddles[side]:  # such rows are shared by multicast alone
+            in_pair[side], nearby[side], cost = multicast, multicast, chip.straddle
+        own += ((block - zeros) * cost + zeros * chip.zero_fill) / multicast
+        by_pair += 2 * min(block, size) / in_pair[side]
+        from_l2 += min(block, size) * cost / nearby[side]
+    return own, by_pair, from_l2
 
 
-def _sharers(problem: Problem, tiling: Tiling) -> tuple[float, float]:
-    """How many CTAs one answer of L2 serves, for A and for B."""
+def _sharers(problem: Problem, tiling: Tiling) -> tuple[list[int], list[float]]:
+    """How many CTAs one load of A serves, and one of B: in the worst TPC, and in all."""
     chip = problem.chip
     if tiling.splits * max(tiling.cluster) > 1:
-        return tiling.cluster[1] / chip.scatter, tiling.cluster[0] / chip.scatter
+        return [*tiling.cluster[::-1]], [each / chip.scatter for each in tiling.cluster[::-1]]
     down, across = tiling.grid(problem)
     band = rows = problem.batch * down
     if tiling.persistent:
-        band = int(persistent_band(rows, tiling.cluster))
+        band = min(int(persistent_band(rows, tiling.cluster)), rows)
     elif tiling.slabs == 1:
-        band = [rows, *(each for each in one_wave_bands(tiling[:2]) if rows % each == 0)][-1]
+        band = int(one_wave_band(rows, tiling[:2]))
+    in_pair = [2 if band == 1 and (down == 1 or across % 2 == 0) else 1, 2 - band % 2]
     of_a = min(max(chip.sharers / band, 1), across)
-    of_b = min(chip.sharers / of_a, down)
-    cost = chip.misfit if band.bit_count() > 1 else 1
-    # Rows that straddle lines are never shared.
-    sides = zip((of_a, of_b), problem.straddles, strict=True)
-    a, b = (1 if straddles else max(each / cost, 1) for each, straddles in sides)
-    return a, b
+    return in_pair, [of_a, min(chip.sharers / of_a, down)]
 
 
 def _output_times(problem: Problem, tiling: Tiling) -> tuple[float, float]:

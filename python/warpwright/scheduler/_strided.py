@@ -17,6 +17,10 @@ class _StridedScheduler(Scheduler):
         super().__init__(prefix, total, coordinates)
         self._stride = frozen(stride)
 
+    def stop_at(self, work: Value) -> None:
+        """Ends the walk before item `work`, leaving `work_idx` at the first item not taken."""
+        self._total = frozen(T.min(self._total, work))
+
     def next_tile(self) -> None:
         self._move_to(self.work_idx + self._stride)
 

@@ -29,6 +29,7 @@ def kernels(run, shape, count, constexprs=None, **facts):
         problem = Problem(*shape, chip=CHIPS[run.target]._replace(sms=sms), **facts)
         for tiling in (each for each in tilings(problem) if each.slabs == 1):
             kind = tiling.persistent, tiling.splits > 1, tiling.swap, tiling.cluster, tiling.drain
+            kind += (tiling.last_n is None,)
             kinds.setdefault(kind, []).append(kernel_of(problem, tiling))
     generator = np.random.default_rng(list(repr(facts).encode()))
     groups = [kinds[list(kinds)[i]] for i in generator.permutation(len(kinds))]
@@ -69,6 +70,18 @@ def test_slabs_of_any_number_add_up_to_the_product(hopper, slabs, lanes, operand
     products, d = poisoned((slabs, 70, 16), "float32"), poisoned(exact.shape, "float32")
     hopper(hopper_slabs.gemm.specialize(block_m=64, block_n=16, warpgroups=1), a, b, products)
     hopper(hopper_slabs.add_up.specialize(dtype="float32", lanes=lanes), d, products)
+    np.testing.assert_array_equal(d, exact)
+
+
+@pytest.mark.parametrize("drain", ["chunks", "deferred"])
+@pytest.mark.parametrize("shape", [(0, 8), (70, 264), (2100, 200), (1100, 1000)])
+def test_a_narrow_last_wave_covers_what_the_wide_tiles_leave(
+    hopper, shape, drain, operands, poisoned
+):
+    a, b, exact = operands(*shape, 72, ["float16"] * 2)
+    d = poisoned(exact.shape, "float16")
+    tile = {"block_m": 64, "block_n": 96, "warpgroups": 1, "cluster": (1, 1)}
+    hopper(GEMMS["sm_90a"].specialize(**tile, drain=drain, last_n=72), a, b, d)
     np.testing.assert_array_equal(d, exact)
 
 
