@@ -130,13 +130,15 @@ def fit(measured: dict) -> None:
 
     def errors(logs):
         """What matters is the order of each product's fastest tilings, more than their times."""
-        parts = [0.05 * (logs - start)]
+        parts = [0.2 * (logs - start)]
         for predicted, times in predictions(logs):
             error, weight = np.log((predicted + LAUNCH) / times), (times.min() / times) ** 4
             common = np.average(error, weights=weight)
-            odds = (predicted.min() / predicted) ** 50  # of being chosen, softened
+            odds = (predicted.min() / predicted) ** 30  # of being chosen, softened
+            trust = times.min() / (times.min() + 2 * LAUNCH)  # short times are noisy
             loss = np.average(np.log(times / times.min()), weights=odds)
-            parts += [(error - common) * np.sqrt(weight), [common, np.sqrt(loss + 1e-4)]]
+            parts.append(trust * (error - common) * np.sqrt(weight))
+            parts.append([common / 3, trust * np.sqrt(loss + 1e-4)])
         return np.concatenate(parts)
 
     start = np.log(known[2:])

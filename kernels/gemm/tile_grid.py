@@ -9,9 +9,9 @@ from typing import NamedTuple
 from warpwright import lang as T
 from warpwright.scheduler import ClusterPersistentScheduler2D
 
-# Tiles go down each column of a band of rows. Neighbouring CTAs of an H100 share L2's answers, the
-# two of a TPC above all, and small tiles are up to half as fast again if they have much in common.
-ONE_WAVE_BAND = 4
+# Tiles go down each column of a band of rows. An H100 deals runs of 16 CTAs to a GPC, whose SMs
+# seem to share L2's answers: small tiles are up to half as fast again if those form a square.
+ONE_WAVE_BANDS = 7, 5, 3, 2, 4  # the best is last
 PERSISTENT_BAND = 16  # over several waves, a taller band spares memory more
 
 Index = T.Expr | int
@@ -79,7 +79,7 @@ class OneWaveGrid(TileGrid):
 
     def __init__(self, result: T.Tile, tile: tuple[int, int], ctas: int = 1) -> None:
         super().__init__(result, tile)
-        self._band, self._ctas = _once(one_wave_band(self._counts[0], tile)), ctas
+        self._band, self._ctas = _once(one_wave_band(self._counts[0])), ctas
 
     def own_corner(self) -> Corner:
         """Declares the grid, and gives this CTA's tile."""
@@ -139,9 +139,12 @@ def persistent_band(rows: Index, cluster: tuple[int, int]) -> Index:
     return 2 * T.ceildiv(rows, 2 * bands)
 
 
-def one_wave_band(rows: Index, tile: tuple[int, int]) -> Index:
-    """A height that divides `rows`, with which a TPC shares the larger operand if it can."""
-    return 1 if tile[0] > tile[1] else T.max(T.min(rows & -rows, ONE_WAVE_BAND), 1)
+def one_wave_band(rows: Index) -> Index:
+    """The best height that divides `rows`."""
+    best = 1
+    for band in ONE_WAVE_BANDS:
+        best = T.if_then_else(rows % band == 0, band, best)
+    return best
 
 
 @T.inline

@@ -24,17 +24,18 @@ class Chip(NamedTuple):
     promotion: float  # the MMA columns that adding up a partial product is worth
     promotion_gap: float  # and for how many its warpgroup issues no MMA
     sm_rate: float  # from L2 into one SM
-    pair_rate: float  # and into the two of a TPC
     l2_rate: float  # from L2 into all
     memory_rate: float
     latency: float  # of a load, under load
     sharers: float  # how many neighbouring CTAs share L2's answers
-    scatter: float  # what loads cost if clusters keep neighbouring tiles apart
-    straddle: float  # what a row costs if it lies in two lines of L2
+    stray_sharers: float  # and how many if clusters, or rows that straddle lines, hinder that
+    pairing: float  # what a load of B costs if the TPC's other SM makes it too
+    straddle: float  # what a row costs TMA if it lies in two lines of L2
     zero_fill: float  # and if it lies past the tensor's edge
     store_rate: float  # out of one SM
     chunk_time: float  # to start the store of a chunk
     tile_time: float  # to move on to the next tile
+    taper_time: float  # and on to a narrow one
     cluster_time: float  # to start a cluster, and to meet in it
     peer_time: float  # to fetch partial sums from one more of its CTAs
     slab_time: float  # for a second launch to start adding up slabs
@@ -51,29 +52,30 @@ class Chip(NamedTuple):
 H100 = Chip(
     has_wgmma=True,
     sms=132,
-    mma_rate=3730,
-    throttle=0.0582,
-    step_time=13.2,
-    promotion=4.12,
-    promotion_gap=41,
-    sm_rate=754,
-    pair_rate=220,
-    l2_rate=11600,
-    memory_rate=3230,
-    latency=1050,
-    sharers=10.1,
-    scatter=1.14,
-    straddle=1.31,
-    zero_fill=11.1,
-    store_rate=31.8,
-    chunk_time=4.06,
-    tile_time=360,
-    cluster_time=38.3,
-    peer_time=86.5,
-    slab_time=1600,
-    slab_rate=4060,
-    sum_rate=30.3,
-    overlap=3.08,
+    mma_rate=3850,
+    throttle=0.17,
+    step_time=1.8,
+    promotion=13.4,
+    promotion_gap=63,
+    sm_rate=180,
+    l2_rate=6100,
+    memory_rate=3190,
+    latency=1170,
+    sharers=15,
+    stray_sharers=1.35,
+    pairing=0.5,
+    straddle=1.25,
+    zero_fill=2.7,
+    store_rate=39,
+    chunk_time=6,
+    tile_time=350,
+    taper_time=1200,
+    cluster_time=63,
+    peer_time=114,
+    slab_time=1610,
+    slab_rate=3200,
+    sum_rate=37,
+    overlap=4.2,
 )
 B200 = H100._replace(
     has_wgmma=False,
@@ -159,7 +161,7 @@ def duration(problem: Problem, tiling: Tiling) -> float:
     ctas = tiling.ctas(problem)
     steps = -(-problem.k // (tiling.block_k * tiling.splits * tiling.slabs))
     depth = steps * tiling.block_k * problem.itemsize
-    own, by_pair, from_l2 = (depth * each for each in _rows_loaded(problem, tiling))
+    own, from_l2 = (depth * each for each in _rows_loaded(problem, tiling))
     inputs = (problem.m + problem.n) * problem.k * problem.itemsize
     from_memory = problem.batch * inputs / ctas
     between, last = _output_times(problem, tiling)
@@ -169,7 +171,6 @@ def duration(problem: Problem, tiling: Tiling) -> float:
         limits = (
             mma * (1 + chip.throttle * busy / chip.sms),
             own / chip.sm_rate,
-            by_pair / chip.pair_rate if 2 * busy > chip.sms else 0,
             steps * chip.latency / tiling.stages,
             busy * from_l2 / chip.l2_rate,
             busy * from_memory / chip.memory_rate,
@@ -178,9 +179,11 @@ def duration(problem: Problem, tiling: Tiling) -> float:
 
     slots = chip.room(tiling.splits)
     full, rest = divmod(ctas - 1, slots)
-    final = wave(slots, tiling._replace(block_n=tiling.last_n)) if tiling.last_n else wave(rest + 1)
-    first_stage = by_pair / steps / chip.pair_rate
-    return first_stage + full * wave(slots) + final + last
+    if tiling.last_n:
+        last += chip.taper_time + wave(slots, tiling._replace(block_n=tiling.last_n))
+    else:
+        last += wave(rest + 1)
+    return full * wave(slots) + last
 
 
 def _mma_time(problem: Problem, tiling: Tiling, depth: int) -> float:
@@ -194,37 +197,32 @@ def _mma_time(problem: Problem, tiling: Tiling, depth: int) -> float:
     return rows * width * depth / 2 / problem.chip.mma_rate
 
 
-def _rows_loaded(problem: Problem, tiling: Tiling) -> tuple[float, float, float]:
-    """The rows' worth of work in a step: for the slowest SM's TMA, for a TPC, and for L2."""
+def _rows_loaded(problem: Problem, tiling: Tiling) -> tuple[float, float]:
+    """The rows' worth of work in a step: for the slowest SM's TMA, and for L2."""
     chip = problem.chip
-    own = by_pair = from_l2 = 0.0
-    in_pair, nearby = _sharers(problem, tiling)
+    (down, across), band = tiling.grid(problem), _band(problem, tiling)
+    sharing_a = min(max(chip.sharers / band, 1), across)
+    neighbours = sharing_a, min(chip.sharers / sharing_a, down)
+    own = from_l2 = 0.0
     for side, is_spared in enumerate(tiling.overhang(problem)):
         size, block = (problem.m, problem.n)[side], (tiling.block_m, tiling.block_n)[side]
         zeros = -size % (piece_rows(block) if is_spared else block)
-        multicast, cost = tiling.cluster[1 - side], 1.0
-        if problem.straddles[side]:  # such rows are shared by multicast alone
-            in_pair[side], nearby[side], cost = multicast, multicast, chip.straddle
+        multicast, cost = tiling.cluster[1 - side], chip.straddle if problem.straddles[side] else 1
+        is_hindered = problem.straddles[side] or tiling.splits * max(tiling.cluster) > 1
+        if side == 1 and down > 1 and band % 2 == 0 and not is_hindered:
+            cost = chip.pairing
         own += ((block - zeros) * cost + zeros * chip.zero_fill) / multicast
-        by_pair += 2 * min(block, size) / in_pair[side]
-        from_l2 += min(block, size) * cost / nearby[side]
-    return own, by_pair, from_l2
+        sharers = multicast * chip.stray_sharers if is_hindered else neighbours[side]
+        from_l2 += min(block, size) / sharers
+    return own, from_l2
 
 
-def _sharers(problem: Problem, tiling: Tiling) -> tuple[list[int], list[float]]:
-    """How many CTAs one load of A serves, and one of B: in the worst TPC, and in all."""
-    chip = problem.chip
-    if tiling.splits * max(tiling.cluster) > 1:
-        return [*tiling.cluster[::-1]], [each / chip.scatter for each in tiling.cluster[::-1]]
-    down, across = tiling.grid(problem)
-    band = rows = problem.batch * down
+def _band(problem: Problem, tiling: Tiling) -> int:
+    """How many tiles down a column follow each other."""
+    rows = problem.batch * tiling.grid(problem)[0]
     if tiling.persistent:
-        band = min(int(persistent_band(rows, tiling.cluster)), rows)
-    elif tiling.slabs == 1:
-        band = int(one_wave_band(rows, tiling[:2]))
-    in_pair = [2 if band == 1 and (down == 1 or across % 2 == 0) else 1, 2 - band % 2]
-    of_a = min(max(chip.sharers / band, 1), across)
-    return in_pair, [of_a, min(chip.sharers / of_a, down)]
+        return min(int(persistent_band(rows, tiling.cluster)), rows)
+    return rows if tiling.slabs > 1 else int(one_wave_band(rows))
 
 
 def _output_times(problem: Problem, tiling: Tiling) -> tuple[float, float]:

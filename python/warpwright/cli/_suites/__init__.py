@@ -20,6 +20,7 @@ SUITES = {
     "matmul": Suite("ops.matmul beside cuBLAS"),
     "llama": Suite("the same, on the projections of Llama-3", rounds=20),
     "matmul-forms": Suite("the same, transposed, batched and at odd sizes", rounds=20),
+    "matmul-random": Suite("the same, at 200 random sizes", rounds=10),
     "attention": Suite("ops.attention beside cuDNN", rounds=30),
     "decode": Suite("ops.decode_attention beside cuDNN"),
     "grouped": Suite("ops.grouped_matmul beside torch's grouped GEMM"),
