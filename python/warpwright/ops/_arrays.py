@@ -180,10 +180,8 @@ def span(array: Any) -> int:
 def may_overlap(a: Any, b: Any) -> bool:
     def bounds(array: Any) -> tuple[int, int]:
         reaches = [(n - 1) * step for n, step in zip(array.shape, byte_strides(array), strict=True)]
-        start = address(array)
-        return start + sum(min(r, 0) for r in reaches), start + sum(
-            max(r, 0) for r in reaches
-        ) + array.itemsize
+        start = address(array) + sum(min(reach, 0) for reach in reaches)
+        return start, start + sum(map(abs, reaches)) + array.itemsize
 
     (a_start, a_end), (b_start, b_end) = bounds(a), bounds(b)
     return a_start < b_end and b_start < a_end

@@ -11,26 +11,39 @@ from typing import Any, NamedTuple
 from warpwright import _devices
 from warpwright._errors import ArgumentError
 from warpwright.kernels.attention import blackwell, hopper, masks, sequences, tasks
-from warpwright.ops import _arrays, _heads
-from warpwright.ops._epilogues import function_arguments
+from warpwright.ops import _arrays, _heads, _tuning
+from warpwright.ops._epilogues import function_arguments, own_arrays
 from warpwright.ops._plans import Plans
 from warpwright.ops._specialized import Specialized
 
 _OP = "attention"
 _MOST_PACKED = 16  # heads in a tile, since a warp stores 16 rows
 
-# Chosen on an H100. A small head has more softmax for each MMA, and needs a third warpgroup to
-# hide it. A large one fills shared memory.
-_HOPPER_TILINGS = {
-    64: {"warpgroups": 3, "stages": 3},
-    128: {},
-    256: {"block": 64, "query_stages": 1},
+# The rule's choice, and then what `warpwright bench --tune` also tries. On Hopper, a small head has
+# more softmax for each MMA, so needs a third warpgroup to hide it. A large one fills shared memory.
+_HOPPER_TILINGS: dict[int, list[dict[str, int]]] = {
+    64: [{"warpgroups": 3, "stages": 3}, {"stages": 3}, {"block": 192}],
+    128: [{}, {"block": 64, "stages": 4}, {"block": 160, "query_stages": 1}],
+    256: [{"block": 64, "query_stages": 1}],
 }
+_BLACKWELL_TILINGS = [{}, *({"emulated": count} for count in (0, 4, 6))]
+
+
+class _Problem(NamedTuple):
+    """What a tuned choice is remembered for. Lengths count by their number of bits."""
+
+    dtype: str
+    dim: int
+    pack: int
+    is_causal: bool
+    query_bits: int
+    key_bits: int
 
 
 class _Plan(NamedTuple):
     kernel: Specialized | None  # None if there are no queries, or no keys
     scalars: tuple[float, ...]
+    footprints: _arrays.Footprints | None  # if the kernel can write to an `out` like this one
 
 
 _plans = Plans[_Plan]()
@@ -77,7 +90,8 @@ def attention(
     key_starts = query_starts if key_starts is None else key_starts
     is_packed = key_starts is not None
     options = causal, scale, window, return_lse, score, mask, target
-    key, plan = _plans.find((q, k, v, out, query_starts, key_starts), options)
+    own = own_arrays(arguments).values()
+    key, plan = _plans.find((q, k, v, out, query_starts, key_starts, *own), options)
     if plan is None:
         _heads.check_heads(_OP, q, k, v, out, is_packed=is_packed)
         if is_packed:
@@ -88,15 +102,16 @@ def attention(
         q, k, v, out = (None if each is None else each[None] for each in (q, k, v, out))
         starts = [_arrays.plain(query_starts), _arrays.plain(key_starts)]
     if plan is None:
-        plan = _plan(q, k, is_packed, *options)
         given_heads = q, k, v
         q, k, v = map(_heads.readable, given_heads)
+        is_writable = out is not None and _heads.has_aligned_rows(out)
+        footprints = _arrays.Footprints((q, k, v, *starts, *own), out) if is_writable else None
+        plan = _Plan(*_launch(q, k, is_packed, *options), footprints)
         if all(map(is_, given_heads, (q, k, v))):
             _plans.keep(key, plan)
 
     batch, queries, heads, _ = shape = q.shape
-    inputs = q, k, v, *starts, *filter(_arrays.is_array, extras)
-    is_direct = out is not None and _heads.can_write_directly(out, *inputs)
+    is_direct = plan.footprints and not plan.footprints.overlap((q, k, v, *starts, *own), out)
     result = out if is_direct else _arrays.empty(shape, like=q)
     lse = [_arrays.empty((batch, heads, queries), q, "float32")] if return_lse else []
     if plan.kernel is None:
@@ -113,7 +128,7 @@ def attention(
     return (result, *lse) if return_lse else result
 
 
-def _plan(
+def _launch(
     q: Any,
     k: Any,
     is_packed: bool,
@@ -124,19 +139,33 @@ def _plan(
     score: Any,
     mask: Any,
     target: str | None,
-) -> _Plan:
+) -> tuple[Specialized | None, tuple[float, ...]]:
+    """The kernel, and its scalar arguments."""
     _, queries, heads, dim = q.shape
     _, keys, kv_heads, _ = k.shape
     before, after = reach(causal, window)
     scale = _heads.checked_scale(_OP, scale, dim)
-    target = _arrays.choose_target(_OP, _devices.gpu_of((q,)), target)
+    gpu = _devices.gpu_of((q,))
+    target = _arrays.choose_target(_OP, gpu, target)
     if 0 in q.shape or keys == 0:
-        return _Plan(None, ())
+        return None, ()
     if score is None and scale < 1 / _heads.MAX_SCALE:
         score = masks.unchanged  # so that scaling comes before the search for the peak
     pack = gcd(heads // kv_heads, _MOST_PACKED)
-    kernel = _kernel(target, _arrays.dtype_of(q), dim, pack, is_packed, bool(has_lse), score, mask)
-    return _Plan(kernel, (scale, min(before, keys), min(after, queries)))
+    dtype = _arrays.dtype_of(q)
+    problem = _Problem(dtype, dim, pack, after == 0, queries.bit_length(), keys.bit_length())
+    tilings = _HOPPER_TILINGS[dim] if target == "sm_90a" else _BLACKWELL_TILINGS
+    constexprs = {
+        "dtype": dtype,
+        "dim": dim,
+        "pack": pack,
+        "sequences": sequences.packed if is_packed else sequences.Batched,
+        "lse": tasks.with_lse if has_lse else None,
+        "score": score,
+        "mask": mask,
+        **_tuning.choose(_OP, gpu, problem, tilings[0], lambda: tilings),
+    }
+    return _kernel(target, **constexprs), (scale, min(before, keys), min(after, queries))
 
 
 def _check_starts(q: Any, query_starts: Any, key_starts: Any) -> None:
@@ -173,25 +202,5 @@ def reach(causal: object, window: Any) -> tuple[int, int]:
 
 
 @lru_cache(maxsize=256)
-def _kernel(
-    target: str,
-    dtype: str,
-    dim: int,
-    pack: int,
-    is_packed: bool,
-    has_lse: bool,
-    score: Any,
-    mask: Any,
-) -> Specialized:
-    is_hopper = target == "sm_90a"
-    constexprs = {
-        "dtype": dtype,
-        "dim": dim,
-        "pack": pack,
-        "sequences": sequences.packed if is_packed else sequences.Batched,
-        "lse": tasks.with_lse if has_lse else None,
-        "score": score,
-        "mask": mask,
-        **(_HOPPER_TILINGS[dim] if is_hopper else {}),
-    }
-    return Specialized((hopper if is_hopper else blackwell).attention, target, constexprs)
+def _kernel(target: str, **constexprs: object) -> Specialized:
+    return Specialized((hopper if target == "sm_90a" else blackwell).attention, target, constexprs)

@@ -132,7 +132,7 @@ def _plan(
     keys, sm_count = min(capacity, window + queries - 1), _arrays.sm_count(gpu)
     problem = Problem(batch, keys, kv_heads, rows, dim, is_paged, target, sm_count)
     tiling, shares = _decode_tiling.choose(problem, gpu)
-    is_direct = out is not None and _heads.can_write_directly(out)
+    is_direct = out is not None and _heads.has_aligned_rows(out)
     return _Plan(
         _kernel(target, _arrays.dtype_of(q), dim, tiling, is_listed, is_paged, has_lse),
         _decode_tiling.workspace_size(problem, tiling, shares),

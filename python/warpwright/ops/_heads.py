@@ -53,14 +53,10 @@ def checked_scale(op: str, scale: object, dim: int) -> float:
 
 def readable(array: Any) -> Any:
     """The array itself if its rows are contiguous and aligned, and otherwise a copy."""
-    return array if _has_aligned_rows(array) else _arrays.with_tma_rows(array)
+    return array if has_aligned_rows(array) else _arrays.with_tma_rows(array)
 
 
-def can_write_directly(out: Any, *inputs: Any) -> bool:
-    return _has_aligned_rows(out) and not any(_arrays.may_overlap(out, each) for each in inputs)
-
-
-def _has_aligned_rows(array: Any) -> bool:
+def has_aligned_rows(array: Any) -> bool:
     """Rows may repeat, as those of an expanded tensor do."""
     a, b, c, step = _arrays.byte_strides(array)
     is_aligned = (_arrays.address(array) | a | b | c) % _arrays.TMA_BYTES == 0
