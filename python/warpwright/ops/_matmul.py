@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from typing import Any
 
 from warpwright import _devices
-from warpwright._dtypes import dtype_name
 from warpwright._errors import ArgumentError
 from warpwright.ops import _arrays
-from warpwright.ops._epilogues import own_arguments, with_columns
+from warpwright.ops._epilogues import own_arguments, own_arrays, with_columns
+from warpwright.ops._formats import dtype_among
 from warpwright.ops._matmul_plan import Plan
 from warpwright.ops._plans import Plans
 
@@ -69,9 +68,9 @@ def _checked(
     """The result's shape and dtype."""
     _arrays.check_alike(_OP, a=a, b=b)
     _arrays.check_dtype(_OP, "a", a, _DTYPES)
-    _arrays.check_together(_OP, a=a, **{k: x for k, x in others.items() if _arrays.is_array(x)})
+    _arrays.check_together(_OP, a=a, **own_arrays(others))
     shape = _result_shape(a, b)
-    dtype = _arrays.dtype_of(a) if out_dtype is None else _out_dtype(out_dtype)
+    dtype = dtype_among(_OP, "out_dtype", a.dtype if out_dtype is None else out_dtype, _OUT_DTYPES)
     if out is not None:
         _arrays.check_together(_OP, a=a, out=out)
         _arrays.check_dtype(_OP, "out", out, (dtype,))
@@ -96,10 +95,3 @@ def _result_shape(a: Any, b: Any) -> tuple[int, ...]:
     except ValueError:
         raise refusal("their batches do not broadcast") from None
     return (*batch, *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ()))
-
-
-def _out_dtype(asked: object) -> str:
-    with suppress(ValueError):
-        if (dtype := dtype_name(asked)) in _OUT_DTYPES:
-            return dtype
-    raise ArgumentError(f"{_OP}: out_dtype is {asked!r}, but must be {' or '.join(_OUT_DTYPES)}")
