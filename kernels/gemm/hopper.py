@@ -70,10 +70,10 @@ def gemm(
         pool, D, loop, store, (scaling, epilogue), columns=epilogue_columns, drain=drain
     )
     pool.commit()
-    tiles = grid.scheduler()
     start_together(max(cluster))
 
     with T.role("loader", warps=1, registers=loop.budgets()[0]):
+        tiles = grid.scheduler()
         if T.ptx.elect_sync():
             for block in tiles:
                 loop.load_tile(A, B, grid.corner(*block, rank), 0, steps, overhang)
@@ -97,6 +97,7 @@ def gemm(
                 loop.finish()
             return total
 
+        tiles = grid.scheduler()
         for block in tiles:
             output.write_all(product(), grid.corner(*block, rank), math.warpgroup)
         if last_n is not None:

@@ -182,7 +182,7 @@ HALF = np.ones((8, 8), "float16")
         (HALF, HALF, {"out": np.broadcast_to(HALF[0], (8, 8))}, "out cannot be written"),
         (HALF, HALF, {"target": "sm_80"}, "not on sm_80"),
         (HALF, HALF, {"out": HALF.astype("float32")}, "out is float32, but must be float16"),
-        (HALF, HALF, {"out_dtype": "int8"}, "out_dtype is 'int8'"),
+        (HALF, HALF, {"out_dtype": "int8"}, "out_dtype is int8"),
         (HALF, HALF, {"epilogue": affine, "bias": HALF}, "takes bias, residual"),
         (
             HALF,
