@@ -155,6 +155,9 @@ def _launch(
     dtype = _arrays.dtype_of(q)
     problem = _Problem(dtype, dim, pack, after == 0, queries.bit_length(), keys.bit_length())
     tilings = _HOPPER_TILINGS[dim] if target == "sm_90a" else _BLACKWELL_TILINGS
+    by_rule = tilings[0]
+    if by_rule.get("warpgroups") == 3 and _is_short(queries * pack, keys * pack, after == 0):
+        by_rule = tilings[1]
     constexprs = {
         "dtype": dtype,
         "dim": dim,
@@ -163,9 +166,14 @@ def _launch(
         "lse": tasks.with_lse if has_lse else None,
         "score": score,
         "mask": mask,
-        **_tuning.choose(_OP, gpu, problem, tilings[0], lambda: tilings),
+        **_tuning.choose(_OP, gpu, problem, by_rule, lambda: tilings),
     }
     return _kernel(target, **constexprs), (scale, min(before, keys), min(after, queries))
+
+
+def _is_short(rows: int, keys: int, is_causal: bool) -> bool:
+    """Whether tiles of 192 rows waste more than a third warpgroup gains over two."""
+    return (is_causal and keys < 2048) or -(-rows // 192) * 192 > 1.15 * -(-rows // 128) * 128
 
 
 def _check_starts(q: Any, query_starts: Any, key_starts: Any) -> None:

@@ -34,6 +34,7 @@ class Chip(NamedTuple):
     zero_fill: float  # and if it lies past the tensor's edge
     store_rate: float  # out of one SM
     chunk_time: float  # to start the store of a chunk
+    sliver_time: float  # more for a tile whose rows do not end on whole sectors
     tile_time: float  # to move on to the next tile
     taper_time: float  # and on to a narrow one
     cluster_time: float  # to start a cluster, and to meet in it
@@ -68,6 +69,7 @@ H100 = Chip(
     zero_fill=2.7,
     store_rate=39,
     chunk_time=6,
+    sliver_time=1200,
     tile_time=350,
     taper_time=1200,
     cluster_time=63,
@@ -239,7 +241,9 @@ def _output_times(problem: Problem, tiling: Tiling) -> tuple[float, float]:
         store += chip.slab_time + 4 * problem.m * problem.n * tiling.slabs / chip.slab_rate
     elif tiling.cluster != (1, 1):
         store += chip.cluster_time
-    is_hidden = tiling.drain != "chunks" or not chip.has_wgmma
+    sliver = chip.sliver_time if columns % 16 and columns > 8 and not tiling.swap else 0.0
     if not tiling.persistent:
-        return store, 0.0
-    return (chip.tile_time, store) if is_hidden else (chip.tile_time + store, 0.0)
+        return store + sliver, 0.0
+    is_hidden = tiling.drain != "chunks" or not chip.has_wgmma
+    between = chip.tile_time + sliver
+    return (between, store) if is_hidden else (between + store, 0.0)
