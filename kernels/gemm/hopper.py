@@ -3,6 +3,7 @@
 One warp keeps a ring of shared-memory stages full by TMA. Warpgroups each multiply their share of
 the tile's rows with wgmma, and then store them. The CTAs of a cluster take neighbouring tiles, so
 each loads only its share of the operand that they have in common, and multicasts it to the rest.
+Without a cluster, the last wave's tiles may have only `last_n` columns, and so keep more SMs busy.
 """
 
 from __future__ import annotations
@@ -47,6 +48,7 @@ def gemm(
     """D = A @ B.T. Each float32 tile passes through `scaling` and `epilogue` before its store."""
     check_product(A, B, D, store)
     steps = T.ceildiv(A.shape[-1], block_k)
+    assert last_n is None or (max(cluster) == 1 and not swap and drain != "whole")
     tile = block_m, block_n
     grid = TileGrid(D, tile, cluster) if last_n is None else TaperedGrid(D, tile, last_n)
 

@@ -155,9 +155,6 @@ def _launch(
     dtype = _arrays.dtype_of(q)
     problem = _Problem(dtype, dim, pack, after == 0, queries.bit_length(), keys.bit_length())
     tilings = _HOPPER_TILINGS[dim] if target == "sm_90a" else _BLACKWELL_TILINGS
-    by_rule = tilings[0]
-    if by_rule.get("warpgroups") == 3 and _is_short(queries * pack, keys * pack, after == 0):
-        by_rule = tilings[1]
     constexprs = {
         "dtype": dtype,
         "dim": dim,
@@ -166,9 +163,16 @@ def _launch(
         "lse": tasks.with_lse if has_lse else None,
         "score": score,
         "mask": mask,
-        **_tuning.choose(_OP, gpu, problem, by_rule, lambda: tilings),
     }
-    return _kernel(target, **constexprs), (scale, min(before, keys), min(after, queries))
+    by_rule = tilings[0]
+    if by_rule.get("warpgroups") == 3:
+        # Both are made ready at once, so that a new length never waits for the compiler.
+        for each in tilings[:2]:
+            _kernel(target, gpu, **constexprs, **each)
+        by_rule = tilings[_is_short(queries * pack, keys * pack, after == 0)]
+    tiling = _tuning.choose(_OP, gpu, problem, by_rule, lambda: tilings)
+    scalars = scale, min(before, keys), min(after, queries)
+    return _kernel(target, gpu, **constexprs, **tiling), scalars
 
 
 def _is_short(rows: int, keys: int, is_causal: bool) -> bool:
@@ -210,5 +214,6 @@ def reach(causal: object, window: Any) -> tuple[int, int]:
 
 
 @lru_cache(maxsize=256)
-def _kernel(target: str, **constexprs: object) -> Specialized:
-    return Specialized((hopper if target == "sm_90a" else blackwell).attention, target, constexprs)
+def _kernel(target: str, gpu: _devices.Gpu | None, **constexprs: object) -> Specialized:
+    module = hopper if target == "sm_90a" else blackwell
+    return Specialized(module.attention, target, constexprs, load_on=gpu)

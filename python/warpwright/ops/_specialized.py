@@ -8,6 +8,7 @@ from typing import Any
 
 from warpwright._compile import compile
 from warpwright._compiled import CompiledKernel
+from warpwright._devices import Gpu
 from warpwright._runtime import Views
 
 _USERS_FUNCTIONS = ("epilogue", "score", "mask")
@@ -19,12 +20,16 @@ Launcher = Callable[..., bool]
 class Specialized:
     """A kernel with its constexprs. It follows the constants that users' functions read."""
 
-    def __init__(self, kernel: Any, target: str, constexprs: dict[str, object]) -> None:
+    def __init__(
+        self, kernel: Any, target: str, constexprs: dict[str, object], load_on: Gpu | None = None
+    ) -> None:
         self._specialize = partial(kernel.specialize, **constexprs)
         self._target = target
         self._has_function = any(constexprs.get(name) is not None for name in _USERS_FUNCTIONS)
         self._kernel = self._specialize()
         self._compiled = compile(self._kernel, target)
+        if load_on:
+            self._compiled._load(load_on)
 
     def __call__(self, *args: Any) -> None:
         self._current()(*args)

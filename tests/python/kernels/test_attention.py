@@ -205,10 +205,12 @@ def test_out_may_be_a_view_or_an_input():
         assert_array_equal(out, expected)
 
 
-def test_new_lengths_and_windows_compile_nothing():
-    ops.attention(*operands(1, 10, 10))
+@pytest.mark.parametrize("target", ["sm_90a", "sm_100a"])
+def test_new_lengths_and_windows_compile_nothing(target):
+    ops.attention(*operands(1, 10, 10), target=target)
     compiles = ww.cache_info().compiles
-    ops.attention(*operands(3, 7, 300, heads=(3, 1)), causal=True, window=5, scale=0.2)
+    ops.attention(*operands(3, 7, 300, heads=(3, 1)), True, 0.2, window=5, target=target)
+    ops.attention(*operands(1, 192, 10), target=target)
     assert ww.cache_info().compiles == compiles
 
 
