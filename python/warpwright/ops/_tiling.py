@@ -53,6 +53,11 @@ def tilings(problem: Problem) -> Iterator[Tiling]:
 def _hopper_shapes(problem: Problem) -> Iterator[Tiling]:
     for swap in (False,) if problem.epilogue_columns else (False, True):
         for rows, columns in _HOPPER_TILES:
+            down, across = (problem.n, problem.m) if swap else (problem.m, problem.n)
+            if rows > max(2 * down, 64) or columns > max(
+                2 * across, problem.epilogue_columns or 32
+            ):
+                continue  # mostly outside the result
             block_m, block_n = (columns, rows) if swap else (rows, columns)
             shape = Tiling(block_m, block_n, 128 // problem.itemsize, swap=swap)
             registers = _sum_registers(problem, shape)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
@@ -202,7 +203,8 @@ def _mma_time(problem: Problem, tiling: Tiling, depth: int) -> float:
 def _rows_loaded(problem: Problem, tiling: Tiling) -> tuple[float, float]:
     """The rows' worth of work in a step: for the slowest SM's TMA, and for L2."""
     chip = problem.chip
-    (down, across), band = tiling.grid(problem), _band(problem, tiling)
+    down, across = tiling.grid(problem)
+    band = _band(problem.batch * down, tiling.cluster, tiling.persistent, tiling.slabs > 1)
     sharing_a = min(max(chip.sharers / band, 1), across)
     neighbours = sharing_a, min(chip.sharers / sharing_a, down)
     own = from_l2 = 0.0
@@ -219,12 +221,12 @@ def _rows_loaded(problem: Problem, tiling: Tiling) -> tuple[float, float]:
     return own, from_l2
 
 
-def _band(problem: Problem, tiling: Tiling) -> int:
-    """How many tiles down a column follow each other."""
-    rows = problem.batch * tiling.grid(problem)[0]
-    if tiling.persistent:
-        return min(int(persistent_band(rows, tiling.cluster)), rows)
-    return rows if tiling.slabs > 1 else int(one_wave_band(rows))
+@lru_cache(maxsize=1024)
+def _band(rows: int, cluster: tuple[int, int], is_persistent: bool, has_slabs: bool) -> int:
+    """How many of `rows` tiles down a column follow each other."""
+    if is_persistent:
+        return min(int(persistent_band(rows, cluster)), rows)
+    return rows if has_slabs else int(one_wave_band(rows))
 
 
 def _output_times(problem: Problem, tiling: Tiling) -> tuple[float, float]:
