@@ -75,7 +75,7 @@ def decode(
 
     They lie in the pages `page_of(sequence, 0)` and on, or else in the sequence's own one page.
     `listed_length`, `listed_page` and `lse=with_lse` each add a tensor, in that order.
-    `workspace` and `mark` are the Merger's.
+    `workspace` and `mark` are the Merger's. A `cluster` has 1, 2, 4 or 8 CTAs.
     """
     batch, queries, heads, _ = Q.shape
     pages, page_size, kv_heads, _ = K.shape
@@ -136,7 +136,7 @@ def decode(
     )
     if cluster > 1:
         T.ptx.fence.mbarrier_init()
-        T.ptx.barrier.cluster.arrive("relaxed")
+        T.ptx.barrier.cluster.arrive("relaxed")  # only the math warps need to wait
     T.cuda.cta_sync()
     follow_previous_kernel()
     if length_of is not None:
@@ -185,7 +185,7 @@ def decode(
                 Tx.warp.copy(q, staged_q[own_rows : own_rows + ROWS])
             for first_key in T.serial(*part.piece(rank, cluster, block), block, unroll=False):
                 attend(first_key + own_start, part.length)
-            Tx.copy(peak, softmax.peak)
+            Tx.copy(peak, softmax.peak)  # which finishing resets
             softmax.finish()
 
             for row, result in merger.finished(part, total, peak, softmax.total):
@@ -203,7 +203,7 @@ def decode(
 
     def load(cache, staged, ring, loader):
         """Each thread finds one row of a block, and its warp copies them."""
-        own_rows = slice(32 * loader.warp, 32 * loader.warp + 32)
+        warp_rows = slice(32 * loader.warp, 32 * loader.warp + 32)
         once = T.ptx.createpolicy("evict_first")
         page, position = 0, 0
 
@@ -226,7 +226,7 @@ def decode(
                 offset = row_offset(cache, (page, position, head))
                 look_up(part, first_key + block + loader.thread, stop)  # early, as it is slow
                 with ring.fill() as slot:
-                    tile = staged[slot.stage, own_rows]
+                    tile = staged[slot.stage, warp_rows]
                     gather_rows(tile, cache, offset, exists, slot.full, once)
         wait_for_rows()
 

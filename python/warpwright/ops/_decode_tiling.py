@@ -15,7 +15,7 @@ _LEAST_BLOCKS = 2  # that are worth a CTA of their own
 _CLUSTER = 8
 _FEW_TILES = 8  # over the whole batch, each of which is then cut into many parts
 _FEW_KEYS = 2**19  # over those tiles. With more, a quicker end hardly counts
-_MERGE_BLOCKS = 6  # for each CTA, past which a second cluster is worth a merge in the workspace
+_MERGE_BLOCKS = 4  # for each CTA, past which a second cluster is worth a merge in the workspace
 _RING_KILOBYTES = 48, 64, 96, 128
 
 

@@ -124,7 +124,7 @@ def test_every_pair_of_features_agrees_with_float64(decode, features):
         pytest.param((0, 0), id="no cache at all"),
         pytest.param((1, 63, 64, 65, 129), id="ragged"),
         pytest.param((4500, 7, 1200, *range(6)), id="two levels of merging"),
-        pytest.param((3500, 7, 1200), id="several clusters"),
+        pytest.param((2500, 7, 1200), id="several clusters"),
         pytest.param((900, *range(70)), id="more sequences than lanes"),
     ],
 )
@@ -181,7 +181,7 @@ def test_the_bits_depend_on_neither_the_schedule_nor_the_workspace(monkeypatch):
             return simulate(self, *args, seed=seed)
 
         monkeypatch.setattr(ww.CompiledKernel, "simulate", with_garbage)
-        problem = Problem((3500, 300))
+        problem = Problem((2500, 300))
         results.append(ops.decode_attention(*problem.arguments(), return_lse=True))
         assert_array_equal(results[-1][0], results[0][0])
     problem.check(*results[0])
