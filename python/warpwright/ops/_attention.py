@@ -26,7 +26,7 @@ _HOPPER_TILINGS: dict[int, list[dict[str, int]]] = {
     128: [{}, {"block": 64, "stages": 4}, {"block": 160, "query_stages": 1}],
     256: [{"block": 64, "query_stages": 1}],
 }
-_BLACKWELL_TILINGS = [{}, *({"emulated": count} for count in (0, 4, 6))]
+_BLACKWELL_TILINGS = [{}, {"emulated": 0}, {"emulated": 4}]
 
 
 class _Problem(NamedTuple):

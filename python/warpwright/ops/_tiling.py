@@ -103,7 +103,9 @@ def _hopper_schedules(problem: Problem, shape: Tiling, registers: int) -> Iterat
 
 def _last_n(problem: Problem, tiling: Tiling) -> int | None:
     """The fewest columns to which the last wave's tiles can shrink, if that is worth its code."""
-    is_bare = problem.epilogue_columns is None and problem.sums != "blocks"
+    is_bare = (
+        problem.epilogue_columns is None and problem.sums != "blocks" and problem.store == "tma"
+    )
     if not is_bare or tiling.swap or max(tiling.cluster) > 1 or prod(tiling[:2]) < 128 * 192:
         return None
     sms, (down, across) = problem.chip.sms, tiling.grid(problem)

@@ -17,6 +17,7 @@ from warpwright._simulation import running
 from warpwright.kernels.attention import blackwell, hopper
 from warpwright.kernels.attention.softmax import OnlineSoftmax
 from warpwright.lang import tile as Tx
+from warpwright.ops import _tuning
 
 attend = on_every_machine(ops.attention)
 
@@ -135,6 +136,17 @@ def test_every_pair_of_features_agrees_with_float64(attend, features):
         check_packed(attend, q, k, v, *starts, **options)
     else:
         check_batch(attend, *operands(2, queries, keys, **kind), **options)
+
+
+@pytest.mark.parametrize("dim", [64, 128])
+@pytest.mark.parametrize("choice", [0, 1, 2])
+def test_every_tiling_that_tuning_may_choose_is_right(attend, dim, choice, monkeypatch):
+    monkeypatch.setattr(_tuning, "choose", lambda *given: given[-1]()[choice])
+    _tuning._forget()
+    try:
+        check_batch(attend, *operands(1, 210, 410, dim=dim), causal=True, return_lse=True)
+    finally:
+        _tuning._forget()
 
 
 @pytest.mark.parametrize(("queries", "keys"), [(1, 1), (5, 2), (63, 65), (129, 1), (0, 4), (4, 0)])

@@ -197,7 +197,7 @@ def test_ptxas_neither_spills_nor_serialises_the_largest_tiles(target, facts):
         problem = Problem(size, size, 4096, chip=CHIPS.get(target, B200), **facts)
         for tiling in sorted(tilings(problem), key=lambda each: each.block_m * each.block_n):
             kernel, constexprs = kernel_of(problem, tiling)
-            largest[kernel, tiling.splits > 1, tiling.drain] = constexprs
+            largest[kernel, tiling.splits > 1, tiling.drain, tiling.last_n is None] = constexprs
     for (kernel, *_), constexprs in largest.items():
         compiled = ww.compile(kernel.specialize(**constexprs), target)
         assert (compiled.resources.spill_bytes, compiled.resources.notices) == (0, ()), constexprs
