@@ -51,10 +51,10 @@ void Kernel::launch(std::span<const Argument> arguments, abi::Stream stream) con
     }
   }
 
-  std::array<abi::LaunchAttribute, 2> attributes{};
+  std::array<abi::LaunchAttribute, 2> attributes;
   uint32_t count = 0;
   if (artifact.cluster != std::array{1, 1, 1}) {
-    attributes[count].id = abi::LaunchAttributeId::cluster;
+    attributes[count] = {abi::LaunchAttributeId::cluster, {}};
     std::ranges::copy(artifact.cluster, attributes[count++].value.begin());
   }
   if (artifact.starts_early) {
