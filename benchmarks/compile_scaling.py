@@ -22,7 +22,7 @@ import hostile_programs
 FAMILIES = {"hopper": "sm_90a", "blackwell": "sm_100a"}
 PROGRAMS = [
     "stores", "unrolled", "repeated", "chained_lets", "chained_indices", "chained_variables",
-    "branches", "loops", "barriers", "register_tile", "tile_copies",
+    "branches", "loops", "barriers", "register_tile", "tile_copies", "products",
 ]  # fmt: skip
 FACTOR = 10
 LIMITS = {"register_tile": 4096}  # the language's own

@@ -201,7 +201,7 @@ Expr Analyzer::definition(const Expr& variable) const {
   return binding->expanded_size != 0 ? expanded(binding->definition) : binding->definition;
 }
 
-const Expr& Analyzer::resolved(const Expr& variable) const {
+Expr Analyzer::resolved(const Expr& variable) const {
   const Binding* binding = binding_of(variable);
   const bool is_alias =
       binding != nullptr && binding->expanded_size == 1 && !binding->definition.as<Address>();

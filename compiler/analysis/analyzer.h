@@ -38,7 +38,7 @@ class Analyzer {
   // give the same.
   Expr expanded(const Expr& expr) const;
   // The constant or other name that `variable` stands for, or else itself.
-  const Expr& resolved(const Expr& variable) const;
+  Expr resolved(const Expr& variable) const;
 
   Storage storage(const Buffer& buffer) const;
   Storage storage(const Expr& pointer) const;

@@ -2,6 +2,8 @@
 
 #include <llvm/ADT/SmallPtrSet.h>
 
+#include <algorithm>
+
 #include "compiler/ir/buffer.h"
 #include "compiler/ir/ops.h"
 #include "compiler/ir/walk.h"
@@ -70,10 +72,15 @@ std::optional<Locals::Place> Locals::place_of(const Buffer& buffer, const Expr& 
 bool Locals::bind(const Allocate& made) {
   Array& array = arrays_[made.buffer.get()];
   if (array.is_in_memory || !array.piece) return !array.is_in_memory;
-  array.first = contents_.size();
-  contents_.resize(array.first + array.bits / array.piece->bits(),
-                   llvm::UndefValue::get(arithmetic_.type_of(*array.piece)));
-  owners_.resize(contents_.size(), made.buffer.get());
+  const int64_t pieces = array.bits / array.piece->bits();
+  // The copies of an unrolled loop share a place.
+  if (array.first >= owners_.size() || owners_[array.first] != made.buffer.get()) {
+    array.first = owners_.size();
+    owners_.resize(array.first + pieces, made.buffer.get());
+    contents_.resize(owners_.size());
+  }
+  std::fill_n(&contents_[array.first], pieces,
+              llvm::UndefValue::get(arithmetic_.type_of(*array.piece)));
   return true;
 }
 

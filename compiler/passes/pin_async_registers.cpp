@@ -9,6 +9,7 @@
 //   wgmma.fence(); wgmma(d)   =>   pin(d); wgmma.fence(); wgmma(d)
 //   wgmma.wait_group(0)            wgmma.wait_group(0); pin(d)
 #include <algorithm>
+#include <unordered_map>
 
 #include "compiler/analysis/simplify.h"
 #include "compiler/ir/ops.h"
@@ -35,38 +36,63 @@ void add(Spans& spans, const Span& span) {
   if (std::ranges::count(spans, span) == 0) spans.push_back(span);
 }
 
+bool starts_work(const Stmt& stmt) {
+  return stmt.as<Call>() && stmt.as<Call>()->instruction->starts != AsyncUnit::none;
+}
+
 class Pinner {
  public:
   explicit Pinner(const Kernel& kernel) {
+    size_t position = 0;
     Context::walk(kernel, [&](const Stmt& stmt, const Analyzer& known) {
-      if (const auto* call = stmt.as<Call>();
-          call && call->instruction->starts != AsyncUnit::none) {
-        record(*call, known);
-      }
+      ++position;
+      for_each_use(
+          stmt, [](const Expr& /*variable*/) {},
+          [&](const Buffer& buffer) {
+            if (buffer->space != Space::local || buffer->is_scalar) return;
+            arrays_[known.storage(buffer).root].last_use = position;
+          });
+      if (starts_work(stmt)) record(*stmt.as<Call>(), known);
     });
   }
 
   Block pin(const Block& block) {
-    const size_t outer = in_scope_.size();
+    const auto outer = std::ssize(live_);
     Block out;
     for (size_t i = 0; i < block.size(); ++i) {
       const Stmt& stmt = block[i];
-      if (const auto* made = stmt.as<Allocate>()) in_scope_.push_back(made->buffer);
+      ++position_;
+      if (const auto* made = stmt.as<Allocate>();
+          made && !is_live(made->buffer) && !arrays_[made->buffer].spans.empty()) {
+        live_.push_back(made->buffer);
+      }
       const Instruction* row = stmt.as<Call>() ? stmt.as<Call>()->instruction : nullptr;
       if (row != nullptr && row->prepares != AsyncUnit::none) {
-        emit_pins(used_before_next_fence(std::span(block).subspan(i + 1)), row->prepares, false,
-                  stmt, out);
+        emit_pins(used_before_next_fence(std::span(block).subspan(i + 1)), row->prepares, stmt,
+                  out);
       }
       out.push_back(map_blocks(stmt, [&](const Block& inner) { return pin(inner); }));
       if (row != nullptr && row->awaits != AsyncUnit::none) {
-        emit_pins(all_, row->awaits, true, stmt, out);
+        emit_pins(written_spans(), row->awaits, stmt, out);
       }
+      // Those of this block go once nothing more uses them, or every wait would pin them all.
+      const auto is_finished = [&](const Buffer& root) {
+        return std::max(arrays_[root].last_use, arrays_[nullptr].last_use) <= position_;
+      };
+      live_.erase(std::remove_if(live_.begin() + outer, live_.end(), is_finished), live_.end());
     }
-    in_scope_.resize(outer);
+    live_.resize(outer);
     return out;
   }
 
  private:
+  struct Array {
+    Spans spans;
+    size_t last_use = 0;  // counting statements, parents first
+  };
+
+  bool is_live(const Buffer& root) const { return std::ranges::count(live_, root) != 0; }
+
   void record(const Call& call, const Analyzer& known) {
     for (size_t i = 0; i < call.arguments.size(); ++i) {
       const auto* region = std::get_if<Region>(&call.arguments[i]);
@@ -84,7 +110,7 @@ class Pinner {
       const Span span{call.instruction->starts,
                       call.instruction->operands[i].access != Access::reads, storage.root,
                       first_bit, int64_t{32} * register_count(*region)};
-      add(all_, span);
+      add(arrays_[storage.root].spans, span);
       add(of_call_[&call], span);
     }
   }
@@ -94,19 +120,24 @@ class Pinner {
     for (const Stmt& next : rest) {
       if (next.as<Call>() && next.as<Call>()->instruction->prepares != AsyncUnit::none) break;
       walk(Block{next}, [&](const Stmt& stmt) {
+        if (!starts_work(stmt)) return;
         for (const Span& span : of_call_[stmt.as<Call>()]) add(spans, span);
       });
     }
     return spans;
   }
 
-  void emit_pins(const Spans& spans, AsyncUnit unit, bool only_written, const Stmt& at,
-                 Block& out) const {
+  Spans written_spans() {
+    Spans spans;
+    for (const Buffer& root : live_) {
+      std::ranges::copy_if(arrays_[root].spans, std::back_inserter(spans), &Span::is_written);
+    }
+    return spans;
+  }
+
+  void emit_pins(const Spans& spans, AsyncUnit unit, const Stmt& at, Block& out) const {
     for (const Span& span : spans) {
-      if (span.unit != unit || (only_written && !span.is_written) ||
-          std::ranges::count(in_scope_, span.root) == 0) {
-        continue;
-      }
+      if (span.unit != unit || !is_live(span.root)) continue;
       const int bits = span.root->element.bits();
       const Region registers{span.root,
                              {{integer(span.first_bit / bits), integer(span.bits / bits)}}};
@@ -114,15 +145,18 @@ class Pinner {
     }
   }
 
-  Spans all_;
+  std::unordered_map<Buffer, Array> arrays_;  // by root, which is null where it is unknown
   std::unordered_map<const Call*, Spans> of_call_;
-  std::vector<Buffer> in_scope_;
+  std::vector<Buffer> live_;  // in scope, worked on in the background, and yet to be used
+  size_t position_ = 0;
 };
 
 }  // namespace
 
 void pin_async_registers(Kernel& kernel, const Target& /*target*/) {
-  kernel.body = Pinner(kernel).pin(kernel.body);
+  bool has_work = false;
+  walk(kernel.body, [&](const Stmt& stmt) { has_work = has_work || starts_work(stmt); });
+  if (has_work) kernel.body = Pinner(kernel).pin(kernel.body);
 }
 
 }  // namespace ww::compiler

@@ -81,6 +81,17 @@ def tile_copies(n):
     return kernel(_lines(step, n, 's = T.alloc_shared((512,), "int32")'))
 
 
+def products(n):
+    layout = 'mma_shared_layout("float16", 0, (64, 16))'
+    first = f'a = T.alloc_shared((64, 16), "float16", layout={layout})'
+    step = (
+        "d = T.alloc_local((64, 8), layout=wgmma_accumulator_layout((64, 8)))\n"
+        "T.ptx.wgmma.fence()\nTx.wg.gemm_async(d, a, a[:8])\nT.ptx.wgmma.commit_group()\n"
+        "T.ptx.wgmma.wait_group(0)\nA[tx + {i}] = T.int32(d.local()[0])"
+    )
+    return kernel(_lines(step, n, first))
+
+
 def large_copy(n):
     return kernel(f"Tx.cta.copy(A[0:{n}], A[{n}:{2 * n}])")
 

@@ -69,3 +69,19 @@ def test_a_use_is_found_by_way_of_a_continue():
             T.ptx.wgmma.wait_group(0)
 
     assert steps(body) == "pin fence wait_group pin fence wait_group pin wait_group pin"
+
+
+def test_a_wait_does_not_pin_the_arrays_that_are_finished_with():
+    @T.prim_func
+    def kernel(out: T.Buffer((4, 128), "float32")):
+        T.device_entry()
+        thread = T.thread_id([128])
+        a = T.alloc_shared((64, 16), "float16", layout=mma_shared_layout("float16", 0, (64, 16)))
+        for i in T.static(range(4)):
+            total = T.alloc_local((64, 8), layout=wgmma_accumulator_layout((64, 8)))
+            Tx.wg.gemm_async(total, a, a[:8])
+            T.ptx.wgmma.wait_group(0)
+            out[i, thread] = total.local()[0]
+
+    text = dict(kernel._ir.stages("sm_90a"))["pin_async_registers"]
+    assert len(re.findall(r"wait_group.*\n.*T\.ptx\.pin.*\n(?!.*T\.ptx\.pin)", text)) == 4
