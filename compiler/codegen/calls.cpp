@@ -80,11 +80,7 @@ Value* Calls::input(const InlineAssembly& assembly, const InlineAssembly::Input&
     return as(register_type(value->type()), value->type(), value_(*value));
   }
   if (const auto* word = std::get_if<Word>(&given)) return read(*word);
-  const size_t tied = std::get<size_t>(given);
-  const Word& output = assembly.outputs[tied];
-  // Reading them would keep them alive, and carry them round every enclosing loop.
-  if (assembly.is_overwritten[tied]) return llvm::UndefValue::get(arithmetic_.type_of(output.type));
-  return read(output);
+  return read(assembly.outputs[std::get<size_t>(given)]);
 }
 
 Value* Calls::as(Type to, Type from, Value* bits) const {

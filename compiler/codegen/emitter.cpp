@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/analysis/accumulators.h"
 #include "compiler/codegen/calls.h"
 #include "compiler/codegen/entry_point.h"
 #include "compiler/codegen/flow.h"
@@ -55,7 +56,7 @@ class Emitter {
       ir_.SetCurrentDebugLocation(lines_[location_]);
       const size_t fused = leading_wgmmas(rest);
       if (fused > 0) {
-        emit(*rest[0].as<Call>(), expand_templates(rest.first(fused)));
+        emit_wgmmas(rest.first(fused));
       } else {
         std::visit([&](const auto& kind) { emit(kind); }, rest[0]->kind);
       }
@@ -181,6 +182,17 @@ class Emitter {
     emit(call, expand_template(call));
   }
 
+  void emit_wgmmas(std::span<const Stmt> wgmmas) {
+    for (const Stmt& stmt : wgmmas) {
+      if (!fresh_starts_.contains(stmt.as<Call>())) continue;
+      for (const auto& [array, element, type] : expand_template(*stmt.as<Call>()).outputs) {
+        value_.store(array, integer(element), type,
+                     llvm::UndefValue::get(arithmetic_.type_of(type)));
+      }
+    }
+    emit(*wgmmas[0].as<Call>(), expand_templates(wgmmas));
+  }
+
   // In pieces, since LLVM's time grows with the square of an assembly's operands.
   void emit_pin(Call pin) {
     auto& [array, slices] = std::get<Region>(pin.arguments[0]);
@@ -215,6 +227,7 @@ class Emitter {
   Flow flow_;
   Values value_;
   Calls calls_;
+  std::unordered_set<const Call*> fresh_starts_ = fresh_starts(kernel_.body);
   Location location_;
   std::vector<LoopExits> loops_;
 };

@@ -9,10 +9,11 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "compiler/analysis/accumulators.h"
 #include "compiler/analysis/analyzer.h"
 #include "compiler/ir/walk.h"
 #include "compiler/passes/passes.h"
-#include "compiler/target/ptx_template.h"
+#include "compiler/target/instruction.h"
 
 namespace ww::compiler {
 namespace {
@@ -66,7 +67,9 @@ bool is_pin(const Stmt& stmt) {
 
 class Paths {
  public:
-  explicit Paths(const Block& body) { follow(body, add_stretch()); }
+  explicit Paths(const Block& body) : fresh_starts_(fresh_starts(body)) {
+    follow(body, add_stretch());
+  }
 
   // Pins are counted in the order in which they are written.
   bool holds_anything(size_t pin) const {
@@ -188,7 +191,7 @@ class Paths {
         add(stretch.needed, bits);
       } else {
         stretch.renewed = bits;
-        stretch.discards = access == Access::writes || overwrites_accumulator(call);
+        stretch.discards = access == Access::writes || fresh_starts_.contains(&call);
         if (!stretch.discards && !is_pin(stmt)) add(stretch.needed, bits);
       }
     }
@@ -202,6 +205,7 @@ class Paths {
     return {storage.root.get(), first, first + width};
   }
 
+  std::unordered_set<const Call*> fresh_starts_;
   Analyzer pointers_;
   std::vector<Stretch> stretches_;
   std::vector<std::pair<size_t, Bits>> pins_;  // each with the stretch that it ends

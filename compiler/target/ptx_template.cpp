@@ -69,7 +69,6 @@ class Expander {
 
   void add_outputs(size_t i) {
     auto& outputs = assembly_.outputs;
-    const bool overwrites = overwrites_accumulator(call_);
     std::vector<std::string> names;
     for (const auto& word : words_of(std::get<Region>(call_.arguments[i]))) {
       const size_t position = std::ranges::find(outputs, word) - outputs.begin();
@@ -77,7 +76,6 @@ class Expander {
       if (position < outputs.size()) continue;
       if (row_.operands[i].access == Access::updates) assembly_.inputs.emplace_back(position);
       outputs.push_back(word);
-      assembly_.is_overwritten.push_back(overwrites);
     }
     spellings_[i] = fmt::format("{{{}}}", fmt::join(names, ", "));
   }
@@ -184,11 +182,6 @@ InlineAssembly authors_own(const Call& call) {
 }
 
 }  // namespace
-
-bool overwrites_accumulator(const Call& call) {
-  return call.instruction->starts == AsyncUnit::wgmma &&
-         argument<Expr>(call, "accum")->constant() == 0;
-}
 
 InlineAssembly expand_template(const Call& call) {
   if (call.instruction->name == kInlinePtx) return authors_own(call);

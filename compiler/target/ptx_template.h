@@ -21,12 +21,8 @@ struct InlineAssembly {
   // inputs.
   std::vector<Word> outputs;
   std::vector<Input> inputs;
-  std::vector<bool> is_overwritten;  // for each output: its old contents make no difference
   bool is_pure = false;
 };
-
-// Whether `call` is a wgmma that is known not to accumulate.
-bool overwrites_accumulator(const Call& call);
 
 InlineAssembly expand_template(const Call& call);
 // Calls without results, none of which reads what another writes unless it updates it too.

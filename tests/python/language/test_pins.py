@@ -2,6 +2,7 @@
 
 import re
 
+import warpwright as ww
 from warpwright import lang as T
 from warpwright.lang import tile as Tx
 from warpwright.layout import mma_shared_layout, wgmma_accumulator_layout
@@ -85,3 +86,15 @@ def test_a_wait_does_not_pin_the_arrays_that_are_finished_with():
 
     text = dict(kernel._ir.stages("sm_90a"))["pin_async_registers"]
     assert len(re.findall(r"wait_group.*\n.*T\.ptx\.pin.*\n(?!.*T\.ptx\.pin)", text)) == 4
+
+
+def test_products_that_overwrite_one_array_have_the_same_registers():
+    @T.inline
+    def body(multiply, own, i):
+        for _ in T.unroll(2):
+            multiply(False)
+            T.ptx.wgmma.wait_group(0)
+
+    ptx = ww.compile(products.specialize(body=body), "sm_90a").ptx
+    first, second = re.findall(r"wgmma\.mma_async\S* (\{.*?\})", ptx)
+    assert first == second
