@@ -138,7 +138,8 @@ def attention(
         done = 0  # blocks, over all tasks
 
         def turn(block):
-            return block * tiles + me.warpgroup  # the tiles' blocks alternate
+            # The tiles' blocks alternate. Two slots and two phases repeat every four turns.
+            return block % 4 * tiles + me.warpgroup
 
         def send_factor(factor):
             with factored.fill(turn(done - 1)) as slot:
