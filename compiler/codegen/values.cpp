@@ -66,6 +66,11 @@ Values::Values(const Kernel& kernel, const Entry& entry, llvm::Function& functio
       bind(std::get<Buffer>(entry.arguments[i]), passed);
     } else if (const auto* which = value->as<Special>()) {
       specials_[*which] = passed;
+    } else if (value->type().is_pointer()) {
+      // LLVM would make a tensor map's address generic at each use, which takes a load.
+      Value* address = ir_.CreatePtrToInt(passed, ir_.getInt64Ty());
+      address = arithmetic_.ptx(address->getType(), "mov.b64 $0, $1;", std::array{address});
+      bind(*value, ir_.CreateIntToPtr(address, passed->getType()));
     } else {
       bind(*value, value->type().is_bool() ? ir_.CreateIsNotNull(passed) : passed);
     }
