@@ -124,7 +124,8 @@ Block guarded(const Block& block, const Expr& elected) {
   for (auto first = block.begin(); first != block.end();) {
     const Stmt& stmt = *first;
     if (!has_effect(stmt)) {
-      code.emit_all({map_blocks(stmt, [&](const Block& inner) { return guarded(inner, elected); })});
+      code.emit_all(
+          {map_blocks(stmt, [&](const Block& inner) { return guarded(inner, elected); })});
       ++first;
       continue;
     }
@@ -228,7 +229,7 @@ class Widener {
   std::optional<Block> widen_short_circuit(const Stmt& before, const Stmt& stmt) const {
     const auto* outer = before.as<If>();
     const auto* chosen = stmt.as<If>()->condition.as<Load>();
-    if (!outer || !chosen || outer->then.size() != 2 || outer->otherwise.size() != 1) {
+    if (!outer || !chosen || outer->then.size() < 2 || outer->otherwise.size() != 1) {
       return std::nullopt;
     }
     const auto value_of = [&](const Stmt& each) {
@@ -236,15 +237,17 @@ class Widener {
       return store && store->buffer == chosen->buffer && store->buffer->is_scalar ? store->value
                                                                                   : Expr();
     };
-    const Expr elected = value_of(outer->then[1]);
+    Block then = outer->then;
+    const Stmt election = then[then.size() - 2];
+    const Expr elected = value_of(then.back());
     const Expr otherwise = value_of(outer->otherwise[0]);
-    if (!is_election(outer->then[0]) || !elected || !otherwise || otherwise.constant() != 0) {
+    if (!is_election(election) || !elected || !otherwise || otherwise.constant() != 0) {
       return std::nullopt;
     }
-    auto then = widen(outer->then[0], Stmt(If{elected, stmt.as<If>()->then, {}}, stmt->location));
-    if (!then) return std::nullopt;
-    then->insert(then->begin() + 1, outer->then[1]);
-    return Block{Stmt(If{outer->condition, *then, outer->otherwise}, before->location)};
+    const auto both = widen(election, Stmt(If{elected, stmt.as<If>()->then, {}}, stmt->location));
+    if (!both) return std::nullopt;
+    then.insert(then.end(), both->begin() + 1, both->end());
+    return Block{Stmt(If{outer->condition, then, outer->otherwise}, before->location)};
   }
 
   Variance variance_;
@@ -253,7 +256,8 @@ class Widener {
 }  // namespace
 
 void widen_issue_loops(Kernel& kernel, const Target& target) {
-  if (target.has(Feature::tcgen05)) kernel.body = Widener(kernel.body).widen(kernel.body, true);
+  if (!target.has(Feature::tcgen05) || !has_any(kernel.body, is_election)) return;
+  kernel.body = Widener(kernel.body).widen(kernel.body, true);
 }
 
 }  // namespace ww::compiler

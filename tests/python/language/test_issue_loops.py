@@ -1,4 +1,4 @@
-"""Loops that an elected lane runs, and that the compiler has its whole warp follow."""
+"""Loops that wait on barriers: a whole warp follows its elected lane, and invariants leave."""
 
 from __future__ import annotations
 
@@ -44,6 +44,8 @@ def relay(
                 place.assign(place + (x[0, 1] if how == "reads memory" else 1))
 
         if how == "tested first":
+            if me.thread > 15:
+                places[me.thread] = 0  # the lanes part, and must meet before the election
             if one > 0 and T.ptx.elect_sync():
                 load_rows()
         elif how == "tested second":
@@ -95,3 +97,20 @@ def test_lanes_that_the_elected_one_waits_for_go_on_without_it(blackwell, poison
     out = poisoned(1, "int32")
     blackwell(within_a_warp, out, 2)
     assert out[0] == 2
+
+
+def test_arithmetic_leaves_a_loop_unless_it_could_fault(hopper, poisoned):
+    @T.prim_func
+    def sums(out: T.Buffer((2, 4), "uint32"), a: T.uint32, b: T.uint32, n: T.int32):
+        T.device_entry()
+        T.thread_id([1])
+        for i in range(n):
+            out[0, i] = a * b
+            out[1, i] = a // b
+
+    before_the_loop = sums._ir.compile("sm_90a", True)[0].ptx.partition(" phi ")[0]
+    assert " mul " in before_the_loop
+    assert " udiv " not in before_the_loop
+    out = poisoned((2, 4), "uint32")
+    hopper(sums, out, 7, 2, 3)
+    assert out.tolist() == [[14, 14, 14, 99], [3, 3, 3, 99]]
