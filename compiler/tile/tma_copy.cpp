@@ -3,8 +3,9 @@
 // TMA lays a box out densely in shared memory, innermost dimension first. So the shared layout is
 // cut into pieces, one for each digit of each global dimension, and read in order of stride: the
 // box is the longest dense prefix, and the pieces left over become more instructions. A 128x128
-// fp16 tile in two 128-byte slabs is the box [64, 128], issued twice. But where the tensor's rows are
-// whole slabs, those become a dimension of their own, and it is the box [64, 128, 2], issued once.
+// fp16 tile in two 128-byte slabs is the box [64, 128], issued twice. But where the tensor's rows
+// are whole slabs, those become a dimension of their own, and it is the box [64, 128, 2], issued
+// once.
 #include <algorithm>
 
 #include "compiler/analysis/simplify.h"
@@ -134,13 +135,15 @@ std::optional<Tile> in_slabs(const Tile& global, const Plan& plan, const Analyze
   const int d = plan.box[0].dimension;
   const int64_t width = plan.box[0].extent;
   const int64_t elements = plan.box.back().stride * plan.box.back().extent;
-  const auto is_whole = [&](const Expr& count) { return constant_value(count % width, known) == 0; };
+  const auto is_whole = [&](const Expr& count) {
+    return constant_value(count % width, known) == 0;
+  };
   if (plan.repeats.empty() || plan.repeats[0].dimension != d || plan.repeats[0].weight != width ||
       plan.repeats[0].stride != elements || !is_whole(global.buffer->shape[d]) ||
       !is_whole(global.origin[d]) || map_dimensions(global, plan).size() >= kMaxRank) {
     return std::nullopt;
   }
-  const auto cut = [](auto& list, ptrdiff_t at, auto slabs, auto within) {
+  const auto cut = [](auto& list, ptrdiff_t at, const auto& slabs, const auto& within) {
     list[at] = within;
     list.insert(list.begin() + at, slabs);
   };

@@ -99,6 +99,7 @@ TEST_CASE("lanes are brought together only where they may have parted") {
 TEST_CASE("an endless loop that all lanes leave together brings them together on each trip") {
   const auto lowered = [](const Expr& goes_on) {
     const Kernel kernel = scale([&](KernelBuilder& code, const Buffer& out) {
+      code.call("cuda.warp_sync");
       code.open();
       code.call("cuda.cta_sync");
       code.when(truth(load(out, {integer(0)})), [&] { code.emit(Jump::break_loop); });
@@ -109,7 +110,7 @@ TEST_CASE("an endless loop that all lanes leave together brings them together on
     return to_source(lower(kernel, Target::named("sm_90a")));
   };
   constexpr std::string_view kAtTheTop = "T.cuda.warp_sync()\n        T.cuda.cta_sync()";
-  CHECK(contains(lowered(boolean(true)), "T.cuda.warp_sync()"));
+  CHECK(contains(lowered(boolean(true)), "\n        T.cuda.warp_sync()"));
   CHECK_FALSE(contains(lowered(boolean(true)), kAtTheTop));
   CHECK(contains(lowered(special(Special::cta_x) < 1), kAtTheTop));
 }
