@@ -350,7 +350,7 @@ LAUNCH_FAILURES = [
         BLACKWELL_GEMM,
         {"    tmem.commit()\n": ""},
         "tmem-allocation",
-        at="",
+        at="tmem.alloc(",
         says=("never allocates any", "commit()"),
     ),
     Mistake(

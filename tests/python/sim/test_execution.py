@@ -166,7 +166,7 @@ def test_progress_counts_ctas():
 
 
 def test_printf_reaches_standard_output(capsys):
-    text = ", ".join(map(str, b"%d: %-+010.2f%% %llx\n\0"))
+    text = ", ".join(map(str, b"%d: %-+ 010.2f%% %llx\n\0"))
     kernel(
         """{ .local .align 8 .b8 values[24]; .param .b64 a; .param .b64 b; .param .b32 count;
         st.local.b32 [values], %t; st.local.f64 [values + 8], 1.5; st.local.b64 [values + 16], -1;
