@@ -193,8 +193,8 @@ the same thing. In Warpwright you say it once, in the tile's layout.
 
 A layout has to give every element a place of its own. With a row stride of 31, the last element of
 each row is also the first of the next. Two lanes then write one place, and even within a warp,
-nothing but a barrier promises an order. So the checker sees a race, though the cure is not the sync
-that it suggests, but a sound layout.
+nothing but a barrier promises an order. So the checker sees a race, and names the two elements that
+share the place. No sync would cure it.
 """
 
 # %%
