@@ -50,13 +50,17 @@ def test_an_op_runs_in_its_turn_on_cupys_current_stream():
     cupy = pytest.importorskip("cupy")
     a, out = cupy.zeros((2, 256, 256), "float16")
     busy = cupy.ones(2**27, "float32")
-    ops.matmul(a, a, out=out)
+
+    def queue(value):
+        for _ in range(300):
+            cupy.add(busy, 1, out=busy)
+        a.fill(value)
+        ops.matmul(a, a, out=out)
+
+    queue(2)  # so that nothing compiles below, while the GPU runs ahead
     cupy.cuda.Device().synchronize()
     with cupy.cuda.Stream(non_blocking=True) as stream:
-        for _ in range(100):
-            busy += 1
-        a.fill(1)
-        ops.matmul(a, a, out=out)
+        queue(1)
         assert not stream.done
         assert_array_equal(out.get(), 256)
 
