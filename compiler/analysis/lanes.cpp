@@ -19,6 +19,15 @@ bool result_varies(const Stmt& stmt, bool operands_vary) {
 }  // namespace
 
 Variance::Variance(const Block& body) {
+  // Whatever an instruction or a pointer can reach is given up on.
+  walk(body, [&](const Stmt& stmt) {
+    for_each_region(stmt, [&](const Region& region) { varying_.insert(region.buffer.get()); });
+    for_each_expr(stmt, [&](const Expr& expr) {
+      walk(expr, [&](const Expr& node) {
+        if (const auto* place = node.as<Address>()) varying_.insert(place->buffer.get());
+      });
+    });
+  });
   for (size_t known = SIZE_MAX; known != varying_.size() + moving_.size();) {
     known = varying_.size() + moving_.size();
     learn(body, false, nullptr);
@@ -26,19 +35,15 @@ Variance::Variance(const Block& body) {
 }
 
 bool Variance::varies(const Expr& expr) const {
-  bool found = false;
-  walk(expr, [&](const Expr& node) {
-    if (const auto* which = node.as<Special>()) {
-      found |= *which <= Special::thread_z || *which == Special::thread_rank;
-    } else if (const auto* read = node.as<Load>()) {
-      found |= !read->buffer->is_scalar || varying_.contains(read->buffer.get());
-    } else if (const auto* place = node.as<Address>()) {
-      found |= moving_.contains(place->buffer.get());
-    } else if (node.as<Variable>()) {
-      found |= varying_.contains(node.get());
-    }
-  });
-  return found;
+  if (const auto* which = expr.as<Special>()) {
+    return *which <= Special::thread_z || *which == Special::thread_rank;
+  }
+  if (expr.as<Variable>()) return varying_.contains(expr.get());
+  const auto* read = expr.as<Load>();
+  const auto* place = expr.as<Address>();
+  return (read && (!read->buffer->is_scalar || varying_.contains(read->buffer.get()))) ||
+         (place && moving_.contains(place->buffer.get())) ||
+         std::ranges::any_of(children(expr), [&](const Expr& part) { return varies(part); });
 }
 
 bool Variance::diverges(const Stmt& stmt) const {
@@ -49,21 +54,19 @@ bool Variance::diverges(const Stmt& stmt) const {
 
 void Variance::learn(const Block& block, bool is_divergent, const StmtNode* loop) {
   for (const Stmt& stmt : block) {
+    // Most statements are these, of which there is nothing more to learn.
+    const auto* store = stmt.as<Store>();
+    const auto* let = stmt.as<Let>();
+    if (store ? !store->buffer->is_scalar : let && varying_.contains(let->variable.get())) continue;
     const bool varying = diverges(stmt);
     if (const Expr bound = bound_variable(stmt); bound && result_varies(stmt, varying)) {
       varying_.insert(bound.get());
     }
     if (const auto* view = stmt.as<View>(); view && varying) moving_.insert(view->buffer.get());
-    if (const auto* store = stmt.as<Store>(); store && (varying || is_divergent)) {
+    if (store && (varying || is_divergent)) {
       varying_.insert(store->buffer.get());
     }
     if (stmt.as<Jump>() && is_divergent && loop != nullptr) varying_.insert(loop);
-    for_each_region(stmt, [&](const Region& region) { varying_.insert(region.buffer.get()); });
-    for_each_expr(stmt, [&](const Expr& expr) {
-      walk(expr, [&](const Expr& node) {
-        if (const auto* place = node.as<Address>()) varying_.insert(place->buffer.get());
-      });
-    });
     const StmtNode* innermost = is_loop(stmt) ? stmt.operator->() : loop;
     for (const Block* inner : blocks_of(stmt)) learn(*inner, is_divergent || varying, innermost);
   }
