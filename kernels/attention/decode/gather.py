@@ -35,7 +35,7 @@ def gather_rows(
     """A warp starts to fill 32 rows: row i from lane i's `offset` into `tensor`, if its `exists`
     holds. The barrier's phase stays open until they have landed."""
     lane = T.lane_id()
-    existing = T.ptx.ballot_sync(0xFFFFFFFF, exists)
+    existing = T.ptx.ballot_sync(T.ALL_LANES, exists)
     words: T.let = T.reinterpret("uint32x2", offset if exists else 0)
     column: T.let = lane % _LANES_PER_ROW * _PIECE
     start: T.let = T.byte_offset(tensor.data, 2 * column)

@@ -74,7 +74,7 @@ class Share:
             own += self._cost(*self._keys_of(each))
         end = T.warp_scan(own, "sum")
         size = quotient(T.ptx.shfl_sync("idx", end, 31) + shares - 1, shares)
-        runs_before = T.int32(T.popcount(T.ptx.ballot_sync(0xFFFFFFFF, end <= index * size)))
+        runs_before = T.int32(T.popcount(T.ptx.ballot_sync(T.ALL_LANES, end <= index * size)))
         begin = T.ptx.shfl_sync("idx", end - own, runs_before % 32)
         return size, index * size, runs_before * run, begin
 
