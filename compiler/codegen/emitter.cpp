@@ -28,6 +28,15 @@ size_t leading_wgmmas(std::span<const Stmt> statements) {
   return std::ranges::find_if(statements, differs) - statements.begin();
 }
 
+bool is_awaited_load(std::span<const Stmt> statements) {
+  const auto* load = statements[0].as<Call>();
+  const auto* wait = statements.size() > 1 ? statements[1].as<Call>() : nullptr;
+  return load != nullptr && load->instruction->starts == AsyncUnit::tmem_load && wait != nullptr &&
+         wait->instruction->awaits == AsyncUnit::tmem_load;
+}
+
+bool is_pin(const Call* call) { return call != nullptr && call->instruction->name == "ptx.pin"; }
+
 class Emitter {
  public:
   Emitter(const Kernel& kernel, const Entry& entry, const Target& target, llvm::Module& module)
@@ -54,15 +63,20 @@ class Emitter {
     for (std::span rest(block); !rest.empty();) {
       location_ = rest[0]->location;
       ir_.SetCurrentDebugLocation(lines_[location_]);
-      const size_t fused = leading_wgmmas(rest);
-      if (fused > 0) {
-        emit_wgmmas(rest.first(fused));
-      } else {
-        std::visit([&](const auto& kind) { emit(kind); }, rest[0]->kind);
-      }
-      rest = rest.subspan(std::max<size_t>(fused, 1));
+      rest = rest.subspan(emit_leading(rest));
     }
     ir_.SetCurrentDebugLocation(outer);
+  }
+
+  // Gives how many statements it has taken.
+  size_t emit_leading(std::span<const Stmt> statements) {
+    if (const size_t count = leading_wgmmas(statements)) {
+      emit_wgmmas(statements.first(count));
+      return count;
+    }
+    if (is_awaited_load(statements)) return emit_awaited_load(statements);
+    std::visit([&](const auto& kind) { emit(kind); }, statements[0]->kind);
+    return 1;
   }
 
   void emit(const Let& let) { value_.bind(let.variable, value_(let.value)); }
@@ -178,7 +192,7 @@ class Emitter {
 
   void emit(const Call& call) {
     if (call.instruction->name == kPrintf) return calls_.print(call);
-    if (call.instruction->name == "ptx.pin") return emit_pin(call);
+    if (is_pin(&call)) return emit_pin(call);
     emit(call, expand_template(call));
   }
 
@@ -191,6 +205,23 @@ class Emitter {
       }
     }
     emit(*wgmmas[0].as<Call>(), expand_templates(wgmmas));
+  }
+
+  // A load and its wait become one piece of assembly, whose results then need no pin.
+  size_t emit_awaited_load(std::span<const Stmt> statements) {
+    const auto registers_of = [&](const Call& call) {
+      const Region& span = *argument<Region>(call, "registers");
+      return std::pair(locals_.find(span.buffer, span.slices[0].start), register_count(span));
+    };
+    const Call& load = *statements[0].as<Call>();
+    emit(load, expand_templates(statements.first(2)));
+    const auto loaded = registers_of(load);
+    size_t count = 2;
+    for (; count < statements.size() && is_pin(statements[count].as<Call>()); ++count) {
+      const Call& pin = *statements[count].as<Call>();
+      if (loaded.first == nullptr || registers_of(pin) != loaded) emit_pin(pin);
+    }
+    return count;
   }
 
   // In pieces, since LLVM's time grows with the square of an assembly's operands.
