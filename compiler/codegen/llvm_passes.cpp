@@ -51,16 +51,18 @@ constexpr auto kIdle = std::to_array<llvm::StringRef>({
     "xray-instrumentation",
 });
 
+size_t loops_in(const llvm::Function& kernel) {
+  llvm::SmallVector<std::pair<const llvm::BasicBlock*, const llvm::BasicBlock*>> edges;
+  llvm::FindFunctionBackedges(kernel, edges);
+  return edges.size();
+}
+
 // These can take quadratic time, so kernels of several times the size of our largest go without.
 std::vector<llvm::StringRef> too_slow_for(const llvm::Function& kernel) {
-  constexpr unsigned kMostInstructions = 12'000;
-  constexpr size_t kMostLoops = 80;
-  if (kernel.getInstructionCount() > kMostInstructions) {
+  if (kernel.getInstructionCount() > 12'000) {
     return {"canon-freeze", "loop-reduce", "load-store-vectorizer", "machine-cse"};
   }
-  llvm::SmallVector<std::pair<const llvm::BasicBlock*, const llvm::BasicBlock*>> loops;
-  llvm::FindFunctionBackedges(kernel, loops);
-  if (loops.size() > kMostLoops) return {"canon-freeze", "loop-reduce"};
+  if (loops_in(kernel) > 80) return {"canon-freeze", "loop-reduce"};
   return {};
 }
 
@@ -110,8 +112,11 @@ void run_middle_end(llvm::Module& module, const llvm::TargetMachine& machine) {
   passes.add(llvm::createTargetTransformInfoWrapperPass(machine.getTargetIRAnalysis()));
   passes.add(llvm::createSROAPass(/*PreserveCFG=*/false));
   passes.add(llvm::createEarlyCSEPass());
-  passes.add(llvm::createInstructionCombiningPass());
-  passes.add(llvm::createCFGSimplificationPass());
+  // At each test, these look at every other of the same value, and loops tend to share bounds.
+  if (loops_in(entry_of(module)) <= 400) {
+    passes.add(llvm::createInstructionCombiningPass());
+    passes.add(llvm::createCFGSimplificationPass());
+  }
   module.setDataLayout(without_wide_registers(module.getDataLayoutStr()));
   passes.run(module);
   module.setDataLayout(machine.createDataLayout());
