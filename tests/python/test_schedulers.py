@@ -104,6 +104,26 @@ def test_a_matrix_is_walked_down_the_columns_of_each_band():
     assert (tiles[9], tiles[24], tiles[27]) == ((1, 1), (8, 0), (9, 1))
 
 
+def test_tiles_are_found_exactly_up_to_the_last_that_an_int32_can_number():
+    rows, columns, band = 46_339, 46_341, 7
+
+    @T.prim_func
+    def locate(works: T.Buffer(32, "int32"), out: T.Buffer((2, 32), "int32"), m: T.int32):
+        T.device_entry()
+        lane = T.thread_id([32])
+        tiles = ClusterPersistentScheduler2D("tiles", m, columns, 1, band)
+        tiles.init(works[lane])
+        out[0, lane], out[1, lane] = tiles.m_idx, tiles.n_idx
+
+    last_band = rows // band * band * columns
+    works = np.r_[last_band - 8 : last_band + 8, rows * columns - 16 : rows * columns]
+    out = np.zeros((2, 32), np.int32)
+    locate(works.astype(np.int32), out, rows)
+    number, within = divmod(works, band * columns)
+    column, down = divmod(within, np.minimum(rows - number * band, band))
+    assert out.tolist() == [(number * band + down).tolist(), column.tolist()]
+
+
 def test_a_serpentine_walks_odd_bands_backward():
     tiles = order(matrix(l2_group_size=1, serpentine=True), (3, 2))
     assert tiles == [(0, 0), (0, 1), (1, 1), (1, 0), (2, 0), (2, 1)]

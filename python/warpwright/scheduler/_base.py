@@ -66,23 +66,55 @@ class Scheduler(Loop):
         self.next_tile()
 
 
-def in_bands(work: Any, rows: Any, columns: Any, band: Any) -> tuple[Any, Any, Any]:
+def band_reciprocals(rows: Any, columns: Any, band: Any) -> tuple[Any, ...]:
+    """What lets `in_bands` multiply instead of dividing: 2^32 over a band's size, over its height,
+    and over the last band's height. Sizes that are constants need none."""
+    _check_band(band)
+    if not isinstance(rows * columns, T.Expr):
+        return ()
+    height = T.max(band, 1)
+    divisors = T.max(band * columns, 1), height, T.max(rows - 1, 0) % height + 1
+    return tuple(_named("reciprocal", T.uint32(2**32 - 1) // T.uint32(each)) for each in divisors)
+
+
+def in_bands(
+    work: Any, rows: Any, columns: Any, band: Any, reciprocals: Sequence[Any] = ()
+) -> tuple[Any, Any, Any]:
     """Goes down each column of a band of rows before the next column, and so band by band.
 
     Gives the row, the column and the band's number. The last band may be shorter.
     """
+    _check_band(band)
+    of_size, of_height, of_last = reciprocals or (None, None, None)
+    number, within = _divide(work, T.max(band * columns, 1), of_size)
+    height = _named("height", T.max(T.min(rows - number * band, band), 1))
+    if reciprocals:
+        of_height = T.if_then_else(height == band, of_height, of_last)
+    column, down = _divide(within, height, of_height)
+    return number * band + down, column, number
+
+
+def _check_band(band: Any) -> None:
     if isinstance(band, int) and band < 1:
         raise CompileError(
             f"this scheduler goes through its tiles in bands of {band} rows",
             fix="give it an L2 group of at least 1",
         )
-    ir = current().ir
 
-    def named(name: str, value: Any) -> Any:
-        return T.Expr(ir.let(name, node(value)))
 
-    per_band = T.max(band * columns, 1)
-    number = named("band", work // per_band)
-    within = named("within", work % per_band)
-    height = named("height", T.max(T.min(rows - number * band, band), 1))
-    return number * band + within % height, within // height, number
+def _divide(value: Any, divisor: Any, reciprocal: Any) -> tuple[Any, Any]:
+    """The quotient and remainder of an int32 that is not negative."""
+    if reciprocal is None:
+        return _named("quotient", value // divisor), _named("remainder", value % divisor)
+    # Below 2^31, the estimate is short by at most one.
+    estimate = _named("estimate", T.int32(T.uint64(T.uint32(value)) * T.uint64(reciprocal) >> 32))
+    rest = _named("rest", value - estimate * divisor)
+    is_short = rest >= divisor
+    return (
+        _named("quotient", estimate + T.int32(is_short)),
+        _named("remainder", T.if_then_else(is_short, rest - divisor, rest)),
+    )
+
+
+def _named(name: str, value: Any) -> Any:
+    return T.Expr(current().ir.let(name, node(value)))

@@ -7,7 +7,7 @@ from typing import Any
 
 from warpwright import lang as T
 from warpwright._frontend.values import Value, frozen
-from warpwright.scheduler._base import Scheduler, in_bands
+from warpwright.scheduler._base import Scheduler, band_reciprocals, in_bands
 
 
 class _StridedScheduler(Scheduler):
@@ -49,13 +49,16 @@ class ClusterPersistentScheduler2D(_StridedScheduler):
         self._block = cluster_m, cluster_n
         self._band = l2_group_size
         self._serpentine = serpentine
+        self._reciprocals = band_reciprocals(self._rows, self._columns, self._band)
         total = self._rows * self._columns * (cluster_m * cluster_n)
         super().__init__(prefix, total, num_clusters, ("m_idx", "n_idx"))
         self.m_idx, self.n_idx = self._coordinates
 
     def _locate(self, work: Any) -> Sequence[Any]:
         high, wide = self._block
-        row, column, band = in_bands(work // (high * wide), self._rows, self._columns, self._band)
+        row, column, band = in_bands(
+            work // (high * wide), self._rows, self._columns, self._band, self._reciprocals
+        )
         if self._serpentine:
             column = T.if_then_else(band % 2 == 1, self._columns - 1 - column, column)
         return row * high + work % high, column * wide + work // high % wide
