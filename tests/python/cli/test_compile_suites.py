@@ -46,6 +46,10 @@ def test_a_trip_is_the_longest_way_round_the_innermost_loop():
     assert listing().instructions_per(lambda text: "UTCHMMA" in text) == 11 / 2
 
 
+def test_a_trip_may_avoid_what_another_warp_does():
+    assert listing().instructions_per(lambda text: "UTCHMMA" in text, avoiding="ARRIVE") == 10 / 2
+
+
 def test_what_is_rare_is_neither_the_work_nor_a_barrier():
     assert listing().instructions_per(lambda text: "UTCHMMA" in text, has_rare_parts=True) == 9 / 2
 

@@ -22,12 +22,18 @@ class Listing:
         self._targets = {i: labels[found[1]] for i, found in enumerate(branches) if found}
 
     def instructions_per(
-        self, work: Work, having: str = "", lacking: str = "$^", *, has_rare_parts: bool = False
+        self,
+        work: Work,
+        having: str = "",
+        lacking: str = "$^",
+        *,
+        avoiding: str = "$^",
+        has_rare_parts: bool = False,
     ) -> float:
         """In the innermost loop that does the most of `work`, and matches these patterns.
 
-        A trip goes the longest way round. If the loop `has_rare_parts`, it goes the shortest that
-        still does all the work and meets every barrier.
+        A trip goes the longest way round, `avoiding` what another warp does. If the loop
+        `has_rare_parts`, it goes the shortest that still does all the work and meets every barrier.
         """
         loops = []
         for first, last in self._loops():
@@ -35,7 +41,7 @@ class Listing:
             if re.search(having, text) and any(map(work, text.splitlines())):
                 loops.append((first, last, bool(re.search(lacking, text))))
         innermost = [
-            self._trip(first, last, work, has_rare_parts)
+            self._trip(first, last, work, avoiding, has_rare_parts)
             for first, last, is_other in loops
             if not is_other and not any(first <= a and b < last for a, b, _ in loops)
         ]
@@ -51,13 +57,15 @@ class Listing:
             if first <= last and not (len(retry) < 8 and "TRYWAIT" in "".join(retry)):
                 yield first, last
 
-    def _trip(self, first: int, last: int, work: Work, is_short: bool) -> tuple[float, int]:
+    def _trip(
+        self, first: int, last: int, work: Work, avoiding: str, is_short: bool
+    ) -> tuple[float, int]:
         """Its work and its instructions."""
         best = {first: (0.0, 0, 0)}
         for i in range(first, last + 1):
-            if i not in best:
-                continue
             text = self._instructions[i]
+            if i not in best or re.search(avoiding, text):
+                continue
             done, barriers, length = best[i]
             barriers += bool(re.search("SYNCS|BAR", text))
             after = done + work(text), barriers, length + (-1 if is_short else 1)

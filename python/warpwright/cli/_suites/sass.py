@@ -51,7 +51,12 @@ def _count(work: Work, **which: Any) -> Callable[[Listing], float]:
 _MMA = "MMA role, for each MMA", _count(_each(r"UTC\w*MMA"))
 _LOADER = "loader, for each stage", _count(_each("SYNCS.ARRIVE"), having="UTMALDG")
 _ROLES = {
-    "gemm": [_MMA, _LOADER, ("epilogue, for 128 columns", _count(_columns_read))],
+    "gemm": [
+        _MMA,
+        _LOADER,
+        ("storing warp, for 128 columns", _count(_columns_read)),
+        ("other epilogue warps, for 128 columns", _count(_columns_read, avoiding="UTMASTG")),
+    ],
     "attention": [
         _MMA,
         _LOADER,
