@@ -280,7 +280,9 @@ def mma_shared_layout(
     bits = 8 if padded else _bits(dtype)
     if swizzle_mode == "auto":
         row_bytes = shape[-1] * bits // 8
-        swizzle_mode = max(mode for mode in SwizzleMode if row_bytes % (16 << mode) == 0 or not mode)
+        swizzle_mode = max(
+            mode for mode in SwizzleMode if row_bytes % (16 << mode) == 0 or not mode
+        )
     if swizzle_mode not in list(SwizzleMode):
         known = ", ".join(mode.name for mode in SwizzleMode)
         raise ValueError(f"the swizzle mode is {swizzle_mode!r}, but must be one of {known}")
