@@ -109,8 +109,8 @@ source(merge.Merger._arrives_last)
 this CTA's part to whoever comes later, and acquires those of everyone who came before.
 
 That is still three trips to L2 at the very end, when nothing hides them. The CTAs of a cluster do
-run at once, and so may wait for each other. When the batch has few heads, the op gives each share to
-a cluster of eight, whose CTAs send their parts straight into each other's shared memory.
+run at once, and so may wait for each other. When the batch has few heads, the op gives each share
+to a cluster of eight, whose CTAs send their parts straight into each other's shared memory.
 
 ## A cache in pages
 
