@@ -86,10 +86,12 @@ bool Locals::bind(const Allocate& made) {
 
 bool Locals::bind(const View& view) {
   const auto* address = view.address.as<Address>();
+  if (address == nullptr) {
+    places_[view.buffer.get()] = Place{};
+    return false;
+  }
   const auto place =
-      address != nullptr
-          ? place_of(address->buffer, address->indices.empty() ? integer(0) : address->indices[0])
-          : std::nullopt;
+      place_of(address->buffer, address->indices.empty() ? integer(0) : address->indices[0]);
   places_[view.buffer.get()] = place.value_or(Place{});
   return place && !arrays_[place->root].is_in_memory;
 }

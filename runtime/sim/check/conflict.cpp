@@ -61,7 +61,8 @@ std::string ordering_fix(const Access& earlier, const Access& later) {
         return "release the buffer with a tcgen05.commit, not a plain arrival, from the same "
                "thread that issued the operation, and wait for that release before refilling it";
       return "wait for a tcgen05.commit that follows the operation, from the same thread and not "
-             "its whole warp: another thread's commit signals at once";
+             "its whole warp: another thread's commit signals at once. If the operation came too "
+             "soon instead, the count of the barrier that frees the buffer may be too low";
     case Path::tmem_load:
       return "finish the load with tcgen05.wait::ld, then signal, and wait for that signal first";
     case Path::tmem_store:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from mistakes import HANGS, LAUNCH_FAILURES, WRONG_VALUES
-from seeding import EXCHANGE, GEMMS, HOPPER, PRODUCTS, edited_copy, runs
+from seeding import BLACKWELL_GEMM, EXCHANGE, GEMMS, HOPPER, PRODUCTS, edited_copy, runs
 
 import warpwright as ww
 from warpwright.cli import main
@@ -115,3 +115,10 @@ def test_the_check_command_names_a_mistake_in_a_file(target, kernel, tmp_path, c
     _, status, out, err = check({})
     assert (status, err) == (0, "")
     assert "agrees with the reference" in out
+
+
+def test_a_count_that_one_warp_can_fill_is_blamed_even_where_it_shows_as_a_race(tmp_path):
+    edits = {"unloaded.init(128)": "unloaded.init(32)"}
+    path = edited_copy(BLACKWELL_GEMM["sm_100a"], edits, tmp_path)
+    for run, _, _ in runs(path, "sm_100a", range(20)):
+        assert "too low" in run.errors[0].fix, f"seed {run.seed}:\n{run.errors[0]}"
