@@ -1,6 +1,7 @@
 """A kernel past one of the compiler's limits is refused, and one well within them compiles."""
 
 import hostile_programs as programs
+import numpy as np
 import pytest
 from from_text import define
 
@@ -41,3 +42,10 @@ def test_a_kernel_past_a_limit_is_refused_at_a_line(program, size, cause):
 @pytest.mark.parametrize(("program", "size"), WITHIN_LIMITS)
 def test_a_large_kernel_within_the_limits_assembles(program, size):
     assert ww.compile(define(program(size)), "sm_90a").cubin
+
+
+def test_a_kernel_with_too_many_loops_for_llvms_optimiser_is_still_right():
+    body = "for j in T.unroll(410):\n for i in range(x):\n  if i == 2: break\n  A[tx] += i + j"
+    sums = np.zeros(128, "int32")
+    ww.compile(define(programs.kernel(body)), "sm_90a")(sums, 5)
+    assert (sums == 410**2).all()
