@@ -11,7 +11,7 @@ from warpwright.scheduler import ClusterPersistentScheduler2D
 
 # Tiles go down each column of a band of rows. An H100 deals runs of 16 CTAs to a GPC, whose SMs
 # seem to share L2's answers: small tiles are up to half as fast again if those form a square.
-ONE_WAVE_BANDS = 7, 5, 3, 2, 4  # the best is last
+ONE_WAVE_BANDS = 7, 3, 2, 5, 6, 4  # the best is last
 PERSISTENT_BAND = 16  # over several waves, a taller band spares memory more
 
 Index = T.Expr | int
