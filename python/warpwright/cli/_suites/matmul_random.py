@@ -1,4 +1,4 @@
-"""Products of random sizes beside cuBLAS, to none of which the rule for tiles was fitted."""
+"""Products of random sizes beside cuBLAS, to none of which the tiling rule's rates were fitted."""
 
 import random
 from collections.abc import Iterator
