@@ -65,8 +65,8 @@ report("data-race", unguarded, *operands(128, 128, 192))
 # %% [markdown]
 """
 This rung's time is worth a second look, because it is the cost of taking turns, with nothing to
-hide it. Its 64 steps take about 1.3 µs each. At its peak rate, one SM would do a step's arithmetic
-in 0.28 µs. The other four fifths are spent copying and waiting.
+hide it. Its 64 steps take about 2 µs each. At its peak rate, one SM would do a step's arithmetic
+in 0.28 µs. The other six sevenths are spent copying and waiting.
 
 ## Rung 3: a CTA for each tile
 """
