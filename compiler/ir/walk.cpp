@@ -64,6 +64,12 @@ void walk(const Block& block, const std::function<void(const Stmt&)>& visit) {
   }
 }
 
+bool has_any(const Block& block, const std::function<bool(const Stmt&)>& test) {
+  bool found = false;
+  walk(block, [&](const Stmt& stmt) { found = found || test(stmt); });
+  return found;
+}
+
 std::vector<const Block*> blocks_of(const Stmt& stmt) {
   std::vector<const Block*> blocks;
   std::visit(

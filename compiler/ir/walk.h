@@ -11,6 +11,8 @@ namespace ww::compiler {
 void walk(const Expr& expr, const std::function<void(const Expr&)>& visit);
 // Calls `visit` on each statement, at any depth, parents first.
 void walk(const Block& block, const std::function<void(const Stmt&)>& visit);
+// Whether any statement, at any depth, passes `test`.
+bool has_any(const Block& block, const std::function<bool(const Stmt&)>& test);
 
 // A statement's own parts, without those of the statements within it.
 std::vector<const Block*> blocks_of(const Stmt& stmt);

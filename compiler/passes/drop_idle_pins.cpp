@@ -214,9 +214,7 @@ class Paths {
 }  // namespace
 
 void drop_idle_pins(Kernel& kernel, const Target& /*target*/) {
-  bool has_pins = false;
-  walk(kernel.body, [&](const Stmt& stmt) { has_pins = has_pins || is_pin(stmt); });
-  if (!has_pins) return;
+  if (!has_any(kernel.body, is_pin)) return;
   const Paths paths(kernel.body);
   size_t pins = 0;
   kernel.body = rewrite(kernel.body, [&](const Stmt& stmt, Block& out) {

@@ -154,9 +154,7 @@ class Pinner {
 }  // namespace
 
 void pin_async_registers(Kernel& kernel, const Target& /*target*/) {
-  bool has_work = false;
-  walk(kernel.body, [&](const Stmt& stmt) { has_work = has_work || starts_work(stmt); });
-  if (has_work) kernel.body = Pinner(kernel).pin(kernel.body);
+  if (has_any(kernel.body, starts_work)) kernel.body = Pinner(kernel).pin(kernel.body);
 }
 
 }  // namespace ww::compiler

@@ -34,11 +34,9 @@ bool runs_in_step(const Stmt& loop) {
 }
 
 bool has_divergence(const Stmt& stmt, const Variance& variance) {
-  bool found = false;
-  walk(Block{stmt}, [&](const Stmt& inner) {
-    found = found || (!blocks_of(inner).empty() && variance.diverges(inner));
+  return has_any({stmt}, [&](const Stmt& inner) {
+    return !blocks_of(inner).empty() && variance.diverges(inner);
   });
-  return found;
 }
 
 void converge(Block& block, const Location& location, bool& is_apart) {

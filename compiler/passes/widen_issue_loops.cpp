@@ -57,12 +57,6 @@ bool can_be_followed(const Stmt& stmt) {
   return only_scalars;
 }
 
-bool has_any(const Block& block, const std::function<bool(const Stmt&)>& test) {
-  bool found = false;
-  walk(block, [&](const Stmt& stmt) { found = found || test(stmt); });
-  return found;
-}
-
 // Whether `body` waits in a loop, and lanes that start it alike would stay together to its end.
 bool is_issue_loop(const Block& body) {
   const auto loops_and_waits = [](const Stmt& stmt) {
