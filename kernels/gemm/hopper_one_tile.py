@@ -57,7 +57,14 @@ def gemm(
     pool = T.SMEMPool()
     shape, majors = (block_m, block_n, block_k), (a_major, b_major)
     loop = HopperMainLoop(
-        pool, shape, stages, dtype, majors, warpgroups, swap=swap, l2_promotion=l2_promotion
+        pool,
+        shape,
+        stages,
+        dtype,
+        majors,
+        warpgroups=warpgroups,
+        swap=swap,
+        l2_promotion=l2_promotion,
     )
     chunk, epilogues = loop.chunk(epilogue_columns), (scaling, epilogue)
     chunks = corners((loop.rows, loop.columns), chunk)

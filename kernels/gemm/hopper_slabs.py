@@ -53,7 +53,14 @@ def gemm(
     pool = T.SMEMPool()
     shape, majors = (block_m, block_n, block_k), (a_major, b_major)
     loop = HopperMainLoop(
-        pool, shape, stages, dtype, majors, warpgroups, swap=swap, l2_promotion=l2_promotion
+        pool,
+        shape,
+        stages,
+        dtype,
+        majors,
+        warpgroups=warpgroups,
+        swap=swap,
+        l2_promotion=l2_promotion,
     )
     with over_stages(pool, loop):
         output = HopperOutput(pool, products, loop, columns=32, drain="whole")

@@ -106,7 +106,7 @@ def attention(
         q, k, v = map(_heads.readable, given_heads)
         is_writable = out is not None and _heads.has_aligned_rows(out)
         footprints = _arrays.Footprints((q, k, v, *starts, *own), out) if is_writable else None
-        plan = _Plan(*_launch(q, k, is_packed, *options), footprints)
+        plan = _Plan(*_kernel_and_scalars(q, k, is_packed, *options), footprints)
         if all(map(is_, given_heads, (q, k, v))):
             _plans.keep(key, plan)
 
@@ -128,7 +128,7 @@ def attention(
     return (result, *lse) if return_lse else result
 
 
-def _launch(
+def _kernel_and_scalars(
     q: Any,
     k: Any,
     is_packed: bool,
@@ -140,7 +140,6 @@ def _launch(
     mask: Any,
     target: str | None,
 ) -> tuple[Specialized | None, tuple[float, ...]]:
-    """The kernel, and its scalar arguments."""
     _, queries, heads, dim = q.shape
     _, keys, kv_heads, _ = k.shape
     before, after = reach(causal, window)

@@ -9,6 +9,7 @@ from warpwright._devices import Gpu
 from warpwright.kernels.attention.decode import merge
 from warpwright.kernels.attention.decode.products import ROWS
 from warpwright.ops import _tuning
+from warpwright.ops._tiling_cost import ctas_at_once
 
 _MATH_WARPS = 4
 _LEAST_BLOCKS = 2  # that are worth a CTA of their own
@@ -37,8 +38,8 @@ class Problem(NamedTuple):
         return self.batch * self.tiles(row_warps) <= tiles and (self.dim < 256 or row_warps == 1)
 
     def room(self, cluster: int) -> int:
-        """For clusters that run at once. Large ones do not fill every GPC."""
-        return int(self.sm_count * (1 if cluster <= 2 else 0.91)) // cluster
+        """For clusters that run at once."""
+        return ctas_at_once(self.sm_count, cluster) // cluster
 
 
 class Tiling(NamedTuple):

@@ -68,7 +68,7 @@ def _gemm(
 ) -> tuple[Specialized, int]:
     best = sorted(tilings(problem), key=partial(duration, problem))[:_WORTH_TIMING]
     tiling = _tuning.choose("matmul", gpu, problem, best[0], lambda: best)
-    kernel, constexprs = kernel_of(problem, tiling)
-    given = {"batch_dims": batch_dims, "scaling": scaling, "epilogue": epilogue}
-    constexprs |= {name: value for name, value in given.items() if name in kernel.constexprs}
+    kernel, constexprs = kernel_of(
+        problem, tiling, batch_dims=batch_dims, scaling=scaling, epilogue=epilogue
+    )
     return Specialized(kernel, target, constexprs), tiling.slabs

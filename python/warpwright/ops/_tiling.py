@@ -222,8 +222,8 @@ def _cache_hints(problem: Problem, tiling: Tiling) -> tuple[str | None, str | No
     return (None, "evict_first") if problem.m <= 256 else ("evict_first", None)
 
 
-def kernel_of(problem: Problem, tiling: Tiling) -> tuple[Any, dict[str, object]]:
-    """The kernel that has the tiling, and the constexprs that say so."""
+def kernel_of(problem: Problem, tiling: Tiling, **given: object) -> tuple[Any, dict[str, object]]:
+    """The kernel that has the tiling, and its constexprs: the tiling's, and any of `given`."""
     if problem.sums == "blocks":
         kernel = hopper_block_scaled.gemm
     elif tiling.slabs > 1:
@@ -246,5 +246,6 @@ def kernel_of(problem: Problem, tiling: Tiling) -> tuple[Any, dict[str, object]]
         # Memory gives two lines together faster, but rows that straddle them waste the second.
         "l2_promotion": tuple(128 if straddles else 256 for straddles in problem.straddles),
         "cta_group": tiling.cluster[0],
+        **given,
     }
     return kernel, {name: value for name, value in known.items() if name in kernel.constexprs}

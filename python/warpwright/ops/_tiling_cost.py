@@ -11,6 +11,12 @@ from warpwright.kernels.gemm.main_loop import piece_rows, promoted_columns
 from warpwright.kernels.gemm.tile_grid import one_wave_band, persistent_band
 
 
+def ctas_at_once(sms: int, cluster: int) -> int:
+    """Clusters of more than two do not fill every GPC, and how SMs are spread over GPCs varies
+    from card to card."""
+    return int(sms * {1: 1, 2: 1, 3: 0.87}.get(cluster, 0.91))
+
+
 class Chip(NamedTuple):
     """Times are in nanoseconds, and rates in bytes or multiply-adds for each.
 
@@ -46,9 +52,7 @@ class Chip(NamedTuple):
     overlap: float  # the exponent of the norm that joins the limits; the larger, the nearer to max
 
     def room(self, cluster: int) -> int:
-        """How many CTAs run at once. Clusters of more than two do not fill every GPC, and
-        how SMs are spread over GPCs varies from card to card."""
-        return int(self.sms * {1: 1, 2: 1, 3: 0.87}.get(cluster, 0.91))
+        return ctas_at_once(self.sms, cluster)
 
 
 H100 = Chip(
