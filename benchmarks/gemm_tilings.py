@@ -20,8 +20,8 @@ import numpy as np
 
 import warpwright as ww
 from warpwright import _runtime
-from warpwright._compiled import CompiledKernel
-from warpwright._devices import current_gpu
+from warpwright._base.devices import current_gpu
+from warpwright._launch.compiled import CompiledKernel
 from warpwright.ops._slabs import InSlabs
 from warpwright.ops._tiling import kernel_of, tilings
 from warpwright.ops._tiling_cost import B200, H100, Problem, Tiling, duration

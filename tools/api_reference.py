@@ -13,18 +13,20 @@ from importlib import import_module
 from pathlib import Path
 from textwrap import dedent
 
-from warpwright import _compile, _toolkit, cli
+from warpwright import cli
+from warpwright._base import toolkit
 from warpwright._frontend.buffers import Buffer
-from warpwright._instruments.ranges import Range
-from warpwright._simulation.findings import Place
-from warpwright._simulation.results import Line
+from warpwright._jit import compilations
+from warpwright._launch.simulation.findings import Place
+from warpwright._launch.simulation.results import Line
+from warpwright._tuning.ranges import Range
 
 PAGE = Path(__file__).parent.parent / "docs" / "api.md"
 
 _MODULES = [
     "", "lang", "layout", "pipeline", "scheduler", "ops", "pictures", "torch", "transformers",
 ]  # fmt: skip
-_RESULTS = [Buffer, _compile.CacheInfo, Line, Place, Range, _toolkit.Resources]
+_RESULTS = [Buffer, compilations.CacheInfo, Line, Place, Range, toolkit.Resources]
 # Only Warpwright makes these, so their constructors are no part of the interface.
 _MADE_BY_US = {
     "Activity", "CompiledKernel", "Counters", "Expr", "Finding", "JitKernel", "Kernel", "Picture",

@@ -8,7 +8,7 @@ maps and descriptors, so a kernel's body is the same for both.
 from __future__ import annotations
 
 from warpwright import lang as T
-from warpwright._dtypes import BITS
+from warpwright._base.dtypes import BITS
 from warpwright._frontend.build import current
 from warpwright.lang import tile as Tx
 

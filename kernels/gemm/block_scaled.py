@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from math import prod
 
 from warpwright import lang as T
-from warpwright._dtypes import BITS
+from warpwright._base.dtypes import BITS
 from warpwright._frontend.build import current
 from warpwright.kernels.common.barriers import follow_previous_kernel, synchronise_cluster
 from warpwright.kernels.common.formats import (

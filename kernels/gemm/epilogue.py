@@ -12,7 +12,7 @@ from __future__ import annotations
 from math import gcd, prod
 
 from warpwright import lang as T
-from warpwright._dtypes import BITS
+from warpwright._base.dtypes import BITS
 from warpwright.lang import tile as Tx
 from warpwright.layout import TileLayout, m
 

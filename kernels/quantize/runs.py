@@ -10,7 +10,7 @@ from itertools import product
 from typing import Literal
 
 from warpwright import lang as T
-from warpwright._dtypes import BITS
+from warpwright._base.dtypes import BITS
 from warpwright.lang import tile as Tx
 
 RUN = 16

@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 from enum import Enum
 
-from warpwright._errors import Frame
+from warpwright._base.errors import Frame
 from warpwright._runtime import Artifact
 
 _Iter = tuple[int, int, str]

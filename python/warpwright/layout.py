@@ -15,7 +15,7 @@ from math import prod
 from typing import Any, NamedTuple, NoReturn
 
 from warpwright import _compiler
-from warpwright._dtypes import BITS, dtype_name
+from warpwright._base.dtypes import BITS, dtype_name
 
 __all__ = [
     "Axis", "ComposeLayout", "Iter", "R", "S", "SwizzleMode", "TCol", "TLane", "TileLayout",

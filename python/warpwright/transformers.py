@@ -11,7 +11,7 @@ from transformers.masking_utils import sdpa_mask
 from transformers.pytorch_utils import Conv1D
 
 from warpwright import ops
-from warpwright._errors import ArgumentError
+from warpwright._base.errors import ArgumentError
 from warpwright.kernels.attention.dense_masks import add_bias, is_allowed
 
 __all__ = ["patch"]

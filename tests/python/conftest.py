@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import warpwright as ww
-from warpwright._devices import current_gpu
-from warpwright._dtypes import numpy_dtype
+from warpwright._base.devices import current_gpu
+from warpwright._base.dtypes import numpy_dtype
 
 
 def pytest_configure(config):

@@ -15,7 +15,7 @@ void translate_errors(std::exception_ptr thrown) {
   try {
     std::rethrow_exception(std::move(thrown));
   } catch (const CompileError& failure) {
-    const py::object type = py::module_::import("warpwright._errors").attr("CompileError");
+    const py::object type = py::module_::import("warpwright._base.errors").attr("CompileError");
     py::set_error(
         type, type(failure.cause, py::arg("fix") = failure.fix, py::arg("notes") = failure.notes,
                    py::arg("frames") = frames_of(failure.location)));

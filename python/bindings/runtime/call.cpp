@@ -181,7 +181,7 @@ TensorArgument read_exchanged(const dlpack::ExchangeApi& api, py::handle object,
 TensorArgument read_exported(py::handle object, DType needed, Call& call) {
   const py::object stream = call.stream ? py::object(py::int_(*call.stream)) : py::none();
   const py::object exported =
-      py::module_::import("warpwright._dlpack").attr("export")(object, stream);
+      py::module_::import("warpwright._base.dlpack").attr("export")(object, stream);
   call.exports.push_back(exported);
   if (const py::object chosen = exported.attr("stream"); !chosen.is_none()) {
     call.stream = chosen.cast<uintptr_t>();

@@ -20,14 +20,15 @@ void translate_errors(std::exception_ptr thrown) {
   try {
     std::rethrow_exception(std::move(thrown));
   } catch (const ArgumentError& error) {
-    py::set_error(py::module_::import("warpwright._errors").attr("ArgumentError"), error.what());
+    py::set_error(py::module_::import("warpwright._base.errors").attr("ArgumentError"),
+                  error.what());
   } catch (const FormatError& error) {
     // It may quote the damaged bytes.
     const std::string_view text = error.what();
-    py::set_error(py::module_::import("warpwright._errors").attr("FormatError"),
+    py::set_error(py::module_::import("warpwright._base.errors").attr("FormatError"),
                   py::bytes(text).attr("decode")("utf-8", "replace"));
   } catch (const cuda::DriverError& error) {
-    py::set_error(py::module_::import("warpwright._errors").attr("DriverError"), error.what());
+    py::set_error(py::module_::import("warpwright._base.errors").attr("DriverError"), error.what());
   }
 }
 

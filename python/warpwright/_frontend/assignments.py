@@ -6,7 +6,7 @@ import ast
 from typing import Any, TypeGuard, TypeVar
 
 from warpwright import _compiler
-from warpwright._errors import CompileError
+from warpwright._base.errors import CompileError
 from warpwright._frontend.buffers import Buffer
 from warpwright._frontend.build import current
 from warpwright._frontend.expressions import OPERATORS, Evaluator, unpacked

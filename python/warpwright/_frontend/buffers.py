@@ -8,7 +8,7 @@ from operator import index
 from typing import Any, NoReturn
 
 from warpwright import _compiler
-from warpwright._errors import CompileError
+from warpwright._base.errors import CompileError
 from warpwright._frontend.build import current
 from warpwright._frontend.rearrange import rearrangement
 from warpwright._frontend.values import (

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from warpwright import _compiler
-from warpwright._errors import CompileError
+from warpwright._base.errors import CompileError
 from warpwright._frontend.source import attributes_being_set
 
 # Real kernels nest blocks and inline calls about ten deep. This keeps within Python's own stack.

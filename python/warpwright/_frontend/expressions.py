@@ -9,7 +9,7 @@ from functools import partial, reduce
 from typing import Any, ClassVar, NoReturn
 
 from warpwright import _compiler
-from warpwright._errors import CompileError, Frame
+from warpwright._base.errors import CompileError, Frame
 from warpwright._frontend.build import current
 from warpwright._frontend.names import Names, did_you_mean
 from warpwright._frontend.source import Source

@@ -1,27 +1,22 @@
-"""Kernels: a function's parameters, its body as IR, and calling it."""
+"""Reads a kernel: its parameters, and then its body."""
 
 from __future__ import annotations
 
 import ast
-import copy
-import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial, update_wrapper
+from functools import partial
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from warpwright import _compiler, _devices
-from warpwright._errors import CompileError
+from warpwright import _compiler
+from warpwright._base.errors import CompileError
 from warpwright._frontend.buffers import Buffer, as_sequence, raw_layout
 from warpwright._frontend.build import Build, current
 from warpwright._frontend.names import UNBOUND, Names
 from warpwright._frontend.source import Source
 from warpwright._frontend.statements import InlineFunction, Interpreter
 from warpwright._frontend.values import DType, Expr, Named, describe, nodes, type_name
-
-if TYPE_CHECKING:
-    from warpwright._compiled import CompiledKernel
 
 
 class Marker:
@@ -201,138 +196,24 @@ class _KernelReader(Interpreter):
         return kind
 
 
-class Kernel:
-    """A kernel as IR. Calling it compiles it for its arguments' device, once, and runs it."""
+@dataclass(frozen=True)
+class Reading:
+    """What came of reading a kernel."""
 
-    def __init__(self, source: Source, constants: Mapping[str, object]) -> None:
-        name = source.function.__name__
-        call = _compiler.Activation(source.file, name, None)
-        build = Build(name, call.at(*source.place(source.definition)))
-        with build.active():
-            reader = _KernelReader(source, name, Names(source.namespaces), None)
-            self._ir = reader.read(constants)
-        self._owners = reader.owners
-        self._captured = list({(id(each[0]), each[1]): each for each in build.captured}.values())
-        self._compiled: dict[str | None, CompiledKernel] = {}
-        self._latest: CompiledKernel | None = None
-        update_wrapper(self, source.function, updated=())
+    ir: _compiler.Kernel
+    owners: dict[int, InlineFunction]  # of the parameters that functions add, by position
+    captured: list[tuple[Any, str, object]]
 
-    @property
-    def name(self) -> str:
-        return self._ir.name
-
-    def script(self) -> str:
-        """The IR, as source."""
-        return self._ir.script()
-
-    def show(self) -> None:
-        """Prints the IR."""
-        print(self.script())
-
-    def __call__(self, *args: object) -> None:
-        if self._latest is not None and self._latest._launcher.try_launch(args):
-            return
-        from warpwright._compile import compile_for
-
-        gpu = _devices.gpu_of(args)
-        compiled = compile_for(self, gpu)
-        compiled(*args)
-        if gpu is not None:
-            self._latest = compiled
-
-    def _with_ir(self, ir: _compiler.Kernel) -> Kernel:
-        """What a pass has made of this kernel."""
-        changed = copy.copy(self)
-        changed._ir, changed._compiled, changed._latest = ir, {}, None
-        return changed
-
-    def _is_stale(self) -> bool:
-        return any(names.get(name, UNBOUND) is not value for names, name, value in self._captured)
-
-    def __repr__(self) -> str:
-        return f"<Kernel {self.name}>"
+    def is_stale(self) -> bool:
+        return any(names.get(name, UNBOUND) is not value for names, name, value in self.captured)
 
 
-class JitKernel:
-    """A family of kernels, one for each choice of its `T.constexpr` parameters."""
-
-    def __init__(self, source: Source) -> None:
-        self._source = source
-        self._kernels: dict[object, Kernel] = {}
-        update_wrapper(self, source.function, updated=())
-
-    @property
-    def name(self) -> str:
-        return self._source.function.__name__
-
-    @cached_property
-    def _defaults(self) -> dict[str, object]:
-        def is_constexpr(annotation: object) -> bool:
-            is_postponed = type(annotation) is str and annotation.split(".")[-1] == "constexpr"
-            return is_postponed or annotation is constexpr
-
-        parameters = inspect.signature(self._source.function).parameters.values()
-        return {each.name: each.default for each in parameters if is_constexpr(each.annotation)}
-
-    @property
-    def constexprs(self) -> tuple[str, ...]:
-        """The names of the compile-time parameters."""
-        return tuple(self._defaults)
-
-    def specialize(self, **values: object) -> Kernel:
-        """The kernel for these compile-time values. It is built once, and then remembered."""
-        constants = self._defaults | values
-        if len(constants) != len(self._defaults):
-            unknown = ", ".join(name for name in values if name not in self._defaults)
-            known = ", ".join(self._defaults) or "none"
-            raise TypeError(f"{self.name} has no constexpr {unknown}; it has {known}")
-        if missing := [name for name, v in constants.items() if v is inspect.Parameter.empty]:
-            raise TypeError(f"{self.name} needs a value for {', '.join(missing)}")
-        key = _cache_key(tuple(constants.values()))
-        try:
-            kernel = self._kernels.get(key)
-        except TypeError as unhashable:
-            raise TypeError(
-                f"the constexprs of {self.name} must be hashable: {unhashable}"
-            ) from None
-        if kernel is None or kernel._is_stale():
-            kernel = self._kernels[key] = Kernel(self._source, constants)
-        return kernel
-
-    def script(self) -> str:
-        """The IR of the kernel that has the default values, as source."""
-        return self.specialize().script()
-
-    def __call__(self, *args: object, **constexprs: object) -> None:
-        self.specialize(**constexprs)(*args)
-
-    def __repr__(self) -> str:
-        return f"<JitKernel {self.name}({', '.join(self.constexprs)})>"
-
-
-def _cache_key(value: object) -> object:
-    """Keeps apart what Python takes as equal and kernels do not: 1, 1.0 and True; 0.0 and -0.0."""
-    if isinstance(value, tuple):
-        return type(value), *map(_cache_key, value)
-    return type(value), repr(value) if isinstance(value, float) else value
-
-
-def _source_of(function: Callable[..., Any]) -> Source:
-    # Two frames up is the code that applies the decorator.
-    definer = inspect.currentframe().f_back.f_back  # type: ignore[union-attr]
-    if definer is None or definer.f_locals is definer.f_globals:
-        return Source(function)
-    mentioned = " ".join(
-        a for a in getattr(function, "__annotations__", {}).values() if type(a) is str
-    )
-    return Source(function, {k: v for k, v in definer.f_locals.items() if k in mentioned})
-
-
-def prim_func(function: Callable[..., Any]) -> Kernel:
-    """Makes a kernel of a function, now. The globals that it reads become constants."""
-    return Kernel(_source_of(function), {})
-
-
-def jit(function: Callable[..., Any]) -> JitKernel:
-    """Makes a kernel of a function later, for each choice of its `T.constexpr` parameters."""
-    return JitKernel(_source_of(function))
+def read_kernel(source: Source, constants: Mapping[str, object]) -> Reading:
+    name = source.function.__name__
+    call = _compiler.Activation(source.file, name, None)
+    build = Build(name, call.at(*source.place(source.definition)))
+    with build.active():
+        reader = _KernelReader(source, name, Names(source.namespaces), None)
+        ir = reader.read(constants)
+    captured = {(id(each[0]), each[1]): each for each in build.captured}
+    return Reading(ir, reader.owners, list(captured.values()))

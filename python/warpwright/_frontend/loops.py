@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 from warpwright import _compiler
-from warpwright._errors import CompileError
+from warpwright._base.errors import CompileError
 from warpwright._frontend.build import current
 from warpwright._frontend.values import Expr, Value, node, nodes
 

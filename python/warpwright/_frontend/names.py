@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
-from warpwright._errors import CompileError
+from warpwright._base.errors import CompileError
 from warpwright._frontend.build import current
 
 UNBOUND = object()

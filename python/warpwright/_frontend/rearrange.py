@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from math import prod
 from operator import index
 
-from warpwright._errors import CompileError
+from warpwright._base.errors import CompileError
 
 _GROUP = r"\(([\w\s]*)\)|(\w+)"
 

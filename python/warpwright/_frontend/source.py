@@ -13,7 +13,7 @@ from pathlib import Path
 from types import CellType, FrameType, FunctionType
 from typing import Any
 
-from warpwright._errors import CompileError
+from warpwright._base.errors import CompileError
 from warpwright._frontend.prompt import recalled
 
 _PACKAGE = Path(__file__).parent.parent

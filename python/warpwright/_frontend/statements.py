@@ -12,8 +12,8 @@ from itertools import repeat
 from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
+from warpwright._base.errors import CompileError
 from warpwright._compiler import Block, Jump
-from warpwright._errors import CompileError
 from warpwright._frontend.assignments import Assigner
 from warpwright._frontend.build import current
 from warpwright._frontend.expressions import Substituting

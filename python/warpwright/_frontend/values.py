@@ -5,11 +5,11 @@ from __future__ import annotations
 import numbers
 from collections.abc import Callable, Iterable
 from operator import index
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, ClassVar, NoReturn, TypeAlias
 
 from warpwright import _compiler
-from warpwright._dtypes import dtype_name
-from warpwright._errors import CompileError
+from warpwright._base.dtypes import dtype_name
+from warpwright._base.errors import CompileError
 from warpwright._frontend.build import current
 
 Value: TypeAlias = "Expr | int | float | bool"
@@ -30,17 +30,13 @@ def _operators(spelling: str) -> tuple[Callable[[Expr, Value], Expr], ...]:
     return _operator(spelling), _operator(spelling, swapped=True)
 
 
-def _power(base: Value, exponent: Value) -> Expr:
-    from warpwright.lang import pow  # it is written in the language, which is built on this
-
-    return pow(base, exponent)
-
-
 class Expr:
     """A value that is known only when the kernel runs."""
 
     __slots__ = ("_node",)
     __array_ufunc__ = None  # so that `np.int32(2) * x` comes here
+    # T.pow, which is written in the language and so puts itself here.
+    _power: ClassVar[Callable[[Value, Value], Expr]]
 
     def __init__(self, node: _compiler.Expr) -> None:
         self._node = node
@@ -67,10 +63,10 @@ class Expr:
     __hash__ = object.__hash__
 
     def __pow__(self, exponent: Value) -> Expr:
-        return _power(self, exponent)
+        return Expr._power(self, exponent)
 
     def __rpow__(self, base: Value) -> Expr:
-        return _power(base, self)
+        return Expr._power(base, self)
 
     def __neg__(self) -> Expr:
         return apply("-", self)

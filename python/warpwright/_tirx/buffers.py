@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from operator import index
 from typing import Any
 
-from warpwright._errors import CompileError
+from warpwright._base.errors import CompileError
 from warpwright._frontend.buffers import Buffer, Region
 from warpwright._frontend.kernels import moved
 from warpwright._frontend.values import Expr, Value, is_pointer

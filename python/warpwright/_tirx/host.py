@@ -11,11 +11,12 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 import warpwright as ww
-from warpwright import _compiler, _devices
-from warpwright._dtypes import numpy_dtype
-from warpwright._errors import ArgumentError, Error, KernelError
-from warpwright._frontend.kernels import Kernel
+from warpwright import _compiler
+from warpwright._base import devices
+from warpwright._base.dtypes import numpy_dtype
+from warpwright._base.errors import ArgumentError, Error, KernelError
 from warpwright._frontend.values import type_name
+from warpwright._jit.kernels import Kernel
 
 _entered: ContextVar[Target | None] = ContextVar("target", default=None)
 
@@ -99,7 +100,7 @@ class _Function:
         self._shown: set[tuple[str, tuple[int, ...]]] = set()
 
     def __call__(self, *args: object) -> None:
-        if _devices.gpu_of(args):
+        if devices.gpu_of(args):
             return self.compiled(*args)
         run = self.compiled.simulate(*args, on_error="continue")
         fatal = None if run.completed else run.findings[-1]

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 import warpwright
 from warpwright import lang, layout, pipeline, scheduler
-from warpwright._errors import Error
+from warpwright._base.errors import Error
 from warpwright._frontend.names import did_you_mean
 from warpwright._tirx import (
     buffers,

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from warpwright import lang as T
-from warpwright._errors import CompileError
+from warpwright._base.errors import CompileError
 from warpwright._frontend.values import Expr, Value
 
 

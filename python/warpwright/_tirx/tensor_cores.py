@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from warpwright import lang as T
-from warpwright._errors import CompileError
+from warpwright._base.errors import CompileError
 from warpwright._frontend.buffers import Buffer
 from warpwright.layout import (
     Iter,

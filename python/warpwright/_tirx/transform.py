@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from warpwright._compile import target_for
 from warpwright._tirx.host import IRModule, Target
 
 __all__ = ["BindTarget", "FlattenBuffer", "LowerTIRx", "StmtSimplify", "TilePrimitiveDispatch"]
@@ -20,7 +19,7 @@ def _through(last: str) -> _Pass:
     def run(module: IRModule) -> IRModule:
         lowered = IRModule().bound_to(module.arch)
         for name, kernel in module.items():
-            target = module.arch or target_for(kernel, None)
+            target = module.arch or kernel._target_for(None)
             lowered[name] = kernel._with_ir(kernel._ir.lowered_through(last, target))
         return lowered
 

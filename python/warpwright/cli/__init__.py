@@ -7,9 +7,16 @@ import sys
 from collections.abc import Sequence
 
 import warpwright
-from warpwright._errors import ArgumentError, CompileError, DriverError, Error, KernelError
+from warpwright._base.errors import (
+    ArgumentError,
+    CompileError,
+    DriverError,
+    Error,
+    KernelError,
+    UsageError,
+)
 from warpwright.cli import _bench, _check, _compile, _demo, _doctor, _layout, _run
-from warpwright.cli._usage import Status, UsageError
+from warpwright.cli._usage import Status
 
 __all__ = ["main"]
 

@@ -14,12 +14,12 @@ from pathlib import Path
 from typing import Any
 
 import warpwright as ww
-from warpwright import _devices
-from warpwright._errors import Error
-from warpwright.cli._bench_results import Result, mean_speedup, measure, print_results
+from warpwright._base import devices
+from warpwright._base.errors import Error, UsageError
+from warpwright._bench.results import Result, mean_speedup, measure, print_results
+from warpwright._bench.suites import SUITES, Case
 from warpwright.cli._output import write_output
-from warpwright.cli._suites import SUITES, Case
-from warpwright.cli._usage import Status, UsageError, at_least
+from warpwright.cli._usage import Status, at_least
 
 _JSON_VERSION = 1
 _SUITE_OPTIONS = {"shapes": "--shape", "dtype": "--dtype", "layout": "--layout"}
@@ -89,7 +89,7 @@ def _measure(options: argparse.Namespace) -> dict[str, Any]:
     report: dict[str, Any] = {"version": _JSON_VERSION, **setting, "failures": failures}
     has_rates = any(row.flop and row.bytes for rows in results.values() for row in rows)
     if "gpu" in setting and has_rates and (options.json or options.plot):
-        from warpwright.cli._suites._torch import measure_roofs
+        from warpwright._bench.suites._torch import measure_roofs
 
         report["roofs"] = measure_roofs()
     report["suites"] = {
@@ -110,7 +110,7 @@ def _read_report(path: str) -> dict[str, Any]:
 
 
 def _plot(report: dict[str, Any], folder: str) -> None:
-    from warpwright.cli._bench_plots import plots
+    from warpwright._bench.plots import plots
 
     with suppress(OSError):  # writing says why
         Path(folder).mkdir(parents=True, exist_ok=True)
@@ -145,7 +145,7 @@ def _choose(options: argparse.Namespace) -> list[str]:
 
 def _lack(name: str) -> str | None:
     needs = SUITES[name].needs
-    if "gpu" in needs and _devices.current_gpu() is None:
+    if "gpu" in needs and devices.current_gpu() is None:
         return f"{name} needs a GPU, and found none; the simulator gives no timings"
     if missing := [module for module in needs if module != "gpu" and not find_spec(module)]:
         return f"{name} needs the Python module {missing[0]}"
@@ -155,7 +155,7 @@ def _lack(name: str) -> str | None:
 
 
 def _load(name: str, options: argparse.Namespace) -> Callable[[], Iterator[Case]]:
-    cases = import_module(f"warpwright.cli._suites.{name.replace('-', '_')}").cases
+    cases = import_module(f"warpwright._bench.suites.{name.replace('-', '_')}").cases
     parameters = inspect.signature(cases).parameters
     given = {key: value for key in _SUITE_OPTIONS if (value := getattr(options, key))}
     if unknown := given.keys() - parameters.keys():
@@ -168,7 +168,7 @@ def _load(name: str, options: argparse.Namespace) -> Callable[[], Iterator[Case]
 
 def _setting(names: list[str]) -> dict[str, str]:
     needs = dict.fromkeys(need for name in names for need in SUITES[name].needs)
-    gpu = _devices.current_gpu() if "gpu" in needs else None
+    gpu = devices.current_gpu() if "gpu" in needs else None
     modules = {need: import_module(need) for need in needs if need != "gpu"}
     versions = {need: str(getattr(each, "__version__", "?")) for need, each in modules.items()}
     return ({"gpu": gpu.name} if gpu else {}) | {"warpwright": ww.__version__} | versions
@@ -184,7 +184,7 @@ def _measure_suite(
             if options.only not in case.name:
                 continue
             if options.tune and case.measure == "gpu":
-                from warpwright.cli._bench_tuning import tune
+                from warpwright._bench.tuning import tune
 
                 tune(case, rounds)
             results.append(measure(name, case, rounds))

@@ -10,8 +10,9 @@ from contextlib import redirect_stdout
 from typing import Any
 
 import warpwright as ww
+from warpwright._base.errors import UsageError
 from warpwright.cli import _kernel_choice
-from warpwright.cli._usage import Status, UsageError, assignment, at_least
+from warpwright.cli._usage import Status, assignment, at_least
 from warpwright.cli._user_code import UserFile, load_file, user_code
 
 
@@ -130,7 +131,7 @@ def _outputs_match(
     arguments: Sequence[object],
     expected: dict[int, object],
 ) -> bool:
-    from warpwright._compare import as_array, find_mismatch
+    from warpwright._base.compare import as_array, find_mismatch
 
     matched = True
     for i, value in expected.items():

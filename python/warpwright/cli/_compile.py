@@ -11,10 +11,10 @@ from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING
 
 import warpwright as ww
-from warpwright._errors import CompileWarning, Error
+from warpwright._base.errors import CompileWarning, Error, UsageError
 from warpwright.cli import _kernel_choice
 from warpwright.cli._output import write_output
-from warpwright.cli._usage import Status, UsageError, require_tools
+from warpwright.cli._usage import Status, require_tools
 
 if TYPE_CHECKING:
     from warpwright.lang import Kernel

@@ -3,8 +3,8 @@
 import os
 from dataclasses import fields
 
-from warpwright._simulation import Counters, Run
-from warpwright.cli._table import print_table
+from warpwright._base.table import print_table
+from warpwright._launch.simulation import Counters, Run
 
 _LONGEST_SOURCE = 48
 _NAMES = [field.name for field in fields(Counters)]

@@ -8,7 +8,7 @@ from time import perf_counter
 from typing import Any
 
 import warpwright as ww
-from warpwright._toolkit import find_tool
+from warpwright._base.toolkit import find_tool
 from warpwright.cli._usage import Status
 
 _TARGET = "sm_100a"
@@ -57,7 +57,7 @@ def _random(*shapes: tuple[int, ...]) -> list[Any]:
 
 
 def _compile_and_run(kernel: Any, *arguments: object) -> None:
-    from warpwright._devices import current_gpu
+    from warpwright._base.devices import current_gpu
 
     with _step("compile") as say:
         compiled = ww.compile(kernel, target=_TARGET)
@@ -84,7 +84,7 @@ def _compile_and_run(kernel: Any, *arguments: object) -> None:
 
 
 def _agrees(name: str, result: Any, expected: Any) -> bool:
-    from warpwright._compare import find_mismatch
+    from warpwright._base.compare import find_mismatch
 
     if mismatch := find_mismatch(name, result, expected):
         print(f"error: {mismatch}", file=sys.stderr)

@@ -11,12 +11,13 @@ from importlib import metadata
 from typing import TYPE_CHECKING, NamedTuple
 
 import warpwright as ww
-from warpwright import _cache, _devices, _runtime, _toolkit
-from warpwright._errors import DriverError, ToolError
+from warpwright import _runtime
+from warpwright._base import cache, devices, toolkit
+from warpwright._base.errors import DriverError, ToolError
 from warpwright.cli._usage import Status
 
 if TYPE_CHECKING:
-    from warpwright._devices import Gpu
+    from warpwright._base.devices import Gpu
 
 # The first CUDA that reads our PTX, and the series of its driver.
 _LEAST_CUDA = 12, 9
@@ -64,11 +65,11 @@ def _driver_and_gpus() -> Iterator[_Line]:
     else:
         yield _Line("driver", "CUDA {}.{}".format(*cuda))
     for index in range(_runtime.device_count()):
-        yield _gpu(_devices.gpu(index))
+        yield _gpu(devices.gpu(index))
 
 
 def _gpu(gpu: Gpu) -> _Line:
-    from warpwright._compile import TARGETS
+    from warpwright._jit.compilations import TARGETS
     from warpwright.ops._arrays import _TARGETS as TARGETS_OF_OPS
 
     topic, fact = f"GPU {gpu.index}", f"{gpu.name}, {gpu.target}, {gpu.sm_count} SMs"
@@ -88,23 +89,23 @@ def _gpu(gpu: Gpu) -> _Line:
 
 def _ptxas() -> _Line:
     try:
-        if (tool := _toolkit.find_tool("ptxas")) is None:
+        if (tool := toolkit.find_tool("ptxas")) is None:
             without = "Without it the driver assembles PTX, and there is no .cubin or .resources"
-            return _Line("ptxas", "not found", f"{without}: {_toolkit.how_to_get('ptxas')}.")
+            return _Line("ptxas", "not found", f"{without}: {toolkit.how_to_get('ptxas')}.")
         probe = _probe("sm_100a")
-        _toolkit.assemble(probe.ptx, entry=probe.name, target=probe.target, dynamic_shared_bytes=0)
-        return _Line("ptxas", f"{_toolkit.version_of('ptxas')}, {tool}")
+        toolkit.assemble(probe.ptx, entry=probe.name, target=probe.target, dynamic_shared_bytes=0)
+        return _Line("ptxas", f"{toolkit.version_of('ptxas')}, {tool}")
     except ToolError as error:
-        way = _toolkit.how_to_get("ptxas")
+        way = toolkit.how_to_get("ptxas")
         advice = "It must be of CUDA {}.{} or later: {}.".format(*_LEAST_CUDA, way)
         return _Line("ptxas", str(error), advice, is_broken=True)
 
 
 def _nvdisasm() -> _Line:
     try:
-        if (tool := _toolkit.find_tool("nvdisasm")) is None:
-            return _Line("nvdisasm", "not found", f"For .sass, {_toolkit.how_to_get('nvdisasm')}.")
-        return _Line("nvdisasm", f"{_toolkit.version_of('nvdisasm')}, {tool}")
+        if (tool := toolkit.find_tool("nvdisasm")) is None:
+            return _Line("nvdisasm", "not found", f"For .sass, {toolkit.how_to_get('nvdisasm')}.")
+        return _Line("nvdisasm", f"{toolkit.version_of('nvdisasm')}, {tool}")
     except ToolError as error:
         return _Line("nvdisasm", str(error), is_broken=True)
 
@@ -117,8 +118,8 @@ def _torch() -> _Line:
 
 
 def _disk_cache() -> _Line:
-    folder = _cache.folder()
-    if not (limit := _cache.limit_in_bytes()):
+    folder = cache.folder()
+    if not (limit := cache.limit_in_bytes()):
         return _Line("cache", "off, since WARPWRIGHT_CACHE_MB is 0")
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from warpwright import _runtime
-from warpwright._dtypes import is_float
-from warpwright.cli._usage import UsageError
+from warpwright._base.dtypes import is_float
+from warpwright._base.errors import UsageError
 
 _NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _BYTES_A_LINE = 96

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from warpwright import _runtime
-from warpwright.cli._usage import UsageError
+from warpwright._base.errors import UsageError
 
 _QUOTED_PATH = re.compile(r'(^\s*\.file\s+\d+\s+|!DIFile\(filename: )"([^"]*)"', re.MULTILINE)
 

@@ -9,7 +9,8 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from warpwright.cli._usage import UsageError, assignment
+from warpwright._base.errors import UsageError
+from warpwright.cli._usage import assignment
 from warpwright.cli._user_code import UserFile, load_file, user_code
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ def load_kernel(options: argparse.Namespace) -> tuple[UserFile, Kernel]:
 def load_kernels(
     options: argparse.Namespace, targets: list[str]
 ) -> tuple[UserFile, dict[str, Kernel]]:
-    from warpwright._compile import TARGETS
+    from warpwright._jit.compilations import TARGETS
 
     for target in targets:
         if target not in TARGETS:

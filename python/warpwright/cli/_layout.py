@@ -3,8 +3,9 @@
 import argparse
 from typing import Any
 
+from warpwright._base.errors import UsageError
 from warpwright.cli._output import write_output
-from warpwright.cli._usage import Status, UsageError
+from warpwright.cli._usage import Status
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

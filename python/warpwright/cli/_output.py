@@ -3,8 +3,8 @@
 import sys
 from pathlib import Path
 
-from warpwright._files import replace_file
-from warpwright.cli._usage import UsageError
+from warpwright._base.errors import UsageError
+from warpwright._base.files import replace_file
 
 
 def write_output(product: str | bytes, path: str | None) -> None:

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from warpwright._dtypes import BITS, is_float, numpy_dtype
-from warpwright._errors import ArgumentError
+from warpwright._base.dtypes import BITS, is_float, numpy_dtype
+from warpwright._base.errors import ArgumentError, UsageError
 from warpwright._runtime import Artifact, Formula, ScalarParameter, TensorParameter, bind
-from warpwright.cli._usage import UsageError
 
 # Every size that was not given takes the first of these that the kernel accepts, unless that makes
 # the tensors slow to simulate.

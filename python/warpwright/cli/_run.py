@@ -7,7 +7,8 @@ from pathlib import Path
 from types import ModuleType
 
 import warpwright as ww
-from warpwright.cli._usage import Status, UsageError
+from warpwright._base.errors import UsageError
+from warpwright.cli._usage import Status
 from warpwright.cli._user_code import user_code
 
 

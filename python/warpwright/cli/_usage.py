@@ -5,18 +5,14 @@ import ast
 from collections.abc import Callable
 from enum import IntEnum
 
-from warpwright._errors import Error, ToolError
-from warpwright._toolkit import require_tool
+from warpwright._base.errors import ToolError, UsageError
+from warpwright._base.toolkit import require_tool
 
 
 class Status(IntEnum):
     FINE = 0
     KERNEL_AT_FAULT = 1
     WRONG_USAGE = 2
-
-
-class UsageError(Error):
-    """The command cannot be done as it was given, or on this machine."""
 
 
 def assignment(text: str) -> tuple[str, object]:

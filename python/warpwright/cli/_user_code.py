@@ -11,8 +11,14 @@ from pathlib import Path
 from types import ModuleType
 
 import warpwright
-from warpwright._errors import CompileError, DriverError, Frame, KernelError, ToolError
-from warpwright.cli._usage import UsageError
+from warpwright._base.errors import (
+    CompileError,
+    DriverError,
+    Frame,
+    KernelError,
+    ToolError,
+    UsageError,
+)
 
 _LIBRARIES = (
     str(Path(warpwright.__file__).parent),

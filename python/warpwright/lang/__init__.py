@@ -5,10 +5,11 @@ import sys as _sys
 from warpwright._frontend.assignments import Let as _Let
 from warpwright._frontend.assignments import local_scalar, meta_var
 from warpwright._frontend.buffers import Region as Tile
-from warpwright._frontend.kernels import JitKernel, Kernel, constexpr, handle, jit, prim_func
 from warpwright._frontend.kernels import TensorType as _TensorType
+from warpwright._frontend.kernels import constexpr, handle
 from warpwright._frontend.values import DType as _DType
 from warpwright._frontend.values import Expr, cast
+from warpwright._jit.kernels import JitKernel, Kernel, jit, prim_func
 from warpwright.lang import tile
 from warpwright.lang._arithmetic import (
     Select,

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from warpwright._base.errors import CompileError
 from warpwright._compiler import Unroll
-from warpwright._errors import CompileError
 from warpwright._frontend.loops import Grid, Loop, Range, Static, Vectorized
 from warpwright._frontend.statements import InlineFunction
 from warpwright._frontend.values import Value

@@ -7,8 +7,9 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from warpwright import _compiler, _nvrtc
-from warpwright._errors import CompileError
+from warpwright import _compiler
+from warpwright._base import nvrtc
+from warpwright._base.errors import CompileError
 
 POINTER = "pointer"  # a generic address, held in a uint64
 
@@ -139,13 +140,13 @@ def _program(name: str, source: str, dtypes: Sequence[str], result: str | None) 
 
 def compiled(name: str, source: str, dtypes: Sequence[str], result: str | None) -> Template:
     """The body that NVRTC makes of a call with arguments of these types."""
-    library = _nvrtc.find_library()
+    library = nvrtc.find_library()
     if library is None:
         raise CompileError(
             f"{name} does more than wrap one asm statement, so it needs NVRTC, which was not found",
             fix="run `pip install nvidia-cuda-nvrtc`, or write it with T.ptx.inline",
         )
-    ptx = _nvrtc.compile_to_ptx(_program(name, source, dtypes, result), library)
+    ptx = nvrtc.compile_to_ptx(_program(name, source, dtypes, result), library)
     outside, _, body = re.sub(r"//[^\n]*", "", ptx).partition(".visible .entry ww_entry()")
     body = body[body.index("{") + 1 : body.rindex("}")]
     if symbol := re.search(r"^\.(?!version|target|address_size).*", outside, re.MULTILINE):

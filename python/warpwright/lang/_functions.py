@@ -11,7 +11,7 @@ from collections.abc import Callable
 from functools import wraps
 
 from warpwright import _compiler
-from warpwright._errors import CompileError
+from warpwright._base.errors import CompileError
 from warpwright._frontend.loops import when
 from warpwright._frontend.values import Expr, Value, apply, cast, node
 from warpwright.lang import _arithmetic as base
@@ -237,3 +237,6 @@ def pow(x: Value, y: Value) -> Expr:
             fix="write `1 << n` for a power of two, or convert the base with T.float32(...)",
         )
     return _pow(x, y)
+
+
+Expr._power = pow

@@ -7,7 +7,7 @@ from math import prod
 from typing import Any
 
 from warpwright import _compiler
-from warpwright._errors import CompileError
+from warpwright._base.errors import CompileError
 from warpwright._frontend.buffers import Buffer, Region, as_sequence, raw_layout
 from warpwright._frontend.build import current
 from warpwright._frontend.kernels import Handle, TensorType, moved

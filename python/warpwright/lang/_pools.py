@@ -6,7 +6,7 @@ from operator import index
 from typing import Any
 
 from warpwright import _compiler
-from warpwright._errors import CompileError
+from warpwright._base.errors import CompileError
 from warpwright._frontend.buffers import Buffer
 from warpwright._frontend.build import current
 from warpwright._frontend.loops import when

@@ -13,7 +13,7 @@ from textwrap import indent
 from typing import Any
 
 from warpwright import _compiler
-from warpwright._dtypes import BITS
+from warpwright._base.dtypes import BITS
 from warpwright.lang._instructions import Namespace, _roots
 
 _HEADING = """\

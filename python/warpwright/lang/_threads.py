@@ -7,8 +7,8 @@ from operator import index
 from typing import Any
 
 from warpwright import _compiler
+from warpwright._base.errors import CompileError
 from warpwright._compiler import ScopeId
-from warpwright._errors import CompileError
 from warpwright._frontend.buffers import as_sequence
 from warpwright._frontend.build import current
 from warpwright._frontend.statements import RunTimeBlock

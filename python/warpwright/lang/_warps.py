@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from warpwright import _compiler
-from warpwright._errors import CompileError
+from warpwright._base.errors import CompileError
 from warpwright._frontend.values import Expr, Value, cast, frozen, node
 from warpwright.lang import _arithmetic as base
 from warpwright.lang._instructions import ptx

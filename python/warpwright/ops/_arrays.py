@@ -8,9 +8,9 @@ from contextlib import nullcontext
 from math import prod
 from typing import Any
 
-from warpwright._devices import Gpu
-from warpwright._dtypes import numpy_dtype
-from warpwright._errors import ArgumentError
+from warpwright._base.devices import Gpu
+from warpwright._base.dtypes import numpy_dtype
+from warpwright._base.errors import ArgumentError
 
 # TMA needs a tensor's address, and every stride but the innermost, to be a multiple of this.
 TMA_BYTES = 16

@@ -8,8 +8,8 @@ from numbers import Integral
 from operator import is_
 from typing import Any, NamedTuple
 
-from warpwright import _devices
-from warpwright._errors import ArgumentError
+from warpwright._base import devices
+from warpwright._base.errors import ArgumentError
 from warpwright.kernels.attention import blackwell, hopper, masks, sequences, tasks
 from warpwright.ops import _arrays, _heads, _tuning
 from warpwright.ops._epilogues import function_arguments, own_arrays
@@ -144,7 +144,7 @@ def _kernel_and_scalars(
     _, keys, kv_heads, _ = k.shape
     before, after = reach(causal, window)
     scale = _heads.checked_scale(_OP, scale, dim)
-    gpu = _devices.gpu_of((q,))
+    gpu = devices.gpu_of((q,))
     target = _arrays.choose_target(_OP, gpu, target)
     if 0 in q.shape or keys == 0:
         return None, ()
@@ -213,6 +213,6 @@ def reach(causal: object, window: Any) -> tuple[int, int]:
 
 
 @lru_cache(maxsize=256)
-def _kernel(target: str, gpu: _devices.Gpu | None, **constexprs: object) -> Specialized:
+def _kernel(target: str, gpu: devices.Gpu | None, **constexprs: object) -> Specialized:
     module = hopper if target == "sm_90a" else blackwell
     return Specialized(module.attention, target, constexprs, load_on=gpu)

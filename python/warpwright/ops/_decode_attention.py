@@ -9,10 +9,10 @@ from operator import is_
 from random import SystemRandom
 from typing import Any, NamedTuple
 
-from warpwright import _devices
-from warpwright._compile import compile
-from warpwright._compiled import CompiledKernel
-from warpwright._errors import ArgumentError
+from warpwright._base import devices
+from warpwright._base.errors import ArgumentError
+from warpwright._jit.compile import compile
+from warpwright._launch.compiled import CompiledKernel
 from warpwright.kernels.attention import tasks
 from warpwright.kernels.attention.decode import kernel, merge
 from warpwright.ops import _arrays, _decode_tiling, _heads
@@ -121,7 +121,7 @@ def _plan(
     batch, queries, heads, dim = q.shape
     _, page_size, kv_heads, _ = k.shape
     scale, window = _heads.checked_scale(_OP, scale, dim), _checked_window(window)
-    gpu = _devices.gpu_of((q,))
+    gpu = devices.gpu_of((q,))
     target = _arrays.choose_target(_OP, gpu, target)
     if 0 in q.shape:
         return None

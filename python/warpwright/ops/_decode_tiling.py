@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import product
 from typing import NamedTuple
 
-from warpwright._devices import Gpu
+from warpwright._base.devices import Gpu
 from warpwright.kernels.attention.decode import merge
 from warpwright.kernels.attention.decode.products import ROWS
 from warpwright.ops import _tuning

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
-from warpwright._errors import ArgumentError
+from warpwright._base.errors import ArgumentError
 from warpwright._frontend.statements import InlineFunction
 from warpwright.ops._arrays import is_array
 from warpwright.ops._gemm import Epilogue

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
-from warpwright._dtypes import dtype_name, numpy_dtype
-from warpwright._errors import ArgumentError
+from warpwright._base.dtypes import dtype_name, numpy_dtype
+from warpwright._base.errors import ArgumentError
 from warpwright.kernels.common.formats import FORMATS, Format
 from warpwright.ops import _arrays
 

@@ -6,8 +6,8 @@ from functools import partial
 from math import prod
 from typing import Any, Literal, NamedTuple
 
-from warpwright import _devices
-from warpwright._devices import Gpu
+from warpwright._base import devices
+from warpwright._base.devices import Gpu
 from warpwright.ops import _arrays, _tuning
 from warpwright.ops._slabs import InSlabs
 from warpwright.ops._specialized import Specialized
@@ -33,7 +33,7 @@ def choose_gemm(
     epilogue: Epilogue | None = None,
 ) -> Specialized | InSlabs:
     """The kernel for `out = a @ b.T`, where TMA can walk a and b by rows or by columns."""
-    gpu = _devices.gpu_of((a,))
+    gpu = devices.gpu_of((a,))
     chip = H100 if target == "sm_90a" else B200
     a_major, b_major = ("K" if _arrays.has_tma_rows(each) else "MN" for each in (a, b))
     problem = Problem(

@@ -6,8 +6,8 @@ from functools import lru_cache
 from operator import is_
 from typing import Any, NamedTuple
 
-from warpwright import _devices
-from warpwright._errors import ArgumentError
+from warpwright._base import devices
+from warpwright._base.errors import ArgumentError
 from warpwright.kernels.gemm.grouped import grouped_gemm, scale_rows
 from warpwright.ops import _arrays
 from warpwright.ops._epilogues import own_arguments, own_arrays, with_columns
@@ -65,7 +65,7 @@ def grouped_matmul(
         plan.kernel(*inputs[:3], result, *scales, *extras)
         return result
 
-    gpu = _devices.gpu_of((a,))
+    gpu = devices.gpu_of((a,))
     target = _arrays.choose_target(_OP, gpu, target)
     change = with_columns(_OP, epilogue, epilogue_columns)
     if 0 in shape or b.shape[0] == 0:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from warpwright._devices import Gpu
+from warpwright._base.devices import Gpu
 from warpwright.kernels.gemm.grouped_blackwell import BlackwellTiling
 from warpwright.kernels.gemm.grouped_hopper import HopperTiling
 from warpwright.ops import _arrays, _tuning

@@ -5,7 +5,7 @@ from __future__ import annotations
 from numbers import Real
 from typing import Any
 
-from warpwright._errors import ArgumentError
+from warpwright._base.errors import ArgumentError
 from warpwright.ops import _arrays
 
 _DTYPES = ("float16", "bfloat16")

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from warpwright._errors import ArgumentError
+from warpwright._base.errors import ArgumentError
 
 
 def call_on_views(

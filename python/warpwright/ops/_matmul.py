@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from warpwright import _devices
-from warpwright._errors import ArgumentError
+from warpwright._base import devices
+from warpwright._base.errors import ArgumentError
 from warpwright.ops import _arrays
 from warpwright.ops._epilogues import own_arguments, own_arrays, with_columns
 from warpwright.ops._formats import dtype_among
@@ -41,7 +41,7 @@ def matmul(
     key, plan = _plans.find((out, *inputs), (target, out_dtype, epilogue, epilogue_columns))
     if plan is None:
         shape, dtype = _checked(a, b, out, out_dtype, epilogue_arguments)
-        target = _arrays.choose_target(_OP, _devices.gpu_of((a,)), target)
+        target = _arrays.choose_target(_OP, devices.gpu_of((a,)), target)
         a, b = _arrays.plain(a), _arrays.plain(b)
         inputs = a, b, *inputs[2:]
         is_direct = out is not None and _arrays.is_plain(out)

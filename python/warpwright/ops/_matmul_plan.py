@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
-from warpwright._compile import compile
-from warpwright._errors import ArgumentError
+from warpwright._base.errors import ArgumentError
+from warpwright._jit.compile import compile
 from warpwright.kernels.gemm.repack import repack
 from warpwright.ops import _arrays
 from warpwright.ops._gemm import Epilogue, choose_gemm

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from warpwright import _devices
+from warpwright._base import devices
 from warpwright.kernels.common.formats import E2M1, MICROBLOCKS, SCALE_COLUMNS, SCALE_ROWS
 from warpwright.kernels.gemm import block_scaled, scaling
 from warpwright.kernels.gemm.main_loop import TMEM_ROWS
@@ -42,7 +42,7 @@ def prepare(
     if has_tensor_scales:
         inputs += [_tensor_scale(each) for each in (a, b)]
 
-    gpu = _devices.gpu_of((out,))
+    gpu = devices.gpu_of((out,))
     problem = dtypes, a.form.scale_dtype, a.rows, b.rows, depth
     columns = epilogue.columns if epilogue else 32 if out.itemsize == 4 else 64
     tilings = [each for each in _TILINGS if each.block_n >= columns]

@@ -6,8 +6,8 @@ from numbers import Integral
 from operator import is_
 from typing import Any
 
-from warpwright import _devices
-from warpwright._errors import ArgumentError
+from warpwright._base import devices
+from warpwright._base.errors import ArgumentError
 from warpwright.ops import _arrays
 from warpwright.ops._moe_layer import Layer, Routing, whole_vectors
 from warpwright.ops._plans import Plans
@@ -44,7 +44,7 @@ def moe(
 
     _check_arrays(*given)
     experts = _check_routing(scores.shape[1], gate.shape[0], top_k, experts)
-    gpu = _devices.gpu_of((x,))
+    gpu = devices.gpu_of((x,))
     target = _arrays.choose_target("moe", gpu, target)
     if 0 in x.shape or 0 in gate.shape:
         out = _arrays.empty(x.shape, x) if out is None else out

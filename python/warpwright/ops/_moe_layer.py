@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import cache
 from typing import Any, NamedTuple
 
-from warpwright._compile import compile
-from warpwright._compiled import CompiledKernel
-from warpwright._devices import Gpu
+from warpwright._base.devices import Gpu
+from warpwright._jit.compile import compile
+from warpwright._launch.compiled import CompiledKernel
 from warpwright.kernels.moe.combining import combine
 from warpwright.kernels.moe.routing import VECTOR, dispatch, route
 from warpwright.kernels.moe.swiglu import swiglu

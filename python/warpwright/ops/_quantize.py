@@ -6,8 +6,8 @@ from math import prod
 from numbers import Integral
 from typing import Any
 
-from warpwright import _devices
-from warpwright._errors import ArgumentError
+from warpwright._base import devices
+from warpwright._base.errors import ArgumentError
 from warpwright.kernels.common.formats import (
     BLOCK_BYTES,
     E2M1,
@@ -72,7 +72,7 @@ def quantize(
         raise ArgumentError(
             f"quantize: x has {columns} values along axis {axis}, but {format} packs them in pairs"
         )
-    gpu = _devices.gpu_of((x,)) if _arrays.has_memory(x) else None
+    gpu = devices.gpu_of((x,)) if _arrays.has_memory(x) else None
     target = _arrays.choose_target("quantize", gpu, target)
 
     x = (x.mT if is_transposed else x).reshape(prod(stack), rows, columns)

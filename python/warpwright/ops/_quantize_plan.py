@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from warpwright._compile import compile
-from warpwright._compiled import CompiledKernel
-from warpwright._frontend.kernels import JitKernel
+from warpwright._jit.compile import compile
+from warpwright._jit.kernels import JitKernel
+from warpwright._launch.compiled import CompiledKernel
 from warpwright.kernels.quantize.runs import RUN, RUNS, Wide
 from warpwright.ops import _arrays
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from warpwright import _devices
-from warpwright._errors import ArgumentError
+from warpwright._base import devices
+from warpwright._base.errors import ArgumentError
 from warpwright.kernels.common.formats import E4M3, E5M2, FORMATS, Format
 from warpwright.ops import _arrays, _formats, _fp8, _microscaled
 from warpwright.ops._epilogues import own_arguments, own_arrays, with_columns
@@ -82,7 +82,7 @@ def scaled_matmul(
     left, right = operands(a, b, scale_a, scale_b, forms)
     shape = left.rows, right.rows
     dtype = _result_dtype(out_dtype, out, shape)
-    target = _target(forms, _devices.gpu_of((a,)), target)
+    target = _target(forms, devices.gpu_of((a,)), target)
 
     result = out
     if (
@@ -134,7 +134,7 @@ def _result_dtype(out_dtype: object, out: Any, shape: tuple[int, int]) -> str:
     return dtype
 
 
-def _target(forms: tuple[Format, Format], gpu: _devices.Gpu | None, asked: str | None) -> str:
+def _target(forms: tuple[Format, Format], gpu: devices.Gpu | None, asked: str | None) -> str:
     first, second = (form.name for form in forms)
     targets = TARGETS[first, second]
     if asked is None and gpu is None and targets == _HOPPER:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from warpwright._errors import ArgumentError
+from warpwright._base.errors import ArgumentError
 from warpwright.kernels.common.formats import BLOCK_BYTES, E2M1, Format, blocks_in, scale_blocks
 from warpwright.ops import _arrays, _formats
 from warpwright.ops._formats import TORCH_FP4

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from warpwright._compile import compile
-from warpwright._compiled import CompiledKernel
-from warpwright._devices import Gpu
+from warpwright._base.devices import Gpu
+from warpwright._jit.compile import compile
+from warpwright._launch.compiled import CompiledKernel
 from warpwright._runtime import Views
 
 _USERS_FUNCTIONS = ("epilogue", "score", "mask")

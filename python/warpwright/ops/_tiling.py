@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from math import gcd, prod
 from typing import Any
 
-from warpwright._dtypes import BITS
+from warpwright._base.dtypes import BITS
 from warpwright.kernels.gemm import (
     blackwell,
     blackwell_split_k,

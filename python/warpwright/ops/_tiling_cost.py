@@ -6,7 +6,7 @@ from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
-from warpwright._dtypes import BITS
+from warpwright._base.dtypes import BITS
 from warpwright.kernels.gemm.main_loop import piece_rows, promoted_columns
 from warpwright.kernels.gemm.tile_grid import one_wave_band, persistent_band
 

@@ -10,8 +10,8 @@ from functools import lru_cache
 from typing import Any, TypeVar, cast
 
 import warpwright
-from warpwright import _cache
-from warpwright._devices import Gpu
+from warpwright._base import cache
+from warpwright._base.devices import Gpu
 
 _Choice = TypeVar("_Choice")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -77,19 +77,19 @@ def remember(decision: Decision, winner: object) -> bool:
     """Whether the cache has kept it."""
     _forget()
     winners = _winners(decision.op, decision.gpu) | {decision.problem: repr(winner)}
-    _cache.store(_key(decision.op, decision.gpu), winners, b"")
+    cache.store(_key(decision.op, decision.gpu), winners, b"")
     _forget()
     return _winners(decision.op, decision.gpu).get(decision.problem) == repr(winner)
 
 
 @cached
 def _winners(op: str, gpu: str) -> dict[str, str]:
-    entry = _cache.load(_key(op, gpu))
+    entry = cache.load(_key(op, gpu))
     return entry[0] if entry else {}
 
 
 def _key(op: str, gpu: str) -> str:
-    return _cache.key_of("winners", op, gpu, warpwright.__version__)
+    return cache.key_of("winners", op, gpu, warpwright.__version__)
 
 
 def _forget() -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from warpwright._dtypes import BITS, dtype_name
+from warpwright._base.dtypes import BITS, dtype_name
 from warpwright.layout import TileLayout
 from warpwright.pictures._svg import FAINT_INK, MARGIN, WIDTH, Picture, Sheet, colour, width_of
 

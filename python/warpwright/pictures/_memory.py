@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from warpwright._compiled import CompiledKernel
+from warpwright._launch.compiled import CompiledKernel
 from warpwright.pictures._svg import (
     FAINT_INK,
     MARGIN,

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from html import escape
 from pathlib import Path
 
-from warpwright._files import replace_file
+from warpwright._base.files import replace_file
 
 WIDTH = 760
 MARGIN = 12

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from warpwright._simulation import Activity, Run
-from warpwright._simulation.findings import numbered
+from warpwright._launch.simulation import Activity, Run
+from warpwright._launch.simulation.findings import numbered
 from warpwright.pictures._svg import (
     FAINT_INK,
     INK,

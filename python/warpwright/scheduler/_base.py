@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from warpwright import lang as T
-from warpwright._errors import CompileError
+from warpwright._base.errors import CompileError
 from warpwright._frontend.build import current
 from warpwright._frontend.loops import Loop, when
 from warpwright._frontend.values import Scalar, Value, frozen, node

@@ -9,7 +9,7 @@ from typing import Any
 from warpwright import lang as T
 from warpwright._frontend.build import current
 from warpwright._frontend.values import Value, frozen
-from warpwright._ring import PipelineState
+from warpwright.pipeline._ring import PipelineState
 from warpwright.scheduler._base import Scheduler, in_bands
 
 _REPLY_BYTES = 16

@@ -15,8 +15,8 @@ from typing import Any, NoReturn
 import torch
 from torch.distributed.tensor import Placement, Replicate
 
-from warpwright._dtypes import dtype_name
-from warpwright._errors import ArgumentError
+from warpwright._base.dtypes import dtype_name
+from warpwright._base.errors import ArgumentError
 from warpwright._frontend.statements import InlineFunction
 
 # The placements of the results, and of the arguments, over one dimension of a mesh.

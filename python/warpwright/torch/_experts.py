@@ -9,7 +9,7 @@ from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Sha
 from torch.distributed.tensor.experimental import register_sharding
 from torch.types import Number
 
-from warpwright._errors import ArgumentError
+from warpwright._base.errors import ArgumentError
 from warpwright.ops import _grouped_matmul, _moe
 from warpwright.torch import _common
 from warpwright.torch._common import Sharding

@@ -9,10 +9,10 @@ from typing import Any
 import torch
 
 from warpwright import _runtime
-from warpwright._compile import compile
-from warpwright._compiled import CompiledKernel
-from warpwright._errors import ArgumentError
-from warpwright._frontend.kernels import JitKernel, Kernel
+from warpwright._base.errors import ArgumentError
+from warpwright._jit.compile import compile
+from warpwright._jit.kernels import JitKernel, Kernel
+from warpwright._launch.compiled import CompiledKernel
 
 
 def operator(

@@ -9,7 +9,7 @@ from torch.distributed.tensor import Partial, Replicate, Shard
 from torch.distributed.tensor.experimental import register_sharding
 from torch.types import Number
 
-from warpwright._dtypes import dtype_name
+from warpwright._base.dtypes import dtype_name
 from warpwright.ops import _quantize, _scaled_matmul
 from warpwright.torch import _common
 from warpwright.torch._common import Sharding

@@ -9,8 +9,8 @@ from xml.etree import ElementTree
 import pytest
 
 from warpwright import ArgumentError, Timing, _runtime
-from warpwright._devices import current_gpu
-from warpwright.cli._suites import SUITES, Case, Suite
+from warpwright._base.devices import current_gpu
+from warpwright._bench.suites import SUITES, Case, Suite
 from warpwright.kernels.add_tile import TILE, add_tile
 from warpwright.ops import _tuning
 
@@ -22,7 +22,9 @@ def suite(monkeypatch):
     def register(cases, name="made-up"):
         monkeypatch.setitem(SUITES, name, Suite("for a test", needs=(), rounds=3))
         module = SimpleNamespace(cases=cases)
-        monkeypatch.setitem(sys.modules, f"warpwright.cli._suites.{name.replace('-', '_')}", module)
+        monkeypatch.setitem(
+            sys.modules, f"warpwright._bench.suites.{name.replace('-', '_')}", module
+        )
 
     return register
 
@@ -77,7 +79,7 @@ def test_options_replace_a_suites_defaults(cli, suite):
     ],
 )
 def test_bench_refuses_what_it_cannot_time(cli, suite, monkeypatch, argv, cause):
-    monkeypatch.setattr("warpwright._devices.current_gpu", lambda: None)
+    monkeypatch.setattr("warpwright._base.devices.current_gpu", lambda: None)
     suite(lambda shapes=((1, 2),): [case("a", 1.0)])
     status, out, err = cli("bench", "--json", *argv.split())
     assert (status, out) == (2, "")
@@ -121,7 +123,7 @@ def test_tuning_makes_an_op_take_the_fastest_right_choice(cli, suite, monkeypatc
     def pretend_to_time(calls, rounds):
         return {name: Timing((call(),) * rounds) for name, call in calls.items()}
 
-    monkeypatch.setattr("warpwright._timing.time_interleaved", pretend_to_time)
+    monkeypatch.setattr("warpwright._tuning.timing.time_interleaved", pretend_to_time)
     monkeypatch.setenv("WARPWRIGHT_CACHE_DIR", str(tmp_path))
     suite(lambda: [Case("a", lambda: times[op()], {}, check)])
     assert op() == "by rule"

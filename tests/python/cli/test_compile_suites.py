@@ -3,8 +3,8 @@
 import pytest
 
 from warpwright import Error, ToolError
-from warpwright.cli._suites._fresh import cpu_time
-from warpwright.cli._suites._hot_loops import Listing
+from warpwright._bench.suites._fresh import cpu_time
+from warpwright._bench.suites._hot_loops import Listing
 
 LOOPS = """
 .L_tile:

@@ -1,7 +1,8 @@
 import pytest
 
-from warpwright import DriverError, _devices, _runtime
-from warpwright._compiled import CompiledKernel
+from warpwright import DriverError, _runtime
+from warpwright._base import devices
+from warpwright._launch.compiled import CompiledKernel
 
 
 @pytest.fixture
@@ -16,13 +17,13 @@ def machine(monkeypatch):
 
         def gpu(index):
             major, minor = capabilities[index]
-            return _devices.Gpu(
+            return devices.Gpu(
                 index, "Card", (major, minor), 8, f"sm_{major}{minor}{'a' * (major > 8)}"
             )
 
         monkeypatch.setattr(_runtime, "driver_version", version)
         monkeypatch.setattr(_runtime, "device_count", lambda: len(capabilities))
-        monkeypatch.setattr(_devices, "gpu", gpu)
+        monkeypatch.setattr(devices, "gpu", gpu)
         monkeypatch.setattr(CompiledKernel, "_load", lambda *_: None)
 
     return pretend
@@ -32,7 +33,7 @@ def test_this_machine_is_in_order(cli):
     status, out, _ = cli("doctor")
     assert (status, "PROBLEM" in out) == (0, False)
     assert "ptxas       CUDA 13." in out
-    gpu = _devices.current_gpu()
+    gpu = devices.current_gpu()
     assert (gpu.name if gpu else "Kernels are compiled and simulated") in out
 
 
@@ -57,7 +58,7 @@ def test_a_driver_or_gpu_that_falls_short_is_explained(
 
 def test_a_missing_or_old_ptxas_is_explained(cli, machine, monkeypatch, tmp_path):
     machine(13000)
-    monkeypatch.setattr("warpwright._toolkit._tool_folders", list)
+    monkeypatch.setattr("warpwright._base.toolkit._tool_folders", list)
     monkeypatch.delenv("WARPWRIGHT_PTXAS", raising=False)
     status, out, _ = cli("doctor")
     assert (status, "run `pip install nvidia-cuda-nvcc`" in out) == (0, True)

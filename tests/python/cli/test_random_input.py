@@ -5,11 +5,11 @@ import torch
 
 import warpwright as ww
 from warpwright import _runtime
-from warpwright._compare import as_array, find_mismatch
-from warpwright._dtypes import BITS
+from warpwright._base.compare import as_array, find_mismatch
+from warpwright._base.dtypes import BITS
+from warpwright._base.errors import UsageError
 from warpwright._runtime import Formula
 from warpwright.cli._random_input import RandomInput
-from warpwright.cli._usage import UsageError
 
 IDLE = ".target sm_90a .entry idle() { ret; }"
 

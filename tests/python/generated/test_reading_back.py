@@ -15,7 +15,6 @@ from tile_programs import TileProgram
 
 from warpwright import kernels
 from warpwright import lang as T
-from warpwright._compile import target_for
 from warpwright.kernels.gemm import blackwell, hopper
 
 IMPORTS = """\
@@ -58,7 +57,7 @@ def library():
 @pytest.mark.parametrize("family", list(library()))
 def test_the_librarys_kernels_read_back(family):
     kernel = family.specialize()
-    assert_reads_back(kernel, target_for(kernel, None), novelty=calls_in)
+    assert_reads_back(kernel, kernel._target_for(None), novelty=calls_in)
 
 
 @pytest.mark.parametrize(("gemm", "target"), [(hopper.gemm, "sm_90a"), (blackwell.gemm, "sm_100a")])

@@ -10,7 +10,7 @@ from math import prod
 
 import numpy as np
 
-from warpwright._dtypes import BITS, numpy_dtype
+from warpwright._base.dtypes import BITS, numpy_dtype
 
 SHIFT = 1  # the kernel's run-time argument, of which slices' starts are made
 DTYPES = ["uint8", "int16", "float16", "float16", "bfloat16", "int32", "float32", "int64"]

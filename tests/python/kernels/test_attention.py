@@ -12,8 +12,8 @@ from running_ops import EPSILON, on_every_machine, pairwise
 import warpwright as ww
 from warpwright import lang as T
 from warpwright import ops
-from warpwright._dtypes import numpy_dtype
-from warpwright._simulation import running
+from warpwright._base.dtypes import numpy_dtype
+from warpwright._launch.simulation import running
 from warpwright.kernels.attention import blackwell, hopper
 from warpwright.kernels.attention.softmax import OnlineSoftmax
 from warpwright.lang import tile as Tx

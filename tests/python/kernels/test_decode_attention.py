@@ -9,7 +9,7 @@ from running_ops import EPSILON, on_every_machine, on_gpu, pairwise
 
 import warpwright as ww
 from warpwright import ops
-from warpwright._dtypes import numpy_dtype
+from warpwright._base.dtypes import numpy_dtype
 from warpwright.ops import _decode_tiling
 from warpwright.ops._decode_attention import _kernel
 

@@ -7,9 +7,10 @@ import sys
 
 import pytest
 
-from warpwright import _toolkit, ops
 from warpwright import lang as T
-from warpwright._devices import current_gpu
+from warpwright import ops
+from warpwright._base import toolkit
+from warpwright._base.devices import current_gpu
 
 
 @T.prim_func
@@ -59,7 +60,7 @@ def call_every_op(torch, is_hopper):
 def test_memcheck_finds_a_planted_fault_and_none_in_the_ops():
     if not any(map(current_gpu().runs, ops._arrays._TARGETS)):
         pytest.skip("needs a GPU that the ops run on")
-    if not (sanitizer := _toolkit.find_tool("compute-sanitizer")):
+    if not (sanitizer := toolkit.find_tool("compute-sanitizer")):
         pytest.skip("needs compute-sanitizer, from the CUDA toolkit")
     result = subprocess.run(
         [

@@ -6,7 +6,7 @@ import numpy as np
 
 import warpwright as ww
 from warpwright import lang as T
-from warpwright._devices import current_gpu
+from warpwright._base.devices import current_gpu
 from warpwright.lang import tile as Tx
 from warpwright.pipeline import Ring, Tma, Warps
 

@@ -10,7 +10,7 @@ import pytest
 
 import warpwright as ww
 from warpwright import lang as T
-from warpwright._dtypes import BITS, numpy_dtype
+from warpwright._base.dtypes import BITS, numpy_dtype
 
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 FLOATS = ["float16", "bfloat16", "float32", "float64"]

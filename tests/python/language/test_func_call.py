@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import warpwright as ww
-from warpwright import _nvrtc, _toolkit
 from warpwright import lang as T
+from warpwright._base import nvrtc, toolkit
 
-needs_nvrtc = pytest.mark.skipif(not _nvrtc.find_library(), reason="needs nvidia-cuda-nvrtc")
+needs_nvrtc = pytest.mark.skipif(not nvrtc.find_library(), reason="needs nvidia-cuda-nvrtc")
 
 SHIFT = r"""
 // Unlike C's, this shift is defined for any count.
@@ -38,7 +38,7 @@ __device__ int steps(long long n, bool skip) {
 
 @pytest.fixture
 def no_nvrtc(monkeypatch):
-    monkeypatch.setattr(_nvrtc, "find_library", lambda: None)
+    monkeypatch.setattr(nvrtc, "find_library", lambda: None)
 
 
 def kernel_of(body, dtype):
@@ -101,7 +101,7 @@ def test_source_with_loops_and_helpers_can_be_called_twice(run):
     x = np.arange(32, dtype="int32")
     compiled = run(kernel_of(body, "int32"), x)
     assert x.tolist() == [-1 if n == 5 else steps(steps(n)) for n in range(32)]
-    assert not _toolkit.find_tool("ptxas") or compiled.cubin
+    assert not toolkit.find_tool("ptxas") or compiled.cubin
 
 
 @needs_nvrtc

@@ -7,7 +7,7 @@ import pytest
 
 import warpwright as ww
 from warpwright import lang as T
-from warpwright._dtypes import numpy_dtype
+from warpwright._base.dtypes import numpy_dtype
 
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 2.0, -2.0, 3.0, -3.0, 1e-45, -1e-45, 3e38, -3e38]
 SPECIAL += [math.inf, -math.inf, math.nan]

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from warpwright import lang as T
-from warpwright._dtypes import BITS, numpy_dtype
+from warpwright._base.dtypes import BITS, numpy_dtype
 
 DATA = ["float8_e4m3fn", "float8_e5m2", "float4_e2m1fn"]
 

@@ -10,9 +10,10 @@ import pytest
 
 import warpwright as ww
 from warpwright import lang as T
-from warpwright._instruments.profiling import _profile
-from warpwright._instruments.ranges import Range
-from warpwright._toolkit import require_tool
+from warpwright._base.errors import excerpt
+from warpwright._base.toolkit import require_tool
+from warpwright._tuning.profiling import _profile
+from warpwright._tuning.ranges import Range
 from warpwright.lang import tile as Tx
 from warpwright.pipeline import Ring, Tma, Warps
 
@@ -78,7 +79,7 @@ def test_each_role_has_its_ranges_in_order_and_nested(run):
         assert times == sorted(times)
         assert whole.cycles > 0
         assert all(load.start < add.start for load, add in zip(loads, adds, strict=True))
-    assert 'marked("load")' in ww._errors.excerpt(loads[0].file, loads[0].line, 0)[0]
+    assert 'marked("load")' in excerpt(loads[0].file, loads[0].line, 0)[0]
 
 
 def test_waits_are_ranges_on_request(hopper):
@@ -157,4 +158,4 @@ def test_the_cubin_maps_its_instructions_to_python_lines(tmp_path):
     before, _ = subprocess.check_output(command, text=True).split("UTMALDG", 1)
     file, line = re.findall(r'File "(.*)", line (\d+)', before)[-1]
     assert file == __file__
-    assert "Tx.copy_async(" in ww._errors.excerpt(file, int(line), 0)[0]
+    assert "Tx.copy_async(" in excerpt(file, int(line), 0)[0]

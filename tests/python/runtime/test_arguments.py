@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import warpwright as ww
 from warpwright import _runtime
-from warpwright._dtypes import BITS, dtype_name, numpy_dtype
+from warpwright._base.dtypes import BITS, dtype_name, numpy_dtype
 from warpwright._runtime import Formula
 
 WHOLE_BYTE_DTYPES = [name for name, bits in BITS.items() if bits >= 8]

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 import warpwright as ww
-from warpwright import _devices, _timing
 from warpwright import lang as T
+from warpwright._base import devices
+from warpwright._tuning import autotune
 
 
 @T.jit
@@ -102,7 +103,7 @@ def test_a_call_cannot_set_what_is_searched():
 
 
 def test_benchmark_gives_no_figure_without_a_gpu(monkeypatch):
-    monkeypatch.setattr(_devices, "current_gpu", lambda: None)
+    monkeypatch.setattr(devices, "current_gpu", lambda: None)
     with pytest.raises(ww.Error, match="needs a GPU"):
         ww.benchmark(lambda: None)
 
@@ -135,7 +136,7 @@ def test_the_fastest_wins_and_is_remembered_on_disk(monkeypatch):
     tuned(x)
     assert (tuned.best(x)["spin"], x.unique().tolist(), x._version) == (0, [2], 0)
 
-    monkeypatch.delattr(_timing, "time_interleaved")
+    monkeypatch.delattr(autotune, "time_interleaved")
     assert ww.autotune(increment, choices).best(x)["spin"] == 0
     with pytest.raises(AttributeError):  # another shape is searched for
         ww.autotune(increment, choices).best(x[:128])

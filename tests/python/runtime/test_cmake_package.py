@@ -11,7 +11,7 @@ import pytest
 from native_code import ROOT, build_mock_driver
 
 import warpwright as ww
-from warpwright._devices import current_gpu
+from warpwright._base.devices import current_gpu
 
 BUILD = ROOT / os.environ.get("WARPWRIGHT_BUILD", "build/release")
 

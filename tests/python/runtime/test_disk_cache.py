@@ -6,7 +6,8 @@ import sys
 import pytest
 
 import warpwright as ww
-from warpwright import _cache, _compile, _toolkit
+from warpwright._base import cache, toolkit
+from warpwright._jit import compilations
 
 KERNEL = """
 import numpy as np, warpwright as ww
@@ -48,7 +49,7 @@ def run_afresh(script, capsys):
     """Runs the script with nothing in memory. Gives its result, and how much it compiled."""
 
     def run(target="sm_90a"):
-        _compile._recent.clear()
+        compilations._recent.clear()
         before = ww.cache_info().compiles
         exec(compile(script.read_text().replace("sm_90a", target), script, "exec"), {})
         return int(capsys.readouterr().out.split()[0]), ww.cache_info().compiles - before
@@ -64,7 +65,7 @@ def test_eight_cold_processes_share_a_cache_and_a_ninth_compiles_nothing(
     script, folder, tmp_path, monkeypatch
 ):
     log, ptxas = tmp_path / "log", tmp_path / "ptxas"
-    ptxas.write_text(f'#!/bin/sh\necho >>"{log}"; exec "{_toolkit.require_tool("ptxas")}" "$@"\n')
+    ptxas.write_text(f'#!/bin/sh\necho >>"{log}"; exec "{toolkit.require_tool("ptxas")}" "$@"\n')
     ptxas.chmod(0o755)
     monkeypatch.setenv("WARPWRIGHT_PTXAS", str(ptxas))
     command = [sys.executable, "-Wignore", script]
@@ -90,8 +91,8 @@ def test_the_key_follows_constants_lines_the_target_and_the_build(run_afresh, sc
     script.write_text("\n" + KERNEL.format(value=18))
     assert run_afresh() == (18, 1)
     assert run_afresh("sm_100a") == (18, 1)
-    assert b"GNU\0" in _compile._BUILD
-    monkeypatch.setattr(_compile, "_BUILD", b"another")
+    assert b"GNU\0" in compilations.BUILD
+    monkeypatch.setattr(compilations, "BUILD", b"another")
     assert run_afresh() == (18, 1)
 
 
@@ -143,16 +144,16 @@ def test_a_cache_that_cannot_be_made_is_done_without(run_afresh, folder):
 
 def test_the_least_recently_used_make_room_and_other_files_stay(folder, monkeypatch):
     monkeypatch.setenv("WARPWRIGHT_CACHE_MB", "1")
-    keys = [_cache.key_of(i) for i in range(300)]
-    _cache.store(keys[0], "kept in use", bytes(10_000))
+    keys = [cache.key_of(i) for i in range(300)]
+    cache.store(keys[0], "kept in use", bytes(10_000))
     stranger = entries(folder)[0].with_name("thesis.tex")
     stranger.write_bytes(bytes(1 << 20))
     for age, key in enumerate(keys[1:]):
-        _cache.store(key, None, bytes(10_000))
-        os.utime(_cache._path(key), (age, age))  # the clock is coarser than this loop
-        assert _cache.load(keys[0])
+        cache.store(key, None, bytes(10_000))
+        os.utime(cache._path(key), (age, age))  # the clock is coarser than this loop
+        assert cache.load(keys[0])
     assert 1 << 19 < sum(entry.stat().st_size for entry in entries(folder)) <= 1 << 20
-    assert (_cache.load(keys[1]), bool(_cache.load(keys[-1])), stranger.exists()) == (None, 1, 1)
+    assert (cache.load(keys[1]), bool(cache.load(keys[-1])), stranger.exists()) == (None, 1, 1)
 
 
 def test_a_size_of_zero_turns_it_off_and_nonsense_is_refused(run_afresh, folder, monkeypatch):

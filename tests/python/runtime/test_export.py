@@ -66,7 +66,7 @@ assert (d == 2).all()
 def test_a_loaded_kernel_launches_with_no_ptxas(saved, monkeypatch):
     import torch
 
-    monkeypatch.setattr("warpwright._toolkit.assemble", None)
+    monkeypatch.setattr("warpwright._base.toolkit.assemble", None)
     a, b, d = torch.randn(3, *TILE, dtype=torch.float16, device="cuda")
     ww.load(saved)(a, b, d)
     assert d.equal(a + b)

@@ -9,8 +9,8 @@ import torch
 from ptx_kernels import SCALE, load_relay, load_scale
 
 import warpwright as ww
-from warpwright import _devices
-from warpwright._timing import time_interleaved
+from warpwright._base import devices
+from warpwright._tuning.timing import time_interleaved
 
 pytestmark = pytest.mark.gpu
 
@@ -18,7 +18,7 @@ BUSY_CYCLES = 200_000_000  # about a tenth of a second
 
 
 def test_the_gpu_is_the_one_that_torch_sees():
-    gpu, theirs = _devices.current_gpu(), torch.cuda.get_device_properties(0)
+    gpu, theirs = devices.current_gpu(), torch.cuda.get_device_properties(0)
     assert (gpu.name, gpu.sm_count) == (theirs.name, theirs.multi_processor_count)
     assert gpu.capability == (theirs.major, theirs.minor)
 
@@ -98,7 +98,7 @@ def test_jax_arrays_are_ready_before_the_launch_and_after_it(monkeypatch):
 
 def test_numpy_arrays_can_make_a_round_trip():
     x = np.arange(1000, dtype=np.float32)
-    load_scale()._run_on_copies(_devices.current_gpu(), x, 2.0)
+    load_scale()._run_on_copies(devices.current_gpu(), x, 2.0)
     assert x.tolist() == list(range(0, 2000, 2))
 
 

@@ -11,7 +11,8 @@ from native_code import build_mock_driver
 from ptx_kernels import SCALE, load_relay, load_scale
 
 import warpwright as ww
-from warpwright import _devices, _runtime, _toolkit
+from warpwright import _runtime
+from warpwright._base import devices, toolkit
 
 H100, B200, A100 = range(3)
 ONE = 0x3F800000  # as a float32
@@ -65,7 +66,7 @@ def relay_arguments(ctas=2, rows=13):
 
 
 def hide_ptxas():
-    _toolkit.find_tool = lambda name: None
+    toolkit.find_tool = lambda name: None
 
 
 SCENARIOS = []
@@ -78,20 +79,20 @@ def scenario(function):
 
 @scenario
 def gpus_describe_themselves_and_the_targets_they_run(driver):
-    assert _devices.gpu(B200) == _devices.Gpu(1, "Mock B200", (10, 0), 148, "sm_100a")
+    assert devices.gpu(B200) == devices.Gpu(1, "Mock B200", (10, 0), 148, "sm_100a")
     targets = ["sm_80", "sm_90", "sm_90a", "sm_100f", "sm_100a"]
-    assert [list(filter(_devices.gpu(i).runs, targets)) for i in (A100, H100, B200)] == [
+    assert [list(filter(devices.gpu(i).runs, targets)) for i in (A100, H100, B200)] == [
         ["sm_80"],
         ["sm_80", "sm_90", "sm_90a"],
         ["sm_80", "sm_90", "sm_100f", "sm_100a"],
     ]
-    assert _devices.current_gpu().index == 0
+    assert devices.current_gpu().index == 0
     driver.make_current(A100)
-    assert _devices.current_gpu().target == "sm_80"
-    assert _devices.gpu_of([3, np.zeros(1), OnGpu(1, device=B200)]).index == B200
-    assert _devices.gpu_of([3, np.zeros(1)]) is None
+    assert devices.current_gpu().target == "sm_80"
+    assert devices.gpu_of([3, np.zeros(1), OnGpu(1, device=B200)]).index == B200
+    assert devices.gpu_of([3, np.zeros(1)]) is None
     with pytest.raises(ww.DriverError, match="cannot find GPU 7"):
-        _devices.gpu(7)
+        devices.gpu(7)
 
 
 @scenario
@@ -219,18 +220,18 @@ def a_round_trip_brings_back_only_outputs_and_frees_its_copies(driver):
         return [line for line in driver.take_log() if line.startswith(("download", "free"))]
 
     arrays = [tensor.array for tensor in relay_arguments()]
-    load_relay()._run_on_copies(_devices.gpu(H100), *arrays)
+    load_relay()._run_on_copies(devices.gpu(H100), *arrays)
     assert memory_steps() == ["download 2048 on 0", "download 8 on 0", *["free on 0"] * 3]
     driver.fail("launch")
     with pytest.raises(ww.DriverError):
-        load_relay()._run_on_copies(_devices.gpu(H100), *arrays)
+        load_relay()._run_on_copies(devices.gpu(H100), *arrays)
     assert memory_steps() == ["free on 0"] * 3
 
 
 @scenario
 def a_mapped_tensor_comes_back_even_from_a_kernel_that_faults(driver):
     relay, (source, target, ranks) = load_relay(), relay_arguments()
-    relay._load(_devices.gpu(H100))
+    relay._load(devices.gpu(H100))
     driver.library.mock_write_on_launch(7)
     driver.fail("wait")
     with pytest.raises(ww.DriverError, match="cannot finish relay"):

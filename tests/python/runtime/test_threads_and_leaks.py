@@ -7,8 +7,8 @@ import pytest
 from leaks import bytes_kept_by_each
 
 import warpwright as ww
-from warpwright import _compile
 from warpwright import lang as T
+from warpwright._jit import compilations
 from warpwright.kernels.add_tile import TILE, add_tile
 
 
@@ -69,8 +69,8 @@ def test_other_threads_run_meanwhile(step, switch_interval, monkeypatch):
 
 def test_a_thousand_compiles_leak_nothing(monkeypatch):
     monkeypatch.setenv("WARPWRIGHT_CACHE_MB", "0")
-    monkeypatch.setattr(_compile, "_RECENT_LIMIT", 1)
-    monkeypatch.setattr(_compile, "_recent", type(_compile._recent)())
+    monkeypatch.setattr(compilations, "_RECENT_LIMIT", 1)
+    monkeypatch.setattr(compilations, "_recent", type(compilations._recent)())
     assert bytes_kept_by_each(lambda i: ww.compile(fill(10_000 + i), "sm_90a"), 50, 1000) < 16
 
 

@@ -16,8 +16,8 @@ from calibration.case import digest
 from handwritten import kernel
 
 import warpwright as ww
-from warpwright._devices import current_gpu
-from warpwright._toolkit import find_tool
+from warpwright._base.devices import current_gpu
+from warpwright._base.toolkit import find_tool
 
 
 def test_every_case_gives_what_was_recorded_from_a_gpu():

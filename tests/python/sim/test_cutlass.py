@@ -13,7 +13,7 @@ from samples import assert_no, in_blocks, quantized, small_integers
 
 import warpwright as ww
 from warpwright import _runtime
-from warpwright._toolkit import find_tool
+from warpwright._base.toolkit import find_tool
 
 SOURCE = Path(__file__).with_name("cutlass_gemm.cu")
 TAGS = [0xD0D0_0000, 0xA0A0_0000, 0xB0B0_0000, 0xA5A5_0000, 0xB5B5_0000]

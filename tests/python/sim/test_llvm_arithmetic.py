@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from warpwright import lang as T
-from warpwright._dtypes import numpy_dtype
+from warpwright._base.dtypes import numpy_dtype
 
 DTYPES = ("int8", "uint16", "int32", "uint32", "int64", "float16", "bfloat16", "float32", "float64")
 OTHERS = (*DTYPES, "float8_e4m3fn", "float8_e5m2")

@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 
 import warpwright as ww
 from warpwright import lang as T
-from warpwright._dtypes import numpy_dtype
+from warpwright._base.dtypes import numpy_dtype
 from warpwright.kernels.common.barriers import synchronise_cta
 from warpwright.lang import tile as Tx
 from warpwright.layout import scale_shared_layout, scale_tmem_layout

@@ -8,7 +8,7 @@ import pytest
 
 import warpwright as ww
 from warpwright import lang as T
-from warpwright._dtypes import numpy_dtype
+from warpwright._base.dtypes import numpy_dtype
 from warpwright.lang import tile as Tx
 from warpwright.layout import (
     R,

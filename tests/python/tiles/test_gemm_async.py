@@ -10,7 +10,7 @@ import pytest
 
 import warpwright as ww
 from warpwright import lang as T
-from warpwright._dtypes import BITS
+from warpwright._base.dtypes import BITS
 from warpwright.kernels.common.barriers import synchronise_cta
 from warpwright.lang import tile as Tx
 from warpwright.layout import (

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import warpwright as ww
-from warpwright._toolkit import find_tool
+from warpwright._base.toolkit import find_tool
 
 PROGRAMS = Path(__file__).with_name("programs.py")
 # TVM imports torch if it can, which takes longer than all the rest.

@@ -4,7 +4,7 @@ import json
 
 from calibration import CASES, RECORD
 from calibration.case import digest
-from warpwright._devices import current_gpu
+from warpwright._base.devices import current_gpu
 
 gpu = current_gpu()
 if gpu is None or not gpu.runs("sm_90a"):

@@ -4,7 +4,7 @@ import numpy as np
 from handwritten import kernel, registers
 
 from calibration.case import noise
-from warpwright._devices import current_gpu
+from warpwright._base.devices import current_gpu
 
 LANE = np.arange(32)
 # The element that each lane accesses.

@@ -1,0 +1,1 @@
+"""What every layer stands on: errors, dtypes, files, the disk cache, GPUs and NVIDIA's tools."""

@@ -1,0 +1,56 @@
+"""Holding a kernel's output against a reference."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from warpwright._base.dtypes import dtype_name, is_float, numpy_dtype
+
+_ACCUMULATED_ERROR = 1e-5  # of a long sum in float32, taken in another order
+
+
+def as_array(tensor: Any) -> NDArray[Any]:
+    if hasattr(tensor, "detach"):  # torch gives NumPy neither bfloat16 nor float8
+        import torch
+
+        data = tensor.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy()
+        return np.asarray(data.view(numpy_dtype(tensor.dtype)).reshape(tensor.shape))
+    return np.asarray(tensor)
+
+
+def find_mismatch(
+    name: str,
+    got: NDArray[Any],
+    expected: NDArray[Any],
+    *,
+    rtol: float | None = None,
+    atol: float | None = None,
+) -> str | None:
+    """Describes how they differ, if they do by more than atol + rtol × |expected|.
+
+    Integers must be equal. For floats, rtol defaults to two units in the last place, and atol to
+    rtol times the size of a typical element.
+    """
+    if got.shape != expected.shape:
+        return f"{name} has shape {got.shape}, but the reference has {expected.shape}"
+    if is_float(dtype_name(got.dtype)):
+        if rtol is None:
+            epsilon = float(ml_dtypes.finfo(got.dtype).eps)  # type: ignore[no-untyped-call]
+            rtol = max(2 * epsilon, _ACCUMULATED_ERROR)
+        got, expected = got.astype(np.float64), expected.astype(np.float64)
+        if atol is None:
+            finite = np.abs(expected[np.isfinite(expected)])
+            atol = rtol * float(finite.mean()) if finite.size else 0.0
+    if rtol or atol:
+        wrong = ~np.isclose(got, expected, rtol or 0, atol or 0, equal_nan=True)
+    else:
+        wrong = (got != expected) & ~(np.isnan(got) & np.isnan(expected))
+    if not wrong.any():
+        return None
+    first = np.unravel_index(np.argmax(wrong), wrong.shape)
+    return (
+        f"{name} differs from the reference in {wrong.sum():,} of {wrong.size:,} elements; "
+        f"{name}[{', '.join(map(str, first))}] is {got[first]}, but should be {expected[first]}"
+    )

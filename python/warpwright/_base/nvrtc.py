@@ -1,0 +1,58 @@
+"""NVRTC, NVIDIA's library that compiles CUDA C++ to PTX. Only T.cuda.func_call needs it."""
+
+import ctypes
+import os
+import sys
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from warpwright._base.errors import CompileError
+
+# The oldest target, since source is compiled before its kernel's target is chosen.
+_OPTIONS = ("--gpu-architecture=compute_80", "--std=c++17", "--device-as-default-execution-space")
+
+
+def _folders() -> Iterator[Path]:
+    for packages in filter(None, sys.path):
+        yield from sorted(Path(packages).glob("nvidia/cu[0-9]*/lib"), reverse=True)
+        yield Path(packages, "nvidia/cuda_nvrtc/lib")
+    toolkits = os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"
+    yield from (Path(toolkit, "lib64") for toolkit in toolkits if toolkit)
+
+
+def find_library() -> Path | None:
+    """NVRTC from PyPI, else from the CUDA toolkit."""
+    return next((path for folder in _folders() for path in folder.glob("libnvrtc.so.*")), None)
+
+
+@cache
+def _loaded(library: Path) -> ctypes.CDLL:
+    for builtins in library.parent.glob("libnvrtc-builtins.so.*"):
+        ctypes.CDLL(str(builtins))  # NVRTC asks for it by name, in folders that lack it
+    return ctypes.CDLL(str(library))
+
+
+@cache
+def compile_to_ptx(source: str, library: Path) -> str:
+    """Raises a CompileError that quotes NVRTC's log."""
+    nvrtc, program = _loaded(library), ctypes.c_void_p()
+
+    def text(what: str) -> str:
+        size = ctypes.c_size_t()
+        getattr(nvrtc, f"nvrtcGet{what}Size")(program, ctypes.byref(size))
+        buffer = ctypes.create_string_buffer(size.value)
+        getattr(nvrtc, f"nvrtcGet{what}")(program, buffer)
+        return buffer.value.decode(errors="replace")
+
+    options = [*_OPTIONS, f"--include-path={library.parent.parent / 'include'}"]
+    encoded = (ctypes.c_char_p * len(options))(*map(os.fsencode, options))
+    if nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"call", 0, None, None):
+        raise MemoryError("NVRTC cannot create a program")
+    try:
+        if nvrtc.nvrtcCompileProgram(program, len(options), encoded):
+            log = [line for line in text("ProgramLog").splitlines() if line.strip()]
+            raise CompileError("NVRTC cannot compile this source", notes=log)
+        return text("PTX")
+    finally:
+        nvrtc.nvrtcDestroyProgram(ctypes.byref(program))

@@ -1,0 +1,125 @@
+"""NVIDIA's assembler and disassembler: finding them, running them and reading their reports."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from warpwright._base import cache
+from warpwright._base.errors import ToolError
+
+_PACKAGES = {"ptxas": "nvidia-cuda-nvcc", "nvdisasm": "nvidia-cuda-nvdisasm"}
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What one CTA of a kernel uses, as ptxas reports it."""
+
+    registers: int  # of each thread, on entry
+    spill_bytes: int  # stored and loaded
+    shared_bytes: int  # static and dynamic
+    notices: tuple[str, ...]  # warnings, and C75xx remarks such as a serialised wgmma
+
+
+@dataclass(frozen=True)
+class Assembly:
+    cubin: bytes
+    resources: Resources
+
+
+def find_tool(name: str) -> Path | None:
+    """The tool that WARPWRIGHT_<NAME> names, else one from PyPI, PATH or the CUDA toolkit."""
+    variable = f"WARPWRIGHT_{name.upper()}"
+    if chosen := os.environ.get(variable):
+        if found := shutil.which(chosen):
+            return Path(found)
+        raise ToolError(f"{variable} is {chosen!r}, which is not a program")
+    found = shutil.which(name, path=os.pathsep.join(_tool_folders()))
+    return Path(found) if found else None
+
+
+def require_tool(name: str) -> Path:
+    if tool := find_tool(name):
+        return tool
+    raise ToolError(f"{name} was not found: {how_to_get(name)}")
+
+
+def how_to_get(name: str) -> str:
+    return f"run `pip install {_PACKAGES[name]}`, or set WARPWRIGHT_{name.upper()} to its path"
+
+
+def version_of(name: str) -> str:
+    release = re.search(r"release (\d+\.\d+)", _run(name, ["--version"], os.sep).stdout)
+    return f"CUDA {release[1]}" if release else "of an unknown version"
+
+
+def _tool_folders() -> Iterator[str]:
+    for packages in filter(None, sys.path):
+        yield from map(str, sorted(Path(packages).glob("nvidia/cu[0-9]*/bin"), reverse=True))
+    yield from os.get_exec_path()
+    for variable in ("CUDA_HOME", "CUDA_PATH"):
+        if toolkit := os.environ.get(variable):
+            yield os.path.join(toolkit, "bin")
+
+
+def assemble(ptx: str, *, entry: str, target: str, dynamic_shared_bytes: int) -> Assembly:
+    options = [f"--gpu-name={target}", f"--entry={entry}", "--verbose"]
+    if re.search(r"^\s*\.loc\s", ptx, re.MULTILINE):
+        options.append("--generate-line-info")
+    tool = require_tool("ptxas").resolve()
+    status = tool.stat()  # asking for its version would take a process
+    key = cache.key_of(ptx, options, str(tool), status.st_size, status.st_mtime_ns)
+    if not (assembled := cache.load(key)):
+        assembled = _run_ptxas(ptx, options)
+        cache.store(key, *assembled)
+    report, cubin = assembled
+    return Assembly(cubin, read_report(report, dynamic_shared_bytes))
+
+
+def _run_ptxas(ptx: str, options: list[str]) -> tuple[str, bytes]:
+    with tempfile.TemporaryDirectory(prefix="warpwright-") as folder:
+        Path(folder, "kernel.ptx").write_text(ptx, encoding="utf-8")
+        report = _run("ptxas", [*options, "kernel.ptx", "-o", "kernel.cubin"], folder).stderr
+        return report, Path(folder, "kernel.cubin").read_bytes()
+
+
+def disassemble(cubin: bytes) -> str:
+    with tempfile.TemporaryDirectory(prefix="warpwright-") as folder:
+        Path(folder, "kernel.cubin").write_bytes(cubin)
+        return _run("nvdisasm", ["--print-code", "kernel.cubin"], folder).stdout
+
+
+def read_report(report: str, dynamic_shared_bytes: int) -> Resources:
+    def total(pattern: str) -> int:
+        return sum(map(int, re.findall(pattern, report)))
+
+    return Resources(
+        registers=total(r"Used (\d+) registers"),
+        spill_bytes=total(r"(\d+) bytes spill (?:stores|loads)"),
+        shared_bytes=total(r"(\d+) bytes smem") + dynamic_shared_bytes,
+        notices=tuple(re.findall(r"^.*(?:\bC75\d\d\b|\bwarning *:).*$", report, re.MULTILINE)),
+    )
+
+
+def _run(name: str, arguments: list[str], folder: str) -> subprocess.CompletedProcess[str]:
+    tool = require_tool(name)
+    try:
+        result = subprocess.run(
+            [tool.absolute(), *arguments],
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            check=False,
+        )
+    except OSError as error:
+        raise ToolError(f"{tool} cannot be run: {error.strerror}") from None
+    if result.returncode != 0:
+        raise ToolError(f"{tool} failed with status {result.returncode}:\n{result.stderr.rstrip()}")
+    return result

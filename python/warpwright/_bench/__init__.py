@@ -1,0 +1,1 @@
+"""What `warpwright bench` measures, and how it shows the results."""

@@ -1,0 +1,78 @@
+"""An expert layer on random data: ours, those built from torch's ops, and the exact one."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import torch
+from torch.nn import functional
+
+from warpwright import ops
+from warpwright._bench.suites._torch import error_of
+from warpwright._tuning.timing import Call
+
+# Hidden, intermediate, experts and top k.
+_MODELS = {(4096, 14336, 8, 2): "Mixtral-8x7B", (2048, 768, 128, 8): "Qwen3-30B-A3B"}
+SHAPES = [(tokens, *model) for model in _MODELS for tokens in (64, 4096)]
+
+
+class ExpertLayer:
+    def __init__(self, shape: tuple[int, ...], dtype: str) -> None:
+        tokens, hidden, intermediate, experts, self._top_k = shape
+        model = hidden, intermediate, experts, self._top_k
+        self.name = f"{_MODELS.get(model, 'x'.join(map(str, model)))}, {tokens} tokens"
+
+        torch.manual_seed(0)
+        random = partial(torch.randn, dtype=getattr(torch, dtype), device="cuda")
+        self._x, self._scores = random(tokens, hidden), random(tokens, experts, dtype=torch.float32)
+        self._gate_up = random(experts, 2 * intermediate, hidden).mul_(hidden**-0.5)
+        self._gate, self._up = self._gate_up.chunk(2, 1)
+        self._down = random(experts, hidden, intermediate).mul_(intermediate**-0.5)
+        self._experts = torch.arange(experts, dtype=torch.int16, device="cuda")
+
+        weights = self._gate, self._up, self._down
+        self.ours = partial(ops.moe, self._x, self._scores, *weights, self._top_k)
+        self.flop = 6 * tokens * self._top_k * hidden * intermediate
+        used = len(self._scores.topk(self._top_k).indices.unique())
+        self.bytes = 3 * used * self._down[0].nbytes + 2 * self._x.nbytes
+
+    def peers(self) -> dict[str, Call]:
+        return {
+            "torch, 2 GEMMs": partial(self._from_torch, is_joined=True),
+            "torch, 3 GEMMs": partial(self._from_torch, is_joined=False),
+        }
+
+    def check(self) -> tuple[float, float]:
+        best, chosen = self._scores.double().topk(self._top_k)
+        weights, expected = best.softmax(1), torch.zeros_like(self._x, dtype=torch.float64)
+        for expert, (gate_up, down) in enumerate(zip(self._gate_up, self._down, strict=True)):
+            tokens, ranks = (chosen == expert).nonzero(as_tuple=True)
+            gate, up = (self._x[tokens].double() @ gate_up.double().T).chunk(2, 1)
+            made = (functional.silu(gate) * up) @ down.double().T
+            expected[tokens] += weights[tokens, ranks, None] * made
+        out = torch.empty_like(self._x)
+        # It is rounded three times: the activations, each expert's output, and their sum.
+        return error_of(partial(self.ours, out=out), out, expected), 3 * torch.finfo(out.dtype).eps
+
+    def _from_torch(self, is_joined: bool) -> torch.Tensor:
+        """Never waits for the GPU, works in place where it can, and frees each tensor early.
+
+        Gate and up in one GEMM save a launch, but leave SwiGLU with strided halves.
+        """
+        best, chosen = self._scores.topk(self._top_k, sorted=False)
+        experts, order = chosen.flatten().short().sort()
+        ends = torch.searchsorted(experts, self._experts, right=True, out_int32=True)
+        rows = self._x.index_select(0, order // self._top_k)
+        if is_joined:
+            gate, up = torch._grouped_mm(rows, self._gate_up.mT, ends).chunk(2, 1)
+        else:
+            gate, up = (torch._grouped_mm(rows, each.mT, ends) for each in (self._gate, self._up))
+        del rows
+        activations = functional.silu(gate, inplace=not is_joined).mul_(up)
+        del gate, up
+        rows = torch._grouped_mm(activations, self._down.mT, ends)
+        del activations
+        numbers = torch.arange(len(order), device=order.device)
+        rows = rows.index_select(0, torch.empty_like(order).scatter_(0, order, numbers))
+        weights = best.softmax(1).to(rows.dtype)
+        return torch.bmm(weights[:, None], rows.view(*weights.shape, -1))[:, 0]

@@ -1,0 +1,78 @@
+"""Attention beside cuDNN's."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention
+
+from warpwright import ops
+from warpwright._bench.suites import Case
+from warpwright._bench.suites._torch import error_of
+
+_TOKENS = 16384  # in all the sequences of a batch
+
+
+class _Shape(NamedTuple):
+    length: int
+    causal: bool
+    heads: int = 16
+    kv_heads: int = 16
+    dim: int = 128
+
+
+_SHAPES = [
+    *(_Shape(length, causal) for causal in (False, True) for length in (1024, 4096, 16384)),
+    _Shape(8192, causal=True, heads=32, kv_heads=8),
+    _Shape(4096, causal=False, heads=32, kv_heads=32, dim=64),
+    _Shape(4096, causal=True, heads=8, kv_heads=8, dim=256),
+]
+
+
+def cases(dtype: str = "bfloat16") -> Iterator[Case]:
+    for shape in _SHAPES:
+        yield _case(shape, getattr(torch, dtype))
+
+
+def _case(shape: _Shape, dtype: torch.dtype) -> Case:
+    length, causal, heads, kv_heads, dim = shape
+    batch = _TOKENS // length
+    q = torch.randn(batch, length, heads, dim, dtype=dtype, device="cuda")
+    k, v = torch.randn(2, batch, length, kv_heads, dim, dtype=dtype, device="cuda")
+    out = torch.empty_like(q)
+    ours = partial(ops.attention, q, k, v, causal, out=out)
+
+    def check() -> tuple[float, float]:
+        expected = reference(q, k, v, causal)
+        theirs = error_of(lambda: out.copy_(by_cudnn(q, k, v, causal)), out, expected)
+        return error_of(ours, out, expected), 2 * theirs
+
+    return Case(
+        f"{batch}x{length} {heads}/{kv_heads}x{dim}{' causal' * causal}",
+        ours,
+        peers={"cuDNN": partial(by_cudnn, q, k, v, causal)},
+        check=check,
+        flop=(2 if causal else 4) * q.numel() * length,
+        bytes=2 * q.nbytes + 2 * k.nbytes,
+    )
+
+
+def by_cudnn(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool) -> torch.Tensor:
+    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+        by_head = (each.transpose(1, 2) for each in (q, k, v))
+        out = scaled_dot_product_attention(*by_head, is_causal=causal, enable_gqa=True)
+    return out.transpose(1, 2)
+
+
+def reference(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool) -> torch.Tensor:
+    """In float64, a head of keys at a time, since the scores of all may not fit in memory."""
+    by_key_head = zip(q.chunk(k.shape[2], 2), k.split(1, 2), v.split(1, 2), strict=True)
+    parts = [
+        scaled_dot_product_attention(
+            *(each.double().transpose(1, 2) for each in operands), is_causal=causal, enable_gqa=True
+        )
+        for operands in by_key_head
+    ]
+    return torch.cat(parts, 1).transpose(1, 2)

@@ -1,0 +1,1 @@
+"""Kernels as callables, which specialise, compile and remember themselves."""

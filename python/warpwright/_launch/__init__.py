@@ -1,0 +1,1 @@
+"""Compiled kernels: calling, simulating, saving and loading them. None of it needs LLVM."""

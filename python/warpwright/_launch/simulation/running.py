@@ -1,0 +1,185 @@
+"""From a call on CPU tensors to a Run."""
+
+import difflib
+import warnings
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from numbers import Integral
+from typing import Any, Literal
+from weakref import WeakKeyDictionary
+
+from warpwright import _runtime, _simulator
+from warpwright._base.errors import ArgumentError, CompileError, Frame, KernelError
+from warpwright._launch.simulation.findings import Finding, KernelWarning, Place
+from warpwright._launch.simulation.progress import Progress, progress_display
+from warpwright._launch.simulation.results import Activity, Counters, Line, Run
+
+_SM_COUNTS = {"sm_90a": 132, "sm_100a": 148}  # an H100 SXM's and a B200's
+_LONGEST_PTX_LINE = 160
+
+_recorders: ContextVar[tuple[list[Run], ...]] = ContextVar("recorders", default=())
+_tracing = ContextVar("tracing", default=False)
+_loaded: WeakKeyDictionary[_runtime.Artifact, "_Loaded"] = WeakKeyDictionary()
+
+
+@contextmanager
+def record(*, trace: bool = False) -> Iterator[list[Run]]:
+    """Gives a list that gathers every run simulated inside the block, those of ops too.
+
+    With `trace`, each of them is traced.
+    """
+    runs: list[Run] = []
+    token = _recorders.set((*_recorders.get(), runs))
+    tracing = _tracing.set(trace or _tracing.get())
+    try:
+        yield runs
+    finally:
+        _tracing.reset(tracing)
+        _recorders.reset(token)
+
+
+def simulate(
+    artifact: _runtime.Artifact,
+    args: tuple[object, ...],
+    *,
+    check: bool = True,
+    seed: int = 0,
+    on_error: Literal["raise", "continue"] = "raise",
+    ignore: Collection[str] = (),
+    sm_count: int | None = None,
+    threads: int | None = None,
+    instruction_budget: int = 100_000_000,
+    progress: bool | Progress | None = None,
+    trace: bool = False,
+) -> Run:
+    """Runs a kernel on CPU tensors, in place.
+
+    Args:
+        check: If false, only what stops the kernel is reported.
+        seed: Fixes the schedule.
+        on_error: "raise" stops at the first error with a KernelError, and issues each warning as a
+            KernelWarning. "continue" goes on wherever hardware would, and only returns them.
+        ignore: The names of findings to leave out.
+        sm_count: Of the simulated GPU; by default, the target's flagship's.
+        threads: Of the host; by default, one for each core. They do not change the result.
+        instruction_budget: The warp instructions after which a CTA is taken to loop for ever.
+        progress: Whether a long run shows its progress, by default if stderr is a terminal; or a
+            function of the finished and the total number of CTAs.
+        trace: Whether to keep the first cluster's waits, signals, copies and MMAs in `Run.trace`.
+    """
+    if on_error not in ("raise", "continue"):
+        raise ArgumentError(f'on_error is {on_error!r}, but must be "raise" or "continue"')
+    sm_count = _SM_COUNTS.get(artifact.target, 132) if sm_count is None else sm_count
+    seed = _integer("seed", seed, 0, 2**64 - 1)
+    sm_count = _integer("sm_count", sm_count, 1, 2**16)
+    threads = 0 if threads is None else _integer("threads", threads, 1, 2**16)
+    instruction_budget = _integer("instruction_budget", instruction_budget, 1, 2**64 - 1)
+    ignored = [_rule_number(name) for name in ([ignore] if isinstance(ignore, str) else ignore)]
+    trace = bool(trace) or _tracing.get()
+
+    if artifact not in _loaded:
+        _loaded[artifact] = _Loaded(artifact)
+    loaded = _loaded[artifact]
+    launch = _runtime.bind(artifact, args, sm_count)
+    with progress_display(artifact.entry, progress) as on_progress:
+        try:
+            result = loaded.simulator.run(
+                launch,
+                check=bool(check),
+                stop_at_error=on_error == "raise",
+                ignored=ignored,
+                seed=seed,
+                sm_count=sm_count,
+                threads=threads,
+                instruction_budget=instruction_budget,
+                trace=trace,
+                on_progress=on_progress,
+            )
+        except ValueError as error:
+            raise ArgumentError(str(error)) from None
+
+    run = Run(
+        artifact.entry,
+        artifact.target,
+        seed,
+        result["completed"],
+        findings=[loaded.finding(**fields) for fields in result["findings"]],
+        counters=Counters(**result["counters"]),
+        lines=loaded.lines(result["lines"]),
+        printed=result["printed"],
+        trace=[loaded.activity(**fields) for fields in result["trace"]] if trace else None,
+    )
+    for runs in _recorders.get():
+        runs.append(run)
+    print(run.printed, end="")
+    if on_error == "raise":
+        _raise_findings(run)
+    return run
+
+
+class _Loaded:
+    """A kernel that the simulator has read, and its text for reports."""
+
+    def __init__(self, artifact: _runtime.Artifact) -> None:
+        self._lines = artifact.ptx.split("\n")
+        try:
+            self.simulator = _simulator.Simulator(artifact)
+        except _simulator.PtxError as error:
+            number, cause = error.args
+            raise CompileError(
+                cause,
+                frames=[(f"<ptx of {artifact.entry}>", number, 0, artifact.entry)],
+                notes=[f"{number:3} | {self.ptx_line(number)}"],
+            ) from None
+
+    def ptx_line(self, number: int) -> str:
+        text = " ".join(self._lines[number - 1].split())
+        return text if len(text) <= _LONGEST_PTX_LINE else text[:_LONGEST_PTX_LINE] + " ..."
+
+    def lines(self, sites: Iterable[tuple[tuple[Frame, ...], int, dict[str, int]]]) -> list[Line]:
+        """Adds up the expressions of each source line, over all the inline calls that reach it."""
+        merged: dict[object, tuple[tuple[Frame, ...], int, Counter[str]]] = {}
+        for frames, number, counters in sites:
+            key = frames[0][:2] if frames else number
+            merged.setdefault(key, (frames[:1], number, Counter()))[2].update(counters)
+        return [
+            Line(frames, number, self.ptx_line(number), Counters(**totals))
+            for frames, number, totals in merged.values()
+        ]
+
+    def activity(self, **fields: Any) -> Activity:
+        return Activity(ptx=self.ptx_line(fields["ptx_line"]), **fields)
+
+    def finding(self, places: tuple[dict[str, Any], ...], **fields: Any) -> Finding:
+        return Finding(
+            places=tuple(Place(ptx=self.ptx_line(place["ptx_line"]), **place) for place in places),
+            **fields,
+        )
+
+
+def _raise_findings(run: Run) -> None:
+    for finding in run.warnings:
+        warnings.warn(str(finding), KernelWarning, stacklevel=4)
+    if run.errors:
+        first = run.errors[0]
+        raise KernelError(
+            f"{run.kernel} is at fault (seed {run.seed})\n{first}",
+            kind=first.kind,
+            findings=run.findings,
+        )
+
+
+def _integer(name: str, value: object, low: int, high: int) -> int:
+    if not isinstance(value, Integral) or not low <= int(value) <= high:
+        raise ArgumentError(f"{name} is {value!r}, but must be an integer from {low} to {high}")
+    return int(value)
+
+
+def _rule_number(name: str) -> int:
+    if name in _simulator.RULES:
+        return _simulator.RULES.index(name)
+    near = difflib.get_close_matches(str(name), _simulator.RULES, n=1)
+    hint = f"did you mean {near[0]!r}?" if near else f"they are {', '.join(_simulator.RULES)}"
+    raise ArgumentError(f"ignore names {name!r}, which is no finding; {hint}")

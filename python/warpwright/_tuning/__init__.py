@@ -1,0 +1,1 @@
+"""Measuring kernels and choosing among them: benchmark, autotune and profile."""
