@@ -9,6 +9,7 @@ from typing import Any
 from warpwright import _runtime
 from warpwright._base.dtypes import BITS, dtype_name, is_float
 from warpwright._base.errors import ArgumentError
+from warpwright._base.files import without_byte_order_mark
 from warpwright._launch.compiled import CompiledKernel
 from warpwright._launch.ptx_header import EntryParameter, read_header
 from warpwright._runtime import Formula
@@ -78,6 +79,7 @@ def load_ptx(
         _check_types(str, "text", ptx=ptx)
         _check_types(Mapping, "a dict from names to types", parameters=parameters)
         _check_types(Integral, "an integer", shared_bytes=shared_bytes, alignment=alignment)
+        ptx = without_byte_order_mark(ptx)
         header = read_header(ptx, entry)
         signature = _Signature(parameters, outputs, alignment)
         sources = list(parameters if arguments is None else arguments)

@@ -4,6 +4,7 @@ import argparse
 from typing import Any
 
 from warpwright._base.errors import UsageError
+from warpwright._base.files import without_byte_order_mark
 from warpwright.cli._output import write_output
 from warpwright.cli._usage import Status
 
@@ -22,7 +23,7 @@ def run(options: argparse.Namespace) -> Status:
 
     try:
         picture = pictures.layout(
-            _evaluate(options.layout),
+            _evaluate(without_byte_order_mark(options.layout)),
             options.shape,
             by=options.by,
             dtype=options.dtype,

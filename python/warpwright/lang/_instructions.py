@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from warpwright import _compiler
 from warpwright._base.errors import CompileError
+from warpwright._base.files import without_byte_order_mark
 from warpwright._frontend.buffers import argument
 from warpwright._frontend.build import current
 from warpwright._frontend.loops import when
@@ -50,6 +51,8 @@ def _inline(template: str, *args: Value, return_type: object = None, volatile: b
     Unless it is `volatile` or takes a pointer, PTX with a result may be moved, merged or dropped.
     """
     result = None if return_type is None else type_name(return_type)
+    if isinstance(template, str):
+        template = without_byte_order_mark(template)
     return _table_inline(template, args, result, volatile)
 
 
@@ -62,6 +65,7 @@ def _func_call(name: str, *args: Value, source_code: str, return_type: object = 
         raise CompileError("func_call takes a function's name, and its source_code as text")
     if "\0" in source_code:
         raise CompileError("source_code contains a NUL character")
+    source_code = without_byte_order_mark(source_code)
     wanted = None if return_type == "void" else type_name(return_type)
     values = [Expr(_compiler.literal(node(each), None)) for each in args]
     dtypes = [_cuda_source.POINTER if is_pointer(each) else each.dtype for each in values]

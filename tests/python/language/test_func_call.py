@@ -151,3 +151,16 @@ def test_source_that_cannot_be_spliced_says_why(source, cause):
 def test_a_wrong_call_is_refused(name, cause):
     with pytest.raises(ww.CompileError, match=cause):
         calling(name, SHIFT)
+
+
+def test_source_and_ptx_may_start_with_a_byte_order_mark(hopper, no_nvrtc):
+    @T.inline
+    def body(x, lane):
+        shifted = T.cuda.func_call(
+            "shift", 1, lane, source_code="\ufeff" + SHIFT, return_type="uint32"
+        )
+        x[lane] = T.ptx.inline("\ufeffadd.u32 %0, %1, 1;", shifted, return_type="uint32")
+
+    x = np.zeros(32, "uint32")
+    hopper(kernel_of(body, "uint32"), x)
+    assert x.tolist() == [2 * lane + 1 for lane in range(32)]

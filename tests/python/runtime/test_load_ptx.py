@@ -112,3 +112,15 @@ def test_a_box_that_tma_cannot_move_is_refused():
         load_relay(swizzle=64)
     with pytest.raises(ww.ArgumentError, match="swizzle is '128B', but needs to be a number"):
         load_relay(swizzle="128B")
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_ptx_may_start_with_a_byte_order_mark(device, newline):
+    text = "\ufeff" + SCALE.lstrip().replace("\n", newline)
+    parameters = {"x": "float32[n]", "factor": "float32"}
+    scale = ww.load_ptx(text, parameters, arguments=["x", "factor", "n"], grid=1)
+    x = torch.ones(3, device=device)
+    scale(x, 2.0)
+    assert x.tolist() == [2, 2, 2]
+    assert scale.ptx.isascii()  # as ptxas and the driver demand
