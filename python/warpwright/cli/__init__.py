@@ -1,7 +1,6 @@
 """The `warpwright` command. docs/cli.md is its manual."""
 
 import argparse
-import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -16,6 +15,7 @@ from warpwright._base.errors import (
     UsageError,
 )
 from warpwright.cli import _bench, _check, _compile, _demo, _doctor, _layout, _run
+from warpwright.cli._standard_streams import checked_streams
 from warpwright.cli._usage import Status
 
 __all__ = ["main"]
@@ -34,19 +34,18 @@ _COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command line, and returns its exit status."""
-    options = _parser().parse_args(argv)
+    options = argparse.Namespace(traceback=False)
     try:
-        status: int = _COMMANDS[options.command].run(options)
-        sys.stdout.flush()
+        with checked_streams():
+            _parser().parse_args(argv, options)
+            status: int = _COMMANDS[options.command].run(options)
     except Error as error:
         if options.traceback:
             raise
         return _report(error)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    except BrokenPipeError:
-        # The reader has seen enough. Without this, Python complains as it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # the reader has seen enough
         return 128 + signal.SIGPIPE
     return status
 

@@ -9,7 +9,7 @@ from warpwright._base.files import replace_file
 
 def write_output(product: str | bytes, path: str | None) -> None:
     """To standard output, or to a file that is replaced whole or else left as it was."""
-    data = product.encode() if isinstance(product, str) else product
+    data = product.encode(errors="surrogateescape") if isinstance(product, str) else product
     if path in (None, "-"):
         sys.stdout.flush()
         sys.stdout.buffer.write(data)

@@ -7,9 +7,8 @@ from pathlib import Path
 from types import ModuleType
 
 import warpwright as ww
-from warpwright._base.errors import UsageError
 from warpwright.cli._usage import Status
-from warpwright.cli._user_code import user_code
+from warpwright.cli._user_code import read_source, user_code
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -19,11 +18,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> Status:
     path = options.script
-    try:
-        source = Path(path).read_bytes()
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
-
+    source = read_source(path)
     ww.use_as_tvm()
     main = sys.modules["__main__"] = ModuleType("__main__")
     main.__file__ = path

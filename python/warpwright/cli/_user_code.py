@@ -1,12 +1,14 @@
 """Running the user's Python, so that its mistakes come back as a line and a cause."""
 
 import ast
+import codecs
 import sys
 import sysconfig
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
+from importlib.util import decode_source
 from pathlib import Path
 from types import ModuleType
 
@@ -39,13 +41,34 @@ class UserFile:
         return self.names[name]
 
 
-def load_file(path: str, folders: Sequence[str] = ()) -> UserFile:
-    """Runs a file as an imported module, which can import its neighbours and from `folders`."""
+def read_source(path: str) -> bytes:
+    """A file that Python can decode, whose own errors about that give neither line nor cause."""
     try:
-        source = Path(path).read_bytes()  # Python decodes it as it would any source file
+        source = Path(path).read_bytes()
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
 
+    def refusal(cause: str, offset: int, fix: str = "save the file as UTF-8") -> CompileError:
+        line = len(source[: offset + 1].splitlines())
+        return CompileError(cause, fix=fix, frames=[(path, line, 0, "<module>")])
+
+    if source.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise refusal("the file is UTF-16, which Python does not read", 0)
+    if b"\0" in source:
+        raise refusal("the line has a NUL character", source.index(0), fix="delete it")
+    try:
+        decode_source(source)
+    except (SyntaxError, UnicodeDecodeError):
+        try:
+            source.decode()
+        except UnicodeDecodeError as error:
+            raise refusal(f"the byte {source[error.start]:#x} is not UTF-8", error.start) from None
+    return source
+
+
+def load_file(path: str, folders: Sequence[str] = ()) -> UserFile:
+    """Runs a file as an imported module, which can import its neighbours and from `folders`."""
+    source = read_source(path)
     location = Path(path).resolve()
     packages: list[str] = []
     root = location.parent

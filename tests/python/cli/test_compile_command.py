@@ -170,6 +170,22 @@ def test_files_compile_alike_however_they_were_saved(cli, save, name, source, op
     assert instructions(out) == instructions(cli("compile", "clean.py").out)
 
 
+@pytest.mark.parametrize("command", ["compile", "run"])
+@pytest.mark.parametrize(
+    ("comment", "encoding", "message"),
+    [
+        ("café", "utf-16", "k.py:1: error: the file is UTF-16"),
+        ("café", "cp1252", "k.py:3: error: the byte 0xe9 is not UTF-8"),
+        ("\0", "utf-8", "k.py:3: error: the line has a NUL character"),
+    ],
+)
+def test_a_file_that_python_cannot_decode_is_named(cli, save, command, comment, encoding, message):
+    save("k.py", f"x = 1\n# {comment}\n{FILL}", encoding=encoding)
+    status, _, err = cli(command, "k.py")
+    assert status == 1
+    assert err.startswith(message)
+
+
 def test_a_file_in_a_package_can_import_relatively(cli, save):
     save("their_package/__init__.py", "")
     save("their_package/constants.py", "VALUE = 777")
