@@ -43,6 +43,7 @@ lint: .toolchain/lint.env .venv/lint.group .venv/test.group install
 	.venv/bin/ruff check
 	@echo clang-format; source $<; "$$CLANG_FORMAT" --dry-run --Werror $(CXX_FILES) $(EXAMPLES)
 	.venv/bin/mypy
+	.venv/bin/lint-imports --no-cache
 	@echo clang-tidy; source $<; packages=$$(echo .venv/lib/python*/site-packages); \
 	printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -n 1 -P $(JOBS) "$$CLANG_TIDY" --quiet \
 	  -p $(BUILD) --extra-arg=-idirafter"$$PWD"/{.toolchain/build,$$packages/{torch,nvidia/cu13}}/include

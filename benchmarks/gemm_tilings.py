@@ -4,7 +4,7 @@
     python benchmarks/gemm_tilings.py fit times.json       # anywhere, with SciPy
 
 The first times the likeliest tilings of random products. The second prints a `Chip` for
-ops/_tiling_cost.py, and how much slower than the best tiling the one that it picks is.
+ops/_matmul/cost.py, and how much slower than the best tiling the one that it picks is.
 """
 
 import argparse
@@ -22,9 +22,9 @@ import warpwright as ww
 from warpwright import _runtime
 from warpwright._base.devices import current_gpu
 from warpwright._launch.compiled import CompiledKernel
-from warpwright.ops._slabs import InSlabs
-from warpwright.ops._tiling import kernel_of, tilings
-from warpwright.ops._tiling_cost import B200, H100, Problem, Tiling, duration
+from warpwright.kernels.gemm.hopper_slabs import LOADS, add_up
+from warpwright.ops._matmul.cost import B200, H100, Problem, Tiling, duration
+from warpwright.ops._matmul.tilings import kernel_of, tilings
 
 TILINGS_EACH = 8
 LAUNCH = 5600  # about how many nanoseconds any kernel takes beyond the model's
@@ -82,9 +82,12 @@ def measure(count: int) -> dict:
 
     def call(problem: Problem, tiling: Tiling, *arrays: Any) -> Callable[[], object]:
         gemm = kernels[repr(kernel_of(problem, tiling))]
-        if tiling.slabs > 1:
-            gemm = InSlabs(gemm, tiling.slabs, arrays[-1], gpu.target)
-        return partial(gemm, *arrays)
+        if tiling.slabs == 1:
+            return partial(gemm, *arrays)
+        a, b, d = arrays
+        products = d.new_empty(tiling.slabs, *d.shape).float()
+        lanes = 1 if tiling.slabs <= 2 * LOADS else 8
+        return lambda: (gemm(a, b, products), add_up(d, products, dtype="bfloat16", lanes=lanes))
 
     products = []
     for facts, problem, each in zip(wanted, problems, candidates, strict=True):

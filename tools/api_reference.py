@@ -74,7 +74,7 @@ def _rows(members: dict[str, object], can_be_made: bool = True) -> Iterator[Row]
     for name, value in sorted(members.items(), key=lambda item: item[0].lower()):
         if inspect.isclass(value):
             yield from _class_rows(name, value, members, can_be_made and name not in _MADE_BY_US)
-        elif inspect.isfunction(value):
+        elif inspect.isfunction(inspect.unwrap(value)):
             yield [_call(name, value)], _summary(value)
         else:
             constants.setdefault(_summary(value), []).append(name)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from warpwright import lang as T
-from warpwright.kernels.common.ragged import clipped_rows
+from warpwright.kernels.common.ragged import check_bounds, clipped_rows
 
 
 def head_tensor(
@@ -51,6 +51,9 @@ class Batched:
     def rows(self, tensor: T.Tile, span: Span, first: T.Expr, count: int) -> T.Tile:
         """A (count, heads, dim) tile for TMA, clipped at the sequence's end."""
         return tensor[span.batch, first : first + count]
+
+    def check(self) -> None:
+        """One warp traps if the sequences make no sense."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,10 @@ class Packed:
             tensor.shape[1:], tensor.dtype, tensor.data, strides=tensor.strides[1:]
         )
         return clipped_rows(tokens, span.start + first, span.start + span.length, count)
+
+    def check(self) -> None:
+        check_bounds(self.query_starts, self.Q.shape[1])
+        check_bounds(self.key_starts, self.K.shape[1])
 
     def _first_slot(self, sequence: T.Expr) -> T.Expr:
         return _bound(self.query_starts, sequence, self.Q.shape[1]) // self.tokens + sequence + 1

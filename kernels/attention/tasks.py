@@ -147,6 +147,8 @@ class Tasks:
             if task.blocks > 0:
                 self._publish(task.fields)
         self._publish([0] * _FIELDS)
+        if self._cta == 0:
+            plan.sequences.check()
 
     @T.inline
     def each(self) -> Iterator[Task]:

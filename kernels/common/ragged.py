@@ -1,10 +1,18 @@
-"""Lets TMA clip a tile at any row, as it does at a tensor's edge."""
+"""Runs of rows whose bounds only the device knows."""
 
 from __future__ import annotations
 
 from warpwright import lang as T
 
 _FAR = 2**30
+
+
+@T.inline
+def check_bounds(bounds: T.Tile, rows: T.Expr) -> None:
+    """A warp traps unless `bounds` never fall, and lie from 0 to `rows`. The assertion has no
+    message, which would be a call, around which ptxas serialises wgmma."""
+    for i in T.serial(T.lane_id(), bounds.shape[0], 32, unroll=False):
+        assert (bounds[i - 1] if i > 0 else 0) <= bounds[i] <= rows
 
 
 def clipped_rows(tensor: T.Tile, first: T.Expr, stop: T.Expr, rows: int) -> T.Tile:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from warpwright import lang as T
 from warpwright.kernels.common.operands import operand, pair, result
-from warpwright.kernels.common.ragged import clipped_rows
+from warpwright.kernels.common.ragged import check_bounds, clipped_rows
 from warpwright.kernels.common.tile_store import TileStore
 from warpwright.kernels.gemm.epilogue import Window, rounded
 from warpwright.kernels.gemm.main_loop import BlackwellMainLoop, HopperMainLoop, Index
@@ -134,6 +134,12 @@ class GroupedProduct:
             for step in range(self.steps):
                 k = slice(step * self.block_k, (step + 1) * self.block_k)
                 loop.load(a[:, k], [B[group, column : column + width, k] for B in self._Bs])
+
+    @T.inline
+    def check_ends(self) -> None:
+        """The loader's warp calls it once it has nothing else to do."""
+        if T.cta_id() == 0:
+            check_bounds(self._ends, self._D.shape[0])
 
     def store(
         self, output: TileStore, warpgroup: Index, products: Sequence[T.Tile], place: Place

@@ -49,6 +49,7 @@ class BlackwellTiling:
             for group, row, end, n in tiles:
                 place = Place(group, end, row + rank * TMEM_ROWS, n * width + rank * share)
                 product.load(loop, place)
+            product.check_ends()
 
         with T.role("mma"):
             if rank == 0:

@@ -54,6 +54,7 @@ class HopperTiling:
         with T.role("loader", registers=loop.budgets()[0]):
             for group, row, end, n in tiles:
                 product.load(loop, Place(group, end, row, (n * self.cluster + rank) * width))
+            product.check_ends()
 
         with T.role("math", warps=4 * warpgroups, registers=loop.budgets()[1]) as math:
             for group, row, end, n in tiles:

@@ -43,8 +43,8 @@ def route(
 ) -> None:
     """A warp takes a token's `top_k` best experts, and their softmax weights.
 
-    A tie goes to the lower expert, and NaN counts as minus infinity. Choices are numbered from
-    `first_held`, and are -1 for an expert that is not among the `held`.
+    A tie goes to the lower expert. A NaN ranks first, and makes all of its token's weights NaN.
+    Choices are numbered from `first_held`, and are -1 for an expert that is not among the `held`.
     """
     tokens, experts = scores.shape
     runs, held = counts.shape
@@ -67,10 +67,13 @@ def route(
     for token in range(start + warp, stop, warps):
         # Here NaN marks an expert that is taken or does not exist, as max ignores it.
         left: T.float32[per_lane]
+        has_nan = False
         for i in T.unroll(per_lane):
             left[i] = math.nan
             if i * 32 + lane < experts:
-                left[i] = T.max(T.float32(scores[token, i * 32 + lane]), -math.inf)
+                given: T.let = T.float32(scores[token, i * 32 + lane])
+                has_nan |= T.isnan(given)
+                left[i] = T.min(given, math.inf)
 
         choice, score = -1, -math.inf
         for rank in range(top_k):
@@ -93,7 +96,7 @@ def route(
         if not renormalize:
             for i in T.unroll(per_lane):
                 total += 0.0 if T.isnan(left[i]) else _softmax_term(left[i], peak)
-        total = T.warp_reduce(total, "sum")
+        total = T.warp_reduce(math.nan if has_nan else total, "sum")
         if lane < top_k:
             is_held = choice >= 0 and choice < held
             choices[token, lane] = choice if is_held else -1

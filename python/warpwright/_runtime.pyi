@@ -1,7 +1,7 @@
 """Artifacts and launches. runtime/artifact/ says what each field means."""
 
 from collections.abc import Iterable, Sequence
-from typing import overload
+from typing import Any, overload
 
 class Formula:
     @overload
@@ -174,13 +174,16 @@ def with_files(artifact: Artifact, renamed: dict[str, str]) -> Artifact: ...
 def notes_of(path: str) -> bytes:
     """The ELF notes of a loaded library, which hold its build ID."""
 
-def geometry_of(args: tuple[object, ...], alignment: int) -> bytes | None:
-    """All about torch tensors but their data and most of their addresses. One may be None."""
+def key_of_call(
+    args: tuple[object, ...], options: dict[str, object], declared: dict[str, object]
+) -> tuple[object, Any]:
+    """All about a call but its tensors' data, and a list of the tensors and of the numbers under
+    keywords that are not `declared`. Two Nones if an array is no ordinary torch tensor."""
 
 class Views:
-    """A (shape, strides) for each of a call's first tensors, to stand for its own."""
+    """For each of a call's first arguments, None or a (dtype, byte offset, shape, strides)."""
 
-    def __init__(self, views: Sequence[tuple[Sequence[int], Sequence[int]]]) -> None: ...
+    def __init__(self, views: list[tuple[str, int, Any, Any] | None]) -> None: ...
 
 def first_gpu_among(args: tuple[object, ...]) -> int:
     """The GPU of the first argument that is on one, else -1."""
@@ -202,7 +205,9 @@ class Launcher:
     def __init__(self, artifact: Artifact) -> None: ...
     def load(self, device: int, image: bytes | str) -> None:
         """Puts a cubin, or PTX, on that GPU."""
-    def try_launch(self, args: tuple[object, ...], views: Views | None = None) -> bool:
+    def try_launch(self, args: tuple[object, ...], /) -> bool:
         """False, with nothing done, unless the tensors are on a GPU that has the code."""
+    def launch_views(self, args: tuple[object, ...], views: Views, /) -> bool:
+        """The same on views, of which torch is asked and told nothing."""
     def run_on_copies(self, device: int, args: tuple[object, ...], map_last: bool = False) -> None:
         """Copies the CPU tensors to the GPU and back. runtime/cuda/round_trip.h has the rest."""

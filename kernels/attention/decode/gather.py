@@ -33,10 +33,10 @@ def gather_rows(
     policy: T.Expr | None = None,
 ) -> None:
     """A warp starts to fill 32 rows: row i from lane i's `offset` into `tensor`, if its `exists`
-    holds. The barrier's phase stays open until they have landed."""
+    holds. Every offset is within the tensor. The barrier's phase stays open until they land."""
     lane = T.lane_id()
     existing = T.ptx.ballot_sync(T.ALL_LANES, exists)
-    words: T.let = T.reinterpret("uint32x2", offset if exists else 0)
+    words: T.let = T.reinterpret("uint32x2", offset)
     column: T.let = lane % _LANES_PER_ROW * _PIECE
     start: T.let = T.byte_offset(tensor.data, 2 * column)
     for first in T.unroll(0, 32, 32 // _LANES_PER_ROW):

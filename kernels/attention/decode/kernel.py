@@ -75,6 +75,7 @@ def decode(
 
     They lie in the pages `page_of(sequence, 0)` and on, or else in the sequence's own one page.
     `listed_length`, `listed_page` and `lse=with_lse` each add a tensor, in that order.
+    A length or a page that is out of range traps.
     `workspace` and `mark` are the Merger's. A `cluster` has 1, 2, 4 or 8 CTAs.
     """
     batch, queries, heads, _ = Q.shape
@@ -198,7 +199,7 @@ def decode(
         with q_ring.fill() as slot:
             for first in T.serial(32 * loader.warp, staged_q.shape[0], block, unroll=False):
                 row = first + T.lane_id()
-                offset = row_offset(Q, (sequence, *query_and_head(row)))
+                offset = row_offset(Q, (sequence, *query_and_head(row))) if row < rows else 0
                 gather_rows(staged_q[first : first + 32], Q, offset, row < rows, slot.full)
 
     def load(cache, staged, ring, loader):
@@ -208,7 +209,7 @@ def decode(
         page, position = 0, 0
 
         def look_up(part, key, stop):
-            page, position = -1, 0
+            page, position = 0, 0
             if key < stop:
                 if page_of is None:
                     page, position = part.sequence, key
@@ -222,12 +223,16 @@ def decode(
             if cache is V:
                 load_queries(part.sequence, loader)
             for first_key in T.serial(start, stop, block, unroll=False):
-                exists = T.uint32(page) < T.uint32(pages)
+                if page_of is not None:
+                    assert T.uint32(page) < T.uint32(pages)
+                exists = first_key + loader.thread < stop
                 offset = row_offset(cache, (page, position, head))
                 look_up(part, first_key + block + loader.thread, stop)  # early, as it is slow
                 with ring.fill() as slot:
                     tile = staged[slot.stage, warp_rows]
                     gather_rows(tile, cache, offset, exists, slot.full, once)
+            if cache is K and length_of is not None:
+                assert length_of(part.sequence) == part.length
         wait_for_rows()
 
     with T.role("key loader", warps=loaders.count) as loader:

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "python/bindings/runtime/dlpack_abi.h"
+#include "python/bindings/runtime/torch.h"
 
 namespace py = pybind11;
 
@@ -151,18 +152,6 @@ TensorArgument read_view(const dlpack::Tensor& view, uint64_t flags, DType neede
   return tensor;
 }
 
-// The C functions through which torch describes a tensor with no Python call and no allocation.
-const dlpack::ExchangeApi* exchange_api_of(py::handle object) {
-  static PyObject* const name = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
-  const py::object capsule = py::getattr(py::type::handle_of(object), name, py::none());
-  if (capsule.is_none()) return nullptr;
-  const auto* api = static_cast<const dlpack::ExchangeApi*>(
-      PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
-  if (api == nullptr) PyErr_Clear();
-  while (api != nullptr && api->version.major != dlpack::kMajorVersion) api = api->older;
-  return api != nullptr && api->view != nullptr ? api : nullptr;
-}
-
 TensorArgument read_exchanged(const dlpack::ExchangeApi& api, py::handle object, DType needed,
                               Call& call) {
   dlpack::Tensor view{};
@@ -175,6 +164,27 @@ TensorArgument read_exchanged(const dlpack::ExchangeApi& api, py::handle object,
     call.stream = std::bit_cast<uintptr_t>(stream);
   }
   return read_view(view, 0, needed);
+}
+
+TensorArgument read_described(py::handle object, DType needed) {
+  const py::tuple facts = torch::describe(object);
+  const auto name = facts[1].cast<std::string>();
+  const bool has_pairs = name == "float4_e2m1fn_x2";
+  const std::optional<DType> dtype = has_pairs ? DType::uint8 : parse_dtype(name);
+  if (!dtype) throw Complaint(fmt::format("has dtype {}, but needs {}", name, name_of(needed)));
+
+  const py::tuple shape = facts[3];
+  const py::tuple strides = facts[4];
+  TensorArgument tensor = with_rank(std::ssize(shape));
+  tensor.address = facts[0].cast<uint64_t>();
+  tensor.dtype = *dtype;
+  tensor.device = facts[2].cast<int>();
+  for (int d = 0; d < tensor.rank; ++d) {
+    tensor.shape[d] = shape[d].cast<int64_t>();
+    tensor.strides[d] = strides[d].cast<int64_t>();
+  }
+  if (has_pairs) unpack_pairs(tensor);
+  return tensor;
 }
 
 // The capsule is never marked as consumed, so dropping it releases the tensor.
@@ -206,6 +216,11 @@ TensorArgument read_tensor(py::handle object, DType needed, Call& call) {
   if (const auto* api = exchange_api_of(object); api != nullptr && call.exports.empty()) {
     return read_exchanged(*api, object, needed, call);
   }
+  if (call.exports.empty() && torch::is_tensor(object)) {
+    const TensorArgument tensor = read_described(object, needed);
+    if (tensor.device != kCpu && !call.stream) call.stream = torch::current_stream(tensor.device);
+    return tensor;
+  }
   if (py::isinstance<py::array>(object)) {
     return read_array(py::reinterpret_borrow<py::array>(object), needed);
   }
@@ -216,26 +231,55 @@ TensorArgument read_tensor(py::handle object, DType needed, Call& call) {
                   type_name(object), name_of(needed)));
 }
 
-Argument read_argument(const Parameter& parameter, py::handle object, Call& call) {
+// What DLPack does not say of a torch tensor.
+void check_torch_tensor(py::handle tensor) {
+  if (torch::is_negated(tensor)) {
+    throw Complaint(
+        "is a lazily negated view, but needs its values in memory; pass its resolve_neg()");
+  }
+  if (torch::has_tangent(tensor)) {
+    throw Complaint("has a forward-mode tangent, which the kernel would drop; pass its detach()");
+  }
+}
+
+TensorArgument seen_through(TensorArgument view, const TensorArgument& tensor) {
+  view.address += tensor.address;
+  view.device = tensor.device;
+  view.read_only = tensor.read_only;
+  return view;
+}
+
+const TensorArgument* view_at(std::span<const View> views, size_t i) {
+  return i < views.size() && views[i] ? &*views[i] : nullptr;
+}
+
+Argument read_argument(const Parameter& parameter, py::handle object, const TensorArgument* view,
+                       Call& call) {
   if (const auto* scalar = std::get_if<ScalarParameter>(&parameter.kind)) {
     return read_scalar(object, scalar->dtype);
   }
   const DType needed = std::get<TensorParameter>(parameter.kind).dtype;
   TensorArgument tensor = read_tensor(object, needed, call);
+  if (view != nullptr) {
+    tensor = seen_through(*view, tensor);
+  } else if (torch::is_tensor(object)) {
+    check_torch_tensor(object);
+  }
   if (needed == DType::float4_e2m1fn && tensor.dtype == DType::uint8) unpack_pairs(tensor);
   return tensor;
 }
 
 }  // namespace
 
-Call read_call(const Artifact& artifact, const py::tuple& objects) {
+Call read_call(const Artifact& artifact, const py::tuple& objects, std::span<const View> views) {
   check_argument_count(artifact, objects.size());
   Call call;
   call.arguments.reserve(objects.size());
   for (const py::handle object : objects) {
     const size_t i = call.arguments.size();
     try {
-      call.arguments.push_back(read_argument(artifact.parameters[i], object, call));
+      call.arguments.push_back(
+          read_argument(artifact.parameters[i], object, view_at(views, i), call));
     } catch (const Complaint& complaint) {
       throw ArgumentError(artifact, i, complaint.what());
     } catch (const py::error_already_set& error) {
@@ -248,33 +292,30 @@ Call read_call(const Artifact& artifact, const py::tuple& objects) {
   return call;
 }
 
-py::object geometry_of(const py::tuple& objects, uint64_t alignment) {
-  std::string bytes;
-  bytes.reserve(256);  // as much as most calls need
-  const auto append = [&](auto value) {
-    bytes.append(reinterpret_cast<const char*>(&value), sizeof(value));
-  };
-  for (const py::handle object : objects) {
-    append(object.is_none());
-    if (object.is_none()) continue;
-    const auto* api = exchange_api_of(object);
-    dlpack::Tensor view{};
-    if (api == nullptr || api->view(object.ptr(), &view) != 0) {
-      PyErr_Clear();
-      return py::none();
-    }
-    append((std::bit_cast<uintptr_t>(view.data) + view.byte_offset) & (alignment - 1));
-    for (const int field :
-         std::to_array<int>({static_cast<int>(view.device_type), view.device_id,
-                             static_cast<int>(view.code), view.bits, view.lanes, view.ndim})) {
-      append(field);
-    }
-    for (int d = 0; d < view.ndim; ++d) {
-      append(view.shape[d]);
-      append(view.strides != nullptr ? view.strides[d] : int64_t{-1});
-    }
+void report_writes(const Artifact& artifact, const py::tuple& objects,
+                   std::span<const View> views) {
+  for (size_t i = 0; i < artifact.parameters.size(); ++i) {
+    const auto* tensor = std::get_if<TensorParameter>(&artifact.parameters[i].kind);
+    if (tensor == nullptr || !tensor->written || view_at(views, i) != nullptr) continue;
+    const py::handle object = PyTuple_GET_ITEM(objects.ptr(), i);
+    if (torch::is_tensor(object)) torch::report_write(object, artifact.entry);
   }
-  return py::bytes(bytes);
+}
+
+std::optional<TensorArgument> read_ordinary_tensor(py::handle object) {
+  if (!torch::is_ordinary(object) || torch::is_negated(object)) return std::nullopt;
+  try {
+    const auto* api = exchange_api_of(object);
+    if (api == nullptr) return read_described(object, DType::uint8);
+    dlpack::Tensor view{};
+    if (api->view(object.ptr(), &view) != 0) throw py::error_already_set();
+    return read_view(view, 0, DType::uint8);
+  } catch (const Complaint&) {
+    return std::nullopt;
+  } catch (const py::error_already_set& error) {
+    if (!error.matches(PyExc_Exception)) throw;
+    return std::nullopt;
+  }
 }
 
 int first_gpu_among(const py::tuple& objects) {
@@ -284,6 +325,8 @@ int first_gpu_among(const py::tuple& objects) {
       // A tensor that has no view is reported by name when its call is read.
       if (api->view(object.ptr(), &view) != 0) PyErr_Clear();
       if (is_gpu(view.device_type)) return view.device_id;
+    } else if (torch::is_tensor(object)) {
+      if (object.attr("is_cuda").cast<bool>()) return object.attr("get_device")().cast<int>();
     } else if (py::hasattr(object, "__dlpack_device__")) {
       const auto [type, id] = object.attr("__dlpack_device__")().cast<std::pair<int, int>>();
       if (is_gpu(static_cast<DeviceType>(type))) return id;

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "runtime/artifact/bind.h"
@@ -18,11 +19,21 @@ struct Call {
   std::vector<pybind11::object> exports;  // what keeps exported memory valid
 };
 
-Call read_call(const Artifact& artifact, const pybind11::tuple& objects);
+// Another way to see an argument's memory, whose `address` counts from the argument's own. A
+// library takes microseconds to make such a view, which is as long as a launch. An op's plan holds
+// these, and itself does for those arguments what torch needs.
+using View = std::optional<TensorArgument>;
 
-// The shapes, strides, dtypes and devices of `objects`, and their addresses modulo `alignment`, as
-// bytes to compare. None unless each is None or a tensor that can be read with no Python call.
-pybind11::object geometry_of(const pybind11::tuple& objects, uint64_t alignment);
+// `views` are for the first arguments.
+Call read_call(const Artifact& artifact, const pybind11::tuple& objects,
+               std::span<const View> views = {});
+
+// Tells torch which of its tensors a call has written.
+void report_writes(const Artifact& artifact, const pybind11::tuple& objects,
+                   std::span<const View> views = {});
+
+// An ordinary torch tensor whose memory holds its values. Nothing for any other object.
+std::optional<TensorArgument> read_ordinary_tensor(pybind11::handle object);
 
 // The GPU of the first object that is on one, else kCpu.
 int first_gpu_among(const pybind11::tuple& objects);

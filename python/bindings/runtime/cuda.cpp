@@ -1,7 +1,6 @@
 // GPUs, and launching on them.
 #include <pybind11/stl.h>
 
-#include <algorithm>
 #include <map>
 #include <memory>
 #include <string>
@@ -26,30 +25,36 @@ cuda::abi::Stream stream_of(const Call& call) {
   return reinterpret_cast<cuda::abi::Stream>(call.stream.value_or(0));
 }
 
-// Other shapes and strides for the first tensors of a call. A library takes microseconds to make
-// such a view, which is as long as a launch.
 class Views {
  public:
-  using Extents = std::vector<int64_t>;
-
-  explicit Views(std::vector<std::pair<Extents, Extents>> views) : views_(std::move(views)) {
-    for (const auto& [shape, strides] : views_) {
-      if (shape.size() == strides.size() && shape.size() <= kMaxTensorRank) continue;
-      throw py::value_error("a view has too many dimensions, or not a stride for each");
-    }
-  }
-
-  void apply(std::vector<Argument>& arguments) const {
+  // Each is None, or (dtype, offset in bytes, shape, strides).
+  explicit Views(const py::list& views) : views_(views.size()) {
     for (size_t i = 0; i < views_.size(); ++i) {
-      auto& tensor = std::get<TensorArgument>(arguments.at(i));
-      tensor.rank = static_cast<int>(views_[i].first.size());
-      std::ranges::copy(views_[i].first, tensor.shape.begin());
-      std::ranges::copy(views_[i].second, tensor.strides.begin());
+      if (!views[i].is_none()) views_[i] = read(views[i]);
     }
   }
+
+  std::span<const View> all() const { return views_; }
 
  private:
-  std::vector<std::pair<Extents, Extents>> views_;
+  static TensorArgument read(const py::tuple& view) {
+    const std::optional<DType> dtype = parse_dtype(view[0].cast<std::string_view>());
+    const py::tuple shape = view[2];
+    const py::tuple strides = view[3];
+    if (!dtype || shape.size() != strides.size() || shape.size() > kMaxTensorRank) {
+      throw py::value_error("a view has no dtype, too many dimensions, or not a stride for each");
+    }
+    TensorArgument tensor{.address = view[1].cast<uint64_t>(),
+                          .dtype = *dtype,
+                          .rank = static_cast<int>(shape.size())};
+    for (int d = 0; d < tensor.rank; ++d) {
+      tensor.shape[d] = shape[d].cast<int64_t>();
+      tensor.strides[d] = strides[d].cast<int64_t>();
+    }
+    return tensor;
+  }
+
+  std::vector<View> views_;
 };
 
 // One artifact on each GPU that it has been loaded on. The GIL guards the map, whose entries never
@@ -66,23 +71,26 @@ class Launcher {
     kernels_.emplace(device, std::move(kernel));
   }
 
-  bool try_launch(const py::tuple& args, const Views* views) const {
-    Call call = read_call(*artifact_, args);
-    if (views != nullptr) views->apply(call.arguments);
+  bool try_launch(const py::tuple& args, std::span<const View> views) const {
+    const Call call = read_call(*artifact_, args, views);
     const auto found = kernels_.find(device_of(*artifact_, call.arguments));
     if (found == kernels_.end()) return false;
 
     const cuda::Kernel& kernel = found->second;
     auto* const stream = stream_of(call);
-    const py::gil_scoped_release unlocked;  // a launch blocks when the stream's queue is full
-    kernel.launch(call.arguments, stream);
-    if (call.must_wait) kernel.wait(stream);
+    {
+      const py::gil_scoped_release unlocked;  // a launch blocks when the stream's queue is full
+      kernel.launch(call.arguments, stream);
+      if (call.must_wait) kernel.wait(stream);
+    }
+    report_writes(*artifact_, args, views);
     return true;
   }
 
   void run_on_copies(int device, const py::tuple& args, bool map_last) const {
     const Call call = read_call(*artifact_, args);
     const cuda::Kernel& kernel = kernels_.at(device);
+    report_writes(*artifact_, args);
     const py::gil_scoped_release unlocked;
     cuda::run_on_copies(kernel, call.arguments, stream_of(call), map_last);
   }
@@ -108,14 +116,15 @@ void define_cuda(py::module_& module) {
   module.def("current_device", &cuda::current_device);
   module.def("first_gpu_among", &first_gpu_among, "args"_a);
 
-  module.def("geometry_of", &geometry_of, "args"_a, "alignment"_a);
-
-  py::class_<Views>(module, "Views")
-      .def(py::init<std::vector<std::pair<Views::Extents, Views::Extents>>>(), "views"_a);
+  py::class_<Views>(module, "Views").def(py::init<const py::list&>(), "views"_a);
   py::class_<Launcher>(module, "Launcher")
       .def(py::init<std::shared_ptr<Artifact>>(), "artifact"_a.none(false))
       .def("load", &Launcher::load, "device"_a, "image"_a)
-      .def("try_launch", &Launcher::try_launch, "args"_a, "views"_a = py::none())
+      // With no default argument, since pybind11 is slow to read None as a pointer.
+      .def("try_launch",
+           [](const Launcher& self, const py::tuple& args) { return self.try_launch(args, {}); })
+      .def("launch_views", [](const Launcher& self, const py::tuple& args,
+                              const Views& views) { return self.try_launch(args, views.all()); })
       .def("run_on_copies", &Launcher::run_on_copies, "device"_a, "args"_a, "map_last"_a = false);
 }
 

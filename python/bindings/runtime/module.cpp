@@ -38,6 +38,7 @@ py::object bind_call(const Artifact& artifact, const py::iterable& args, int sm_
   const Call call = read_call(artifact, objects);
   py::object launch = py::cast(bind_on_cpu(artifact, call.arguments, sm_count));
   launch.attr("_owners") = py::make_tuple(objects, call.exports);
+  report_writes(artifact, objects);
   return launch;
 }
 
@@ -60,4 +61,5 @@ PYBIND11_MODULE(_runtime, module) {
   ww::python::define_launch(module);
   ww::python::define_storage(module);
   ww::python::define_cuda(module);
+  ww::python::define_plans(module);
 }

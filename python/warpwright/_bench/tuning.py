@@ -10,8 +10,8 @@ from warpwright._base.errors import Error, UsageError
 from warpwright._base.progress import tracked
 from warpwright._bench.suites import Case
 from warpwright._tuning import timing
-from warpwright.ops import _tuning
-from warpwright.ops._tuning import Decision
+from warpwright.ops._core import tuning
+from warpwright.ops._core.tuning import Decision
 
 _Result = TypeVar("_Result")
 
@@ -22,13 +22,13 @@ def tune(case: Case, rounds: int) -> None:
     """An op's decisions are settled one at a time, in the order that it makes them."""
     settled: dict[Decision, object] = {}
     while True:
-        with _tuning.experiment(settled) as experiment:
+        with tuning.experiment(settled) as experiment:
             case.ours()
         decision = next((each for each in experiment.met if each not in settled), None)
         if decision is None:
             return
         settled[decision] = _best(case, settled, decision, experiment.met[decision], rounds)
-        if not _tuning.remember(decision, settled[decision]):
+        if not tuning.remember(decision, settled[decision]):
             raise UsageError(f"the cache, {cache.folder()}, is off or cannot be written")
 
 
@@ -40,7 +40,7 @@ def _best(
     rounds: int,
 ) -> object:
     def having(candidate: object, call: Callable[[], _Result]) -> _Result:
-        with _tuning.experiment({**settled, decision: candidate}):
+        with tuning.experiment({**settled, decision: candidate}):
             return call()
 
     right = {}

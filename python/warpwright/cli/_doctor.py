@@ -70,7 +70,7 @@ def _driver_and_gpus() -> Iterator[_Line]:
 
 def _gpu(gpu: Gpu) -> _Line:
     from warpwright._jit.compilations import TARGETS
-    from warpwright.ops._arrays import _TARGETS as TARGETS_OF_OPS
+    from warpwright.ops import matmul
 
     topic, fact = f"GPU {gpu.index}", f"{gpu.name}, {gpu.target}, {gpu.sm_count} SMs"
     if not (targets := list(filter(gpu.runs, TARGETS))):
@@ -81,9 +81,9 @@ def _gpu(gpu: Gpu) -> _Line:
     except DriverError as error:
         return _Line(topic, f"{fact}: {error}", is_broken=True)
     fact += f"; runs {', '.join(targets)}"
-    if gpu.target in TARGETS_OF_OPS:
+    if any(map(gpu.runs, matmul.variants)):
         return _Line(topic, fact)
-    needed = ", ".join(TARGETS_OF_OPS)
+    needed = ", ".join(matmul.variants)
     return _Line(topic, fact, f"warpwright.ops needs one of {needed}; it simulates on CPU tensors.")
 
 

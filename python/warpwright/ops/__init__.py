@@ -1,26 +1,16 @@
 """Ready-made operations. Each returns the kind of array that it was given."""
 
-from warpwright.ops import (
-    _attention,
-    _decode_attention,
-    _grouped_matmul,
-    _matmul,
-    _moe,
-    _quantize,
-    _scaled_matmul,
-)
-from warpwright.ops._frameworks import for_any_framework as _for_any_framework
-
-attention = _for_any_framework(_attention.attention)
-decode_attention = _for_any_framework(_decode_attention.decode_attention)
-grouped_matmul = _for_any_framework(_grouped_matmul.grouped_matmul)
-matmul = _for_any_framework(_matmul.matmul)
-moe = _for_any_framework(_moe.moe)
-quantize = _for_any_framework(_quantize.quantize)
-scaled_matmul = _for_any_framework(_scaled_matmul.scaled_matmul)
-to_blocked = _for_any_framework(_quantize.to_blocked)
+from warpwright.ops._attention.attention import attention
+from warpwright.ops._attention.decode import decode_attention
+from warpwright.ops._core.op import prepare
+from warpwright.ops._experts.grouped_matmul import grouped_matmul
+from warpwright.ops._experts.moe import moe
+from warpwright.ops._low_precision.quantize import quantize
+from warpwright.ops._low_precision.scaled_matmul import scaled_matmul
+from warpwright.ops._low_precision.to_blocked import to_blocked
+from warpwright.ops._matmul.matmul import matmul
 
 __all__ = [
-    "attention", "decode_attention", "grouped_matmul", "matmul", "moe", "quantize", "scaled_matmul",
-    "to_blocked",
+    "attention", "decode_attention", "grouped_matmul", "matmul", "moe", "prepare", "quantize",
+    "scaled_matmul", "to_blocked",
 ]  # fmt: skip

@@ -12,7 +12,7 @@ from warpwright import ArgumentError, Timing, _runtime
 from warpwright._base.devices import current_gpu
 from warpwright._bench.suites import SUITES, Case, Suite
 from warpwright.kernels.add_tile import TILE, add_tile
-from warpwright.ops import _tuning
+from warpwright.ops._core import tuning
 
 
 @pytest.fixture
@@ -111,9 +111,9 @@ def test_tuning_makes_an_op_take_the_fastest_right_choice(cli, suite, monkeypatc
     gpu, other = (SimpleNamespace(name=name) for name in ("B200", "H100"))
 
     def plan(gpu, size):
-        return _tuning.choose("op", gpu, size, "by rule", lambda: list(times))
+        return tuning.choose("op", gpu, size, "by rule", lambda: list(times))
 
-    op = _tuning.cached(lambda: plan(gpu, 8))
+    op = tuning.cached(lambda: plan(gpu, 8))
 
     def check():
         if op() == "unsuited":

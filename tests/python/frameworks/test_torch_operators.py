@@ -2,8 +2,8 @@
 
 import subprocess
 import sys
-from inspect import signature
 
+import numpy as np
 import pytest
 
 import warpwright as ww
@@ -12,7 +12,6 @@ from warpwright import ops
 
 torch = pytest.importorskip("torch")
 assert_close = torch.testing.assert_close
-FP8 = torch.float8_e4m3fn
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -181,109 +180,14 @@ def test_an_epilogue_may_not_write_behind_the_back_of_a_graph(whole, compiled):
         compiled(lambda: ops.matmul(a, a, epilogue=keep_a_copy, copy=copy))()
 
 
-def attention_call(whole, n):
-    k = whole(2, n + 5, 2, 64)
-    return ops.attention, (whole(2, n, 4, 64), k, k / 2), {"causal": True, "window": 9}
-
-
-def decode_call(whole, n):
-    cache = whole(2, 3 * n, 2, 64)
-    lengths = torch.tensor([n, 3 * n], dtype=torch.int32, device=cache.device)
-    return ops.decode_attention, (whole(2, 1, 4, 64), cache, cache / 2, lengths), {"window": 9}
-
-
-def grouped_call(whole, n):
-    a = whole(n, 16)
-    ends = torch.tensor([5, 5, n], dtype=torch.int32, device=a.device)
-    return ops.grouped_matmul, (a, whole(3, 16, 12), ends), {}
-
-
-def moe_call(whole, n):
-    weights = whole(3, 8, 20) / 4, whole(3, 8, 20) / 4, whole(3, 20, 8)
-    return ops.moe, (whole(n, 20), whole(n, 5), *weights), {"top_k": 2, "experts": range(1, 4)}
-
-
-def scaled_call(whole, n):
-    arguments = (
-        whole(n, 32, dtype=FP8),
-        whole(16, 32, dtype=FP8).T,
-        whole(n, 1, dtype=torch.float32),
-    )
-    return ops.scaled_matmul, arguments, {"scale_b": 0.5, "format": ("fp8_row", "fp8_tensor")}
-
-
-# For each op, a call with a size `n` that changes.
-CALLS = {
-    "matmul": lambda whole, n: (ops.matmul, (whole(n, 16), whole(16, n + 3)), {}),
-    "attention": attention_call,
-    "decode_attention": decode_call,
-    "grouped_matmul": grouped_call,
-    "moe": moe_call,
-    "quantize": lambda whole, n: (
-        ops.quantize,
-        (whole(256, n),),
-        {"format": "fp8_1x128", "axis": 0},
-    ),
-    "scaled_matmul": scaled_call,
-    "to_blocked": lambda whole, n: (ops.to_blocked, (whole(n, 6, dtype=FP8),), {}),
-}
-each_op = pytest.mark.parametrize("name", ops.__all__)
-
-
-@pytest.mark.parametrize("name", ops.__all__)
-def test_an_op_takes_the_same_arguments_through_its_operator(name):
-    def parameters(function):
-        return [(p.name, p.kind, p.default) for p in signature(function).parameters.values()]
-
-    assert parameters(ww.torch._CALLS[name]) == parameters(getattr(ops, name))
-
-
-@each_op
-def test_an_op_passes_opcheck(name, whole):
-    from torch.utils._python_dispatch import TorchDispatchMode
-
-    class Listener(TorchDispatchMode):
-        def __torch_dispatch__(self, operator, types, args, kwargs=None):
-            if operator.namespace == "warpwright":
-                heard.append((operator, args))
-            return operator(*args, **kwargs or {})
-
-    op, args, options = CALLS[name](whole, 24)
-    heard = []
-    with Listener():
-        op(*args, **options)
-    [(operator, args)] = heard
-    if name == "matmul":
-        args = args[0].requires_grad_(), args[1].requires_grad_(), *args[2:]
-    checks = {"test_autograd_registration", "test_faketensor", "test_aot_dispatch_dynamic"}
-    if args[0].dtype != FP8:  # this one compares the arguments, in a way that fp8 lacks
-        checks.add("test_schema")
-    torch.library.opcheck(operator, args, test_utils=sorted(checks))
-
-
-@each_op
-def test_an_op_compiles_once_for_changing_sizes(name, whole, compiled):
-    op, _, options = CALLS[name](whole, 24)
-    function = compiled(lambda *args: op(*args, **options))
-    for n, stance in [(24, "default"), (40, "fail_on_recompile")]:
-        _, args, _ = CALLS[name](whole, n)
-        with torch.compiler.set_stance(stance):
-            assert_close(function(*args), op(*args, **options), rtol=0, atol=0)
-
-
-@pytest.mark.parametrize("name", sorted(set(CALLS) - {"matmul"}))
-def test_an_op_without_a_gradient_raises_when_one_is_asked_for(name, whole):
-    op, (first, *rest), options = CALLS[name](whole, 24)
-    result = op(first.requires_grad_(), *rest, **options)
-    with pytest.raises(ww.ArgumentError, match=f"{name} has no gradient"):
-        (result[0] if type(result) is tuple else result).float().sum().backward()
-
-
 @pytest.mark.parametrize(
     "format", ["fp8_tensor", "fp8_row", "fp8_128x128", "mxfp8", "mxfp4", "nvfp4"]
 )
 def test_quantize_lays_out_a_tensor_without_memory_as_it_does_a_real_one(format):
     from torch.fx.experimental.proxy_tensor import make_fx
+
+    if format.startswith("mx") and not hasattr(torch, "float8_e8m0fnu"):
+        pytest.skip("this torch has no float8_e8m0fnu")
 
     def others(x):
         """Calls that may copy an argument, which one without memory cannot be asked about."""
@@ -310,32 +214,196 @@ def test_out_is_written_and_checked_behind_an_operator(whole, compiled):
         ops.matmul(a.requires_grad_(), a, out=whole(2, 8, 8))
 
 
-def test_experts_must_be_a_range_behind_an_operator_too(whole):
-    op, (x, *rest), options = moe_call(whole, 4)
-    with pytest.raises(ww.ArgumentError, match="must be a range"):
-        op(x.requires_grad_(), *rest, **options | {"experts": [1, 2, 3]})
+def test_options_cross_an_operator_unchanged_or_are_refused(whole):
+    a = whole(8, 8).requires_grad_()
+    assert (
+        ops.matmul(a, a, out_dtype=np.float32, epilogue_columns=np.int64(32)).dtype == torch.float32
+    )
+    for options, complaint in [
+        ({"target": "it's \\ ...\n"}, "not on it's"),
+        ({"epilogue": print}, "must be a @T.inline function"),
+        ({"out_dtype": {}}, "out_dtype is {}"),
+        ({"b": np.ones((8, 8), "float16")}, "b is a NumPy array"),
+    ]:
+        with pytest.raises(ww.ArgumentError, match=complaint):
+            ops.matmul(**{"a": a, "b": a} | options)
 
 
-@each_op
-@pytest.mark.gpu
-@pytest.mark.parametrize("device", ["cuda"])
-@pytest.mark.parametrize("way", ["capture", "reduce-overhead"])
-def test_an_op_replays_in_a_cuda_graph_with_new_data(name, whole, way):
-    op, args, options = CALLS[name](whole, 200)
-    if way == "capture":
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            held = op(*args, **options)
+def test_matmul_saves_only_what_the_wanted_gradients_need(whole):
+    x, frozen, saved = whole(8, 16).requires_grad_(), whole(16, 8), []
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda x: saved.append(x.shape) or x, lambda x: x
+    ):
+        ops.matmul(x, frozen)
+    assert saved == [frozen.shape]
 
-        def function(*_):
-            graph.replay()
-            return held
-    else:
-        torch.compiler.reset()
-        function = torch.compile(lambda *args: op(*args, **options), mode=way, fullgraph=True)
-    for _ in range(4):
-        args[0].copy_(whole(*args[0].shape))
-        assert_close(function(*args), op(*args, **options), rtol=0, atol=0)
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda f: torch.func.jacfwd(torch.func.jacfwd(f)),
+        lambda f: torch.func.jacrev(torch.func.jacfwd(f)),
+        torch.func.hessian,
+        lambda f: lambda x: torch.vmap(torch.func.grad(f))(torch.stack([x, -x])),
+        lambda f: torch.func.grad(lambda x: torch.vmap(f)(x.expand(2, -1, -1)).sum()),
+        lambda f: torch.func.grad(
+            lambda x: torch.func.grad(lambda y: torch.no_grad()(f)(y) * y.sum())(x).sum() + x.sum()
+        ),
+        lambda f: lambda x: torch.vmap(f)(x.expand(0, -1, -1)),
+        torch.func.functionalize,
+    ],
+)
+def test_transforms_nest_over_matmul_as_over_torchs(whole, transform):
+    x = whole(2, 2)
+    assert_close(*(transform(lambda x, f=f: f(x, x).sum())(x) for f in (ops.matmul, torch.matmul)))
+
+
+def test_transforms_work_inside_torch_compile(whole, compiled):
+    def derivatives(multiply, x):
+        square = lambda x: multiply(x, x).sum()  # noqa: E731
+        return torch.func.grad(square)(x), torch.func.jvp(square, (x,), (x,))
+
+    x = whole(8, 8)
+    assert_close(
+        torch.compile(derivatives, backend="aot_eager", fullgraph=True)(ops.matmul, x),
+        derivatives(torch.matmul, x),
+    )
+
+
+def test_under_autocast_matmul_trains_float32_weights_as_torchs_does(whole, device, compiled):
+    x, weight = whole(8, 16), whole(16, 8, dtype=torch.float32).requires_grad_()
+
+    def step(multiply):
+        with torch.autocast(device, torch.bfloat16):
+            y = multiply(x, weight)
+        return y, torch.autograd.grad(y.sum(), weight)
+
+    assert_close(step(ops.matmul), step(torch.matmul))
+    assert_close(step(compiled(lambda a, b: ops.matmul(a, b))), step(torch.matmul))
+    with torch.autocast(device, torch.bfloat16):
+        assert ops.matmul(x, x.T, out=whole(8, 8)).dtype == torch.float16
+
+
+def test_an_exported_program_keeps_the_gradient(whole):
+    class Square(torch.nn.Module):
+        def forward(self, x):
+            return ops.matmul(x, x)
+
+    x = whole(8, 8).requires_grad_()
+    exported = torch.export.export(Square(), (x,)).module()
+    assert_close(*(torch.autograd.grad(y.sum(), x) for y in (exported(x), x @ x)))
+
+
+def test_a_kernels_operator_works_under_grad_and_vmap_and_refuses_tangents(squared, whole):
+    x = whole(5, 3, dtype=torch.float32)
+    gradient = torch.func.grad(lambda x: squared(x, 3.0).sum())
+    assert_close(torch.vmap(gradient, 1, 1)(x), 6 * x)
+    for way in (by_duals, torch.func.jvp):
+        with pytest.raises(ww.ArgumentError, match="tests::square has no forward-mode"):
+            way(lambda x: torch.ops.tests.square(x, 3.0), (x[0],), (x[0],))
+
+
+def test_a_gradient_may_be_registered_later_and_an_operator_defined_again(whole):
+    x = whole(4, dtype=torch.float32).requires_grad_()
+    for slope in (1, 2):
+        later = ww.torch.operator("tests::later", square, outputs=lambda x, _: torch.empty_like(x))
+        with pytest.raises(RuntimeError, match="tests::later has no gradient"):
+            later(x, 1.0).sum().backward()
+        later.register_autograd(lambda ctx, grad, slope=slope: (slope * grad, None))
+        assert (torch.autograd.grad(later(x, 1.0).sum(), x)[0] == slope).all()
+
+
+def by_duals(function, primals, tangents):
+    with torch.autograd.forward_ad.dual_level():
+        return function(torch.autograd.forward_ad.make_dual(*primals, *tangents))
+
+
+@pytest.fixture(params=["kernel", "compiled", "operator", "epilogue"])
+def write(request, whole):
+    """Writes the squares of a vector of 8 into another."""
+    if request.param == "epilogue":
+        return lambda x, y: ops.matmul(
+            x.half()[None], x.half().diag(), epilogue=keep_a_row, row=y[None]
+        )
+    kernel = {
+        "kernel": lambda: square,
+        "compiled": lambda: ww.compile(square),
+        "operator": lambda: ww.torch.operator("tests::writer", square),
+    }[request.param]()
+    return lambda x, y: kernel(x, y, 1.0)
+
+
+@T.inline
+def keep_a_row(tile, at, *, row: T.Buffer((1, 8), "float32")):
+    at.store(row, tile)
+
+
+def test_autograd_notices_when_a_kernel_overwrites_what_it_saved(whole, write):
+    x, y, weight = whole(3, 8, dtype=torch.float32).unbind()
+    x, y, weight = x.clone(), y.clone(), weight.clone().requires_grad_()
+    for _ in range(2):  # the second call is a warm one
+        reads_x, reads_y = (weight * x).sum(), (weight * y).sum()
+        write(x, y)
+        assert_close(y, x * x)
+        reads_x.backward()
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            reads_y.backward()
+
+
+def test_a_gradient_does_not_pass_through_what_a_kernel_has_overwritten(whole, write):
+    x, weight = whole(8, dtype=torch.float32), whole(16, dtype=torch.float32).requires_grad_()
+    y = 2 * weight
+    with pytest.raises(ww.ArgumentError, match=r"has overwritten|writes a tensor of its own"):
+        write(x, y[8:]), y.sum().backward()
+    with torch.no_grad():
+        write(x, weight[8:])
+    assert weight.is_leaf
+    assert_close(weight[8:], x * x)
+
+
+@pytest.mark.parametrize("way", [by_duals, torch.func.jvp])
+def test_no_write_drops_a_tangent(whole, write, way):
+    x = whole(8, dtype=torch.float32)
+    with pytest.raises(ww.ArgumentError, match=r"forward-mode|cannot share|of its own"):
+        way(lambda x: write(x, torch.empty_like(x)) or x, (x,), (x,))
+
+
+def test_a_lazily_negated_view_is_seen_as_it_is_or_refused(whole, squared):
+    x, y = whole(8, dtype=torch.float32), torch._neg_view(whole(8, dtype=torch.float32))
+    with pytest.raises(ww.ArgumentError, match="y is a lazily negated view"):
+        square(x, y, 1.0)
+    ops.matmul(x.half()[None], x.half().diag(), epilogue=keep_a_row, row=y[None])
+    assert_close(y.resolve_neg(), x * x)
+    ww.torch.operator("tests::writer", square)(x, y, 2.0)
+    assert_close(y.resolve_neg(), 2 * x * x)
+
+
+def test_vmap_writes_each_sample_of_an_operator_that_works_in_place(whole):
+    square_into = ww.torch.operator("tests::writer", square)
+    x, y = whole(3, 5, dtype=torch.float32), whole(3, 5, dtype=torch.float32)
+    torch.vmap(lambda x, y: square_into(x, y, 2.0) or x, 1)(x, y)
+    assert_close(y, 2 * x * x)
+    with pytest.raises(ww.ArgumentError, match="vmap must map y"):
+        torch.vmap(lambda x: square_into(x, y[0], 2.0) or x)(x)
+
+
+def test_without_torchs_private_names_the_ops_take_public_routes():
+    script = """
+import pytest, torch, warpwright as ww
+with pytest.MonkeyPatch.context() as patch:
+    for name in "_increment_version", "_is_any_autocast_enabled", "_is_tracing":
+        patch.delattr(torch._C, name)
+    from warpwright._base import torch_internals
+a, out = torch.ones(8, 8).half(), torch.ones(8, 8).half()
+for version in (0, 1):
+    assert (ww.ops.matmul(a, a, out=out) == 8).all() and out._version > version
+    with torch.autocast("cpu"):
+        assert ww.ops.matmul(a, a).dtype == torch.bfloat16
+torch_internals._IS_SUPPORTED = False
+with pytest.raises(ww.Error, match="need torch 2.6 or later"):
+    torch_internals.require_supported_version()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_an_op_on_numpy_arrays_imports_no_framework():

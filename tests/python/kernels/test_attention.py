@@ -17,7 +17,7 @@ from warpwright._launch.simulation import running
 from warpwright.kernels.attention import blackwell, hopper
 from warpwright.kernels.attention.softmax import OnlineSoftmax
 from warpwright.lang import tile as Tx
-from warpwright.ops import _tuning
+from warpwright.ops._core import tuning
 
 attend = on_every_machine(ops.attention)
 
@@ -141,12 +141,12 @@ def test_every_pair_of_features_agrees_with_float64(attend, features):
 @pytest.mark.parametrize("dim", [64, 128])
 @pytest.mark.parametrize("choice", [0, 1, 2])
 def test_every_tiling_that_tuning_may_choose_is_right(attend, dim, choice, monkeypatch):
-    monkeypatch.setattr(_tuning, "choose", lambda *given: given[-1]()[choice])
-    _tuning._forget()
+    monkeypatch.setattr(tuning, "choose", lambda *given: given[-1]()[choice])
+    tuning._forget()
     try:
         check_batch(attend, *operands(1, 210, 410, dim=dim), causal=True, return_lse=True)
     finally:
-        _tuning._forget()
+        tuning._forget()
 
 
 @pytest.mark.parametrize(("queries", "keys"), [(1, 1), (5, 2), (63, 65), (129, 1), (0, 4), (4, 0)])
@@ -188,17 +188,6 @@ def test_nothing_leaks_between_packed_sequences_or_from_around_them(attend):
     for rows in (slice(3), slice(200, None)):
         assert (out[rows] == 0).all()
         assert (lse[:, rows] == -np.inf).all()
-
-
-@pytest.mark.parametrize("target", ["sm_90a", "sm_100a"])
-def test_starts_that_make_no_sense_stay_within_the_tensors(target):
-    q, k, v = (each[0] for each in operands(1, 100, 100))
-    starts = np.array([[-(2**31), 50, 2**31 - 1], [90, 10, 2**31 - 1]], "int32")
-    out, _ = ops.attention(
-        q, k, v, query_starts=starts[0], key_starts=starts[1], return_lse=True, target=target
-    )
-    assert (out[:50] == 0).all()
-    assert_right(q[50:], k[10:], v[10:], out[50:])
 
 
 def test_expanded_heads_and_misaligned_views_work(attend):

@@ -10,8 +10,9 @@ from running_ops import EPSILON, on_every_machine, on_gpu, pairwise
 import warpwright as ww
 from warpwright import ops
 from warpwright._base.dtypes import numpy_dtype
-from warpwright.ops import _decode_tiling
-from warpwright.ops._decode_attention import _kernel
+from warpwright.kernels.attention import tasks
+from warpwright.kernels.attention.decode import kernel
+from warpwright.ops._attention import decode_tiling
 
 
 def reference(q, k, v, lengths, scale=None, window=None):
@@ -156,22 +157,6 @@ def test_a_nan_among_a_sequences_keys_reaches_its_output_alone(decode):
     assert np.isfinite(out[1]).all()
 
 
-def test_lengths_are_clamped_to_the_cache(decode):
-    problem = Problem((200, 0, 200, 0))
-    q, k, v, *_ = problem.arguments()
-    problem.check(
-        *decode(q, k, v, np.array([201, -1, 2**31 - 1, -(2**31)], "int32"), return_lse=True)
-    )
-
-
-def test_a_page_that_does_not_exist_holds_zeros(decode):
-    problem = Problem((64,), page_size=16)
-    *arguments, table = problem.arguments()
-    table[0, 1:] = -1, len(arguments[1]), 2**31 - 1
-    problem.k[0, 16:] = problem.v[0, 16:] = 0
-    problem.check(*decode(*arguments, table, return_lse=True))
-
-
 def test_the_bits_depend_on_neither_the_schedule_nor_the_workspace(monkeypatch):
     simulate, results = ww.CompiledKernel.simulate, []
     for seed, garbage in enumerate([0, 255, 0x5A]):
@@ -198,18 +183,20 @@ def test_the_cache_is_read_once_and_only_where_a_query_sees_it():
 @pytest.mark.parametrize("target", ["sm_90a", "sm_100a"])
 @pytest.mark.parametrize(("batch", "rows"), [(1, 4), (8, 32), (8, 64)])
 def test_nothing_is_spilled(target, batch, rows):
-    problem = _decode_tiling.Problem(batch, 4096, 8, rows, 128, True, target, 132)
-    tiling = _decode_tiling.by_rule(problem).tiling
-    assert _kernel(target, "bfloat16", 128, tiling, True, True, True).resources.spill_bytes == 0
+    problem = decode_tiling.Problem(batch, 4096, 8, rows, 128, True, target, 132)
+    tiling = decode_tiling.by_rule(problem).tiling
+    tables = {"length_of": kernel.listed_length, "page_of": kernel.listed_page}
+    paged = kernel.decode.specialize(**tiling._asdict(), **tables, lse=tasks.with_lse)
+    assert ww.compile(paged, target).resources.spill_bytes == 0
 
 
 @pytest.mark.parametrize(("dim", "queries"), [(128, 16), (256, 8)])
 def test_the_largest_choices_that_tuning_tries_fit_and_are_right(monkeypatch, dim, queries):
     def largest(problem, gpu):
-        candidates = _decode_tiling.candidates(problem)
+        candidates = decode_tiling.candidates(problem)
         return max(candidates, key=lambda each: (each.tiling.cluster == 4, each.tiling))
 
-    monkeypatch.setattr(_decode_tiling, "choose", largest)
+    monkeypatch.setattr(decode_tiling, "choose", largest)
     problem = Problem((600,), queries, dim=dim)
     problem.check(*ops.decode_attention(*problem.arguments(), return_lse=True))
 

@@ -10,8 +10,8 @@ from warpwright import lang as T
 from warpwright.kernels.gemm import blackwell, hopper, hopper_slabs, scaling
 from warpwright.kernels.gemm.epilogue import like
 from warpwright.lang import tile as Tx
-from warpwright.ops._tiling import kernel_of, tilings
-from warpwright.ops._tiling_cost import B200, H100, Problem
+from warpwright.ops._matmul.cost import B200, H100, Problem
+from warpwright.ops._matmul.tilings import kernel_of, tilings
 
 GEMMS = {"sm_90a": hopper.gemm, "sm_100a": blackwell.gemm}
 CHIPS = {"sm_90a": H100, "sm_100a": B200}

@@ -8,7 +8,7 @@ from warpwright.kernels.gemm.grouped import grouped_gemm, scale_rows
 from warpwright.kernels.moe.combining import combine
 from warpwright.kernels.moe.routing import dispatch, route
 from warpwright.kernels.moe.swiglu import swiglu
-from warpwright.ops._grouped_tiling import tilings
+from warpwright.ops._experts.tiling import tilings
 
 SIZES = [0, 1, 300, 0, 0, 64, 129, *[1, 0] * 16, 7]
 

@@ -58,7 +58,7 @@ def call_every_op(torch, is_hopper):
 
 @pytest.mark.gpu
 def test_memcheck_finds_a_planted_fault_and_none_in_the_ops():
-    if not any(map(current_gpu().runs, ops._arrays._TARGETS)):
+    if not any(map(current_gpu().runs, ops.matmul.variants)):
         pytest.skip("needs a GPU that the ops run on")
     if not (sanitizer := toolkit.find_tool("compute-sanitizer")):
         pytest.skip("needs compute-sanitizer, from the CUDA toolkit")

@@ -75,19 +75,24 @@ def test_weights_may_be_a_softmax_over_all_of_many_experts(place):
 
 
 @pytest.mark.parametrize("renormalize", [True, False])
-def test_ties_go_to_the_lower_expert_and_nan_is_the_worst_score(place, renormalize):
+def test_ties_go_to_the_lower_expert_and_a_nan_spoils_only_its_own_token(place, renormalize):
     x, _, *weights = layer(place[0], 7, 16, 16, 4)
     nan, inf = math.nan, math.inf
     scores = [
         [1, 1, 1, 1],
         [-1, 0.0, -0.0, 0.0],
-        [nan, 1, nan, 2],
-        [nan, nan, nan, nan],
-        [-inf, nan, -inf, 3],
+        [-inf, 1, -inf, 2],
+        [-inf, -inf, -inf, -inf],
+        [-inf, -inf, -inf, 3],
         [0, inf, inf, inf],
         [-1e30, 1e30, 5, 1e30],
     ]
-    check(place, x, torch.tensor(scores, device=x.device), *weights, 2, renormalize=renormalize)
+    scores = torch.tensor(scores, device=x.device)
+    clean = check(place, x, scores, *weights, 2, renormalize=renormalize)
+    scores[0, 3] = scores[3] = scores[5, 0] = nan
+    spoilt = ops.moe(x, scores, *weights, 2, renormalize=renormalize, target=place[1])
+    assert spoilt[[0, 3, 5]].isnan().all()
+    assert spoilt[[1, 2, 4, 6]].equal(clean[[1, 2, 4, 6]])
 
 
 def test_ranges_of_the_experts_give_their_parts_of_the_sum(place):
@@ -152,7 +157,7 @@ GOOD = dict(zip(["x", "scores", "gate", "up", "down"], layer("cpu", 3, 16, 8, 4)
         ({"gate": GOOD["gate"].mT}, r"needs \(experts, intermediate, hidden\), where hidden = 16"),
         ({"up": GOOD["up"][:, :4]}, r"up has shape \(4, 4, 16\), but needs \(4, 8, 16\)"),
         ({"down": GOOD["down"].mT}, r"down has shape \(4, 8, 16\), but needs \(4, 16, 8\)"),
-        ({"down": GOOD["down"].bfloat16()}, "dtype of down is torch.bfloat16"),
+        ({"down": GOOD["down"].bfloat16()}, "dtype of down is bfloat16"),
         ({"scores": GOOD["scores"].double()}, "scores is float64, but must be float32 or"),
         ({"scores": np.ones((3, 4), "float32")}, "scores is a NumPy array"),
         ({"scores": torch.ones(3, 8)}, r"say which with experts=range\(first, stop\)"),

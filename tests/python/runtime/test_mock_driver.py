@@ -215,6 +215,30 @@ def a_library_that_names_no_stream_is_told_ours_and_waited_for(driver):
 
 
 @scenario
+def a_plans_views_stand_for_its_arguments(driver):
+    hide_ptxas()
+    relay, (source, target, ranks) = load_relay(), relay_arguments()
+    relay._load(devices.gpu(H100))
+    views = _runtime.Views([("float16", 160, (5, 40), (40, 1)), None])
+    assert relay._launcher.launch_views((source, target, ranks), views)
+    log = driver.take_log()
+    assert log[1].startswith("encode type 6 extents 40,5 strides 80 ")
+    assert f"with {source.address + 160},{target.address}," in log[3]
+
+
+@scenario
+def defining_a_torch_operator_leaves_the_driver_alone(driver):
+    import torch
+
+    from warpwright.kernels.add_tile import add_tile
+
+    ww.torch.operator("tests::add", add_tile, outputs=lambda a, b: torch.empty_like(a))
+    assert not driver.library.mock_has_started() & 1
+    devices.current_gpu()
+    assert driver.library.mock_has_started() & 1
+
+
+@scenario
 def a_round_trip_brings_back_only_outputs_and_frees_its_copies(driver):
     def memory_steps():
         return [line for line in driver.take_log() if line.startswith(("download", "free"))]

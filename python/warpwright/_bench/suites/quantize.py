@@ -27,7 +27,8 @@ def _case(x: torch.Tensor, format: str, axis: int) -> Case:
     is_fp4 = FORMATS[format].dtypes == (E2M1,)
 
     def check() -> tuple[float, float]:
-        error = dequantized(*ours(), format, axis) - x
+        data, scale = ours()
+        error = dequantized(data, scale, format, axis) - x
         # Half a step of e2m1, or of e4m3.
         return float(error.norm() / x.double().norm()), 2.0**-2 if is_fp4 else 2.0**-4
 

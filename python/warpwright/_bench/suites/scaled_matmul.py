@@ -12,7 +12,7 @@ from warpwright._base.devices import current_gpu
 from warpwright._bench.suites import Case
 from warpwright._bench.suites._dequantize import dequantized
 from warpwright._bench.suites._torch import error_of
-from warpwright.ops._scaled_matmul import TARGETS
+from warpwright.ops._low_precision.scaled_matmul import TARGETS
 
 _SHAPES = [(4096, 4096, 4096), (8192, 8192, 8192), (4096, 14336, 4096), (128, 8192, 8192)]
 _PRODUCTS = [  # the formats of a and b, and fast_accum

@@ -42,6 +42,7 @@ std::mutex mutex;  // guards the next three
 std::deque<OpaqueFunction> functions;
 std::string log_text;
 std::string failing;
+bool has_started = false;
 thread_local const EncodedMap* encoded = nullptr;
 thread_local void* mapped = nullptr;
 thread_local char written_on_launch = 0;
@@ -96,7 +97,9 @@ void mock_fail(const char* start_of_line) {
   failing = start_of_line;
 }
 
-Result cuInit(unsigned /*flags*/) { return Result::success; }
+bool mock_has_started() { return has_started; }
+
+Result cuInit(unsigned /*flags*/) { return answer(&has_started, true); }
 Result cuDriverGetVersion(int* version) { return answer(version, 13000); }
 Result cuGetErrorName(Result /*result*/, const char** name) { return answer(name, "MOCK_ERROR"); }
 Result cuGetErrorString(Result /*result*/, const char** text) { return answer(text, "refused"); }

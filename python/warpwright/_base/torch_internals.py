@@ -1,0 +1,101 @@
+"""Every private name of torch that we use, each with a public route for a version that lacks it.
+
+Importing this imports torch, so it is imported only once a torch tensor has been seen.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from warpwright._base.errors import Error
+
+OLDEST = "2.6"
+_IS_SUPPORTED = torch.__version__ >= OLDEST  # which compares as a version
+
+
+def require_supported_version() -> None:
+    if not _IS_SUPPORTED:
+        raise Error(
+            f"warpwright.ops and warpwright.torch need torch {OLDEST} or later, but this is "
+            f"{torch.__version__}; run `pip install --upgrade torch`"
+        )
+
+
+def _private(path: str, public: Any) -> Any:
+    found = torch if _IS_SUPPORTED else None
+    for name in path.split("."):
+        found = getattr(found, name, None)
+    return found or public
+
+
+def _increment_each(tensors: Iterable[torch.Tensor]) -> None:
+    for each in tensors:
+        torch.autograd.graph.increment_version(each)
+
+
+increment_versions = _private("_C._increment_version", _increment_each)
+current_stream = _private(
+    "_C._cuda_getCurrentRawStream", lambda gpu: torch.cuda.current_stream(gpu).cuda_stream
+)
+
+# `FORWARD_AD[LEVEL]` is negative unless a tensor may have a tangent. Each launch reads it.
+LEVEL = "_current_level"
+FORWARD_AD = vars(forward_ad) if LEVEL in vars(forward_ad) else {LEVEL: 0}
+
+# Where torch does not say, it is taken to be watching.
+_modes = _private("_C._len_torch_dispatch_stack", lambda: 1)
+_is_tracing = _private("_C._is_tracing", torch.jit.is_tracing)
+is_autocasting = _private("_C._is_any_autocast_enabled", lambda: True)
+is_transformed = _private("_C._are_functorch_transforms_active", lambda: True)
+
+
+def is_intercepting() -> Any:
+    """Whether torch now traces or transforms what its operators do."""
+    return _modes() or _is_tracing() or is_transformed() or FORWARD_AD[LEVEL] >= 0
+
+
+def is_watching() -> Any:
+    """The same, or whether it casts their arguments. Every warm call of an op asks."""
+    return (
+        _modes() or _is_tracing() or is_transformed() or FORWARD_AD[LEVEL] >= 0 or is_autocasting()
+    )
+
+
+def base_of(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor that it is a view of, or itself."""
+    base = getattr(tensor, "_base", None)
+    return tensor if base is None else base
+
+
+# The Function of one level of torch.func, as torch's own operators have. With the public one,
+# torch.func.grad and jvp raise.
+OneLevelFunction = _private("autograd.function._SingleLevelFunction", torch.autograd.Function)
+one_level = _private("_functorch.utils.enable_single_level_autograd_function", nullcontext)
+forward_ad_enabled = _private("autograd.forward_ad._set_fwd_grad_enabled", nullcontext)
+
+
+def below_autograd() -> Any:
+    """This alone has no public route. Every version's `custom_op` is built on it."""
+    return torch._C._AutoDispatchBelowAutograd()
+
+
+def set_kernel(name: str, operator: Any, kernel: Callable[..., Any], key: str = "") -> None:
+    """Replaces a `custom_op`'s kernel: by default autograd's, whose forward mode gives zero."""
+    # In the operator's own library, the kernel goes when the operator is defined again.
+    library = getattr(operator, "_lib", None)
+    for each in [key] if key else ["AutogradCPU", "AutogradCUDA", "AutogradMeta"]:
+        torch.library.impl(name, each, kernel, lib=library)
+
+
+def registered_gradient(operator: Any, given: tuple[Any, Any]) -> tuple[Any, Any]:
+    """The `backward` and `setup_context` of the latest `register_autograd`."""
+    backward, setup_context = given
+    return (
+        getattr(operator, "_backward_fn", backward),
+        getattr(operator, "_setup_context_fn", setup_context),
+    )

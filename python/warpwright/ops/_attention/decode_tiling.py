@@ -1,0 +1,110 @@
+"""Chooses the decode kernel's tiles, and the number of shares into which it cuts the keys."""
+
+from __future__ import annotations
+
+from itertools import product
+from typing import NamedTuple
+
+from warpwright._base.devices import Gpu
+from warpwright.kernels.attention.decode import merge
+from warpwright.kernels.attention.decode.products import ROWS
+from warpwright.ops._core import HOPPER, tuning
+from warpwright.ops._matmul.cost import ctas_at_once
+
+_MATH_WARPS = 4
+_LEAST_BLOCKS = 2  # that are worth a CTA of their own
+_CLUSTER = 8
+_FEW_TILES = 8  # over the whole batch, each of which is then cut into many parts
+_FEW_KEYS = 2**19  # over those tiles. With more, a quicker end hardly counts
+_MERGE_BLOCKS = 4  # for each CTA, past which a second cluster is worth a merge in the workspace
+_RING_KILOBYTES = 48, 64, 96, 128
+
+
+class Problem(NamedTuple):
+    batch: int
+    keys: int  # the most that a sequence's queries see
+    kv_heads: int
+    rows: int  # queries times heads, for each head of the cache
+    dim: int
+    is_paged: bool
+    target: str
+    sm_count: int
+
+    def tiles(self, row_warps: int) -> int:
+        return self.kv_heads * -(-self.rows // int(ROWS * row_warps))
+
+    def suits_clusters(self, row_warps: int, tiles: int) -> bool:
+        """Whether the batch has this many tiles at most, and shared memory room for their joins."""
+        return self.batch * self.tiles(row_warps) <= tiles and (self.dim < 256 or row_warps == 1)
+
+    def room(self, cluster: int) -> int:
+        """For clusters that run at once."""
+        return ctas_at_once(self.sm_count, cluster) // cluster
+
+
+class Tiling(NamedTuple):
+    row_warps: int
+    key_warps: int
+    block: int
+    stages: int
+    cluster: int
+
+
+class Choice(NamedTuple):
+    tiling: Tiling
+    shares: int
+
+
+def choose(problem: Problem, gpu: Gpu | None) -> Choice:
+    return tuning.choose("decode", gpu, problem, by_rule(problem), lambda: candidates(problem))
+
+
+def by_rule(problem: Problem) -> Choice:
+    row_warps, is_hopper = _row_warps(problem), problem.target in HOPPER
+    tiles = problem.tiles(row_warps)
+    # More in flight than an H100 needs lets some SMs starve others. A B200 has twice its bandwidth.
+    kilobytes = 48 if is_hopper else 128
+    # A cluster joins parts sooner than the workspace does, but leaves some SMs out.
+    if problem.suits_clusters(row_warps, _FEW_TILES):
+        room, enough = problem.room(_CLUSTER), -(-_FEW_TILES // tiles)
+        is_light = row_warps == 1 and problem.dim == 128 and is_hopper
+        is_short = problem.batch * tiles * problem.keys <= _FEW_KEYS
+        if is_light and is_short and enough * tiles <= room:  # half of the SMs keep up
+            return _choice(problem, row_warps, 128, _CLUSTER, enough)
+        if room % tiles <= room // 4:
+            return _choice(problem, row_warps, kilobytes, _CLUSTER, room // tiles)
+    if is_hopper and problem.is_paged:  # scattered pages take longer to come
+        kilobytes = 96
+    return _choice(problem, row_warps, kilobytes, 1, problem.sm_count // tiles)
+
+
+def candidates(problem: Problem) -> list[Choice]:
+    """With fewer rows to a CTA, other rings and clusters, and all of the SMs or half."""
+    most, found = _row_warps(problem), []
+    for row_warps, cluster in product((most, -(-most // 2)), (1, _CLUSTER // 2, _CLUSTER)):
+        if cluster == 1 or problem.suits_clusters(row_warps, problem.room(cluster)):
+            shares = problem.room(cluster) // problem.tiles(row_warps)
+            for kilobytes, count in product(_RING_KILOBYTES, (shares, -(-shares // 2))):
+                found.append(_choice(problem, row_warps, kilobytes, cluster, count))
+    return list(dict.fromkeys([by_rule(problem), *found]))
+
+
+def workspace_size(problem: Problem, tiling: Tiling, shares: int) -> int:
+    tiles, rows = problem.tiles(tiling.row_warps), min(problem.rows, ROWS * tiling.row_warps)
+    ctas, own_rows = tiles * tiling.cluster, -(-rows // tiling.cluster)
+    return int(merge.workspace_size(shares, ctas, own_rows, problem.dim))
+
+
+def _row_warps(problem: Problem) -> int:
+    return next((n for n in (1, 2) if problem.rows <= n * ROWS), _MATH_WARPS)
+
+
+def _choice(problem: Problem, row_warps: int, kilobytes: int, cluster: int, shares: int) -> Choice:
+    """The warps that the rows leave over divide each block's keys. Rings are rounded up."""
+    block = 32 if problem.dim == 256 else 64
+    stages = -(-kilobytes * 1024 // (2 * block * problem.dim * 2))
+    tiling = Tiling(row_warps, min(_MATH_WARPS // row_warps, block // 16), block, stages, cluster)
+    worthwhile = problem.batch * -(-problem.keys // (_LEAST_BLOCKS * block * cluster))
+    if cluster > 1 and problem.keys <= _MERGE_BLOCKS * block * cluster:
+        worthwhile = problem.batch
+    return Choice(tiling, max(min(shares, worthwhile, merge.MAX_SHARES), 1))

@@ -1,0 +1,159 @@
+"""What the driver needs of NumPy, CuPy and torch: describing, allocating and viewing an array."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable
+from functools import cache
+from operator import methodcaller
+from typing import Any
+
+from warpwright._base.dtypes import numpy_dtype
+from warpwright._base.errors import ArgumentError
+from warpwright.ops._core.arrays import FP4_PAIRS, Array
+from warpwright.ops._core.rules import Refusal
+
+
+class NumPy:
+    def place(self, array: Any) -> str:
+        return "a NumPy array"
+
+    def address(self, array: Any) -> int:
+        return int(array.ctypes.data)
+
+    def describe(self, array: Any) -> Array:
+        size = max(array.itemsize, 1)
+        return Array(array.shape, str(array.dtype), [step // size for step in array.strides])
+
+    def is_writable(self, array: Any) -> bool:
+        return bool(array.flags.writeable)
+
+    def plain(self, array: Any) -> Any:
+        """A copy, unless an address and strides that count elements upwards say all about it."""
+        size, steps = max(array.itemsize, 1), (self.address(array), *array.strides)
+        return array if all(n >= 0 and n % size == 0 for n in steps) else array.copy()
+
+    def report_write(self, array: Any) -> None:
+        pass
+
+    def allocator(self, new: Array) -> Callable[[Any], Any]:
+        """A function that allocates beside the array that it is given."""
+        return lambda like: self.view(self._bytes(new.span, like), new, 0)
+
+    def view(self, array: Any, view: Array, offset: int) -> Any:
+        import numpy as np
+
+        # By way of bytes, since NumPy cannot describe the dtypes of ml_dtypes to itself.
+        first = array[(*[slice(1)] * array.ndim, None)].reshape(-1).view("uint8")
+        memory = np.lib.stride_tricks.as_strided(first, (offset + view.span,), (1,))
+        return np.ndarray(view.shape, self._dtype(view), memory, offset, self._steps(view))
+
+    def _bytes(self, count: int, like: Any) -> Any:
+        return sys.modules["numpy"].empty(count, "uint8")
+
+    def _dtype(self, view: Array) -> Any:
+        return numpy_dtype("uint8" if view.dtype == FP4_PAIRS else view.dtype)
+
+    def _steps(self, view: Array) -> list[int]:
+        return [step * view.itemsize for step in view.strides]
+
+
+class CuPy(NumPy):
+    def place(self, array: Any) -> str:
+        return f"a CuPy array on GPU {array.device.id}"
+
+    def address(self, array: Any) -> int:
+        return int(array.data.ptr)
+
+    def is_writable(self, array: Any) -> bool:
+        return True
+
+    def view(self, array: Any, view: Array, offset: int) -> Any:
+        memory = array.data + offset if offset else array.data
+        return sys.modules["cupy"].ndarray(view.shape, self._dtype(view), memory, self._steps(view))
+
+    def _bytes(self, count: int, like: Any) -> Any:
+        with like.device:
+            return sys.modules["cupy"].empty(count, "uint8")
+
+
+class Torch(NumPy):
+    def __init__(self) -> None:
+        import torch
+
+        from warpwright._base import torch_internals
+
+        torch_internals.require_supported_version()
+        self._torch, self.internals = torch, torch_internals
+        self._ordinary = torch.Tensor, torch.nn.Parameter
+        self.address = torch.Tensor.data_ptr  # type: ignore[method-assign]
+
+    def place(self, array: Any) -> Any:
+        return array.device
+
+    def describe(self, array: Any) -> Array:
+        if array.layout is not self._torch.strided or array.is_nested:
+            raise Refusal(f"has the layout {array.layout}{' nested' * array.is_nested}")
+        return Array(array.shape, str(array.dtype)[6:], array.stride())
+
+    def is_writable(self, array: Any) -> bool:
+        return True
+
+    def plain(self, array: Any) -> Any:
+        return array.resolve_neg() if array.is_neg() else array
+
+    def report_write(self, array: Any) -> None:
+        self.internals.increment_versions((array,))  # autograd may have saved what it held
+
+    def allocator(self, new: Array) -> Callable[[Any], Any]:
+        # new_empty takes twice as long to read its arguments.
+        dtype = self._dtype(new)
+        if new.dtype != FP4_PAIRS:
+            return methodcaller("new_empty_strided", new.shape, new.strides, dtype=dtype)
+        allocate = self.allocator(new.as_bytes())  # deterministic mode fills it, but cannot as fp4
+        return lambda like: allocate(like).view(dtype)
+
+    def view(self, array: Any, view: Array, offset: int) -> Any:
+        if array.dtype != self._dtype(view):
+            array = array.view(self._dtype(view))
+        offset = array.storage_offset() + offset // view.itemsize
+        return array.as_strided(view.shape, view.strides, offset)
+
+    def must_dispatch(self, values: Iterable[Any]) -> bool:
+        """Whether a call is traced or transformed, has a tensor subclass, or needs a gradient."""
+        for x in values:
+            if type(x) in self._ordinary:
+                if x.is_meta or (x.requires_grad and self._torch.is_grad_enabled()):
+                    return True
+            elif isinstance(x, self._torch.Tensor) or (
+                isinstance(x, tuple | list) and self.must_dispatch(x)
+            ):
+                return True
+        return bool(self.internals.is_intercepting())
+
+    def watcher(self, values: Iterable[Any]) -> Callable[[], object]:
+        """What says, for later calls on tensors like these, whether torch must see them."""
+        is_watching, is_recording = self.internals.is_watching, self._torch.is_grad_enabled
+        if any(getattr(x, "requires_grad", False) for x in values):
+            return lambda: is_recording() or is_watching()
+        return is_watching
+
+    def _dtype(self, view: Array) -> Any:
+        if not hasattr(self._torch, view.dtype) and view.dtype != FP4_PAIRS:  # which were bytes
+            raise ArgumentError(f"torch {self._torch.__version__} has no {view.dtype}; upgrade it")
+        return getattr(self._torch, view.dtype, self._torch.uint8)
+
+
+_LIBRARIES = ("torch", "Tensor", Torch), ("numpy", "ndarray", NumPy), ("cupy", "ndarray", CuPy)
+
+
+@cache
+def _library_of(kind: type) -> Any:
+    """The adapter for arrays of this type, or None."""
+    for module, name, adapter in _LIBRARIES:
+        if issubclass(kind, getattr(sys.modules.get(module), name, ())):
+            return adapter()
+    return None
+
+
+library_of: Callable[[type], Any] = _library_of

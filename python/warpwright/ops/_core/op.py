@@ -1,0 +1,90 @@
+"""An op as its callers meet it. It sends each call to its plan, or through its framework."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from functools import update_wrapper
+from typing import Any, Generic, ParamSpec
+
+from warpwright._base.errors import ArgumentError
+from warpwright._runtime import key_of_call
+from warpwright.ops._core import driver
+from warpwright.ops._core.declaration import DECLARED, LISTENERS, Declaration
+from warpwright.ops._core.libraries import library_of
+
+_Parameters = ParamSpec("_Parameters")
+
+
+class Op(Declaration, Generic[_Parameters]):
+    def __call__(self, /, *args: _Parameters.args, **options: _Parameters.kwargs) -> Any:
+        # torch's dispatcher takes longer than a launch, so calls that do not need it go round it.
+        torch = sys.modules.get("torch")
+        is_compiling = torch is not None and torch.compiler.is_dynamo_compiling()
+        if not is_compiling:
+            key, values = key_of_call(args, options, self.parameters)
+            runner = self.plans.get(key)
+            if runner is not None and not runner.is_watched():
+                return runner(values)
+
+        first = args[0] if args else options.get(self.positional[0])
+        if torch is not None and isinstance(first, torch.Tensor):
+            if is_compiling or _must_see(library_of(type(first)), (*args, *options.values())):
+                from warpwright.ops._core import torch_calls
+
+                return torch_calls.call(self, self.bind(args, options))
+        elif "jax" in sys.modules and isinstance(first, sys.modules["jax"].Array):
+            from warpwright.ops._core import jax_arrays
+
+            return jax_arrays.call(self, self.bind(args, options))
+        return driver.run(self, args, options)
+
+    def __reduce__(self) -> str:
+        return self.name
+
+    def __repr__(self) -> str:
+        return f"<op {self.name}>"
+
+
+def _must_see(torch: Any, values: tuple[Any, ...]) -> Any:
+    return torch.must_dispatch(values) or torch.internals.is_autocasting()
+
+
+def op(**facts: Any) -> Callable[[Callable[_Parameters, Any]], Op[_Parameters]]:
+    """Declares an op by its rules. `facts` are the keywords of a Declaration."""
+
+    def declare(rules: Callable[_Parameters, Any]) -> Op[_Parameters]:
+        made = Op[_Parameters](rules, **facts)
+        update_wrapper(made, rules)
+        DECLARED.append(made)
+        for listener in LISTENERS:
+            listener(made)
+        return made
+
+    return declare
+
+
+def prepare(op: Op[...], calls: Iterable[Any], **options: Any) -> int:
+    """Builds and loads, on all cores, every kernel that these calls of an op need. It runs none.
+
+    It gives the number of kernels. Only the arrays' shapes, strides, dtypes and alignment count:
+
+        ops.prepare(ops.matmul, ((x[:n], weight.T) for n in range(1, 4097)))
+
+    Args:
+        op: Such as `ops.matmul`.
+        calls: Each is a tuple of arguments, or a dict of them by name.
+        options: Further arguments, for every call.
+    """
+    if not isinstance(op, Op):
+        raise ArgumentError(f"prepare: is given {op!r}, but needs an op, such as ops.matmul")
+    kernels: dict[Any, None] = {}
+    for each in calls:
+        if not isinstance(each, tuple | list | Mapping):
+            kind = type(each).__name__
+            raise ArgumentError(f"prepare: a call is a {kind}, but must be a tuple or a dict")
+        args, named = ((), {**each, **options}) if isinstance(each, Mapping) else (each, options)
+        call, _ = driver.checked(op, op.bind(tuple(args), named))
+        kernels |= dict.fromkeys(driver.runner_for(call).kernels)
+    driver.build(kernels)
+    return len(kernels)

@@ -1,0 +1,1 @@
+"""Grouped products, and the expert layer that is made of them."""

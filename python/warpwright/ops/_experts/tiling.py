@@ -1,0 +1,58 @@
+"""Chooses the grouped GEMM's tiles. The host knows only the groups' mean size."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+from warpwright.kernels.gemm.grouped_blackwell import BlackwellTiling
+from warpwright.kernels.gemm.grouped_hopper import HopperTiling
+from warpwright.ops._core import HOPPER, Plan, tuning
+
+_CLUSTERED = HopperTiling(128, 256, 4, cluster=2)
+_TALL = HopperTiling(128, 256, 4)
+# For these, one tile holds a whole group, so B is read once and need not stay in L2.
+_STREAMED = HopperTiling(128, 256, 4, b_hint="evict_first")
+_SHORT = HopperTiling(64, 128, 8, b_hint="evict_first")
+_NARROW = HopperTiling(64, 64, 12, b_hint="evict_first")
+
+_PAIR = BlackwellTiling(256, 256, 6)
+_SINGLE = BlackwellTiling(128, 256, 4)
+_SINGLE_NARROW = BlackwellTiling(128, 128, 6)
+
+
+class Groups(NamedTuple):
+    """`rows` in all, in a `number` of groups, each with `parts` matrices of (depth, columns)."""
+
+    rows: int
+    number: int
+    depth: int
+    columns: int
+    dtype: str
+    parts: int = 1
+    chunk: int = 64  # the columns that an epilogue takes at a time
+
+
+def tilings(target: str, least_block_n: int = 64) -> list[Any]:
+    if target not in HOPPER:
+        return [_PAIR, _SINGLE, _SINGLE_NARROW]
+    return [_CLUSTERED, _TALL, _STREAMED, _SHORT, *([_NARROW] if least_block_n <= 64 else [])]
+
+
+def choose_tiling(plan: Plan, groups: Groups, fast_accum: bool = False) -> Any:
+    by_rule = _by_rule(groups, plan.target, plan.sm_count)
+    candidates = partial(tilings, plan.target, groups.parts * groups.chunk)
+    tiling = tuning.choose("grouped", plan.gpu, groups, by_rule, candidates)
+    return replace(tiling, fast_accum=True) if fast_accum and plan.target in HOPPER else tiling
+
+
+def _by_rule(groups: Groups, target: str, sm_count: int) -> Any:
+    """A group that outgrows a tile reads its B twice, so the mean is kept well below the height."""
+    mean = groups.rows / groups.number
+    columns_per_sm = min(groups.rows, groups.number) * groups.columns * groups.parts / sm_count
+    if target not in HOPPER:
+        return _PAIR if mean > 96 else _SINGLE if columns_per_sm > 128 else _SINGLE_NARROW
+    if mean > 64:
+        return _CLUSTERED if mean >= 512 else _TALL
+    if mean > 16:
+        return _STREAMED
+    return _SHORT if columns_per_sm > 64 or groups.parts * groups.chunk > 64 else _NARROW

@@ -1,0 +1,1 @@
+"""Quantising to fp8 and fp4, and products of what that gives."""
