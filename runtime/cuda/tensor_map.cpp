@@ -33,11 +33,14 @@ Choice doubling_choice(unsigned bytes, unsigned least) {
   return static_cast<Choice>(std::bit_width(bytes / least));
 }
 
-// Bit 85 lets Blackwell's TMA read 128 KiB from the map's base, even for a box that is clipped.
-// Drivers set it from the extents, which may exceed the tensor, and some set it for small extents
-// too. Hopper ignores it.
+// Bit 85 lets Blackwell's TMA read 128 KiB from the map's base, even for a box that is clipped, and
+// some drivers set it for a smaller tensor. NVIDIA's release notes say to clear it, and CUTLASS
+// does so up to the driver of CUDA 13.1: a later one may lay the opaque map out otherwise. Hopper
+// ignores the bit. The tensor's own size counts, since a map's extents may exceed it.
 void repair_small_tensor(abi::EncodedMap& encoded, const TensorMap& map, const TensorSpan& tensor) {
+  constexpr int kLastFaultyDriver = 13010;
   constexpr uint64_t kReadAhead = uint64_t{128} * 1024;
+  if (driver().version > kLastFaultyDriver) return;
   if (map.address < tensor.address || map.address + kReadAhead > tensor.address + tensor.bytes) {
     encoded.words[1] &= ~(uint64_t{1} << (85 - 64));
   }

@@ -110,25 +110,35 @@ def a_launch_carries_the_tensor_maps_the_cluster_and_the_arguments(driver):
     ]
 
 
+def tma_reads_ahead(driver, size, offset=0):
+    recipe = _runtime.TensorMapRecipe(
+        0, "uint8", byte_offset=offset, extents=[2**30], byte_strides=[], box=[16]
+    )
+    artifact = _runtime.Artifact(
+        entry="far",
+        target="sm_100a",
+        ptx=".param ",
+        parameters=[_runtime.Parameter("x", _runtime.TensorParameter("uint8", [size], [1]))],
+        arguments=[recipe],
+    )
+    hide_ptxas()
+    ww.CompiledKernel(artifact)(OnGpu(size, "uint8", B200))
+    assert driver.library.mock_map_bit(84) & 1
+    return driver.library.mock_map_bit(85) & 1
+
+
 @scenario
 def tma_may_read_ahead_only_where_128_kib_of_the_tensor_follow_the_maps_base(driver):
-    def reads_ahead(size, offset):
-        recipe = _runtime.TensorMapRecipe(
-            0, "uint8", byte_offset=offset, extents=[2**30], byte_strides=[], box=[16]
-        )
-        artifact = _runtime.Artifact(
-            entry="far",
-            target="sm_100a",
-            ptx=".param ",
-            parameters=[_runtime.Parameter("x", _runtime.TensorParameter("uint8", [size], [1]))],
-            arguments=[recipe],
-        )
-        ww.CompiledKernel(artifact)(OnGpu(size, "uint8", B200))
-        assert driver.library.mock_map_bit(84) & 1
-        return driver.library.mock_map_bit(85) & 1
+    driver.library.mock_set_version(13010)
+    assert tma_reads_ahead(driver, 2**17)
+    assert not tma_reads_ahead(driver, 2**17 - 1)
+    assert not tma_reads_ahead(driver, 2**17, offset=16)
 
-    hide_ptxas()
-    assert [reads_ahead(2**17, 0), reads_ahead(2**17 - 1, 0), reads_ahead(2**17, 16)] == [1, 0, 0]
+
+@scenario
+def the_tensor_map_of_a_later_driver_is_left_as_it_is(driver):
+    driver.library.mock_set_version(13020)
+    assert tma_reads_ahead(driver, 2**17 - 1)
 
 
 @scenario

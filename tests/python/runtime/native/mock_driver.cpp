@@ -69,6 +69,8 @@ std::string join(const Number* numbers, size_t count) {
   return text;
 }
 
+int driver_version = 13000;
+
 template <typename Value>
 Result answer(Value* out, Value value) {
   *out = value;
@@ -92,6 +94,9 @@ void mock_write_on_launch(char byte) { written_on_launch = byte; }
 // Of the latest launch's first argument, which must be a tensor map.
 bool mock_map_bit(int bit) { return (encoded->words[bit / 64] >> bit % 64 & 1) != 0; }
 
+// Before the driver is first used.
+void mock_set_version(int version) { driver_version = version; }
+
 void mock_fail(const char* start_of_line) {
   const std::scoped_lock lock(mutex);
   failing = start_of_line;
@@ -100,7 +105,7 @@ void mock_fail(const char* start_of_line) {
 bool mock_has_started() { return has_started; }
 
 Result cuInit(unsigned /*flags*/) { return answer(&has_started, true); }
-Result cuDriverGetVersion(int* version) { return answer(version, 13000); }
+Result cuDriverGetVersion(int* version) { return answer(version, driver_version); }
 Result cuGetErrorName(Result /*result*/, const char** name) { return answer(name, "MOCK_ERROR"); }
 Result cuGetErrorString(Result /*result*/, const char** text) { return answer(text, "refused"); }
 Result cuDeviceGetCount(int* count) { return answer<int>(count, contexts.size()); }
