@@ -89,7 +89,8 @@ of A and 128 of B, as before. But each SM's tensor cores read *both* halves of B
 | Its tensor memory gets | rows 0 to 127 of D | rows 128 to 255 of D |
 | Learns that a stage is free from | its own `commit` | the even CTA's `commit` |
 
-`cta_group=PAIR` tells the rings and the operations to wire themselves so.
+`cta_group=PAIR` tells the rings and the operations to wire themselves so. A pair allocates its
+tensor memory together, so the pool's `commit()` first waits until both CTAs have started.
 """
 
 # %%

@@ -80,7 +80,7 @@ Expr KernelBuilder::scalar_parameter(size_t position, std::string name, Type typ
   return kernel_.parameters[position].emplace<Expr>(variable(std::move(name), type));
 }
 
-Buffer KernelBuilder::tensor_parameter(size_t position, Buffer tensor) {
+Buffer KernelBuilder::tensor_parameter(size_t position, Buffer tensor, bool read_early) {
   if (tensor->space != Space::global || tensor->layout) {
     throw error("the tensor {} must be in global memory, and placed by strides", tensor->name);
   }
@@ -95,6 +95,7 @@ Buffer KernelBuilder::tensor_parameter(size_t position, Buffer tensor) {
         .with_fix("declare it with its scalar type, and use {}.view(dtype)", tensor->name);
   }
   if (position >= kernel_.parameters.size()) kernel_.parameters.resize(position + 1);
+  if (read_early) kernel_.read_early.push_back(tensor);
   return kernel_.parameters[position].emplace<Buffer>(std::move(tensor));
 }
 

@@ -26,11 +26,13 @@ class KernelBuilder : public Builder {
   Expr size(std::string name, Type type);
   // Parameters may be filled in in any order.
   Expr scalar_parameter(size_t position, std::string name, Type type);
-  Buffer tensor_parameter(size_t position, Buffer tensor);
+  Buffer tensor_parameter(size_t position, Buffer tensor, bool read_early = false);
   Expr tensor_map(TensorMapDecl map);
 
   void device_entry();
   bool on_device() const { return on_device_; }
+  // Whether what is built now stands outside every branch, loop and role.
+  bool at_top_level() const { return depth() == 1; }
 
   // One index for each extent; without extents, one index whose extent is declared elsewhere.
   Exprs scope_id(ScopeId id, const Exprs& extents);

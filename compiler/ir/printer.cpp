@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "compiler/ir/buffer.h"
@@ -92,8 +93,9 @@ class KernelPrinter {
   }
 
   void match_buffer(const Buffer& tensor) {
-    line("{0} = T.match_buffer({0}, {1}, align={2})", exprs_.name(tensor), description(tensor),
-         tensor->alignment);
+    const bool read_early = std::ranges::count(kernel_.read_early, tensor) > 0;
+    line("{0} = T.match_buffer({0}, {1}, align={2}{3})", exprs_.name(tensor), description(tensor),
+         tensor->alignment, read_early ? ", read_early=True" : "");
   }
 
   void tensor_map(const TensorMapDecl& map) {

@@ -157,6 +157,7 @@ struct Kernel {
   Location location;
 
   std::vector<std::variant<Buffer, Expr>> parameters;
+  std::vector<Buffer> read_early;  // those that may be read before griddepcontrol.wait
   Exprs sizes;  // variables that take their values from the parameters' shapes and strides
   Block host;   // Lets and Asserts, run before the launch
   std::vector<TensorMapDecl> tensor_maps;

@@ -166,9 +166,10 @@ class Planner {
       }
       const auto& tensor = std::get<Buffer>(parameter);
       artifact_.parameters.push_back(
-          {tensor->name, TensorParameter{tensor->element.dtype, formulas(tensor->shape),
-                                         formulas(tensor->strides), tensor->alignment,
-                                         written.contains(tensor)}});
+          {tensor->name,
+           TensorParameter{tensor->element.dtype, formulas(tensor->shape),
+                           formulas(tensor->strides), tensor->alignment, written.contains(tensor),
+                           std::ranges::count(kernel_.read_early, tensor) > 0}});
     }
   }
 

@@ -28,6 +28,7 @@ struct TensorParameter {
   std::vector<Formula> strides;  // in elements
   int alignment = 16;            // of the first element, in bytes
   bool written = false;
+  bool read_early = false;  // no earlier launch that may still be running writes it
 };
 
 struct ScalarParameter {
@@ -123,12 +124,30 @@ struct SourceNames {
     int warps = 0;
   };
 
+  // A buffer or a view, and where it lies. Of the three memories, two have -1.
+  struct Buffer {
+    std::string name;
+    int parameter = -1;
+    int tensor_memory = -1;  // its range
+    int shared = -1;         // its range or, if it moves at run time, that of its allocation
+    int allocation = -1;     // the range of shared memory that it was made from
+  };
+
+  // The buffers that one site uses.
+  struct Use {
+    int site = 0;
+    std::vector<int> buffers;
+    bool is_complete = false;  // it has no business in shared memory outside their allocations
+  };
+
   // Inline call chains, innermost frame first. In `.loc file line n`, a nonzero n is no column: it
   // stands for sites[n - 1], since one line of an inline function serves many callers.
   std::vector<std::vector<Frame>> sites;
   std::vector<SharedRange> shared;
   std::vector<Role> roles;
   std::vector<TmemRange> tensor_memory;
+  std::vector<Buffer> buffers;
+  std::vector<Use> uses;
 };
 
 struct Artifact {

@@ -74,7 +74,7 @@ void from_json(const Json& json, std::variant<Kinds...>& value) {
   }
 
 WW_STORE(Symbol, name, dtype)
-WW_STORE(TensorParameter, dtype, shape, strides, alignment, written)
+WW_STORE(TensorParameter, dtype, shape, strides, alignment, written, read_early)
 WW_STORE(ScalarParameter, dtype, symbol)
 WW_STORE(Parameter, name, kind)
 WW_STORE(Requirement, holds, text)
@@ -88,7 +88,9 @@ WW_STORE(SourceNames::Frame, file, function, line, column)
 WW_STORE(SourceNames::SharedRange, name, offset, bytes, dtype, arrangement)
 WW_STORE(SourceNames::TmemRange, name, column, columns, dtype, shape)
 WW_STORE(SourceNames::Role, name, first_warp, warps)
-WW_STORE(SourceNames, sites, shared, roles, tensor_memory)
+WW_STORE(SourceNames::Buffer, name, parameter, tensor_memory, shared, allocation)
+WW_STORE(SourceNames::Use, site, buffers, is_complete)
+WW_STORE(SourceNames, sites, shared, roles, tensor_memory, buffers, uses)
 WW_STORE(Artifact, entry, target, ptx, cubin, symbols, parameters, requirements, arguments, grid,
          cluster, block, shared_bytes, names, starts_early)
 

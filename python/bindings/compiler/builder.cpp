@@ -167,8 +167,8 @@ void bind_kernel(py::class_<Self>& builder) {
              return self.scalar_parameter(position, name, Type::parse(dtype));
            })
       .def("tensor_parameter",
-           [](Self& self, size_t position, const BufferBox& box) {
-             self.tensor_parameter(position, box.buffer);
+           [](Self& self, size_t position, const BufferBox& box, bool read_early) {
+             self.tensor_parameter(position, box.buffer, read_early);
            })
       .def(
           "tensor_map",
@@ -182,6 +182,7 @@ void bind_kernel(py::class_<Self>& builder) {
           })
       .def("device_entry", &Self::device_entry)
       .def_property_readonly("on_device", &Self::on_device)
+      .def_property_readonly("at_top_level", &Self::at_top_level)
       .def("scope_id",
            [](Self& self, ScopeId id, const py::sequence& extents) {
              return self.scope_id(id, to_exprs(extents));

@@ -39,6 +39,8 @@ class TensorType:
     A quoted extent or stride, such as "n", is a size that each call sets: an int32, or with
     "n: int64" a wider one. `align` is what the first element's address must be a multiple of.
     If `layout` or `elem_offset` leaves gaps, the caller passes the whole storage, as a vector.
+    `read_early` promises that no earlier launch that may still be running writes it, as is true
+    of weights, so that it may be read before T.ptx.griddepcontrol.wait().
     """
 
     shape: Any
@@ -47,6 +49,7 @@ class TensorType:
     elem_offset: Any = 0
     align: int = 16
     layout: object = None
+    read_early: bool = False
 
 
 @dataclass
@@ -68,7 +71,7 @@ class Handle:
         layout = raw_layout(tensor.layout)
         taken = shape if strides else _storage_shape(shape, layout, tensor.elem_offset)
         passed = _compiler.Buffer(name, dtype, "global", taken, None, strides, tensor.align)
-        build.ir.tensor_parameter(self.position, passed)
+        build.ir.tensor_parameter(self.position, passed, bool(tensor.read_early))
         if layout is None and isinstance(tensor.elem_offset, int) and tensor.elem_offset == 0:
             return Buffer(passed)
         view = _compiler.Buffer(name, dtype, "global", shape, layout, strides, 1)

@@ -160,9 +160,16 @@ class TMEMPool(_Pool):
         return decl_buffer(shape, dtype, scope="tmem", allocated_addr=address, layout=layout)
 
     def commit(self) -> None:
-        """Has one warp allocate. The others see the address after a CTA barrier."""
+        """Has one warp allocate. The others see the address after a CTA barrier.
+
+        A pair may allocate only once both of its CTAs run, so the cluster first meets at a barrier.
+        Inside a branch or a role, which some threads skip, that barrier is left to the caller.
+        """
         self._check_open()
         self._is_committed = True
+        if self._cta_group == 2 and current().ir.at_top_level:
+            ptx.barrier.cluster.arrive("relaxed")
+            ptx.barrier.cluster.wait()
         with when(Expr(_compiler.warp_rank()) == self._alloc_warp):
             ptx.tcgen05.alloc(self._word.data, self._columns, self._cta_group)
             if self._sync_after_alloc:
