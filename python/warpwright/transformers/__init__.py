@@ -1,0 +1,40 @@
+"""Hugging Face Transformers models on Warpwright's attention and matrix products."""
+
+from __future__ import annotations
+
+import warnings
+from typing import TypeVar
+
+from transformers import PreTrainedModel
+
+from warpwright._base.errors import ArgumentError
+from warpwright.transformers import _attention, _linear, _survey
+from warpwright.transformers._state import PatchState, PatchWarning
+from warpwright.transformers._tensors import DTYPES
+
+__all__ = ["PatchWarning", "patch"]
+
+_Model = TypeVar("_Model", bound=PreTrainedModel)
+
+
+def patch(model: _Model) -> _Model:
+    """Makes a model's attention and linear layers use `warpwright.ops`, and returns it.
+
+    A layer that does or receives anything that Warpwright does not understand runs as it did, and
+    a `PatchWarning` says why. The parameters and the configuration stay as they are. A model on
+    the CPU runs in the simulator.
+    """
+    if not isinstance(model, PreTrainedModel):
+        raise ArgumentError(f"patch: takes a Transformers model, not a {type(model).__name__}")
+    if model.dtype not in DTYPES:
+        raise ArgumentError(f"patch: the model is {model.dtype}, but must be float16 or bfloat16")
+    _attention.register()
+    if left := _survey.layers_out_of_reach(model):
+        warnings.warn(left, PatchWarning, stacklevel=2)  # first, since it may be made an error
+    state = PatchState.of(model)
+    for module in model.modules():
+        if _linear.objection(module) is None:
+            _linear.take_over(module, state)
+        elif _survey.uses_attention_interface(type(module)):
+            _attention.take_over(module, state)
+    return model

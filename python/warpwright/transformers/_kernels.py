@@ -1,0 +1,73 @@
+"""Runs an attention call that is understood, on the op that suits its mask."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor, nn
+
+from warpwright import ops
+from warpwright.kernels.attention.dense_masks import add_bias, is_allowed
+from warpwright.transformers._call import Call
+
+
+def attend(layer: nn.Module, call: Call) -> Tensor:
+    """Gives [batch, queries, heads, dim]."""
+    batch, heads, queries, _ = call.query.shape
+    query, key, value, mask, bias, scale, is_causal, starts = (
+        call.trimmed() if queries > 1 else call
+    )
+    q = query.transpose(1, 2)
+    if queries == 1 and bias is None and mask is not None and _is_one_row_of_bools(mask):
+        pages = _as_pages(key), _as_pages(value)
+        tables = layer._warpwright.once_a_pass(layer, _page_table, mask, *key.shape[:3])
+        return ops.decode_attention(q, *pages, *tables, scale=scale)
+
+    k, v = key.transpose(1, 2), value.transpose(1, 2)
+    if starts is not None:
+        q, k, v = (x.flatten(0, 1) for x in (q, k, v))
+        rows = ops.attention(
+            q, k, v, is_causal, scale, query_starts=starts[0], key_starts=starts[1]
+        )
+        return rows.unflatten(0, (batch, queries))
+    if queries == 1 and mask is None and bias is None:
+        return ops.decode_attention(q, k, v, scale=scale)
+
+    keys = key.shape[2]
+    # SDPA's first query stands at the first key, and the op's last query at the last key.
+    window = (None, queries - keys) if is_causal and mask is None and queries > 1 else None
+    if bias is not None:
+        mask = _with_bias(mask, bias, torch.finfo(key.dtype).min)
+    if mask is None:
+        return ops.attention(q, k, v, scale=scale, window=window)
+    scores = batch, heads, queries, keys
+    if mask.dtype == torch.bool:
+        return ops.attention(q, k, v, scale=scale, mask=is_allowed, allowed=mask.expand(scores))
+    added = mask.float().expand(scores)
+    return ops.attention(q, k, v, scale=scale, window=window, score=add_bias, bias=added)
+
+
+def _with_bias(mask: Tensor | None, bias: Tensor, lowest: float) -> Tensor:
+    """Not -inf, since Transformers has a query that sees no key attend to them all."""
+    if mask is None:
+        return bias
+    return torch.where(mask, bias, lowest) if mask.dtype == torch.bool else bias + mask
+
+
+def _is_one_row_of_bools(mask: Tensor) -> bool:
+    """For each sequence, whatever the head."""
+    return mask.dtype is torch.bool and bool(mask.ndim < 3 or mask.shape[-3] == 1)
+
+
+def _as_pages(cache: Tensor) -> Tensor:
+    """With a page for each position, a page table can name just those that a mask lets through."""
+    batch, heads, length, dim = cache.shape
+    shape = (batch - 1) * heads * length + length, 1, heads, dim
+    return cache.contiguous().as_strided(shape, (dim, dim, length * dim, 1))
+
+
+def _page_table(mask: Tensor, batch: int, heads: int, length: int) -> tuple[Tensor, Tensor]:
+    """How many keys each sequence sees, and their pages."""
+    seen = mask.expand(batch, 1, 1, length)[:, 0, 0]
+    first_pages = torch.arange(batch, device=mask.device)[:, None] * (heads * length)
+    table = first_pages + seen.to(torch.uint8).argsort(descending=True, stable=True)
+    return seen.sum(-1, dtype=torch.int32), table.int()
