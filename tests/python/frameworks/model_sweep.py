@@ -19,6 +19,7 @@ from functools import partial
 from typing import NamedTuple
 from unittest import mock
 
+import huggingface_hub
 import tiny_models
 import torch
 import transformers
@@ -48,7 +49,7 @@ class Outcome(NamedTuple):
 def compare(name):
     """Rounding can tip a choice, such as an expert's. That passes with another seed, as a wrong
     mask does not."""
-    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"), _quick_convolutions():
         for seed in range(SEEDS):
             try:
                 outcome = _compare(*tiny_models.build(name, seed))._replace(seed=seed)
@@ -159,6 +160,19 @@ def _error(found, wanted):
     return max(errors)
 
 
+def _quick_convolutions():
+    """On most CPUs, torch's take minutes in float16."""
+
+    def widened(function, *args, **options):
+        wide = (x.float() if torch.is_tensor(x) else x for x in args)
+        options = {name: x.float() if torch.is_tensor(x) else x for name, x in options.items()}
+        return function(*wide, **options).to(args[0].dtype if args else torch.float16)
+
+    names = "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d"
+    module = torch.nn.functional
+    return mock.patch.multiple(module, **{x: partial(widened, getattr(module, x)) for x in names})
+
+
 def _wrong_masks():
     """Has stock attention drop its mask or, if it has none, change its mind about causality."""
     right = torch.nn.functional.scaled_dot_product_attention
@@ -179,7 +193,7 @@ class _TorchAttention(torch.overrides.TorchFunctionMode):
 
     def __enter__(self):
         self._hooks = ExitStack()
-        for module in self._model.modules():
+        for module in list(self._model.modules())[1:]:  # the model's own softmaxes are its results
             self._hooks.enter_context(module.register_forward_pre_hook(self._begin))
             self._hooks.enter_context(module.register_forward_hook(self._end))
         return super().__enter__()
@@ -189,7 +203,7 @@ class _TorchAttention(torch.overrides.TorchFunctionMode):
         return super().__exit__(*error)
 
     def _begin(self, module, _):
-        self._running.append([type(module).__name__, False])
+        self._running.append([type(module).__name__, 0])  # and the rank of its last softmax
 
     def _end(self, *_):
         self._running.pop()
@@ -197,10 +211,10 @@ class _TorchAttention(torch.overrides.TorchFunctionMode):
     def __torch_function__(self, function, types, args=(), kwargs=None):
         name = getattr(function, "__name__", "")
         if self._running:
-            layer, has_softmax = self._running[-1]
-            if name == "softmax" and args and args[0].ndim >= 3:
-                self._running[-1][1] = True
-            elif "attention" in name or (has_softmax and name in ("matmul", "bmm", "einsum")):
+            layer, rank = self._running[-1]
+            if name == "softmax" and args:
+                self._running[-1][1] = args[0].ndim
+            elif "attention" in name or rank >= {"bmm": 3, "matmul": 3, "einsum": 4}.get(name, 99):
                 self.classes.add(layer)
         return function(*args, **kwargs or {})
 
@@ -239,10 +253,11 @@ def sweep(names, seconds, gigabytes):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression")
-    parser.add_argument("--seconds", type=int, default=60, help="of CPU time, for each class")
+    parser.add_argument("--seconds", type=int, default=40, help="of CPU time, for each class")
     parser.add_argument("--gigabytes", type=int, default=6, help="for each class")
     options = parser.parse_args()
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
+    huggingface_hub.constants.HF_HUB_OFFLINE = True  # a few default configurations fetch others
     names = tiny_models.model_names(options.pattern)
     gc.freeze()
 

@@ -26,7 +26,7 @@ LIMITS = {
     r"sliding_window(_size)?|attention_chunk_size|index_topk": 5,  # so that they hide something
     r"local_attention|attention_window|num_queries": 6,
     r"(\w+_)?(intermediate|ffn|ffn_hidden|ff|mlp|feed_?forward)_(size|dim)(_\w+)?|d_?ff": 64,
-    r"dim_feedforward|d_inner|n_inner|num_latents": 64,
+    r"dim_feedforward|d_inner|n_inner|num_latents|resolution|base_channels": 64,
     r"(mamba_)?chunk_size|mamba_d_state|(ssm_)?state_size|(index|linear)_\w*heads": 8,
 }
 DEPTH = r"(\w+_)?(n|num)_(\w+_)?(layers?|blocks)|\w+_layers|(\w+_)?depths?|layers"
@@ -40,6 +40,10 @@ WIDTHS = {
     r"(?!linear|mamba|index)(\w+_)?((n|num)_(\w+_)?heads?|attention_heads)": 2,
     r"(global_|attention_|swa_|v_|swa_v_|qk_)?head_dim|d_kv|d_head|kv_channels": 64,
     r"qk_(rope|nope)_head_dim|(q|kv|o)_lora_rank": 32,
+    "mamba_n_heads": 4,
+    "mamba_d_head": 64,
+    "mamba_d_ssm": 256,
+    "mamba_n_groups": 1,
 }
 # For settings that are None by default, with which some models cannot be built.
 BLANKS = {
@@ -55,6 +59,7 @@ BLANKS = {
     "attn_layer_indices": [1],
     "vocabulary_map": {"<image>": 150},
     "mask_token_id": 4,
+    "image_token_index": 150,
 }
 
 
@@ -70,6 +75,7 @@ RECIPES = [
     Recipe(WIDTHS | {KV_HEADS: 2}, fills_blanks=True),
     Recipe(WIDTHS | {KV_HEADS: 2}, keeps_depth=True, keeps_image_size=True),
     Recipe({}),
+    Recipe({}, keeps_image_size=True),
 ]
 
 
@@ -103,13 +109,21 @@ def build(name, seed=0):
     for recipe in RECIPES:
         try:
             torch.manual_seed(seed)
-            config = kind.config_class()
+            config = _config_class(kind)()
             _shrink(config, recipe)
             model = _instance(kind, config)
             return model, _accepted_inputs(model)
         except Exception as error:
             errors.append(f"{type(error).__name__}: {' '.join(str(error).split())[:120]}")
     raise CannotRun("; ".join(dict.fromkeys(errors)))
+
+
+def _config_class(kind):
+    """A part of a model often inherits the whole's `config_class`, but takes its own."""
+    parameter = inspect.signature(kind.__init__).parameters.get("config")
+    named = parameter and parameter.annotation
+    is_config = isinstance(named, type) and transformers.PreTrainedConfig in named.__mro__[1:]
+    return named if is_config else kind.config_class
 
 
 def _shrink(config, recipe):
@@ -245,6 +259,7 @@ def _guessed_inputs(model):
         "input_features": lambda: random((64, features), (bins, sound), (bins, 64)),
         "past_values": lambda: random(series, series[:1]),
         "qformer_input_ids": lambda: [tokens],
+        "bbox": lambda: [tokens[..., None].expand(-1, -1, 4), *random((LENGTH, 4))],
     }
     parameters = inspect.signature(model.forward).parameters
     guesses = {name: make() for name, make in makers.items() if name in parameters}
