@@ -22,7 +22,7 @@ import warpwright as ww
 from warpwright import _runtime
 from warpwright._base.devices import current_gpu
 from warpwright._launch.compiled import CompiledKernel
-from warpwright.kernels.gemm.hopper_slabs import LOADS, add_up
+from warpwright.kernels.gemm.hopper.slabs import LOADS, add_up
 from warpwright.ops._matmul.cost import B200, H100, Problem, Tiling, duration
 from warpwright.ops._matmul.tilings import kernel_of, tilings
 

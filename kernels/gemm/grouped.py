@@ -1,7 +1,7 @@
 """A grouped GEMM: each group of A's rows is multiplied by its own matrix of B, in one launch.
 
-This file says what is multiplied. How is left to a tiling of grouped_hopper.py or
-grouped_blackwell.py, whose `multiply` is the body of the kernel.
+This file says what is multiplied. How is left to a tiling of hopper/grouped.py or
+blackwell/grouped.py, whose `multiply` is the body of the kernel.
 """
 
 from __future__ import annotations
@@ -14,7 +14,8 @@ from warpwright.kernels.common.operands import operand, pair, result
 from warpwright.kernels.common.ragged import check_bounds, clipped_rows
 from warpwright.kernels.common.tile_store import TileStore
 from warpwright.kernels.gemm.epilogue import Window, rounded
-from warpwright.kernels.gemm.main_loop import BlackwellMainLoop, HopperMainLoop, Index
+from warpwright.kernels.gemm.main_loop import MainLoop
+from warpwright.kernels.gemm.tile_grid import Index
 from warpwright.lang import tile as Tx
 from warpwright.scheduler import GroupedScheduler
 
@@ -122,7 +123,7 @@ class GroupedProduct:
         return tiles
 
     @T.inline
-    def load(self, loop: HopperMainLoop | BlackwellMainLoop, place: Place) -> None:
+    def load(self, loop: MainLoop, place: Place) -> None:
         """One thread of the warp loads every step of a tile.
 
         A's rows run on into the next group. TMA would take longer to put zeros in their place.

@@ -24,7 +24,7 @@ def is_imported(path: str) -> bool:
 
 
 def without_folders(artifact: _runtime.Artifact) -> _runtime.Artifact:
-    """Names each source file as it is imported, as in warpwright/kernels/gemm/hopper.py."""
+    """Names each source file as it is imported, as in warpwright/kernels/gemm/output.py."""
     depths = {_as_in_ptx(path): depth for path, depth in _imported_files().items()}
 
     def shorten(path: str) -> str:

@@ -7,8 +7,11 @@ import pytest
 
 import warpwright as ww
 from warpwright import lang as T
-from warpwright.kernels.gemm import blackwell, hopper, hopper_slabs, scaling
+from warpwright.kernels.gemm import blackwell, hopper, scaling
 from warpwright.kernels.gemm.epilogue import like
+from warpwright.kernels.gemm.hopper import slabs as in_slabs
+from warpwright.kernels.gemm.hopper.options import Schedule, Steps
+from warpwright.kernels.gemm.storage import Storage
 from warpwright.lang import tile as Tx
 from warpwright.ops._matmul.cost import B200, H100, Problem
 from warpwright.ops._matmul.tilings import kernel_of, tilings
@@ -68,8 +71,8 @@ def test_tilings_are_right_at_ragged_edges_over_several_tiles(run, majors, opera
 def test_slabs_of_any_number_add_up_to_the_product(hopper, slabs, lanes, operands, poisoned):
     a, b, exact = operands(70, 13, 64 * 67 + 8, ["float16"] * 2)
     products, d = poisoned((slabs, 70, 16), "float32"), poisoned(exact.shape, "float32")
-    hopper(hopper_slabs.gemm.specialize(block_m=64, block_n=16, warpgroups=1), a, b, products)
-    hopper(hopper_slabs.add_up.specialize(dtype="float32", lanes=lanes), d, products)
+    hopper(in_slabs.gemm.specialize(block_m=64, block_n=16), a, b, products)
+    hopper(in_slabs.add_up.specialize(dtype="float32", lanes=lanes), d, products)
     np.testing.assert_array_equal(d, exact)
 
 
@@ -80,8 +83,8 @@ def test_a_narrow_last_wave_covers_what_the_wide_tiles_leave(
 ):
     a, b, exact = operands(*shape, 72, ["float16"] * 2)
     d = poisoned(exact.shape, "float16")
-    tile = {"block_m": 64, "block_n": 96, "warpgroups": 1, "cluster": (1, 1)}
-    hopper(GEMMS["sm_90a"].specialize(**tile, drain=drain, last_n=72), a, b, d)
+    tile = {"block_m": 64, "block_n": 96, "schedule": Schedule((1, 1), drain)}
+    hopper(GEMMS["sm_90a"].specialize(**tile, last_n=72), a, b, d)
     np.testing.assert_array_equal(d, exact)
 
 
@@ -173,8 +176,8 @@ def test_promotion_keeps_what_the_tensor_cores_would_drop():
     sums = {}
     for promote in (False, True):
         d = torch.empty(128, 128, device="cuda")
-        options = {"dtype": FP8[0], "out_dtype": "float32", "block_n": 128, "block_k": 128}
-        hopper.gemm(a, a, d, promote=promote, **options)
+        options = {"dtype": FP8[0], "storage": Storage(out_dtype="float32"), "block_n": 128}
+        hopper.gemm(a, a, d, steps=Steps(128, promote), **options)
         sums[promote] = d.unique().item()
     assert sums[False] < sums[True] == 256**2 + 8064 / 16
 
@@ -205,8 +208,10 @@ def test_ptxas_neither_spills_nor_serialises_the_largest_tiles(target, facts):
 
 
 def test_a_scaled_tile_waits_for_its_store_without_spilling():
-    options = {"dtype": FP8, "out_dtype": "bfloat16", "block_k": 128, "drain": "deferred"}
-    kernel = hopper.gemm.specialize(scaling=scaling.by_tensor, **options)
+    options = {"storage": Storage(out_dtype="bfloat16"), "schedule": Schedule(drain="deferred")}
+    kernel = hopper.gemm.specialize(
+        dtype=FP8, steps=Steps(128), scaling=scaling.by_tensor, **options
+    )
     assert ww.compile(kernel, "sm_90a").resources.spill_bytes == 0
 
 

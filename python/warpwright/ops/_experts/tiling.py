@@ -4,8 +4,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from warpwright.kernels.gemm.grouped_blackwell import BlackwellTiling
-from warpwright.kernels.gemm.grouped_hopper import HopperTiling
+from warpwright.kernels.gemm.blackwell.grouped import BlackwellTiling
+from warpwright.kernels.gemm.hopper.grouped import HopperTiling
 from warpwright.ops._core import HOPPER, Plan, tuning
 
 _CLUSTERED = HopperTiling(128, 256, 4, cluster=2)

@@ -7,7 +7,8 @@ from math import prod
 from typing import NamedTuple
 
 from warpwright._base.dtypes import BITS
-from warpwright.kernels.gemm.main_loop import piece_rows, promoted_columns
+from warpwright.kernels.gemm.hopper.options import warpgroups_for
+from warpwright.kernels.gemm.main_loop.hopper import piece_rows, promoted_columns
 from warpwright.kernels.gemm.tile_grid import one_wave_band, persistent_band
 
 
@@ -132,8 +133,7 @@ class Tiling(NamedTuple):
 
     @property
     def warpgroups(self) -> int:
-        """On Hopper, each takes 64 rows of the accumulator, or 128 of the tallest."""
-        return {64: 1, 128: 2, 192: 3, 256: 2}[self.accumulator[0]]
+        return int(warpgroups_for(self.accumulator[0]))
 
     def stored_bits(self, problem: Problem) -> int:
         return 32 if self.slabs > 1 else BITS[problem.out_dtype]

@@ -7,7 +7,7 @@ from math import prod
 from typing import Any, Literal
 
 from warpwright._base.devices import Gpu
-from warpwright.kernels.gemm.hopper_slabs import LOADS, VECTOR, add_up
+from warpwright.kernels.gemm.hopper.slabs import LOADS, VECTOR, add_up
 from warpwright.ops._core import HOPPER, Array, Plan, tuning
 from warpwright.ops._core.arrays import L2_LINE_BYTES, has_tma_rows, has_whole_rows
 from warpwright.ops._matmul.cost import B200, H100, Problem, Tiling, duration
@@ -46,9 +46,8 @@ def multiply(
         chip=chip._replace(sms=plan.sm_count) if plan.gpu else chip,
     )
     tiling = _tiling(problem, plan.gpu)
-    kernel, constexprs = kernel_of(
-        problem, tiling, batch_dims=d.ndim - 2, scaling=scaling, epilogue=epilogue
-    )
+    kernel, constexprs = kernel_of(problem, tiling, d.ndim - 2)
+    constexprs |= {name: f for name, f in (("scaling", scaling), ("epilogue", epilogue)) if f}
     if tiling.slabs == 1:
         return plan.launch(kernel, a, b, d, *scales, *plan.own, **constexprs)
     rows, columns = d.shape[-2:]

@@ -7,15 +7,12 @@ from math import gcd, prod
 from typing import Any
 
 from warpwright._base.dtypes import BITS
-from warpwright.kernels.gemm import (
-    blackwell,
-    blackwell_split_k,
-    hopper,
-    hopper_block_scaled,
-    hopper_one_tile,
-    hopper_slabs,
-)
-from warpwright.kernels.gemm.main_loop import promoted_columns
+from warpwright.kernels.gemm import blackwell, hopper
+from warpwright.kernels.gemm.blackwell import one_tile as blackwell_one_tile
+from warpwright.kernels.gemm.hopper import block_scaled, one_tile, slabs
+from warpwright.kernels.gemm.hopper.options import Schedule, Steps
+from warpwright.kernels.gemm.main_loop.hopper import promoted_columns
+from warpwright.kernels.gemm.storage import Storage
 from warpwright.kernels.gemm.tile_grid import taper
 from warpwright.ops._matmul.cost import Problem, Tiling
 
@@ -96,9 +93,9 @@ def _hopper_schedules(problem: Problem, shape: Tiling, registers: int) -> Iterat
             yield shape._replace(splits=splits, persistent=False, drain=drain)
     # What adds up slabs has no scaling and no epilogue.
     is_bare = problem.itemsize == 2 and problem.epilogue_columns is None and problem.batch == 1
-    slabs = min(problem.chip.sms // tiles, problem.k // _LEAST_SLAB)
-    if is_bare and slabs > 1:
-        yield shape._replace(slabs=slabs, persistent=False, drain="whole")
+    count = min(problem.chip.sms // tiles, problem.k // _LEAST_SLAB)
+    if is_bare and count > 1:
+        yield shape._replace(slabs=count, persistent=False, drain="whole")
 
 
 def _last_n(problem: Problem, tiling: Tiling) -> int | None:
@@ -185,7 +182,7 @@ def _fitted(problem: Problem, shape: Tiling) -> Tiling:
     columns = shape.accumulator[1]
     free = _SHARED_BYTES - _BARRIER_BYTES
     if problem.sums == "blocks":
-        free -= hopper_block_scaled.scale_bytes(shape.block_m, shape.block_n)
+        free -= block_scaled.scale_bytes(shape.block_m, shape.block_n)
     # Where memory is the limit and CTAs are spread unevenly, longer queues only hold some back.
     is_uneven = 0.5 < shape.ctas(problem) / problem.chip.sms < 0.9
     if problem.chip.has_wgmma and columns <= 32 and is_uneven:
@@ -222,30 +219,31 @@ def _cache_hints(problem: Problem, tiling: Tiling) -> tuple[str | None, str | No
     return (None, "evict_first") if problem.m <= 256 else ("evict_first", None)
 
 
-def kernel_of(problem: Problem, tiling: Tiling, **given: object) -> tuple[Any, dict[str, object]]:
-    """The kernel that has the tiling, and its constexprs: the tiling's, and any of `given`."""
-    if problem.sums == "blocks":
-        kernel = hopper_block_scaled.gemm
-    elif tiling.slabs > 1:
-        kernel = hopper_slabs.gemm
-    elif problem.chip.has_wgmma:
-        kernel = (hopper if tiling.persistent else hopper_one_tile).gemm
-    else:
-        kernel = (blackwell if tiling.persistent else blackwell_split_k).gemm
-    known = tiling._asdict() | {
-        "dtype": problem.dtype,
-        "out_dtype": problem.out_dtype,
-        "a_major": problem.majors[0],
-        "b_major": problem.majors[1],
-        "store": _store(problem, tiling),
-        "promote": problem.sums == "promoted",
-        "epilogue_columns": tiling.chunk,
-        "warpgroups": tiling.warpgroups,
-        "overhang": tiling.overhang(problem),
-        "cache_hint": _cache_hints(problem, tiling),
+def kernel_of(problem: Problem, tiling: Tiling, batch_dims: int = 0) -> tuple[Any, dict[str, Any]]:
+    """The kernel that has the tiling, and its constexprs."""
+    storage = Storage(problem.majors, batch_dims, problem.out_dtype, _store(problem, tiling))
+    own = {"dtype": problem.dtype, "block_n": tiling.block_n, "stages": tiling.stages}
+    output = {"storage": storage, "epilogue_columns": tiling.chunk}
+    if not problem.chip.has_wgmma:
+        own |= {"block_k": tiling.block_k, **output}
+        if tiling.persistent:
+            return blackwell.gemm, own | {"cta_group": tiling.cluster[0]}
+        return blackwell_one_tile.gemm, own | {"splits": tiling.splits}
+
+    steps = Steps(
+        tiling.block_k,
+        problem.sums != "plain",
+        tiling.overhang(problem),
+        (None, None) if problem.sums == "blocks" else _cache_hints(problem, tiling),
         # Memory gives two lines together faster, but rows that straddle them waste the second.
-        "l2_promotion": tuple(128 if straddles else 256 for straddles in problem.straddles),
-        "cta_group": tiling.cluster[0],
-        **given,
-    }
-    return kernel, {name: value for name, value in known.items() if name in kernel.constexprs}
+        tuple(128 if straddles else 256 for straddles in problem.straddles),
+    )
+    own |= {"block_m": tiling.block_m, "swap": tiling.swap, "steps": steps}
+    if tiling.slabs > 1:
+        return slabs.gemm, own | {"storage": Storage(problem.majors)}
+    if not tiling.persistent:
+        return one_tile.gemm, own | output | {"splits": tiling.splits}
+    own |= output | {"schedule": Schedule(tiling.cluster, tiling.drain)}
+    if problem.sums == "blocks":
+        return block_scaled.gemm, own
+    return hopper.gemm, own | {"last_n": tiling.last_n}

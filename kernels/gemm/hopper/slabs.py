@@ -9,10 +9,12 @@ from __future__ import annotations
 
 from warpwright import lang as T
 from warpwright.kernels.common.barriers import follow_previous_kernel, start_together
-from warpwright.kernels.common.operands import operand, pair, result
-from warpwright.kernels.gemm.main_loop import HopperMainLoop, over_stages
+from warpwright.kernels.common.operands import result
+from warpwright.kernels.gemm.hopper.options import Steps
+from warpwright.kernels.gemm.main_loop import over_stages
 from warpwright.kernels.gemm.output import HopperOutput
 from warpwright.kernels.gemm.split_k import share_of
+from warpwright.kernels.gemm.storage import Storage
 from warpwright.kernels.gemm.tile_grid import Corner
 from warpwright.lang import tile as Tx
 
@@ -25,43 +27,31 @@ Workspace = T.Buffer(("slabs", "M", "padded_N"), "float32")
 
 @T.jit
 def gemm(
-    A: operand("M", pair(dtype)[0], a_major),
-    B: operand("N", pair(dtype)[1], b_major),
+    A: storage.a(dtype),
+    B: storage.b(dtype),
     products: Workspace,
     dtype: T.constexpr = "float16",
-    a_major: T.constexpr = "K",
-    b_major: T.constexpr = "K",
+    storage: T.constexpr = Storage(),
     block_m: T.constexpr = 128,
     block_n: T.constexpr = 128,
-    block_k: T.constexpr = 64,
     stages: T.constexpr = 6,
-    warpgroups: T.constexpr = 2,
     swap: T.constexpr = False,
-    overhang: T.constexpr = (False, False),
-    l2_promotion: T.constexpr = 128,
+    steps: T.constexpr = Steps(),
 ) -> None:
     """products[i] = A @ B.T over slab `i` of K."""
+    assert storage == Storage(storage.majors), "the result is the workspace"
+    assert not steps.promote
     slabs, M, padded_N = products.shape
-    all_steps = T.ceildiv(A.shape[1], block_k)
+    all_steps = T.ceildiv(A.shape[1], steps.block_k)
     assert all_steps >= slabs, "each CTA needs a step of K"
     assert padded_N == T.ceildiv(B.shape[0], VECTOR) * VECTOR
 
     T.device_entry()
     m, n, slab = T.cta_id([T.ceildiv(M, block_m), T.ceildiv(padded_N, block_n), slabs])
     corner = Corner(m * block_m, n * block_n, (slab,))
-    first_step, steps = share_of(all_steps, slab, slabs)
+    first_step, depth = share_of(all_steps, slab, slabs)
     pool = T.SMEMPool()
-    shape, majors = (block_m, block_n, block_k), (a_major, b_major)
-    loop = HopperMainLoop(
-        pool,
-        shape,
-        stages,
-        dtype,
-        majors,
-        warpgroups=warpgroups,
-        swap=swap,
-        l2_promotion=l2_promotion,
-    )
+    loop = steps.loop(pool, dtype, storage, (block_m, block_n), stages, swap)
     with over_stages(pool, loop):
         output = HopperOutput(pool, products, loop, columns=32, drain="whole")
     pool.commit()
@@ -69,11 +59,11 @@ def gemm(
 
     with T.role("loader", registers=loop.budgets()[0]):
         if T.ptx.elect_sync():
-            loop.load_tile(A, B, corner._replace(batch=()), first_step, steps, overhang)
+            loop.load_tile(A, B, corner._replace(batch=()), first_step, depth, steps.overhang)
 
-    with T.role("math", warps=4 * warpgroups, registers=loop.budgets()[1]) as math:
+    with T.role("math", warps=4 * loop.warpgroups, registers=loop.budgets()[1]) as math:
         total = loop.accumulator()
-        for step in range(steps):
+        for step in range(depth):
             loop.multiply(total, math.warpgroup, accum=step > 0)
         loop.finish()
         loop.leave_stages()

@@ -12,7 +12,7 @@ from warpwright.kernels.common.barriers import (
     synchronise_cluster,
     synchronise_cta,
 )
-from warpwright.kernels.common.operands import check_product, matrix, operand, pair, result
+from warpwright.kernels.common.operands import check_product, matrix
 from warpwright.kernels.gemm.epilogue import Window
 from warpwright.kernels.gemm.main_loop import (
     TMEM_ROWS,
@@ -22,20 +22,17 @@ from warpwright.kernels.gemm.main_loop import (
 )
 from warpwright.kernels.gemm.output import Output
 from warpwright.kernels.gemm.split_k import PartialSums, share_of
+from warpwright.kernels.gemm.storage import Storage
 from warpwright.kernels.gemm.tile_grid import OneWaveGrid
 
 
 @T.jit
 def gemm(
-    A: operand("M", pair(dtype)[0], a_major, batch_dims),
-    B: operand("N", pair(dtype)[1], b_major, batch_dims),
-    D: result(out_dtype or dtype, store, batch_dims),
+    A: storage.a(dtype),
+    B: storage.b(dtype),
+    D: storage.d(dtype),
     dtype: T.constexpr = "float16",
-    out_dtype: T.constexpr = None,
-    a_major: T.constexpr = "K",
-    b_major: T.constexpr = "K",
-    store: T.constexpr = "tma",
-    batch_dims: T.constexpr = 0,
+    storage: T.constexpr = Storage(),
     scaling: T.constexpr = None,
     epilogue: T.constexpr = None,
     epilogue_columns: T.constexpr = 64,
@@ -45,7 +42,7 @@ def gemm(
     splits: T.constexpr = 2,
 ) -> None:
     """D = A @ B.T. Each float32 tile passes through `scaling` and `epilogue` before its store."""
-    check_product(A, B, D, store)
+    check_product(A, B, D, storage.store)
     assert block_n % epilogue_columns == 0
     all_steps = T.ceildiv(A.shape[-1], block_k)
     assert all_steps >= splits, "each CTA needs a step of K"
@@ -57,12 +54,12 @@ def gemm(
     row, column, batch = grid.own_corner()
     first_step, steps = share_of(all_steps, rank, splits)
     pool = T.SMEMPool()
-    loop = BlackwellMainLoop(pool, (TMEM_ROWS, block_n, block_k), stages, dtype, (a_major, b_major))
+    loop = BlackwellMainLoop(pool, (TMEM_ROWS, block_n, block_k), stages, dtype, storage.majors)
     tmem = T.TMEMPool(pool, max(block_n, 32))
     totals = TmemAccumulators(pool, tmem, block_n, count=1)
     with over_stages(pool, loop):
         sums = PartialSums(pool, splits, chunks, chunk)
-        output = Output(pool, D, chunk, 1, store, (scaling, epilogue))
+        output = Output(pool, D, chunk, 1, storage.store, (scaling, epilogue))
     pool.commit()
     tmem.commit()
     T.ptx.fence.mbarrier_init()

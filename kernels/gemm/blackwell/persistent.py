@@ -9,24 +9,21 @@ from __future__ import annotations
 
 from warpwright import lang as T
 from warpwright.kernels.common.barriers import follow_previous_kernel, synchronise_cluster
-from warpwright.kernels.common.operands import check_product, matrix, operand, pair, result
+from warpwright.kernels.common.operands import check_product, matrix
 from warpwright.kernels.gemm.epilogue import Window
 from warpwright.kernels.gemm.main_loop import TMEM_ROWS, BlackwellMainLoop, TmemAccumulators
 from warpwright.kernels.gemm.output import Output
+from warpwright.kernels.gemm.storage import Storage
 from warpwright.kernels.gemm.tile_grid import TileGrid
 
 
 @T.jit
 def gemm(
-    A: operand("M", pair(dtype)[0], a_major, batch_dims),
-    B: operand("N", pair(dtype)[1], b_major, batch_dims),
-    D: result(out_dtype or dtype, store, batch_dims),
+    A: storage.a(dtype),
+    B: storage.b(dtype),
+    D: storage.d(dtype),
     dtype: T.constexpr = "float16",
-    out_dtype: T.constexpr = None,
-    a_major: T.constexpr = "K",
-    b_major: T.constexpr = "K",
-    store: T.constexpr = "tma",
-    batch_dims: T.constexpr = 0,
+    storage: T.constexpr = Storage(),
     scaling: T.constexpr = None,
     epilogue: T.constexpr = None,
     epilogue_columns: T.constexpr = 64,
@@ -36,7 +33,7 @@ def gemm(
     cta_group: T.constexpr = 2,
 ) -> None:
     """D = A @ B.T. Each float32 tile passes through `scaling` and `epilogue` before its store."""
-    check_product(A, B, D, store)
+    check_product(A, B, D, storage.store)
     assert block_n % epilogue_columns == 0
     own_n = block_n // cta_group
     steps = T.ceildiv(A.shape[-1], block_k)
@@ -46,10 +43,10 @@ def gemm(
     rank = T.cta_id_in_cluster([cta_group])
     pool = T.SMEMPool()
     shape = TMEM_ROWS, block_n, block_k
-    loop = BlackwellMainLoop(pool, shape, stages, dtype, (a_major, b_major), cta_group=cta_group)
+    loop = BlackwellMainLoop(pool, shape, stages, dtype, storage.majors, cta_group=cta_group)
     tmem = T.TMEMPool(pool, cta_group=cta_group)
     totals = TmemAccumulators(pool, tmem, block_n, cta_group=cta_group)
-    output = Output(pool, D, (TMEM_ROWS, epilogue_columns), 1, store, (scaling, epilogue))
+    output = Output(pool, D, (TMEM_ROWS, epilogue_columns), 1, storage.store, (scaling, epilogue))
     pool.commit()
     tmem.commit()
     tiles = grid.scheduler()

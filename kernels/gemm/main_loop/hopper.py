@@ -1,30 +1,22 @@
-"""The main loop of a product, for each target: its stages, their ring, and a step of each role.
-
-The kernel keeps its roles and its loops, and slices whichever tiles it likes. Both operands are
-indexed (row, k). `dtype` and `major` are one value for both, or a pair.
-"""
+"""The main loop on Hopper, where warpgroups multiply into their own registers."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 from math import gcd
 
 from warpwright import lang as T
-from warpwright.kernels.common.operands import load_shared, matrix, pair, rows_inside, staged
+from warpwright.kernels.common.operands import load_shared, matrix, pair, rows_inside
 from warpwright.kernels.gemm.epilogue import Window
+from warpwright.kernels.gemm.main_loop.stages import Tiles, corners, operand_stages, stacked
 from warpwright.kernels.gemm.tile_grid import Corner, Index
 from warpwright.lang import tile as Tx
 from warpwright.layout import wgmma_accumulator_layout
-from warpwright.pipeline import Ring, Slot, TensorCore, Tma, Warps
+from warpwright.pipeline import Ring, Slot, Tma, Warps
 
 WGMMA_ROWS = 64
 MATH_BARRIER = 7
-TMEM_ROWS = 128  # one for each lane
-
-# One tile, or several that lie one under another in a stage, as a gate and an up projection do.
-Tiles = T.Tile | Sequence[T.Tile]
 
 
 class HopperMainLoop:
@@ -64,7 +56,7 @@ class HopperMainLoop:
         self.warpgroups, self._swap = warpgroups, swap
         rows, self.columns = self.oriented(block_m, block_n)
         self.rows = rows // warpgroups
-        self.a, self.b = _stages(pool, stages, (block_m, block_n), block_k, dtype, major)
+        self.a, self.b = operand_stages(pool, stages, (block_m, block_n), block_k, dtype, major)
         self.ring = Ring(
             pool,
             stages,
@@ -83,7 +75,7 @@ class HopperMainLoop:
         with self.ring.fill() as slot:
             sides = (self.a, self.b), (a, b), inside, self._copies
             for stages, tiles, rows, copy in zip(*sides, strict=True):
-                for place, tile in _stacked(stages[slot.stage], tiles):
+                for place, tile in stacked(stages[slot.stage], tiles):
                     _copy_from_inside(partial(copy, full=slot.full), place, tile, rows)
         return slot
 
@@ -218,101 +210,6 @@ class HopperMainLoop:
         T.ptx.wgmma.commit_group()
 
 
-class BlackwellMainLoop:
-    """Multiplies (128, block_n, block_k) tiles by tcgen05, into tensor memory.
-
-    With `cta_group=2`, each CTA of a pair loads its own 128 rows of A and its half of B, and the
-    even one multiplies for both. `extra_bytes` are what each CTA's loader adds to each slot.
-    """
-
-    def __init__(
-        self,
-        pool: T.SMEMPool,
-        tile: tuple[int, int, int],
-        stages: int,
-        dtype: str | tuple[str, str],
-        major: str | tuple[str, str] = "K",
-        *,
-        cta_group: int = 1,
-        extra_bytes: int = 0,
-    ) -> None:
-        block_m, block_n, block_k = tile
-        self.cta_group = cta_group
-        rows = block_m, block_n // cta_group
-        self.a, self.b = _stages(pool, stages, rows, block_k, dtype, major)
-        self.ring = Ring(
-            pool,
-            stages,
-            filled_by=Tma(self.a[0].nbytes + self.b[0].nbytes + extra_bytes),
-            drained_by=TensorCore(),
-            cta_group=cta_group,
-        )
-
-    def load(self, a: Tiles, b: Tiles) -> Slot:
-        """One thread fills the next slot. Any extra copies follow, with `mbar=slot.full`."""
-        with self.ring.fill() as slot:
-            for stages, tiles in ((self.a, a), (self.b, b)):
-                for place, tile in _stacked(stages[slot.stage], tiles):
-                    Tx.copy_async(place, tile, mbar=slot.full, cta_group=self.cta_group)
-        return slot
-
-    def multiply(self, total: T.Tile, accum: T.Expr | bool) -> None:
-        """One thread starts the next slot's product. The slot goes back when that is done."""
-        with self.ring.drain() as slot:
-            a, b = self.a[slot.stage], self.b[slot.stage]
-            Tx.gemm_async(total, a, b, accum=accum, cta_group=self.cta_group)
-
-
-class TmemAccumulators:
-    """A ring of (128, columns) tiles, so that a warpgroup reads one while the next is summed."""
-
-    def __init__(
-        self,
-        pool: T.SMEMPool,
-        tmem: T.TMEMPool,
-        columns: int,
-        count: int = 2,
-        *,
-        cta_group: int = 1,
-    ) -> None:
-        self.ring = Ring(
-            pool, count, filled_by=TensorCore(), drained_by=Warps(4), cta_group=cta_group
-        )
-        self.totals = tmem.alloc((count, TMEM_ROWS, columns))
-
-    @contextmanager
-    def fill(self) -> Iterator[T.Tile]:
-        """Gives the thread that multiplies a free accumulator, and hands it on once it is full."""
-        with self.ring.fill() as slot:
-            yield self.totals[slot.stage]
-
-    @contextmanager
-    def drain(self) -> Iterator[T.Tile]:
-        """Gives a warpgroup the next finished accumulator, and then frees it."""
-        with self.ring.drain() as slot:
-            yield self.totals[slot.stage]
-
-    @staticmethod
-    def read(total: T.Tile, column: Index, columns: int) -> T.Tile:
-        """Some columns of an accumulator in registers, a row to each thread."""
-        tile = T.wg_reg_tile(columns)
-        Tx.wg.copy_async(tile, total[:, column : column + columns])
-        T.ptx.tcgen05.wait.ld()
-        return tile
-
-
-@contextmanager
-def over_stages(pool: T.SMEMPool, loop: HopperMainLoop | BlackwellMainLoop) -> Iterator[None]:
-    """Lays what is allocated inside over the stages, which must be the first in the pool. It may
-    be used once the CTA's last MMA is over."""
-    end, idle = pool.offset, loop.a.nbytes + loop.b.nbytes
-    pool.move_base_to(0)
-    yield
-    if pool.offset > idle:
-        raise ValueError(f"this takes {pool.offset} bytes, but the stages have only {idle}")
-    pool.move_base_to(end)
-
-
 def piece_rows(rows: int) -> int:
     """The rows at a time in which `load` takes a tile that hangs over an edge."""
     return gcd(rows, 32)
@@ -321,11 +218,6 @@ def piece_rows(rows: int) -> int:
 def promoted_columns(columns: int) -> int:
     """How many of an accumulator's columns `promote` takes at a time: all, if two copies fit."""
     return columns if columns <= 208 else columns // 2
-
-
-def corners(shape: Sequence[int], chunk: Sequence[int]) -> list[tuple[int, int]]:
-    """Where each `chunk` of a tile starts, row by row."""
-    return [(i, j) for i in range(0, shape[0], chunk[0]) for j in range(0, shape[1], chunk[1])]
 
 
 @T.inline
@@ -339,34 +231,6 @@ def _copy_from_inside(
         for i in T.unroll(0, tile.shape[0], piece):
             first: T.let = i if i < inside else inside - piece
             copy(place[i : i + piece], tile[first : first + piece])
-
-
-def _stages(
-    pool: T.SMEMPool,
-    stages: int,
-    rows: tuple[int, int],
-    block_k: int,
-    dtype: str | tuple[str, str],
-    major: str | tuple[str, str],
-) -> list[T.Tile]:
-    sides = zip("ab", rows, pair(dtype), pair(major), strict=True)
-    is_mixed = pair(dtype).count("float4_e2m1fn") == 1
-    return [
-        staged(
-            pool, (stages, n, block_k), *kind, name=name, padded=is_mixed and "float4" in kind[0]
-        )
-        for name, n, *kind in sides
-    ]
-
-
-def _stacked(stage: T.Tile, tiles: Tiles) -> Iterator[tuple[T.Tile, T.Tile]]:
-    """Each tile with its place in the stage."""
-    first = 0
-    for tile in tiles if isinstance(tiles, Sequence) else [tiles]:
-        yield stage[first : first + tile.shape[0]], tile
-        first += tile.shape[0]
-    if first != stage.shape[0]:
-        raise ValueError(f"these tiles have {first} rows, but a stage has {stage.shape[0]}")
 
 
 def _accumulator(shape: tuple[int, int], dtype: str = "float32") -> T.Tile:

@@ -11,87 +11,73 @@ from __future__ import annotations
 
 from warpwright import lang as T
 from warpwright.kernels.common.barriers import leave_together, share_shared_memory, start_together
-from warpwright.kernels.common.operands import check_product, operand, pair, result
-from warpwright.kernels.gemm.main_loop import HopperMainLoop, corners, over_stages
+from warpwright.kernels.common.operands import check_product
+from warpwright.kernels.gemm.hopper.options import Steps
+from warpwright.kernels.gemm.main_loop import corners, over_stages
 from warpwright.kernels.gemm.output import HopperOutput, Output
 from warpwright.kernels.gemm.split_k import PartialSums, share_of
+from warpwright.kernels.gemm.storage import Storage
 from warpwright.kernels.gemm.tile_grid import OneWaveGrid
 from warpwright.lang import tile as Tx
 
 
 @T.jit
 def gemm(
-    A: operand("M", pair(dtype)[0], a_major, batch_dims),
-    B: operand("N", pair(dtype)[1], b_major, batch_dims),
-    D: result(out_dtype or dtype, store, batch_dims),
+    A: storage.a(dtype),
+    B: storage.b(dtype),
+    D: storage.d(dtype),
     dtype: T.constexpr = "float16",
-    out_dtype: T.constexpr = None,
-    a_major: T.constexpr = "K",
-    b_major: T.constexpr = "K",
-    store: T.constexpr = "tma",
-    batch_dims: T.constexpr = 0,
-    promote: T.constexpr = False,
+    storage: T.constexpr = Storage(),
+    block_m: T.constexpr = 128,
+    block_n: T.constexpr = 128,
+    stages: T.constexpr = 6,
+    swap: T.constexpr = False,
+    steps: T.constexpr = Steps(),
+    splits: T.constexpr = 1,
     scaling: T.constexpr = None,
     epilogue: T.constexpr = None,
     epilogue_columns: T.constexpr = 64,
-    block_m: T.constexpr = 128,
-    block_n: T.constexpr = 128,
-    block_k: T.constexpr = 64,
-    stages: T.constexpr = 6,
-    warpgroups: T.constexpr = 2,
-    swap: T.constexpr = False,
-    overhang: T.constexpr = (False, False),
-    l2_promotion: T.constexpr = 128,
-    splits: T.constexpr = 1,
 ) -> None:
     """D = A @ B.T. Each float32 tile passes through `scaling` and `epilogue` before its store."""
-    check_product(A, B, D, store)
-    all_steps = T.ceildiv(A.shape[-1], block_k)
+    check_product(A, B, D, storage.store)
+    all_steps = T.ceildiv(A.shape[-1], steps.block_k)
     assert all_steps >= splits, "each CTA needs a step of K"
     grid = OneWaveGrid(D, (block_m, block_n), splits)
 
     T.device_entry()
     rank = T.cta_id_in_cluster([splits])
     corner = grid.own_corner()
-    first_step, steps = share_of(all_steps, rank, splits)
+    first_step, depth = share_of(all_steps, rank, splits)
     pool = T.SMEMPool()
-    shape, majors = (block_m, block_n, block_k), (a_major, b_major)
-    loop = HopperMainLoop(
-        pool,
-        shape,
-        stages,
-        dtype,
-        majors,
-        warpgroups=warpgroups,
-        swap=swap,
-        l2_promotion=l2_promotion,
-    )
+    loop = steps.loop(pool, dtype, storage, (block_m, block_n), stages, swap)
     chunk, epilogues = loop.chunk(epilogue_columns), (scaling, epilogue)
     chunks = corners((loop.rows, loop.columns), chunk)
     with over_stages(pool, loop):
         if splits == 1:
             output = HopperOutput(
-                pool, D, loop, store, epilogues, columns=epilogue_columns, drain="whole"
+                pool, D, loop, storage.store, epilogues, columns=epilogue_columns, drain="whole"
             )
         else:
-            sums = PartialSums(pool, splits, warpgroups * len(chunks), chunk)
-            output = Output(pool, D, loop.oriented(*chunk), warpgroups, store, epilogues)
+            sums = PartialSums(pool, splits, loop.warpgroups * len(chunks), chunk)
+            output = Output(
+                pool, D, loop.oriented(*chunk), loop.warpgroups, storage.store, epilogues
+            )
     pool.commit()
     start_together(1)
 
     budgets = loop.budgets() if splits == 1 else (None, None)
     with T.role("loader", registers=budgets[0]):
         if T.ptx.elect_sync():
-            loop.load_tile(A, B, corner, first_step, steps, overhang)
+            loop.load_tile(A, B, corner, first_step, depth, steps.overhang)
 
-    with T.role("math", warps=4 * warpgroups, registers=budgets[1]) as math:
+    with T.role("math", warps=4 * loop.warpgroups, registers=budgets[1]) as math:
         total = loop.accumulator()
-        if promote:
+        if steps.promote:
             Tx.wg.zero(total)
-            for _ in range(steps):
+            for _ in range(depth):
                 loop.promote(total, math.warpgroup)
         else:
-            for step in range(steps):
+            for step in range(depth):
                 loop.multiply(total, math.warpgroup, accum=step > 0)
             loop.finish()
         loop.leave_stages()
@@ -100,18 +86,22 @@ def gemm(
             output.finish()
         else:
             for index, (i, j) in T.static(enumerate(chunks)):
-                sums.publish(index * warpgroups + math.warpgroup, loop.read(total, i, j, chunk[1]))
+                sums.publish(
+                    index * loop.warpgroups + math.warpgroup, loop.read(total, i, j, chunk[1])
+                )
 
     if splits > 1:
         share_shared_memory()
         warpgroup = T.warpgroup_id() - 1
         if warpgroup >= 0:
             across: T.let = loop.columns // chunk[1]
-            for index in range(rank + splits * warpgroup, sums.count, splits * warpgroups):
+            for index in range(rank + splits * warpgroup, sums.count, splits * loop.warpgroups):
                 tile = loop.tile(chunk[1])
                 sums.add_up(index, tile)
-                place: T.let = index // warpgroups
+                place: T.let = index // loop.warpgroups
                 i, j = place // across * chunk[0], place % across * chunk[1]
-                output.write(tile, loop.window(tile, corner, index % warpgroups, i, j), warpgroup)
+                output.write(
+                    tile, loop.window(tile, corner, index % loop.warpgroups, i, j), warpgroup
+                )
             output.finish()
         leave_together(splits)
