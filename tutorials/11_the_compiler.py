@@ -64,9 +64,8 @@ assert "min" not in script
 The `if`, the list, the factorials and the recursion are all gone. Python is the language's macro
 system, and `Ring` and the schedulers are ordinary classes that work in just this way.
 
-One rule surprises everyone once. In device code, `n = 4` declares a run-time variable, because you
-might assign to it later. To name a constant that can size a buffer, write `n: T.let = 4`, or put it
-outside the kernel. There are also three loops:
+Names follow Python's rules. After `n = 4`, `n` is a constant that can size a buffer. It becomes a
+variable only where a run-time branch or loop assigns to it. There are also three loops:
 
 | Loop | Becomes |
 |---|---|

@@ -188,13 +188,24 @@ Value* Arithmetic::convert(Type to, Type from, Value* value) const {
     if (!is_float(to.dtype)) return ir_.CreateIntCast(value, type, has_sign);
     return has_sign ? ir_.CreateSIToFP(value, type) : ir_.CreateUIToFP(value, type);
   }
-  // Out of range, the result is some number, and not LLVM's licence to delete code.
-  if (!is_float(to.dtype)) {
-    return ir_.CreateFreeze(is_signed(to.dtype) ? ir_.CreateFPToSI(value, type)
-                                                : ir_.CreateFPToUI(value, type));
-  }
+  if (!is_float(to.dtype)) return truncate(to, from, value);
   if (to.bits() == from.bits()) value = ir_.CreateFPExt(value, type_of({DType::float32, to.lanes}));
   return ir_.CreateFPCast(value, type);
+}
+
+// The hardware saturates, where LLVM would fold its own conversion to any number.
+Value* Arithmetic::truncate(Type to, Type from, Value* value) const {
+  const Type working = from.dtype == DType::float64 ? from.dtype : kFloat32;
+  const int bits = bits_of(to.dtype);
+  const std::string text = fmt::format("cvt.rzi.{}{}.f{} $0, $1;", is_signed(to.dtype) ? 's' : 'u',
+                                       bits, working.bits());
+  std::vector<Value*> lanes;
+  for (unsigned i = 0; i < to.lanes; ++i) {
+    Value* x = convert(working, from.dtype, lane(from, value, i));
+    Value* whole = ptx(ir_.getIntNTy(std::max(bits, 16)), text, {&x, 1});
+    lanes.push_back(ir_.CreateTrunc(whole, type_of(to.dtype)));
+  }
+  return vector(to, lanes);
 }
 
 Value* Arithmetic::reinterpret(Type to, Value* value) const {

@@ -29,6 +29,7 @@ class Arithmetic {
   llvm::Value* divide(Op op, bool is_signed, llvm::Value* a, llvm::Value* b) const;
   llvm::Value* on_floats(Op op, Type type, std::span<llvm::Value* const> operands) const;
   llvm::Value* convert(Type to, Type from, llvm::Value* value) const;
+  llvm::Value* truncate(Type to, Type from, llvm::Value* value) const;
   llvm::Value* reinterpret(Type to, llvm::Value* value) const;
   llvm::Value* vector(Type type, std::span<llvm::Value* const> lanes) const;
   llvm::Value* lane(Type type, llvm::Value* vector, unsigned index) const;

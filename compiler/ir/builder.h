@@ -53,6 +53,7 @@ class Builder {
 
  protected:
   size_t depth() const { return blocks_.size(); }
+  Block& open_block(size_t level) { return blocks_[level]; }
 
  private:
   std::vector<Block> blocks_{1};

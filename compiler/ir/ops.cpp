@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 
 namespace ww::compiler {
 namespace {
@@ -330,6 +331,12 @@ Expr cast(Type type, const Expr& value) {
   }
   if (const auto* known = value.as<FloatConstant>(); known && from.bits() >= 32) {
     if (type.is_float() && !type.is_storage_only()) return float_constant(type, known->value);
+    // What does not fit is left to the hardware.
+    const double limit = std::ldexp(1, type.bits() - (is_signed(type.dtype) ? 1 : 0));
+    const double whole = std::trunc(known->value);
+    if (type.is_integer() && whole < limit && whole >= (is_signed(type.dtype) ? -limit : 0)) {
+      return constant(type, static_cast<int64_t>(static_cast<Wide>(whole)));
+    }
   }
   // The hardware converts the narrow formats to and from float32 alone.
   const Type wide(DType::float32, type.lanes);
@@ -358,6 +365,9 @@ Expr reinterpret(Type type, const Expr& value) {
 Expr truth(const Expr& value) {
   if (value.type().is_bool()) return value;
   if (!value.type().is_scalar()) throw error("a {} is not a condition", to_string(value.type()));
+  if (const auto* known = value.as<FloatConstant>(); known && value.type().bits() >= 32) {
+    return boolean(known->value != 0);
+  }
   return apply(Op::not_equal, {value, constant(value.type(), 0)});
 }
 

@@ -11,6 +11,7 @@ namespace ww::compiler {
 
 void erase_events(Kernel& kernel, const Target& target);
 void promote_scalars(Kernel& kernel, const Target& target);
+void limit_indices(Kernel& kernel, const Target& target);
 void simplify_kernel(Kernel& kernel, const Target& target);
 void check_bounds(Kernel& kernel, const Target& target);
 void lower_tiles(Kernel& kernel, const Target& target);

@@ -9,6 +9,7 @@ std::span<const Pass> pipeline() {
 
       // Learn what can be known, since layouts are matched against it.
       {"promote_scalars", promote_scalars},
+      {"limit_indices", limit_indices},
       {"simplify", simplify_kernel},
       {"check_bounds", check_bounds},
 

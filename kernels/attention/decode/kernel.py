@@ -209,6 +209,7 @@ def decode(
         page, position = 0, 0
 
         def look_up(part, key, stop):
+            nonlocal page, position
             page, position = 0, 0
             if key < stop:
                 if page_of is None:

@@ -1,8 +1,10 @@
 #include <map>
+#include <unordered_set>
 
-#include "compiler/ir/kernel_builder.h"
+#include "compiler/ir/draft.h"
 #include "compiler/ir/ops.h"
 #include "compiler/passes/vectorize.h"
+#include "compiler/target/instruction.h"
 #include "python/bindings/compiler/module.h"
 
 namespace ww::compiler::python {
@@ -49,6 +51,17 @@ CallArguments to_arguments(const py::sequence& positional, const py::dict& named
   return given;
 }
 
+bool is_pure(std::string_view name) {
+  static const auto kPure = [] {
+    std::unordered_set<std::string_view> names;
+    for (const Instruction& row : instructions()) {
+      if (row.is_pure && row.name != kInlinePtx) names.insert(row.name);
+    }
+    return names;
+  }();
+  return kPure.contains(name);
+}
+
 void bind_enums(py::module_& module) {
   py::enum_<Scope>(module, "Scope")
       .value("thread", Scope::thread)
@@ -76,12 +89,18 @@ void bind_enums(py::module_& module) {
       .value("exit_thread", Jump::exit_thread);
 }
 
-using Self = KernelBuilder;
+using Self = Draft;
 
 void bind_statements(py::class_<Self>& builder) {
   builder.def("open", [](Self& self) { self.open(); })
       .def("close", [](Self& self) { return BlockBox{self.close()}; })
       .def("splice", [](Self& self, const BlockBox& box) { self.emit_all(box.block); })
+      .def("present", &Self::present)
+      .def("end_present", &Self::end_present)
+      .def("position", &Self::position)
+      .def("gap", &Self::gap, py::arg("position") = py::none())
+      .def("begin_filling", &Self::begin_filling)
+      .def("end_filling", &Self::end_filling)
       .def("let", [](Self& self, const std::string& name,
                      py::handle value) { return self.let(name, to_expr(value)); })
       .def("allocate", [](Self& self, const BufferBox& box) { self.allocate(box.buffer); })
@@ -97,22 +116,27 @@ void bind_statements(py::class_<Self>& builder) {
            })
       .def("store",
            [](Self& self, const BufferBox& box, const py::sequence& indices, py::handle value) {
+             self.end_present();
              self.store(box.buffer, to_exprs(indices), to_expr(value, box.buffer->element));
            })
       .def("store_raw",
            [](Self& self, const BufferBox& box, const py::sequence& indices, const Expr& value) {
+             self.end_present();
              self.store_raw(box.buffer, to_exprs(indices), value);
            })
       .def("call",
            [](Self& self, const std::string& name, const py::sequence& positional,
               const py::dict& named, const std::string& result_name) {
+             if (!is_pure(name)) self.end_present();
              const Expr result = self.call(name, to_arguments(positional, named), result_name);
              return result ? std::optional(result) : std::nullopt;
            })
-      .def(
-          "tile_op",
-          [](Self& self, const std::string& name, Scope scope, const py::sequence& positional,
-             const py::dict& named) { self.tile_op(name, scope, to_arguments(positional, named)); })
+      .def("tile_op",
+           [](Self& self, const std::string& name, Scope scope, const py::sequence& positional,
+              const py::dict& named) {
+             self.end_present();
+             self.tile_op(name, scope, to_arguments(positional, named));
+           })
       .def("branch",
            [](Self& self, py::handle condition, const BlockBox& then, const BlockBox* otherwise) {
              self.branch(to_expr(condition), then.block,
@@ -129,12 +153,8 @@ void bind_statements(py::class_<Self>& builder) {
              self.loop(variable, to_expr(bounds[0]), to_expr(bounds[1]), to_expr(bounds[2]), unroll,
                        body.block);
            })
-      .def("vectorized_loop",
-           [](Self& self, const Expr& variable, const py::sequence& bounds, const BlockBox& body) {
-             const auto bound = [&](int i) { return cast(variable.type(), to_expr(bounds[i])); };
-             const For loop{variable, bound(0), bound(1), bound(2), Unroll::expanded, body.block};
-             self.emit_all(vectorize(loop, self.location));
-           })
+      .def("vectorize",
+           [](Self& self, const Expr& variable) { self.expand_later(variable, vectorize); })
       .def("loop_while",
            [](Self& self, py::handle condition, const BlockBox& body) {
              self.emit(While{truth(to_expr(condition)), body.block});
@@ -202,6 +222,9 @@ void bind_builder(py::module_& module) {
   py::class_<BlockBox>(module, "Block").def("__len__", [](const BlockBox& self) {
     return self.block.size();
   });
+  py::class_<Gap, GapPointer>(module, "Gap")
+      .def("value_of", &Gap::value_of)
+      .def("prepend", [](Gap& self, const BlockBox& box) { Draft::prepend(self, box.block); });
   py::class_<LocationBox>(module, "Location")
       .def_property_readonly("frames",
                              [](const LocationBox& self) { return frames_of(self.location); });

@@ -43,6 +43,11 @@ Expr convert(py::handle value, const std::string& dtype) {
   if (py::isinstance<py::float_>(value) && is_float(type.dtype)) {
     return float_constant(type, value.cast<double>());
   }
+  if (py::isinstance<py::float_>(value)) {
+    // As a float32, it would be rounded first.
+    Expr exact = cast(type, float_constant(DType::float64, value.cast<double>()));
+    if (exact.constant()) return exact;
+  }
   return cast(type, to_expr(value));
 }
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
-from operator import index
+from operator import index, setitem
 from typing import Any, NoReturn
 
 from warpwright import _compiler
@@ -13,9 +13,11 @@ from warpwright._frontend.build import current
 from warpwright._frontend.rearrange import rearrangement
 from warpwright._frontend.values import (
     Expr,
-    Extents,
     Value,
+    apply,
+    cast,
     describe,
+    frozen,
     is_numeric,
     node,
     nodes,
@@ -54,19 +56,21 @@ class Region:
         return self._buffer.space
 
     @property
-    def shape(self) -> Extents:
-        return Extents(self._extents[dimension] for dimension in self._free)
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(self._extents[dimension] for dimension in self._free)
 
     @property
     def layout(self) -> TileLayout | None:
         """That of a slice this size at the buffer's origin, or None if no layout describes it."""
-        whole = Buffer(self._buffer)
-        return whole.layout and whole.layout.slice(whole.shape, [(0, n) for n in self._extents])
+        whole, shape = self._buffer.layout, [settled(extent) for extent in self._buffer.shape]
+        box = [(0, n) for n in self._extents]
+        return None if whole is None else TileLayout._of(whole).slice(shape, box)
 
     @property
     def nbytes(self) -> Any:
-        """The size of its elements, all together."""
-        return prod(self._extents) * _compiler.bits_of(self.dtype) // 8
+        """The size of its elements, all together: an int64, unless it is a constant."""
+        extents = [cast(n, "int64") if isinstance(n, Expr) else n for n in self._extents]
+        return prod(extents) * _compiler.bits_of(self.dtype) // 8
 
     def __getitem__(self, key: Any) -> Any:
         part = self._part(key)
@@ -132,6 +136,16 @@ class Region:
     def _region(self) -> _compiler.Region:
         return self._buffer.region(self._origin, nodes(self._extents))
 
+    def _moved(self, buffer: _compiler.Buffer, starts: Sequence[Any]) -> Region:
+        """A tile of the same shape, elsewhere."""
+        whole = Buffer.__new__(Buffer)
+        Region.__init__(whole, buffer, starts, self._extents, self._free)
+        return whole if whole._is_whole() else Region(buffer, starts, self._extents, self._free)
+
+    def _is_whole(self) -> bool:
+        shape = [settled(extent) for extent in self._buffer.shape]
+        return repr([*self._starts, *self.shape]) == repr([0] * len(shape) + shape)
+
     def _dimensions_at(self, axes: Any) -> list[int]:
         """The buffer's dimensions that are these of the tile."""
         chosen, rank = [index(axis) for axis in as_sequence(axes)], len(self._free)
@@ -182,6 +196,7 @@ class Buffer(Region):
     def __init__(self, buffer: _compiler.Buffer) -> None:
         shape = [settled(extent) for extent in buffer.shape]
         super().__init__(buffer, [0] * len(shape), shape, range(len(shape)))
+        current().add_buffer(buffer)
 
     @property
     def layout(self) -> TileLayout | None:
@@ -190,9 +205,9 @@ class Buffer(Region):
         return None if layout is None else TileLayout._of(layout)
 
     @property
-    def strides(self) -> Extents:
+    def strides(self) -> tuple[Any, ...]:
         """In elements. Empty for a buffer that has a layout instead."""
-        return Extents(map(settled, self._buffer.strides))
+        return tuple(map(settled, self._buffer.strides))
 
     @property
     def data(self) -> Expr:
@@ -203,7 +218,7 @@ class Buffer(Region):
         """The same storage with another shape or layout or, given a dtype, another type."""
         if len(shape) == 1 and not isinstance(shape[0], (int, Expr, tuple, list)):
             return self._alias(self._buffer.retyped(self._view_name(), type_name(shape[0])))
-        extents = nodes(_unpacked(shape) or self.shape)
+        extents = nodes(map(frozen, _unpacked(shape) or self.shape))
         return self._alias(self._buffer.reshaped(self._view_name(), extents, raw_layout(layout)))
 
     def permute(self, *dims: Any) -> Buffer:
@@ -231,6 +246,124 @@ class Buffer(Region):
     def _alias(self, view: _compiler.Buffer) -> Buffer:
         current().ir.alias(view, self._buffer)
         return Buffer(view)
+
+
+class Either(Region):
+    """One of several like tiles, as a name holds once a run-time branch or loop has rebound it.
+
+    Whatever is done to it is built for each of them, under a test of `which`.
+    """
+
+    def __init__(self, which: Expr, options: Sequence[Region]) -> None:
+        first = options[0]
+        super().__init__(first._buffer, first._starts, first._extents, first._free)
+        self._which, self._options = which, options
+
+    def __getattr__(self, name: str) -> Any:
+        """What only a whole buffer has, such as `data` and `view`."""
+        if name[0] == "_":
+            raise AttributeError(name)
+        members = [getattr(option, name) for option in self._options]
+        if not callable(members[0]):
+            return self._select(members)
+        return lambda *args, **named: self._select([each(*args, **named) for each in members])
+
+    @property
+    def layout(self) -> TileLayout | None:
+        return self._select([option.layout for option in self._options])  # type: ignore[no-any-return]
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._select([option[key] for option in self._options])
+
+    def __setitem__(self, key: Any, value: Value) -> None:
+        for_each_option(setitem, self, key, value)
+
+    def ptr_to(self, indices: Sequence[Value]) -> Expr:
+        return self._select([each.ptr_to(indices) for each in self._options])  # type: ignore[no-any-return]
+
+    def vload(self, indices: Sequence[Value], dtype: object = None) -> Expr:
+        return self._select([each.vload(indices, dtype) for each in self._options])  # type: ignore[no-any-return]
+
+    def vstore(self, indices: Sequence[Value], value: Expr) -> None:
+        for_each_option(Region.vstore, self, indices, value)
+
+    def __repr__(self) -> str:
+        return " or ".join(map(repr, self._options))
+
+    def _region(self) -> NoReturn:
+        raise CompileError(
+            f"this takes one tile, but which of {self} it is given is known only at run time",
+            fix="do it in each arm of a branch",
+        )
+
+    def _is_tied_to(self, other: Either) -> bool:
+        mine, theirs = self._which, other._which
+        return mine._formula is theirs._formula and mine._when is theirs._when
+
+    def _select(self, results: Sequence[Any]) -> Any:
+        """The one that belongs to the tile which this is."""
+        first = results[0]
+        if isinstance(first, Region):
+            return Either(self._which, results)
+        if isinstance(first, tuple):
+            return tuple(self._select(column) for column in zip(*results, strict=True))
+        if all(not isinstance(each, Expr) and each == first for each in results):
+            return first
+        chosen = results[-1]
+        for number, result in reversed(list(enumerate(results[:-1]))):
+            chosen = apply("if_then_else", self._which == number, result, chosen)
+        return chosen
+
+
+def alternatives(tile: Region) -> Sequence[Region]:
+    return tile._options if isinstance(tile, Either) else (tile,)
+
+
+def for_each_option(build: Callable[..., object], /, *args: object, **named: object) -> None:
+    """Calls `build` with plain tiles in place of each `Either`."""
+    if Either not in map(type, (*args, *named.values())):
+        build(*args, **named)
+        return
+
+    def build_one(*given: Any) -> None:
+        # Swapped buffers are never the same one, but the compiler would refuse that case's overlap.
+        tiles = [tile for tile, arg in zip(given, args, strict=False) if isinstance(arg, Either)]
+        if any(t._buffer is tiles[0]._buffer and repr(t) != repr(tiles[0]) for t in tiles):
+            current().ir.check(False, f"two operands are both in {tiles[0].name}")
+        else:
+            build(*given[: len(args)], **dict(zip(named, given[len(args) :], strict=True)))
+
+    _branch_over(build_one, (*args, *named.values()))
+
+
+def _branch_over(build: Callable[..., None], args: Sequence[Any]) -> None:
+    either = next((each for each in args if isinstance(each, Either)), None)
+    if either is None:
+        return build(*args)
+    ir, which, arms = current().ir, frozen(either._which, "which"), []
+    tied = [isinstance(each, Either) and each._is_tied_to(either) for each in args]
+    for number in range(len(either._options)):
+        ir.open()
+        _branch_over(
+            build, [a._options[number] if t else a for a, t in zip(args, tied, strict=True)]
+        )
+        arms.append(ir.close())
+    rest = arms.pop()
+    while arms:
+        ir.open()
+        ir.branch(node(which == len(arms) - 1), arms.pop(), rest)
+        rest = ir.close()
+    ir.splice(rest)
+
+
+def address_of(place: Region | Expr) -> Expr:
+    """The address of an element or a variable, or of a buffer's or a slice's first element."""
+    if isinstance(place, Either):
+        return place._select([address_of(each) for each in place._options])  # type: ignore[no-any-return]
+    if isinstance(place, Region):
+        return Expr(place._buffer.address(place._origin))
+    element = place._formula if isinstance(place, Expr) else _compiler.literal(node(place), None)
+    return Expr(_compiler.address_of(element))
 
 
 def as_sequence(values: Any) -> Sequence[Any]:

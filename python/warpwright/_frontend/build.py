@@ -6,10 +6,10 @@ import gc
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import Any
 
 from warpwright import _compiler
 from warpwright._base.errors import CompileError
+from warpwright._frontend.captures import Captures
 from warpwright._frontend.source import attributes_being_set
 
 # Real kernels nest blocks and inline calls about ten deep. This keeps within Python's own stack.
@@ -38,26 +38,43 @@ class _Naming:
 
 
 class Build:
-    def __init__(self, name: str, definition: _compiler.Location) -> None:
+    """One reading of a kernel. `earlier` is the one before it, if that had to be given up."""
+
+    def __init__(
+        self, name: str, definition: _compiler.Location, is_tirx: bool, earlier: Build | None
+    ) -> None:
         self.ir = _compiler.Builder(name, definition)
+        self.is_tirx = is_tirx
         # The variable being assigned, after which buffers and results are named.
         self.name_hint = ""
         self.has_pool = False
-        # The compile-time values read from outside the kernel: (namespace, name, value).
-        self.captured: list[tuple[Any, str, object]] = []
+        self.captures = Captures()
+        self.steps = 0
+        self.buffers: list[_compiler.Buffer] = []
+        self._positions: dict[_compiler.Buffer, int] = earlier._positions if earlier else {}
+        # For each attribute that the kernel has set to a number, its owner and where that began.
+        self.attribute_sites: dict[tuple[int, str], tuple[object, object]] = {}
         self._nesting = 0
-        self._steps = 0
         self._open_arms = 0
         self._recursive_calls: dict[object, int] = {}
 
     def step(self) -> None:
         """Counts a statement, or a round of a comprehension."""
-        self._steps += 1
-        if self._steps > MAX_STEPS:
+        self.steps += 1
+        if self.steps > MAX_STEPS:
             raise CompileError(
                 f"reading this kernel takes more than {MAX_STEPS} statements",
                 fix="T.static and inline calls repeat their bodies; loop with range(...) instead",
             )
+
+    def add_buffer(self, buffer: _compiler.Buffer) -> None:
+        self._positions[buffer] = len(self.buffers)
+        self.buffers.append(buffer)
+
+    def again(self, buffer: _compiler.Buffer) -> _compiler.Buffer:
+        """This reading's own for a buffer that may come from an earlier one."""
+        position = self._positions[buffer]
+        return self.buffers[position] if position < len(self.buffers) else buffer
 
     def name(self, otherwise: str) -> str:
         return self.name_hint or otherwise
@@ -94,7 +111,6 @@ class Build:
                 fix="look the value up in a table",
             )
         self._open_arms += 1
-        self.ir.open()
         yield
         self._open_arms -= 1
 

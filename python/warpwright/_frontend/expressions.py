@@ -11,9 +11,12 @@ from typing import Any, ClassVar, NoReturn
 from warpwright import _compiler
 from warpwright._base.errors import CompileError, Frame
 from warpwright._frontend.build import current
+from warpwright._frontend.flow import Branch, Cell, flow
+from warpwright._frontend.holders import Holder, Number, Unlike, at_least, holder_for
+from warpwright._frontend.mutation import call_watched
 from warpwright._frontend.names import Names, did_you_mean
 from warpwright._frontend.source import Source
-from warpwright._frontend.values import Expr, Scalar, apply, cast, frozen, is_numeric, node
+from warpwright._frontend.values import Expr, Live, Scalar, apply, cast, is_numeric, now
 
 OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -46,9 +49,6 @@ OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
 }
 
 
-_LEAVES = ast.Name, ast.Constant  # which can have no effects
-
-
 def _folded(spelling: str, *values: Any) -> Any:
     return reduce(partial(apply, spelling), values)
 
@@ -73,18 +73,13 @@ def _contains(items: Any, item: object) -> Any:
     return _folded("or", False, *(item == each for each in items))
 
 
-class Substituting:
-    """A function whose arguments are evaluated again at each use."""
-
-
-def _is_copied(callee: object, argument: object) -> bool:
-    """Whether it is taken by value. Plain Python may keep a variable, to assign it later."""
-    callee = callee.func if isinstance(callee, partial) else callee
-    if not isinstance(argument, Expr) or isinstance(callee, Substituting):
-        return False
-    return not isinstance(argument, Scalar) or str(getattr(callee, "__module__", "")).startswith(
-        ("warpwright.lang", "builtins")
-    )
+def _as_values(result: Any, since: int) -> Any:
+    """A call gives the values of variables, but for those that it has made itself."""
+    if isinstance(result, Scalar):
+        return result.now() if result._made_at < since else result
+    if type(result) in (tuple, list) and any(isinstance(each, Scalar) for each in result):
+        return type(result)(_as_values(each, since) for each in result)
+    return result
 
 
 class Evaluator:
@@ -105,6 +100,13 @@ class Evaluator:
         self.names = names
         self._call = _compiler.Activation(source.file, function, caller)
         self._only_place = caller if source.is_library else None
+        self.flow = flow()
+        self._outside = self.build.captures.objects
+        self.updated = ""  # the name that is being assigned to
+        self.hidden: list[
+            dict[str, Cell | None]
+        ] = []  # by TIRx's declarations, for each open block
+        names.call = caller
 
     def locate(self, syntax: ast.stmt | ast.expr | ast.arg) -> None:
         if self._only_place:
@@ -136,6 +138,21 @@ class Evaluator:
     def evaluate(self, syntax: ast.expr) -> Any:
         try:
             if type(syntax) is ast.Name:  # as nearly half are
+                value = self.names[syntax.id]
+            else:
+                value = self._methods[type(syntax)](self, syntax)
+        except Exception as error:
+            self.blame(error, syntax)
+        if isinstance(value, Live):
+            return value if type(syntax) is ast.Call else value.now()
+        if id(value) in self._outside:
+            self.build.captures.read_whole(value)
+        return value
+
+    def reach(self, syntax: ast.expr) -> Any:
+        """The object itself, of which only an attribute or an item is wanted."""
+        try:
+            if type(syntax) is ast.Name:
                 return self.names[syntax.id]
             return self._methods[type(syntax)](self, syntax)
         except Exception as error:
@@ -150,94 +167,68 @@ class Evaluator:
 
     def condition(self, syntax: ast.expr) -> Expr | bool:
         value = self.evaluate(syntax)
-        if isinstance(value, Expr):
-            return value
-        if is_numeric(value) and not isinstance(node(value), bool):
-            failure = CompileError(
-                f"this condition is the compile-time number {value}",
-                fix="compare it with something, such as `!= 0`",
-            )
-            self.blame(failure, syntax)
-        return bool(value)
+        return value if isinstance(value, Expr) else bool(value)
 
-    def captured(self, work: Callable[[], Any]) -> tuple[Any, _compiler.Block]:
-        """What `work` gives, with the statements that it builds set aside."""
-        self.build.ir.open()
-        value = work()
-        return value, self.build.ir.close()
-
-    def after(self, earlier: Any, syntax: ast.expr) -> tuple[Any, Any]:
-        """Evaluates `syntax`, and keeps `earlier` from seeing the effects of that."""
-        if not isinstance(earlier, Expr) or isinstance(syntax, _LEAVES):
-            return earlier, self.evaluate(syntax)
-        value, effects = self.captured(lambda: self.evaluate(syntax))
-        if effects:
-            earlier = frozen(earlier)
-            self.build.ir.splice(effects)
-        return earlier, value
-
-    def in_order(
-        self,
-        parts: Sequence[ast.expr],
-        is_copied: Callable[[Any], bool],
-        names: Iterator[str] | None = None,
-    ) -> list[Any]:
-        """As `after`, for a list: no value that `is_copied` sees the effects of later parts."""
-        values: list[Any] = []
-        for part in parts:
-            if names is not None:
-                self.build.name_hint = next(names, "")
-            if not values or isinstance(part, _LEAVES) or not any(map(is_copied, values)):
-                values.append(self.evaluate(part))
-                continue
-            value, effects = self.captured(partial(self.evaluate, part))
-            if effects:
-                values = [frozen(each) if is_copied(each) else each for each in values]
-                self.build.ir.splice(effects)
-            values.append(value)
-        return values
-
-    def _choose(self, test: Expr, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Expr:
+    def _choose(
+        self, test: Expr, then: Callable[[], Any], otherwise: Callable[[], Any], logic: str = ""
+    ) -> Any:
         """A run-time choice that evaluates only the arm that it takes."""
-        arms = [self.captured(then), self.captured(otherwise)]
-        chosen = apply("if_then_else", test, arms[0][0], arms[1][0])
-        if not any(effects for _, effects in arms):
-            return chosen
-        result = Scalar("chosen", chosen.dtype)
-        blocks = []
-        for value, effects in arms:
-            self.build.ir.open()
-            self.build.ir.splice(effects)
-            result.assign(value)
-            blocks.append(self.build.ir.close())
-        self.build.ir.branch(node(test), blocks[0], blocks[1])
-        return Expr(result._node)
+        condition, branch = test._node, Branch()
+        with branch.arm():
+            first = then()
+        with branch.arm():
+            second = otherwise()
+        try:
+            if not (is_numeric(first) and is_numeric(second)):
+                return self._chosen(holder_for([first, second]), branch, condition, first, second)
+        except Unlike as unlike:
+            raise CompileError(
+                f"this is {unlike}, and a run-time condition can choose only among numbers, "
+                "like buffers, and tuples of those",
+                fix="write an `if` statement, and use each value in its own arm",
+            ) from None
+        chosen = apply("if_then_else", test, first, second)
+        if any(branch.arms):
+            return self._chosen(Number(chosen.dtype), branch, condition, first, second)
+        if logic and chosen.dtype == "bool":
+            return apply(logic, test, first if logic == "and" else second)
+        return chosen
+
+    def _chosen(self, holder: Holder, branch: Branch, condition: Any, *values: Any) -> Any:
+        ir = self.build.ir
+        holder.allocate("chosen")
+        for position, value in enumerate(values):
+            ir.open()
+            ir.splice(branch.arms[position])
+            holder.store(value)
+            branch.arms[position] = ir.close()
+        branch.close(condition)
+        return holder.load()
 
     def _short_circuit(self, spelling: str, left: Any, right: Callable[[], Any]) -> Any:
         if not isinstance(left, Expr):
             return right() if bool(left) == (spelling == "and") else left
-        value, effects = self.captured(right)
-        if not effects and left.dtype == _compiler.literal(node(value), None).dtype == "bool":
-            return apply(spelling, left, value)
-
-        def rest() -> Any:
-            self.build.ir.splice(effects)
-            return value
-
         # As in Python, the result is the operand that decided it.
-        arms = (rest, lambda: left) if spelling == "and" else (lambda: left, rest)
-        return self._choose(left, *arms)
+        arms = (right, lambda: left) if spelling == "and" else (lambda: left, right)
+        return self._choose(left, arms[0], arms[1], spelling)
 
     def _Constant(self, syntax: ast.Constant) -> Any:
         return syntax.value
 
     def _Attribute(self, syntax: ast.Attribute) -> Any:
-        return getattr(self.evaluate(syntax.value), syntax.attr)
+        owner = self.reach(syntax.value)
+        value = getattr(owner, syntax.attr)
+        if id(owner) in self._outside:
+            self.build.captures.read_attribute(owner, syntax.attr, value)
+        return value
 
     def _Subscript(self, syntax: ast.Subscript) -> Any:
-        container, key = self.evaluate(syntax.value), self.evaluate(syntax.slice)
+        container, key = self.reach(syntax.value), self.evaluate(syntax.slice)
         self.locate(syntax)
-        return container[key]
+        value = container[key]
+        if id(container) in self._outside:
+            self.build.captures.read_item(container, key, value)
+        return _as_values(value, self.build.steps + 1) if isinstance(key, slice) else value
 
     def _Slice(self, syntax: ast.Slice) -> slice:
         parts = (syntax.lower, syntax.upper, syntax.step)
@@ -247,7 +238,21 @@ class Evaluator:
         return OPERATORS[type(syntax.op)](self.evaluate(syntax.operand))
 
     def _BinOp(self, syntax: ast.BinOp) -> Any:
-        return OPERATORS[type(syntax.op)](*self.after(self.evaluate(syntax.left), syntax.right))
+        left, right = self.evaluate(syntax.left), self.evaluate(syntax.right)
+        if self.updated and type(left) in (int, float) and self._is_updated(syntax.left):
+            right = self.beside(left, right)
+        elif self.updated and type(right) in (int, float) and self._is_updated(syntax.right):
+            left = self.beside(right, left)
+        return OPERATORS[type(syntax.op)](left, right)
+
+    def _is_updated(self, syntax: ast.expr) -> bool:
+        return isinstance(syntax, ast.Name) and syntax.id == self.updated
+
+    def beside(self, old: object, other: Any) -> Any:
+        """`other`, in an update of a variable that holds `old`. A literal there has 32 bits."""
+        if isinstance(old, Expr) or not isinstance(other, Expr):
+            return other
+        return cast(other, at_least(32, other.dtype))
 
     def _BoolOp(self, syntax: ast.BoolOp) -> Any:
         spelling = "and" if isinstance(syntax.op, ast.And) else "or"
@@ -258,7 +263,7 @@ class Evaluator:
 
     def _Compare(self, syntax: ast.Compare) -> Any:
         def from_link(position: int, left: Any) -> Any:
-            left, right = self.after(left, syntax.comparators[position])
+            right = self.evaluate(syntax.comparators[position])
             holds = OPERATORS[type(syntax.ops[position])](left, right)
             if position + 1 == len(syntax.ops):
                 return holds
@@ -273,11 +278,14 @@ class Evaluator:
         arms = (lambda: self.evaluate(syntax.body), lambda: self.evaluate(syntax.orelse))
         return self._choose(test, *arms)
 
-    def items(self, elements: Sequence[ast.expr]) -> list[Any]:
+    def items(self, elements: Sequence[ast.expr], names: Iterator[str] | None = None) -> list[Any]:
+        """`names` are those that they will be assigned to."""
         values: list[Any] = []
         for element in elements:
-            if isinstance(element, ast.Starred):
-                values += self.evaluate(element.value)
+            if names is not None:
+                self.build.name_hint = next(names, "")
+            if type(element) is ast.Starred:
+                values += map(now, self.evaluate(element.value))
             else:
                 values.append(self.evaluate(element))
         return values
@@ -314,11 +322,12 @@ class Evaluator:
                     yield from rounds(clauses[1:])
 
         outer, self.names = self.names, self.names.inner()
+        hidden, self.hidden = self.hidden, []
         values: list[Any] = []
         for _ in rounds(syntax.generators):
             with self.build.naming(f"{self.build.name('item')}[{len(values)}]"):
                 values.append(self.evaluate(syntax.elt))
-        self.names = outer
+        self.names, self.hidden = outer, hidden
         return values
 
     def _GeneratorExp(self, syntax: ast.GeneratorExp) -> Iterator[Any]:
@@ -327,6 +336,8 @@ class Evaluator:
     def name_target(self, target: ast.expr, value: Any) -> None:
         """Binds the names of a `for`, `with` or comprehension target to `value` as it is."""
         if isinstance(target, ast.Name):
+            if self.source.is_tirx:
+                self._hide(target.id)
             self.names.bind(target.id, value)
         elif isinstance(target, (ast.Tuple, ast.List)):
             for element, part in unpacked(target, value):
@@ -334,33 +345,44 @@ class Evaluator:
         else:
             self.refuse(target)
 
+    def _hide(self, name: str) -> None:
+        """In TIRx, a declaration makes a new name, which lasts until its block ends."""
+        if self.hidden:
+            self.hidden[-1].setdefault(name, self.names.cells.get(name))
+        self.names.cells[name] = Cell(name, self.flow.depth, self.names.call)
+
     def _Call(self, syntax: ast.Call) -> Any:
         return self.call(self.evaluate(syntax.func), syntax)
 
     def call(self, callee: Any, syntax: ast.Call) -> Any:
-        is_copied = partial(_is_copied, callee)
-        if syntax.keywords or ast.Starred in map(type, syntax.args):
-            arguments, keywords = self._spread(syntax, is_copied)
-        else:
-            arguments, keywords = self.in_order(syntax.args, is_copied), {}
-        self.locate(syntax)
-        if id(callee) in _BUILTINS and any(isinstance(each, Expr) for each in arguments):
-            callee = _BUILTINS[id(callee)]
-        return callee(*arguments, **keywords)
-
-    def _spread(
-        self, syntax: ast.Call, is_copied: Callable[[Any], bool]
-    ) -> tuple[list[Any], dict[str, Any]]:
-        given = [each.value if isinstance(each, ast.Starred) else each for each in syntax.args]
-        values = self.in_order(given + [each.value for each in syntax.keywords], is_copied)
-        arguments: list[Any] = []
+        began = self.build.steps
+        arguments = self.items(syntax.args)
         keywords: dict[str, Any] = {}
-        for each, value in zip(syntax.args + syntax.keywords, values, strict=True):
-            if isinstance(each, ast.keyword):
-                keywords |= {each.arg: value} if each.arg else value
-            else:
-                arguments += value if isinstance(each, ast.Starred) else [value]
-        return arguments, keywords
+        for each in syntax.keywords:
+            value = self.evaluate(each.value)
+            keywords |= {each.arg: value} if each.arg else value
+        self.locate(syntax)
+        if self.source.is_tirx and getattr(
+            getattr(callee, "func", callee), "takes_variables", False
+        ):
+            arguments = self._by_reference(syntax.args, arguments)
+        if id(callee) in _BUILTINS and any(isinstance(each, Expr) for each in arguments):
+            return _BUILTINS[id(callee)](*arguments, **keywords)
+        if self.source.is_ours or not self.flow.is_conditional:
+            return _as_values(callee(*arguments, **keywords), began)
+        return _as_values(call_watched(callee, *arguments, **keywords), began)
+
+    def _by_reference(self, given: Sequence[ast.expr], values: list[Any]) -> list[Any]:
+        if ast.Starred in map(type, given):
+            return values
+        cells = (self.names.find(each.id) if isinstance(each, ast.Name) else None for each in given)
+        return [c if c and c.is_assigned else value for c, value in zip(cells, values, strict=True)]
+
+
+def names_in(target: ast.expr | None) -> list[str]:
+    if isinstance(target, ast.Name):
+        return [target.id]
+    return [name for part in getattr(target, "elts", ()) for name in names_in(part)]
 
 
 def unpacked(target: ast.Tuple | ast.List, value: Any) -> list[tuple[ast.expr, Any]]:

@@ -13,7 +13,9 @@ from warpwright import _compiler
 from warpwright._base.errors import CompileError
 from warpwright._frontend.buffers import Buffer, as_sequence, raw_layout
 from warpwright._frontend.build import Build, current
-from warpwright._frontend.names import UNBOUND, Names
+from warpwright._frontend.flow import Flow, Lessons
+from warpwright._frontend.names import Names
+from warpwright._frontend.snapshots import Snapshot
 from warpwright._frontend.source import Source
 from warpwright._frontend.statements import InlineFunction, Interpreter
 from warpwright._frontend.values import DType, Expr, Named, describe, nodes, type_name
@@ -120,6 +122,7 @@ class _KernelReader(Interpreter):
             self.blame(CompileError("a kernel's parameters are each named"), extra)
         for name, value in constants.items():
             self.names.bind(name, value)
+            self.build.captures.add(value)
         self.owners: dict[int, InlineFunction] = {}  # of the parameters that functions add
         sizes: dict[str, Named] = {}
         run_time = [each for each in _parameters(definition) if each.arg not in constants]
@@ -136,6 +139,7 @@ class _KernelReader(Interpreter):
             if isinstance(value, Handle) and not value.is_matched:
                 fix = f"describe it with T.match_buffer({value.name}, shape, dtype)"
                 self.blame(CompileError(f"{value.name} is never matched", fix=fix), parameter)
+        self.flow.declare_variables()
         return self.build.ir.finish()
 
     def _declare_own(
@@ -177,7 +181,7 @@ class _KernelReader(Interpreter):
                 else "use T.Buffer(shape, dtype), T.handle, or a dtype such as T.int32",
             )
         for size, known in sizes.items():
-            if self.names.local(size) is UNBOUND:
+            if size not in self.names.cells:
                 self.names.bind(size, known)
         self.names.bind(name, value)
         return value
@@ -205,18 +209,22 @@ class Reading:
 
     ir: _compiler.Kernel
     owners: dict[int, InlineFunction]  # of the parameters that functions add, by position
-    captured: list[tuple[Any, str, object]]
-
-    def is_stale(self) -> bool:
-        return any(names.get(name, UNBOUND) is not value for names, name, value in self.captured)
+    captured: Snapshot  # of what it read from outside itself
 
 
 def read_kernel(source: Source, constants: Mapping[str, object]) -> Reading:
+    """Reads it again for as long as each reading learns something of its variables."""
     name = source.function.__name__
-    call = _compiler.Activation(source.file, name, None)
-    build = Build(name, call.at(*source.place(source.definition)))
-    with build.active():
-        reader = _KernelReader(source, name, Names(source.namespaces), None)
-        ir = reader.read(constants)
-    captured = {(id(each[0]), each[1]): each for each in build.captured}
-    return Reading(ir, reader.owners, list(captured.values()))
+    definition = _compiler.Activation(source.file, name, None).at(*source.place(source.definition))
+    lessons, build = Lessons(), None
+    while True:
+        lessons.are_new, build = False, Build(name, definition, source.is_tirx, build)
+        try:
+            with build.active(), Flow(lessons).active():
+                reader = _KernelReader(source, name, Names(source.namespaces), None)
+                ir = reader.read(constants)
+        except CompileError:
+            if not lessons.are_new:
+                raise
+        if not lessons.are_new:
+            return Reading(ir, reader.owners, build.captures.snapshot())

@@ -10,11 +10,13 @@ from typing import Any
 from warpwright import _compiler
 from warpwright._base.errors import CompileError
 from warpwright._frontend.build import current
-from warpwright._frontend.values import Expr, Value, node, nodes
+from warpwright._frontend.values import Expr, Value, nodes
 
 
 class Loop(ABC):
     """Something that a kernel's `for` statement turns into a run-time loop."""
+
+    _runs_once = False  # for certain
 
     @abstractmethod
     def _loop(self, names: Sequence[str]) -> AbstractContextManager[Any]:
@@ -36,26 +38,38 @@ class Range(Loop):
     ) -> None:
         if not 1 <= len(bounds) <= 3:
             raise CompileError("a loop takes (stop), (start, stop) or (start, stop, step)")
-        self._bounds = nodes((0, bounds[0], 1) if len(bounds) == 1 else (*bounds, 1)[:3])
+        self._bounds = (0, bounds[0], 1) if len(bounds) == 1 else (*bounds, 1)[:3]
         self._unroll = unroll
+        known = [
+            each.constant if isinstance(each, _compiler.Expr) else each
+            for each in nodes(self._bounds)
+        ]
+        if all(isinstance(each, int) for each in known) and known[2] != 0:
+            self._runs_once = bool(range(*known))  # type: ignore[arg-type]
+
+    def _loop(self, names: Sequence[str]) -> AbstractContextManager[Expr]:
+        return self._over(names[0], nodes(self._bounds))
 
     @contextmanager
-    def _loop(self, names: Sequence[str]) -> Iterator[Expr]:
-        build = current()
-        location = build.ir.location
-        index = build.ir.loop_variable(names[0], self._bounds)
-        build.ir.open()
+    def _over(self, name: str, bounds: Sequence[Any]) -> Iterator[Expr]:
+        ir = current().ir
+        location = ir.location
+        index = ir.loop_variable(name, bounds)
+        ir.open()
         yield Expr(index)
-        build.ir.location = location
-        self._close(index, build.ir.close())
-
-    def _close(self, index: _compiler.Expr, body: _compiler.Block) -> None:
-        current().ir.loop(index, self._bounds, self._unroll, body)
+        ir.location = location
+        ir.loop(index, bounds, self._unroll, ir.close())
 
 
 class Vectorized(Range):
-    def _close(self, index: _compiler.Expr, body: _compiler.Block) -> None:
-        current().ir.vectorized_loop(index, self._bounds, body)
+    def __init__(self, bounds: Sequence[Value]) -> None:
+        super().__init__(bounds, _compiler.Unroll.expanded)
+
+    @contextmanager
+    def _over(self, name: str, bounds: Sequence[Any]) -> Iterator[Expr]:
+        with super()._over(name, bounds) as index:
+            current().ir.vectorize(index._node)
+            yield index
 
 
 class Grid(Loop):
@@ -63,6 +77,7 @@ class Grid(Loop):
 
     def __init__(self, extents: Sequence[Value]) -> None:
         self.ranges = [Range((extent,)) for extent in extents]
+        self._runs_once = all(each._runs_once for each in self.ranges)
 
     @contextmanager
     def _loop(self, names: Sequence[str]) -> Iterator[Any]:
@@ -83,12 +98,3 @@ class Static:
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.values)
-
-
-@contextmanager
-def when(condition: Value) -> Iterator[None]:
-    """An `if` for plain Python: what is built inside runs only where `condition` holds."""
-    ir = current().ir
-    ir.open()
-    yield
-    ir.branch(node(condition), ir.close(), None)

@@ -1,27 +1,28 @@
-"""What names mean in one call of a kernel or an inline function."""
+"""Which variable a name means, in one call of a kernel or an inline function."""
 
 from __future__ import annotations
 
 import difflib
 from collections.abc import Mapping, Sequence
-from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 from warpwright._base.errors import CompileError
+from warpwright._compiler import Location
 from warpwright._frontend.build import current
-
-UNBOUND = object()
+from warpwright._frontend.flow import UNBOUND, Cell, flow
 
 
 class Names:
-    """A dictionary for each open run-time block, over those of the code around the function."""
+    """A function's own names, over those of the code around it, as in Python."""
 
     def __init__(self, outer: Sequence[Mapping[str, Any]], enclosing: Names | None = None) -> None:
-        # The innermost comes first, and those of `enclosing` last.
-        self._blocks: list[dict[str, Any]] = [{}, *enclosing._blocks] if enclosing else [{}]
-        self._depth = 0
+        self.cells: dict[str, Cell] = {}
+        self.enclosing = enclosing
         self._outer = outer
-        self._ended: dict[str, int] = {}  # names whose block has closed, with its line
+        self._borrowed: set[str] = set()  # read from the code around it
+        self._flow = flow()
+        self.depth = self._flow.depth
+        self.call: Location | None = None
 
     def inner(self) -> Names:
         """For a function or a comprehension that is written here."""
@@ -29,49 +30,82 @@ class Names:
 
     @property
     def in_block(self) -> bool:
-        return self._depth > 0
+        return self._flow.depth > self.depth
 
-    def open_block(self) -> None:
-        self._blocks.insert(0, {})
-        self._depth += 1
+    def find(self, name: str) -> Cell | None:
+        names: Names | None = self
+        while names is not None and name not in names.cells:
+            names = names.enclosing
+        return None if names is None else names.cells[name]
 
-    def close_block(self, first_line: int) -> None:
-        self._ended.update(dict.fromkeys(self._blocks.pop(0), first_line))
-        self._depth -= 1
+    def own(self, name: str) -> Cell:
+        """The cell that an assignment here changes."""
+        if cell := self.cells.get(name):
+            return cell
+        if name in self._borrowed and (self.in_block or self.find(name)):
+            self._refuse_unbound(Cell(name, self.depth, self.call))
+        return self.cells.setdefault(name, Cell(name, self.depth, self.call))
+
+    def is_own(self, cell: Cell) -> bool:
+        return cell.call is self.call
+
+    def share(self, name: str) -> None:
+        """`nonlocal name`"""
+        if self.enclosing is None:
+            raise CompileError(
+                f"{name} belongs to plain Python, so a kernel cannot change it",
+                fix="return the new value",
+            )
+        self.cells[name] = self.enclosing.find(name) or self.enclosing.own(name)
+        self.cells[name].is_shared = True
 
     def bind(self, name: str, value: object) -> None:
-        self._blocks[0][name] = value
-
-    def local(self, name: str) -> Any:
-        """What the kernel's own code has bound `name` to, or UNBOUND."""
-        for block in self._blocks:
-            if name in block:
-                return block[name]
-        return UNBOUND
-
-    def is_from_outer_block(self, name: str) -> bool:
-        own = self._blocks[: self._depth + 1]
-        return name not in own[0] and any(name in block for block in own)
+        cell = self.own(name)
+        cell.is_assigned = False
+        self._flow.write(cell, value)
 
     def __getitem__(self, name: str) -> Any:
-        for block in self._blocks:
-            if name in block:
-                return block[name]
-        if name in self._ended:
-            raise CompileError(
-                f"{name} is bound only inside the block that starts on line {self._ended[name]}",
-                fix=f"declare it before that block, as in `{name}: T.int32`, and assign it inside",
-            )
+        if (cell := self.cells.get(name)) is None:
+            self._borrowed.add(name)
+            if (cell := self.find(name)) is None:
+                return self._global(name)
+        if (value := self._flow.read(cell)) is UNBOUND:
+            self._refuse_unbound(cell)
+        cell.is_read = True
+        return value
+
+    def _global(self, name: str) -> Any:
         for namespace in self._outer:
             if name in namespace:
                 value = namespace[name]
-                if not isinstance(value, (ModuleType, type)):
-                    current().captured.append((namespace, name, value))
+                current().captures.read_name(namespace, name, value)
+                self._flow.blocks[-1].outer_values.append(value)
                 return value
-        known = [each for names in (*self._blocks, *self._outer) for each in names]
+        known = [each for namespace in self._outer for each in namespace]
+        names: Names | None = self
+        while names is not None:
+            known, names = [*names.cells, *known], names.enclosing
         raise CompileError(
             f"the name {name} is not defined",
             fix=did_you_mean(name, known) or "define it before this line, or import it",
+        )
+
+    def _refuse_unbound(self, cell: Cell) -> NoReturn:
+        name = cell.name
+        if cell.lost_at is not None:
+            raise CompileError(
+                f"{name} is bound only inside the block that starts on line "
+                f"{cell.lost_at.frames[0][1]}, and not on every path through it",
+                fix=f"give it a value before that block, as in `{name} = 0`",
+            )
+        if self.enclosing and self.enclosing.find(name) not in (None, cell):
+            raise CompileError(
+                f"this function assigns to {name}, so that name is its own, and has no value yet",
+                fix=f"to change the {name} outside it, start the function with `nonlocal {name}`",
+            )
+        raise CompileError(
+            f"this function assigns to {name}, but has not yet given it a value here",
+            fix="assign to it before the loop or branch, or give the new value another name",
         )
 
 

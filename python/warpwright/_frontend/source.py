@@ -17,7 +17,9 @@ from warpwright._base.errors import CompileError
 from warpwright._frontend.prompt import recalled
 
 _PACKAGE = Path(__file__).parent.parent
-_READERS = {f"{__package__}.{name}" for name in ("expressions", "kernels", "statements")}
+_READERS = {
+    f"{__package__}.{name}" for name in ("expressions", "kernels", "mutation", "statements")
+}
 _SETS_ATTRIBUTE = re.compile(r"\s*self\._*(\w+)\s*(:[^=]*)?=[^=]")
 
 
@@ -43,7 +45,12 @@ class _Closure(Mapping[str, Any]):
 class Source:
     """The text of a function, kept from the moment that it was defined."""
 
-    def __init__(self, function: Callable[..., Any], definer: Mapping[str, Any] | None = None):
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        definer: Mapping[str, Any] | None = None,
+        is_tirx: bool = False,
+    ):
         """`definer` holds the locals around the function, which annotations do not capture."""
         if not isinstance(function, FunctionType) or function.__name__ == "<lambda>":
             raise CompileError(f"{function!r} is not a function written with `def`")
@@ -57,15 +64,19 @@ class Source:
             cells = dict(zip(code.co_freevars, function.__closure__, strict=True))
             self.namespaces = _Closure(cells), *self.namespaces
         self.definer = definer or {}
+        self.is_tirx = is_tirx  # it was written against `tvm`, whose rules for names differ
+        self.is_ours = str(function.__module__).startswith("warpwright.")
         # The language's own helpers are left out of reports, which then show their caller's line.
-        self.is_library = Path(self.file).parent in (_PACKAGE, _PACKAGE / "lang")
+        self.is_library = Path(self.file).parent in (_PACKAGE / "lang", _PACKAGE / "pipeline")
 
     @cached_property
     def definition(self) -> ast.FunctionDef:
         code = self.function.__code__
         key = code.co_name, code.co_firstlineno
         found = _definition(_excerpt(self._lines, code.co_firstlineno), *key)
-        found = found or _definition("".join(self._lines), *key)
+        last = max(line or 0 for _, _, line in code.co_lines())
+        if found is None or (found.end_lineno or 0) < last:
+            found = _definition("".join(self._lines), *key)
         if found is None:
             raise CompileError(
                 f"Python has kept no source for {code.co_name}, and kernels are read from source",
@@ -103,7 +114,8 @@ def attributes_being_set() -> list[str]:
 def _excerpt(lines: Sequence[str], first: int) -> str:
     """The function that starts on line `first`, in its place, since a whole file is slow to parse.
 
-    Indentation says where it ends. If that misleads, as a string may, the text does not parse.
+    Indentation says where it ends. If that misleads, as a string or a backslash may, the text
+    does not parse, or stops short.
     """
     own = lines[first - 1 :]
     depth = len(own[0]) - len(own[0].lstrip(" \t")) if own else 0

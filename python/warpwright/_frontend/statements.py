@@ -13,14 +13,17 @@ from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
 from warpwright._base.errors import CompileError
-from warpwright._compiler import Block, Jump
+from warpwright._compiler import Jump
 from warpwright._frontend.assignments import Assigner
 from warpwright._frontend.build import current
-from warpwright._frontend.expressions import Substituting
-from warpwright._frontend.loops import Grid, Loop, Range, Static, when
+from warpwright._frontend.expressions import names_in
+from warpwright._frontend.flow import Branch, Cell, Rounds, when
+from warpwright._frontend.loops import Grid, Loop, Range, Static
 from warpwright._frontend.names import Names
 from warpwright._frontend.source import Source
-from warpwright._frontend.values import Expr, apply, describe, node
+from warpwright._frontend.values import Reading, apply, describe, node
+
+_GENERATOR_LOOP = "a loop over a generator"
 
 
 class RunTimeBlock:
@@ -48,12 +51,12 @@ class _Enclosure:
     forbids: str = ""  # what it is, if they cannot leave it
     can_break: bool = True
     before_continue: Callable[[], None] = lambda: None
+    rounds: Rounds | None = None
 
 
 class Interpreter(Assigner):
     """The statements of one call of a kernel or an inline function."""
 
-    is_kernel = False
     on_yield: Callable[[object], None] | None = None
 
     @cached_property
@@ -72,12 +75,14 @@ class Interpreter(Assigner):
     @contextmanager
     def _block(self, owner: ast.stmt, levels: int = 1) -> Iterator[None]:
         self.build.nest(levels)
-        self.names.open_block()
+        self.hidden.append({})
         try:
             yield
         finally:
             self.build.nest(-levels)
-        self.names.close_block(owner.lineno)
+        for name, cell in self.hidden.pop().items():
+            del self.names.cells[name]
+            self.names.cells |= {name: cell} if cell else {}
         self.locate(owner)
 
     @contextmanager
@@ -85,12 +90,6 @@ class Interpreter(Assigner):
         self._enclosures.append(enclosure)
         yield
         self._enclosures.pop()
-
-    def _built(self, statements: Sequence[ast.stmt], owner: ast.stmt) -> Block:
-        self.build.ir.open()
-        with self._block(owner):
-            self.run(statements)
-        return self.build.ir.close()
 
     def _Expr(self, syntax: ast.Expr) -> None:
         if isinstance(syntax.value, ast.Yield) and self.on_yield:
@@ -105,7 +104,8 @@ class Interpreter(Assigner):
         pass
 
     def _Nonlocal(self, syntax: ast.Nonlocal) -> None:
-        """Assignment reaches the enclosing code's variables with or without it."""
+        for name in syntax.names:
+            self.names.share(name)
 
     def _If(self, syntax: ast.If) -> None:
         """A chain of `elif` is a loop here, so that its arms do not count as nesting."""
@@ -113,33 +113,38 @@ class Interpreter(Assigner):
         with ExitStack() as arms:
             while len(rest) == 1 and isinstance(arm := rest[0], ast.If):
                 self.locate(arm)
-                test = self.condition(arm.test)
+                mark, test = self.flow.mark(), self.condition(arm.test)
                 rest = arm.body if test is True else arm.orelse
                 if not isinstance(test, bool):
-                    arms.enter_context(self._after_arm(arm, test))
+                    arms.enter_context(self._after_arm(arm, node(test), Branch(mark)))
             self.run(rest)
 
     @contextmanager
-    def _after_arm(self, arm: ast.If, test: Expr) -> Iterator[None]:
+    def _after_arm(self, arm: ast.If, condition: object, branch: Branch) -> Iterator[None]:
         """Builds the arm, and makes what is built inside its `else`."""
-        then = self._built(arm.body, arm)
+        with branch.arm(), self._block(arm):
+            self.run(arm.body)
         is_elif = len(arm.orelse) == 1 and isinstance(arm.orelse[0], ast.If)
-        with self.build.otherwise(), self._block(arm, levels=0 if is_elif else 1):
+        with branch.arm(), self.build.otherwise(), self._block(arm, levels=0 if is_elif else 1):
             yield
-        self.build.ir.branch(node(test), then, self.build.ir.close())
+        branch.close(condition)
 
     def _While(self, syntax: ast.While) -> None:
         _refuse_else(syntax)
-        ir = self.build.ir
-        test, effects = self.captured(lambda: self.condition(syntax.test))
+        ir, rounds = self.build.ir, Rounds(self._assigned_in(syntax))
         ir.open()
-        if effects:
-            ir.splice(effects)
-            with when(apply("not", test)):
-                ir.jump(Jump.break_loop)
-        with self._enclosed(_Enclosure()):
-            ir.splice(self._built(syntax.body, syntax))
-        ir.loop_while(True if effects else node(test), ir.close())
+        with rounds.body(), self._block(syntax), self._enclosed(_Enclosure(rounds=rounds)):
+            ir.open()
+            test = self.condition(syntax.test)
+            condition, effects = node(test), ir.close()
+            if effects or self.flow.blocks[-1].earlier:
+                ir.splice(effects)
+                with when(apply("not", test)):
+                    self._Break(ast.Break())
+                condition = True
+            self.run(syntax.body)
+        ir.loop_while(condition, ir.close())
+        rounds.close(is_endless=condition is True)
 
     def _For(self, syntax: ast.For) -> None:
         _refuse_else(syntax)
@@ -151,20 +156,32 @@ class Interpreter(Assigner):
                     self.run(syntax.body)
             return
         if isinstance(loop, _Generator):
-            loop.run(partial(self._run_yielded, syntax))
+            outer = self.flow.expected
+            self.flow.expected = [*outer, *self._assigned_in(syntax)]
+            loop.run(partial(self._run_yielded, syntax, outer))
+            self.flow.expected = outer
             return
-        names = _names_in(syntax.target)
-        is_nest = isinstance(loop, Grid) and len(loop.ranges) > 1
-        enclosure = _Enclosure(can_break=not is_nest, before_continue=loop._before_continue)
         self.locate(syntax)
-        with loop._loop(names or ["i"]) as value, self._enclosed(enclosure), self._block(syntax):
+        entering = loop._loop(names_in(syntax.target) or ["i"])
+        rounds = Rounds(self._assigned_in(syntax))
+        is_nest = isinstance(loop, Grid) and len(loop.ranges) > 1
+        enclosure = _Enclosure("", not is_nest, loop._before_continue, rounds)
+        with entering as value, rounds.body(), self._enclosed(enclosure), self._block(syntax):
             self.name_target(syntax.target, value)
             self.run(syntax.body)
+        rounds.close(runs_once=loop._runs_once)
 
-    def _run_yielded(self, syntax: ast.For, value: object) -> None:
-        with self._enclosed(_Enclosure(forbids="a loop over a generator")), self._block(syntax):
+    def _run_yielded(self, syntax: ast.For, expected: list[Cell], value: object) -> None:
+        inner, self.flow.expected = self.flow.expected, expected
+        with self._enclosed(_Enclosure(forbids=_GENERATOR_LOOP)), self._block(syntax):
             self.name_target(syntax.target, value)
             self.run(syntax.body)
+        self.flow.expected = inner
+
+    def _assigned_in(self, loop: ast.For | ast.While) -> list[Cell]:
+        """Of the names that exist by now. Calls of other functions may change more."""
+        find = self.names.find if self.source.is_tirx else self.names.cells.get
+        return [cell for name in _assigned_names(loop) if (cell := find(name))]
 
     def _iterable(self, syntax: ast.expr) -> Loop | Static | _Generator:
         if isinstance(syntax, ast.Call):
@@ -181,7 +198,7 @@ class Interpreter(Assigner):
             )
         return loop
 
-    def _innermost_loop(self, word: str) -> _Enclosure:
+    def _end_round(self, word: str) -> None:
         if not self._enclosures:
             raise CompileError(f"`{word}` is outside any loop of this function")
         innermost = self._enclosures[-1]
@@ -190,14 +207,16 @@ class Interpreter(Assigner):
                 f"`{word}` cannot leave {innermost.forbids or 'a T.grid nest'}",
                 fix="guard the rest of its body with `if`",
             )
-        return innermost
+        assert innermost.rounds is not None
+        innermost.rounds.jump(leaves=word == "break")
 
     def _Break(self, syntax: ast.Break) -> None:
-        self._innermost_loop("break")
+        self._end_round("break")
         self.build.ir.jump(Jump.break_loop)
 
     def _Continue(self, syntax: ast.Continue) -> None:
-        self._innermost_loop("continue").before_continue()
+        self._end_round("continue")
+        self._enclosures[-1].before_continue()
         self.build.ir.jump(Jump.continue_loop)
 
     def _With(self, syntax: ast.With, item: int = 0) -> None:
@@ -225,10 +244,14 @@ class Interpreter(Assigner):
             raise CompileError(message or f"`{ast.unparse(syntax.test)}` does not hold")
         self.locate(syntax)
         self.build.ir.check(node(test), message)
+        self.flow.is_reached &= test is not False
 
     def _Return(self, syntax: ast.Return) -> None:
         leaves_with = any("with" in enclosure.forbids for enclosure in self._enclosures)
-        if leaves_with or (self.names.in_block and not self.is_kernel):
+        in_block = self.names.in_block or any(
+            e.forbids == _GENERATOR_LOOP for e in self._enclosures
+        )
+        if leaves_with or (in_block and not self.is_kernel):
             raise CompileError(
                 "`return` cannot leave a `with` block, nor a function's run-time branch or loop",
                 fix="assign the result to a variable, and return at the end",
@@ -237,8 +260,9 @@ class Interpreter(Assigner):
             raise _Return(self.evaluate(syntax.value) if syntax.value else None)
         if syntax.value is not None:
             raise CompileError("a kernel returns nothing", fix="write results to a T.Buffer")
-        if self.names.in_block:
+        if in_block:
             self.build.ir.jump(Jump.exit_thread)
+            self.flow.is_reached = False
         else:
             raise _Return(None)
 
@@ -271,7 +295,7 @@ class Interpreter(Assigner):
                 if each is not None
             ]
         )
-        names = self.names.inner().inner
+        names = self.names.inner
         yields = any(self.source.mentions("yield", each) and _has_yield(each) for each in body)
         return InlineFunction(name, self.source, signature, lambda: body, names, yields)
 
@@ -283,10 +307,18 @@ class Interpreter(Assigner):
         return None
 
 
-def _names_in(target: ast.expr) -> list[str]:
-    if isinstance(target, ast.Name):
-        return [target.id]
-    return [name for part in getattr(target, "elts", ()) for name in _names_in(part)]
+def _assigned_names(syntax: ast.stmt) -> frozenset[str]:
+    """Kept on the tree, since each loop around it asks, in each reading."""
+    if (names := getattr(syntax, "assigned_names", None)) is None:
+        targets = getattr(syntax, "targets", None) or [getattr(syntax, "target", None)]
+        targets = [*targets, *(item.optional_vars for item in getattr(syntax, "items", ()))]
+        inner = [*getattr(syntax, "body", ()), *getattr(syntax, "orelse", ())]
+        own = frozenset(name for target in targets for name in names_in(target))
+        names = own.union(
+            *map(_assigned_names, inner if type(syntax) is not ast.FunctionDef else ())
+        )
+        vars(syntax)["assigned_names"] = names
+    return names
 
 
 def _has_yield(syntax: ast.AST) -> bool:
@@ -302,7 +334,7 @@ def _refuse_else(loop: ast.For | ast.While) -> None:
 
 
 @dataclass(eq=False, repr=False)
-class InlineFunction(Substituting):
+class InlineFunction:
     """A function of the language, whose body is built anew at each call."""
 
     name: str
@@ -317,10 +349,10 @@ class InlineFunction(Substituting):
     by_id: ClassVar[WeakValueDictionary[int, InlineFunction]] = WeakValueDictionary()
 
     @classmethod
-    def of(cls, function: Callable[..., Any]) -> InlineFunction:
+    def of(cls, function: Callable[..., Any], is_tirx: bool = False) -> InlineFunction:
         if isinstance(function, InlineFunction):
             return function
-        source = Source(function)
+        source = Source(function, is_tirx=is_tirx)
         inline = cls(
             function.__name__,
             source,
@@ -333,6 +365,24 @@ class InlineFunction(Substituting):
         cls.by_id[id(inline)] = inline
         return inline
 
+    @cached_property
+    def takes_variables(self) -> bool:
+        """TIRx's functions are given their callers' variables, and not their values."""
+        kinds = {each.kind for each in self._signature.parameters.values()}
+        spread = {inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD}
+        return self._source.is_tirx and not kinds & spread
+
+    @cached_property
+    def _defaults(self) -> list[object]:
+        """Those that came from outside the kernel."""
+        function = self._source.function
+        is_nested = self.name != function.__name__
+        return (
+            []
+            if is_nested
+            else [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+        )
+
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
         return self if instance is None else partial(self, instance)
 
@@ -342,6 +392,8 @@ class InlineFunction(Substituting):
         except TypeError as misuse:
             fix = f"its parameters are {', '.join(self._signature.parameters) or 'none'}"
             raise CompileError(f"in this call of {self.name}: {misuse}", fix=fix) from None
+        for default in self._defaults:
+            current().captures.add(default)
         given.apply_defaults()
         if self._yields:
             return _Generator(partial(self._build, given.arguments))
@@ -352,13 +404,19 @@ class InlineFunction(Substituting):
     ) -> Any:
         build = current()
         names = self._fresh_names()
-        for name, value in arguments.items():
-            names.bind(name, value)
         caller = build.ir.location
         interpreter = Interpreter(self._source, self.name, names, caller)
+        for name, value in arguments.items():
+            if isinstance(value, Cell):
+                names.cells[name], value.is_shared = value, True
+            elif self._source.is_tirx and isinstance(value, Reading):
+                names.bind(name, value.variable)
+            else:
+                names.bind(name, value)
         interpreter.on_yield = on_yield
         with build.calling(self, self.name):
             result = interpreter.run_function(self._body())
+        interpreter.refuse_lost_stores(arguments if result is None else ())
         build.ir.location = caller
         return result
 

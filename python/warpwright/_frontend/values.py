@@ -33,17 +33,23 @@ def _operators(spelling: str) -> tuple[Callable[[Expr, Value], Expr], ...]:
 class Expr:
     """A value that is known only when the kernel runs."""
 
-    __slots__ = ("_node",)
+    __slots__ = ("_formula", "_when")
     __array_ufunc__ = None  # so that `np.int32(2) * x` comes here
     # T.pow, which is written in the language and so puts itself here.
     _power: ClassVar[Callable[[Value, Value], Expr]]
 
     def __init__(self, node: _compiler.Expr) -> None:
-        self._node = node
+        self._formula = node
+        self._when = current().ir.present() if node.reads_memory else None
+
+    @property
+    def _node(self) -> _compiler.Expr:
+        """Its value when it was made, whatever has been stored since."""
+        return self._formula if self._when is None else self._when.value_of(self._formula)
 
     @property
     def dtype(self) -> str:
-        return self._node.dtype
+        return self._formula.dtype
 
     __add__, __radd__ = _operators("+")
     __sub__, __rsub__ = _operators("-")
@@ -60,7 +66,7 @@ class Expr:
     __le__, __ge__ = _operators("<=")
     __eq__ = _operator("==")  # type: ignore[assignment]
     __ne__ = _operator("!=")  # type: ignore[assignment]
-    __hash__ = object.__hash__
+    __hash__ = None  # type: ignore[assignment]  # a dict would never find one
 
     def __pow__(self, exponent: Value) -> Expr:
         return Expr._power(self, exponent)
@@ -90,11 +96,11 @@ class Expr:
         raise CompileError(f"{self} is one value, so it cannot be unpacked or iterated")
 
     def __index__(self) -> int:
-        if (known := self._node.constant) is not None:
+        if (known := self._formula.constant) is not None:
             return int(known)
         raise CompileError(
             f"{self} is known only at run time, but a compile-time integer is needed",
-            fix="`n = 4` makes a run-time variable: write `n = T.meta_var(4)` instead",
+            fix="compute it from literals and constexprs, and change it in no run-time block",
         )
 
     def __bool__(self) -> NoReturn:
@@ -104,25 +110,36 @@ class Expr:
         )
 
     def __repr__(self) -> str:
-        return repr(self._node)
+        return repr(self._formula)
 
 
 class Named(Expr):
-    """A value that assignment only names, as it would a buffer: a scope id, or a size."""
+    """A value that is cheaper to work out again than to keep: a scope id, or a size."""
 
     __slots__ = ()
 
 
-class Scalar(Expr):
+class Live(Expr):
+    """An expression that reads memory again at each use, as T.meta_var's does."""
+
+    __slots__ = ()
+
+    def __init__(self, node: _compiler.Expr) -> None:
+        self._formula, self._when = node, None
+
+    def now(self) -> Expr:
+        return Expr(self._formula)
+
+
+class Scalar(Live):
     """A mutable variable of each thread's own."""
 
-    __slots__ = ("_buffer",)
+    __slots__ = ("_buffer", "_made_at")
 
     def __init__(self, name: str, dtype: str) -> None:
-        ir = current().ir
-        self._buffer = _compiler.Buffer.scalar(name, dtype)
-        ir.allocate(self._buffer)
-        super().__init__(ir.load(self._buffer, (0,), None))
+        buffer = _compiler.Buffer.scalar(name, dtype)
+        current().ir.allocate(buffer)
+        self._lie_in(buffer)
 
     @classmethod
     def holding(cls, name: str, value: Value) -> Scalar:
@@ -134,17 +151,28 @@ class Scalar(Expr):
     def within(cls, buffer: _compiler.Buffer) -> Scalar:
         """The one element of a buffer that has been allocated."""
         scalar = cls.__new__(cls)
-        scalar._buffer, scalar._node = buffer, current().ir.load(buffer, (0,), None)
+        scalar._lie_in(buffer)
         return scalar
+
+    def _lie_in(self, buffer: _compiler.Buffer) -> None:
+        build = current()
+        self._buffer, self._made_at = buffer, build.steps
+        super().__init__(build.ir.load(buffer, (0,), None))
 
     def assign(self, value: Value) -> None:
         store(self._buffer, (0,), value)
 
+    def now(self) -> Expr:
+        value = Reading(self._formula)
+        value.variable = self
+        return value
 
-class Extents(tuple[Any, ...]):
-    """A buffer's shape. Unpacking it only names its extents, so constants stay constants."""
 
-    __slots__ = ()
+class Reading(Expr):
+    """A variable's value at one time."""
+
+    __slots__ = ("variable",)
+    variable: Scalar
 
 
 class DType(str):
@@ -234,18 +262,38 @@ def cast(value: Value, dtype: object) -> Expr:
 
 def frozen(value: Any, name: str = "value") -> Any:
     """`value` as it is now, whatever is later stored to the variables that it reads."""
-    if isinstance(value, Expr) and value._node.reads_memory:
+    if isinstance(value, Expr) and value._formula.reads_memory:
         return Expr(current().ir.let(name, value._node))
     return value
 
 
+def now(value: Any) -> Any:
+    """The present value of a variable. Anything else is a value already."""
+    return value.now() if isinstance(value, Live) else value
+
+
+def parts_of(whole: Any) -> tuple[Any, ...]:
+    """Of a tuple or a slice."""
+    return (whole.start, whole.stop, whole.step) if isinstance(whole, slice) else whole
+
+
+def with_parts(model: Any, parts: Iterable[Any]) -> Any:
+    """A tuple or a slice of the same class as `model`."""
+    return slice(*parts) if isinstance(model, slice) else tuple.__new__(type(model), parts)
+
+
 def store(buffer: _compiler.Buffer, indices: Iterable[object], value: object) -> None:
-    ir = current().ir
     stored = node(value)
-    is_fraction = "float" in stored.dtype if isinstance(stored, _compiler.Expr) else stored % 1 != 0
-    if is_fraction and "int" in buffer.dtype:
-        ir.warn(
-            f"{buffer.name} holds {buffer.dtype}, so this assignment drops the fraction",
-            f"convert with T.{buffer.dtype}(...), or declare {buffer.name} as a float",
-        )
-    ir.store(buffer, nodes(indices), stored)
+    require_whole(buffer.name, buffer.dtype, stored)
+    current().ir.store(buffer, nodes(indices), stored)
+
+
+def require_whole(name: str, dtype: str, value: Node) -> None:
+    """Refuses a fraction for what holds integers. TIRx converts, and its programs rely on it."""
+    has_fraction = "float" in value.dtype if isinstance(value, _compiler.Expr) else value % 1 != 0
+    if has_fraction and "float" not in dtype:
+        cause = f"{name} holds {dtype}, so this assignment would drop the fraction"
+        fix = f"convert with T.{dtype}(...), or declare {name} as a float"
+        if not current().is_tirx:
+            raise CompileError(cause, fix=fix)
+        current().ir.warn(cause, fix)

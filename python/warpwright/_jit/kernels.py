@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 from collections.abc import Callable, Mapping
+from dataclasses import fields, is_dataclass
 from functools import cached_property, update_wrapper
 from typing import Any
 
@@ -70,7 +71,7 @@ class Kernel:
         return changed
 
     def _is_stale(self) -> bool:
-        return self._reading.is_stale()
+        return not self._reading.captured.holds()
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name}>"
@@ -146,25 +147,33 @@ def _cache_key(value: object) -> object:
     """Keeps apart what Python takes as equal and kernels do not: 1, 1.0 and True; 0.0 and -0.0."""
     if isinstance(value, tuple):
         return type(value), *map(_cache_key, value)
+    if (
+        is_dataclass(value)
+        and not isinstance(value, type)
+        and type(value).__eq__ is not object.__eq__
+    ):
+        return type(value), *(
+            _cache_key(getattr(value, each.name)) for each in fields(value) if each.compare
+        )
     return type(value), repr(value) if isinstance(value, float) else value
 
 
-def _source_of(function: Callable[..., Any]) -> Source:
+def source_of(function: Callable[..., Any], is_tirx: bool = False) -> Source:
     # Two frames up is the code that applies the decorator.
     definer = inspect.currentframe().f_back.f_back  # type: ignore[union-attr]
     if definer is None or definer.f_locals is definer.f_globals:
-        return Source(function)
+        return Source(function, is_tirx=is_tirx)
     mentioned = " ".join(
         a for a in getattr(function, "__annotations__", {}).values() if type(a) is str
     )
-    return Source(function, {k: v for k, v in definer.f_locals.items() if k in mentioned})
+    return Source(function, {k: v for k, v in definer.f_locals.items() if k in mentioned}, is_tirx)
 
 
 def prim_func(function: Callable[..., Any]) -> Kernel:
     """Makes a kernel of a function, now. The globals that it reads become constants."""
-    return Kernel(_source_of(function), {})
+    return Kernel(source_of(function), {})
 
 
 def jit(function: Callable[..., Any]) -> JitKernel:
     """Makes a kernel of a function later, for each choice of its `T.constexpr` parameters."""
-    return JitKernel(_source_of(function))
+    return JitKernel(source_of(function))

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from warpwright import lang as T
-from warpwright._frontend.loops import when
+from warpwright._frontend.flow import when
 from warpwright._frontend.values import Expr, Value, frozen
 from warpwright.lang._warps import COMBINERS, power_of_two, shuffle, warp_reduce
 

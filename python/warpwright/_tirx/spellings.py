@@ -3,22 +3,39 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Self
 
 from warpwright import lang as T
 from warpwright import scheduler
-from warpwright._frontend.assignments import names_its_result
+from warpwright._frontend.statements import InlineFunction
 from warpwright._frontend.values import Expr, Scalar, Value, is_pointer, type_name
+from warpwright._jit.kernels import source_of
 
 __all__ = [
     "alloc_scalar",
     "cta_id_in_cluster",
     "evaluate",
+    "inline",
+    "jit",
+    "prim_func",
     "reinterpret",
     "shared_scalar",
 ]
+
+
+def prim_func(function: Callable[..., Any]) -> T.Kernel:
+    return T.Kernel(source_of(function, is_tirx=True), {})
+
+
+def jit(function: Callable[..., Any]) -> T.JitKernel:
+    return T.JitKernel(source_of(function, is_tirx=True))
+
+
+def inline(function: Callable[..., Any]) -> InlineFunction:
+    return InlineFunction.of(function, is_tirx=True)
 
 
 class PrimType(str):
@@ -46,13 +63,11 @@ def reinterpret(dtype: object, value: Value) -> Expr:
     return T.reinterpret("handle" if is_pointer(value) else f"{space} pointer", value)
 
 
-@names_its_result
 def alloc_scalar(dtype: object = "float32", scope: str = "local") -> Scalar:
     """A variable that is read and assigned by name, in registers or in shared memory."""
     return Scalar.within(T.alloc_buffer((1,), dtype, scope=scope, align=1)._buffer)
 
 
-@names_its_result
 def shared_scalar(dtype: object = "float32") -> Scalar:
     """One variable for the whole CTA."""
     return alloc_scalar(dtype, "shared")

@@ -5,6 +5,7 @@ import sys as _sys
 from warpwright._frontend.assignments import Let as _Let
 from warpwright._frontend.assignments import local_scalar, meta_var
 from warpwright._frontend.buffers import Region as Tile
+from warpwright._frontend.buffers import address_of
 from warpwright._frontend.kernels import TensorType as _TensorType
 from warpwright._frontend.kernels import constexpr, handle
 from warpwright._frontend.values import DType as _DType
@@ -65,7 +66,6 @@ from warpwright.lang._functions import (
 )
 from warpwright.lang._instructions import cuda, printf, ptx
 from warpwright.lang._memory import (
-    address_of,
     alloc_buffer,
     alloc_local,
     alloc_shared,

@@ -18,8 +18,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def inline(function: _Function) -> _Function:
-    """Makes a function of the language. Its body is built anew at each call, and its arguments
-    are substituted as T.meta_var's are."""
+    """Makes a function of the language. Its body is built anew at each call."""
     return InlineFunction.of(function)  # type: ignore[return-value]
 
 

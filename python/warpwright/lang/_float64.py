@@ -7,7 +7,7 @@ import math
 from fractions import Fraction
 from typing import Any
 
-from warpwright._frontend.loops import when
+from warpwright._frontend.flow import when
 from warpwright._frontend.values import Expr, cast
 from warpwright.lang import _arithmetic as base
 from warpwright.lang._instructions import ptx

@@ -12,7 +12,7 @@ from functools import wraps
 
 from warpwright import _compiler
 from warpwright._base.errors import CompileError
-from warpwright._frontend.loops import when
+from warpwright._frontend.flow import when
 from warpwright._frontend.values import Expr, Value, apply, cast, node
 from warpwright.lang import _arithmetic as base
 from warpwright.lang import _float64

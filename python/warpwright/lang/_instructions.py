@@ -10,7 +10,7 @@ from warpwright._base.errors import CompileError
 from warpwright._base.files import without_byte_order_mark
 from warpwright._frontend.buffers import argument
 from warpwright._frontend.build import current
-from warpwright._frontend.loops import when
+from warpwright._frontend.flow import when
 from warpwright._frontend.values import Expr, Named, Value, cast, is_pointer, node, type_name
 from warpwright.lang import _cuda_source
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from warpwright import _compiler
 from warpwright._base.errors import CompileError
-from warpwright._frontend.buffers import Buffer, Region, as_sequence, raw_layout
+from warpwright._frontend.buffers import Buffer, as_sequence, raw_layout
 from warpwright._frontend.build import current
 from warpwright._frontend.kernels import Handle, TensorType, moved
 from warpwright._frontend.values import (
@@ -16,6 +16,7 @@ from warpwright._frontend.values import (
     Named,
     Value,
     describe,
+    frozen,
     is_pointer,
     node,
     nodes,
@@ -31,7 +32,7 @@ def described(
     shape: Any, dtype: object, scope: str, layout: object, strides: Any, align: int
 ) -> _compiler.Buffer:
     space = "shared" if scope == "shared.dyn" else scope
-    extents, steps = nodes(as_sequence(shape)), nodes(as_sequence(strides or ()))
+    extents, steps = (nodes(map(frozen, as_sequence(each))) for each in (shape, strides or ()))
     name = current().full_name("buffer")
     return _compiler.Buffer(
         name, type_name(dtype), space, extents, raw_layout(layout), steps, align
@@ -138,13 +139,6 @@ def match_buffer(
     if not isinstance(parameter, Handle):
         raise CompileError(f"T.match_buffer takes a T.handle parameter, not {describe(parameter)}")
     return parameter.matched(TensorType(shape, dtype, **options))
-
-
-def address_of(place: Region | Expr) -> Expr:
-    """The address of an element or a variable, or of a buffer's or a slice's first element."""
-    if isinstance(place, Region):
-        return Expr(place._buffer.address(place._origin))
-    return Expr(_compiler.address_of(_compiler.literal(node(place), None)))
 
 
 def shared_base() -> Expr:

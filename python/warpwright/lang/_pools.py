@@ -9,7 +9,7 @@ from warpwright import _compiler
 from warpwright._base.errors import CompileError
 from warpwright._frontend.buffers import Buffer
 from warpwright._frontend.build import current
-from warpwright._frontend.loops import when
+from warpwright._frontend.flow import when
 from warpwright._frontend.values import Expr, type_name
 from warpwright.lang._instructions import cuda, ptx
 from warpwright.lang._memory import (

@@ -11,6 +11,7 @@ from warpwright._base.errors import CompileError
 from warpwright._compiler import ScopeId
 from warpwright._frontend.buffers import as_sequence
 from warpwright._frontend.build import current
+from warpwright._frontend.flow import Roles, flow
 from warpwright._frontend.statements import RunTimeBlock
 from warpwright._frontend.values import Expr, Named, Value, nodes
 
@@ -78,12 +79,16 @@ class role(RunTimeBlock):
     def __enter__(self) -> role:
         ir = current().ir
         self._first_warp = ir.place_role(self._warps, self._registers)
-        ir.open()
+        flow().roles = self._roles = flow().roles or Roles()
+        self._arm = self._roles.role()
+        self._arm.__enter__()
         return self
 
-    def __exit__(self, *error: object) -> None:
-        ir = current().ir
-        ir.role(self._name, self._first_warp, self._warps, self._registers, ir.close())
+    def __exit__(self, *error: Any) -> None:
+        self._arm.__exit__(*error)
+        if error[0] is None:
+            body = self._roles.arms[-1]
+            current().ir.role(self._name, self._first_warp, self._warps, self._registers, body)
 
     @property
     def thread(self) -> Expr:

@@ -7,7 +7,7 @@
 from collections.abc import Callable
 
 from warpwright import _compiler
-from warpwright._frontend.buffers import Region, argument
+from warpwright._frontend.buffers import Region, argument, for_each_option
 from warpwright._frontend.build import current
 
 _REDUCTIONS = ("sum", "max", "min")
@@ -15,6 +15,9 @@ _REDUCTIONS = ("sum", "max", "min")
 
 def _operation(name: str, scope: _compiler.Scope, doc: str) -> Callable[..., None]:
     def emit(*args: object, **kwargs: object) -> None:
+        for_each_option(emit_one, *args, **kwargs)
+
+    def emit_one(*args: object, **kwargs: object) -> None:
         named = {key: argument(value) for key, value in kwargs.items()}
         current().ir.tile_op(name, scope, list(map(argument, args)), named)
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 from warpwright import lang as T
 from warpwright._base.errors import CompileError
 from warpwright._frontend.build import current
-from warpwright._frontend.loops import when
+from warpwright._frontend.flow import when
 from warpwright._frontend.values import Expr, Value
 
 

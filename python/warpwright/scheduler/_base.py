@@ -10,7 +10,8 @@ from typing import Any
 from warpwright import lang as T
 from warpwright._base.errors import CompileError
 from warpwright._frontend.build import current
-from warpwright._frontend.loops import Loop, when
+from warpwright._frontend.flow import when
+from warpwright._frontend.loops import Loop
 from warpwright._frontend.values import Scalar, Value, frozen, node
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from warpwright import lang as T
+from warpwright._frontend.mutation import is_outside, refuse_change
 from warpwright._frontend.values import Value, frozen
 from warpwright.scheduler._base import Scheduler, band_reciprocals, in_bands
 
@@ -19,6 +20,8 @@ class _StridedScheduler(Scheduler):
 
     def stop_at(self, work: Value) -> None:
         """Ends the walk before item `work`, leaving `work_idx` at the first item not taken."""
+        if is_outside(self):
+            refuse_change("the end of a scheduler's walk")
         self._total = frozen(T.min(self._total, work))
 
     def next_tile(self) -> None:

@@ -98,12 +98,12 @@ def test_the_signature_describes_the_launch_and_its_entry_ignores_constexprs(cli
 def test_a_warning_fails_only_with_werror_and_then_writes_nothing(cli, save):
     source = """
     @T.prim_func
-    def halve(x: T.Buffer((1,), "float32")):
+    def pick(x: T.Buffer((1,), "int32")):
         T.device_entry()
         T.thread_id([1])
-        whole = 0
-        whole = x[0] / 2
-        x[0] = whole
+        pair = T.alloc_local((2,), "int32")
+        pair[x[0]] = 1
+        x[0] = pair[0]
     """
     save("lax.py", source)
     save("strict.py", source)
@@ -114,7 +114,7 @@ def test_a_warning_fails_only_with_werror_and_then_writes_nothing(cli, save):
     warning = err.splitlines(keepends=True)[0].replace("strict", "lax")
     assert cli("compile", "lax.py", "-o", "out") == (0, "", warning)
 
-    save("lax.py", source.replace("whole = x[0] / 2", 'whole = T.cast(x[0] / 2, "int32")'))
+    save("lax.py", source.replace("pair[x[0]]", "pair[0]"))
     assert cli("compile", "lax.py", "--Werror", "-o", "out") == (0, "", "")
 
 

@@ -246,3 +246,45 @@ def test_offsets_past_two_to_the_31_reach_the_tail():
     out = torch.zeros(2**23 + 1, 256, dtype=torch.uint8, device="cuda")
     fill(out)
     assert out.min() == 7
+
+
+@pytest.mark.parametrize("source", ["float16", "bfloat16", "float32", "float64", "int64", "uint64"])
+def test_a_conversion_gives_the_same_whether_or_not_it_is_folded(hopper, source):
+    values = [0, 1, 129, 257, 2049, 65_519, 2**24 + 1, 2**31, 2**32 + 2**8 + 1, 2**53 + 2**29 + 1]
+    values += [] if source == "uint64" else [-1, -129, -(2**31) - 1, -(2**63)]
+    values += [0.5, -0.9, 255.9, 1e30, -1e30, 1e-40, np.inf, -np.inf, np.nan] * ("float" in source)
+    integers = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+    targets = [*integers, "bool", "float16", "bfloat16", "float32", "float8_e4m3fn"]
+    with np.errstate(over="ignore"):
+        given = np.array(values, "float64" if "float" in source else source).astype(source)
+    constants = given.astype("float64").tolist() if "float" in source else values
+
+    def bits(value):
+        is_float = "float" in value.dtype
+        return T.reinterpret("int32", T.float32(value)) if is_float else T.int64(value)
+
+    @T.prim_func
+    def kernel(x: T.Buffer(given.shape, source), y: T.Buffer((2, len(values), 13), "int64")):
+        T.device_entry()
+        T.thread_id([1])
+        for j, target in T.static(enumerate(targets)):
+            for i, constant in T.static(enumerate(constants)):
+                y[0, i, j] = bits(T.cast(T.cast(constant, source), target))
+            for i in range(len(values)):
+                y[1, i, j] = bits(T.cast(x[i], target))
+
+    y = np.zeros((2, len(values), 13), "int64")
+    hopper(kernel, given, y)
+    y[:, given != given, 9:] = 0  # which NaN is left open
+    np.testing.assert_array_equal(y[0], y[1])
+
+
+def test_a_float_literal_becomes_an_integer_without_rounding_first(hopper):
+    @T.prim_func
+    def kernel(y: T.Buffer((3,), "int64")):
+        T.device_entry()
+        T.thread_id([1])
+        y[0], y[1], y[2] = T.int32(16_777_217.5), T.int64(-1e10 - 1), T.int32(1e10)
+
+    hopper(kernel, y := np.zeros(3, "int64"))
+    assert y.tolist() == [16_777_217, -(10**10) - 1, 2**31 - 1]

@@ -21,7 +21,7 @@ def pair(a, b):
     return a * 100 + b
 
 
-def test_only_an_inline_functions_arguments_see_later_effects(hopper):
+def test_no_operand_sees_the_effects_of_a_later_one(hopper):
     @T.prim_func
     def kernel(x: T.Buffer((1,), "int32"), y: T.Buffer((6,), "int32")):
         T.device_entry()
@@ -36,4 +36,4 @@ def test_only_an_inline_functions_arguments_see_later_effects(hopper):
 
     x, y = np.ones(1, "int32"), np.zeros(6, "int32")
     hopper(kernel, x, y)
-    assert y.tolist() == [1, 2, 304, 405, 5, 707]
+    assert y.tolist() == [1, 2, 304, 405, 5, 607]

@@ -38,10 +38,11 @@ def relay(
         stop: T.let = place + 5
 
         def load_rows():
+            nonlocal place
             while place < stop + (T.lane_id() if how == "lanes disagree" else 0):
                 with ring.fill() as slot:
                     Tx.copy_async(rows[slot.stage], x[place], mbar=slot.full)
-                place.assign(place + (x[0, 1] if how == "reads memory" else 1))
+                place += x[0, 1] if how == "reads memory" else 1
 
         if how == "tested first":
             if me.thread > 15:

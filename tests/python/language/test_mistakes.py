@@ -46,8 +46,23 @@ MISTAKES = [
     ("Tx.coppy(A, A) #!", "no tile operation coppy", "did you mean copy?"),
     ("yield tx #!", "has no meaning in a kernel", ""),
     ("T.cuda.cta_sync #!", "without calling it", "add ()"),
-    ("if tx == 0:\n    y = 1\nB[0] = y #!", "only inside the block", "declare it before"),
-    ("k: T.let = tx + 1\nfor i in range(3):\n    k = k + 1 #!", "k cannot change", "T.int32"),
+    ("if tx == 0:\n    y = 1\nB[0] = y #!", "only inside the block", "give it a value before"),
+    ("for i in range(n):\n    y = i\nB[0] = y #!", "not on every path", "y = 0"),
+    ("for i in range(3):\n    B[i] = y #!\n    y = i", "y is not defined", ""),
+    ("f = T.exp\nif x > 0:\n    f = T.log #!\nB[0] = T.int32(f(x))", "can choose only among", "of its own"),
+    ("f = 1\nfor i in range(3):\n    B[i] = f\n    f = 'a' #!", "the str 'a' on another", "of its own"),
+    ("r = A[0]\nfor i in range(3):\n    r[0] = 1\n    r = A[0, 0:8] #!", "tile of shape (8,)", "of its own"),
+    ("r = T.alloc_local(2)\nfor i in range(3):\n    r[0] = 1\n    r = T.alloc_local(2) #!", "made anew in each round", "before the loop"),
+    ("k = -1\nif x > 0:\n    k = T.uint64(tx) #!\nB[0] = k", "no type holds both", "convert"),
+    ("B[0] = (T.exp if x > 0 else T.log)(x) #!", "run-time condition can choose", "`if` statement"),
+    ("k = 0\ndef f():\n    k += 1 #!\nf()", "has no value yet", "nonlocal k"),
+    ("k = 0\ndef f():\n    k = k + 1 #!\nf()", "that name is its own", "nonlocal k"),
+    ("j, k = 0, 0\ndef f():\n    j, k = 1, tx #!\nf()", "nothing reads", "nonlocal j"),
+    ("def f(k):\n    k += 1 #!\nf(tx)", "k is this function's own", "T.meta_var(k)"),
+    ("c = T.alloc_local(1)\nc = x #!", "only rebind its name", "c[0]"),
+    ("k: T.int32 = 0\nk = x #!", "k holds int32", "T.int32(...)"),
+    ("B[0] = 2.5 #!", "would drop the fraction", "declare B as a float"),
+    ("B[0] = {0: 1}.get(tx, 2) #!", "unhashable", ""),
     ("B[0] = tx / 2 #!", "'/' cannot take int32", "use //"),
     ("B[0] = x // 2 #!", "'//' cannot take float32", "integer type"),
     ("B[x] = 0 #!", "is float32, not an integer", "T.int32"),
@@ -59,13 +74,12 @@ MISTAKES = [
     ("for i in T.unroll(65):\n    A[i, 0] = 0 #!", "index 64 is out of bounds", "within the shape"),
     ("B[-1] = 0 #!", "out of bounds", "do not wrap"),
     ("B[0] = tx // 0 #!", "divides by zero", ""),
-    ("if 1: #!\n    pass", "compile-time number 1", "!= 0"),
     ("for i in [1, 2]: #!\n    pass", "cannot loop over the list", "T.static"),
     ("for i in T.unroll(n): #!\n    B[i] = 0", "must be constants", "range"),
     ("for i in T.unroll(10**9): #!\n    pass", "unrolls to more than", "range"),
     ("for i in T.unroll(4):\n    break #!", "cannot be left early", "guard"),
     ("try: #!\n    pass\nfinally:\n    pass", "has no meaning in a kernel", "plain Python"),
-    ("k = 4\nr = T.alloc_local((k,)) #!", "variable that can change", "T.let"),
+    ("k: T.int32 = 4\nr = T.alloc_local((k,)) #!", "must be constant", "T.constexpr"),
     ("r = T.alloc_local((n,)) #!", "must be constant", "T.constexpr"),
     ("r = T.alloc_local((4,), 'float33') #!", "no dtype 'float33'", "float32x4"),
     ("r = T.alloc_local((4,), layout=TileLayout(S[8])) #!", "layout has 8 elements", ""),
@@ -135,16 +149,9 @@ def test_a_mistake_in_the_languages_helpers_is_blamed_on_their_caller(compile_bo
     assert [line for _, line, _, _ in caught.value.frames] == [9]
 
 
-@pytest.mark.parametrize(
-    ("body", "warning"),
-    [
-        ("y = 0\ny = x\nB[0] = y", "drops the fraction"),
-        ("r = T.alloc_local((4,), 'int32')\nB[0] = r[tx % 4]", "local memory"),
-    ],
-)
-def test_what_is_legal_but_doubtful_warns(compile_body, body, warning):
-    with pytest.warns(ww.CompileWarning, match=warning) as caught:
-        compile_body(body)
+def test_what_is_legal_but_slow_warns(compile_body):
+    with pytest.warns(ww.CompileWarning, match="local memory") as caught:
+        compile_body("r = T.alloc_local((4,), 'int32')\nB[0] = r[tx % 4]")
     assert caught[0].lineno == 10
 
 

@@ -44,7 +44,7 @@ def test_assignment_reaches_the_variable_of_an_enclosing_block_or_function(outco
     def body(out):
         total = 0
         cell = T.alloc_local((1,), "int32")
-        cell = 100
+        cell[0] = 100
 
         @T.inline
         def add(amount, times=1):
@@ -54,7 +54,7 @@ def test_assignment_reaches_the_variable_of_an_enclosing_block_or_function(outco
         for i in range(4):
             if i != 2:
                 add(i, times=10)
-                cell += 1
+                cell[0] += 1
         out[0], out[1] = total, cell[0]
 
     assert outcome(body, 2) == [40, 103]

@@ -19,9 +19,9 @@ VALUE = {value}
 def fill(x: T.Buffer((32,), "int32")):
     T.device_entry()
     me = T.thread_id([32])
-    whole = 0
-    whole = T.cast(me, "float32") / 64
-    x[me] = VALUE + whole
+    pair = T.alloc_local((2,), "int32")
+    pair[me % 2] = VALUE
+    x[me] = pair[me % 2]
 
 compiled = ww.compile(fill, "sm_90a")
 x = np.zeros(32, "int32")

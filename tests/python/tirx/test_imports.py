@@ -27,7 +27,7 @@ def test_the_imports_of_a_tirx_program_resolve(tvm):
     from tvm.tirx.lang.tile_scheduler import ClusterPersistentScheduler2D
     from tvm.tirx.layout import TileLayout
 
-    assert tirx.prim_func is ww.lang.prim_func
+    assert tirx.device_entry is ww.lang.device_entry
     assert tirx.float16x2 == "float16x2"
     assert tile.wg.cast is ww.lang.tile.wg.cast
     assert (TileLayout, SwizzleMode) == (ww.layout.TileLayout, ww.layout.SwizzleMode)

@@ -174,3 +174,30 @@ def test_a_copy_takes_a_vector_length(T, hopper, random, poisoned):
     x, y = random((32, 8), "float32"), poisoned((32, 8), "float32")
     hopper(kernel, x, y)
     np.testing.assert_array_equal(y, x)
+
+
+def test_tirx_programs_keep_the_rules_for_names_that_they_rely_on(T, hopper):
+    @T.inline
+    def flip(phase):
+        phase = phase ^ 1
+
+    @T.prim_func
+    def kernel(x: T.Buffer((1,), "uint8"), y: T.Buffer((5,), "int64")):
+        T.device_entry()
+        T.thread_id([1])
+        count, phase, factor, i = 0, 0, 3, 7
+        cell = T.alloc_local((1,), "int32")
+        cell = 0
+
+        @T.inline
+        def tick():
+            count = count + 1  # noqa: F823
+            cell = cell[0] + 2  # noqa: F823
+
+        for i in range(3):  # noqa: B007
+            tick()
+            flip(phase)
+        y[0], y[1], y[2], y[3], y[4] = count, cell[0], phase, x[0] * factor, i
+
+    hopper(kernel, np.array([200], "uint8"), y := np.zeros(5, "int64"))
+    assert y.tolist() == [3, 6, 1, 600, 7]
