@@ -93,8 +93,15 @@ class HopperOutput(Output):
             self._waiting = T.local_scalar("int32")
             self._waiting.assign(0)
 
-    def write_all(self, total: T.Tile, corner: Corner, warpgroup: T.Expr | int) -> None:
-        """Takes a warpgroup's finished accumulator, for the CTA's tile at `corner`."""
+    def write_all(
+        self,
+        total: T.Tile,
+        corner: Corner,
+        warpgroup: T.Expr | int,
+        complete: Callable[[], None] | None = None,
+    ) -> None:
+        """Takes a warpgroup's accumulator, for the CTA's tile at `corner`. `complete` may first add
+        to it, once the last tile has left its registers."""
         if self._defers:
             self._store_waiting(warpgroup)
             for variable, value in zip(
@@ -102,6 +109,8 @@ class HopperOutput(Output):
             ):
                 variable.assign(value)
             self._waiting.assign(len(self._chunks))
+        if complete:
+            complete()
         # No barrier stands between the chunks' epilogues, so their loads can overlap.
         places = []
         for held, (i, j), width in zip(self._held, self._chunks, self._widths, strict=True):

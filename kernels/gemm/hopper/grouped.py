@@ -13,7 +13,6 @@ from warpwright.kernels.common.barriers import leave_together, start_together
 from warpwright.kernels.common.tile_store import TileStore
 from warpwright.kernels.gemm.grouped import GroupedProduct, Place
 from warpwright.kernels.gemm.main_loop import WGMMA_ROWS, HopperMainLoop
-from warpwright.lang import tile as Tx
 
 
 @dataclass(frozen=True)
@@ -58,16 +57,8 @@ class HopperTiling:
 
         with T.role("math", warps=4 * warpgroups, registers=loop.budgets()[1]) as math:
             for group, row, end, n in tiles:
-                total = loop.accumulator()
-                if product.is_fp8 and not self.fast_accum:
-                    Tx.wg.zero(total)
-                    for _ in range(product.steps):
-                        loop.promote(total, math.warpgroup)
-                else:
-                    for step in range(product.steps):
-                        loop.multiply(total, math.warpgroup, accum=step > 0)
-                    loop.finish()
-
+                promote = product.is_fp8 and not self.fast_accum
+                total = loop.product(math.warpgroup, product.steps, promote)
                 top, left = row + math.warpgroup * WGMMA_ROWS, (n * self.cluster + rank) * width
                 for j in T.static(range(0, width, chunk)):
                     parts = [loop.read(total, 0, i, chunk) for i in range(j, self.block_n, width)]

@@ -18,7 +18,6 @@ from warpwright.kernels.gemm.output import HopperOutput, Output
 from warpwright.kernels.gemm.split_k import PartialSums, share_of
 from warpwright.kernels.gemm.storage import Storage
 from warpwright.kernels.gemm.tile_grid import OneWaveGrid
-from warpwright.lang import tile as Tx
 
 
 @T.jit
@@ -71,15 +70,7 @@ def gemm(
             loop.load_tile(A, B, corner, first_step, depth, steps.overhang)
 
     with T.role("math", warps=4 * loop.warpgroups, registers=budgets[1]) as math:
-        total = loop.accumulator()
-        if steps.promote:
-            Tx.wg.zero(total)
-            for _ in range(depth):
-                loop.promote(total, math.warpgroup)
-        else:
-            for step in range(depth):
-                loop.multiply(total, math.warpgroup, accum=step > 0)
-            loop.finish()
+        total = loop.product(math.warpgroup, depth, steps.promote)
         loop.leave_stages()
         if splits == 1:
             output.write_all(total, corner, math.warpgroup)

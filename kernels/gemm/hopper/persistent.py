@@ -8,6 +8,8 @@ Without a cluster, the last wave's tiles may have only `last_n` columns, and so 
 
 from __future__ import annotations
 
+from functools import partial
+
 from warpwright import lang as T
 from warpwright.kernels.common.barriers import leave_together, start_together
 from warpwright.kernels.common.operands import check_product
@@ -15,7 +17,6 @@ from warpwright.kernels.gemm.hopper.options import Schedule, Steps
 from warpwright.kernels.gemm.output import HopperOutput
 from warpwright.kernels.gemm.storage import Storage
 from warpwright.kernels.gemm.tile_grid import TaperedGrid, TileGrid
-from warpwright.lang import tile as Tx
 
 
 @T.jit
@@ -64,21 +65,8 @@ def gemm(
                     loop.load_tile(A, B, corner, 0, depth, steps.overhang)
 
     with T.role("math", warps=4 * loop.warpgroups, registers=loop.budgets()[1]) as math:
-
-        def product(columns=None):
-            total = loop.accumulator(columns)
-            if steps.promote:
-                Tx.wg.zero(total)
-                for _ in range(depth):
-                    loop.promote(total, math.warpgroup)
-                    output.advance(math.warpgroup)
-            else:
-                for step in range(depth):
-                    loop.multiply(total, math.warpgroup, accum=step > 0)
-                    output.advance(math.warpgroup)
-                loop.finish()
-            return total
-
+        advance = partial(output.advance, math.warpgroup)
+        product = partial(loop.product, math.warpgroup, depth, steps.promote, advance)
         tiles = grid.scheduler()
         for block in tiles:
             output.write_all(product(), grid.corner(*block, rank), math.warpgroup)

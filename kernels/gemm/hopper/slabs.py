@@ -40,7 +40,6 @@ def gemm(
 ) -> None:
     """products[i] = A @ B.T over slab `i` of K."""
     assert storage == Storage(storage.majors), "the result is the workspace"
-    assert not steps.promote
     slabs, M, padded_N = products.shape
     all_steps = T.ceildiv(A.shape[1], steps.block_k)
     assert all_steps >= slabs, "each CTA needs a step of K"
@@ -62,10 +61,7 @@ def gemm(
             loop.load_tile(A, B, corner._replace(batch=()), first_step, depth, steps.overhang)
 
     with T.role("math", warps=4 * loop.warpgroups, registers=loop.budgets()[1]) as math:
-        total = loop.accumulator()
-        for step in range(depth):
-            loop.multiply(total, math.warpgroup, accum=step > 0)
-        loop.finish()
+        total = loop.product(math.warpgroup, depth, steps.promote)
         loop.leave_stages()
         output.write_all(total, corner, math.warpgroup)
         output.finish()

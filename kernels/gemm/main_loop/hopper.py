@@ -104,6 +104,30 @@ class HopperMainLoop:
         return _accumulator((self.rows, columns or self.columns))
 
     @T.inline
+    def product(
+        self,
+        warpgroup: Index,
+        steps: Index,
+        promote: bool = False,
+        after_step: Callable[[], None] | None = None,
+        columns: int | None = None,
+    ) -> T.Tile:
+        """A warpgroup's sum of the next `steps` slots, by `multiply` or by `promote`."""
+        total = self.accumulator(columns)
+        if promote:
+            Tx.wg.zero(total)
+        for step in range(steps):
+            if promote:
+                self.promote(total, warpgroup)
+            else:
+                self.multiply(total, warpgroup, accum=step > 0)
+            if after_step:
+                after_step()
+        if not promote:
+            self.finish()
+        return total
+
+    @T.inline
     def multiply(self, total: T.Tile, warpgroup: Index, accum: T.Expr | bool) -> None:
         """Starts the next slot's product. The first after `finish` has `accum` false."""
         stage: T.let = self.ring.take().stage

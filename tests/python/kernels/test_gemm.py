@@ -10,8 +10,10 @@ from warpwright import lang as T
 from warpwright.kernels.gemm import blackwell, hopper, scaling
 from warpwright.kernels.gemm.epilogue import like
 from warpwright.kernels.gemm.hopper import slabs as in_slabs
+from warpwright.kernels.gemm.hopper import streamed
 from warpwright.kernels.gemm.hopper.options import Schedule, Steps
 from warpwright.kernels.gemm.storage import Storage
+from warpwright.kernels.gemm.stream_k import workspace_size
 from warpwright.lang import tile as Tx
 from warpwright.ops._matmul.cost import B200, H100, Problem
 from warpwright.ops._matmul.tilings import kernel_of, tilings
@@ -86,6 +88,31 @@ def test_a_narrow_last_wave_covers_what_the_wide_tiles_leave(
     tile = {"block_m": 64, "block_n": 96, "schedule": Schedule((1, 1), drain)}
     hopper(GEMMS["sm_90a"].specialize(**tile, last_n=72), a, b, d)
     np.testing.assert_array_equal(d, exact)
+
+
+@pytest.mark.parametrize(
+    ("cluster", "whole", "team", "share"),
+    [
+        pytest.param(1, 24, 1, 1, id="no shares"),
+        pytest.param(1, 8, 1, 19, id="shares of over two tiles"),
+        pytest.param(1, 22, 2, 2, id="five shares to a tile"),
+        pytest.param(1, 0, 5, 12, id="a last run that is short"),
+        pytest.param(2, 8, 2, 7, id="clusters"),
+    ],
+)
+def test_stream_k_adds_up_whatever_the_workspace_held(
+    hopper, cluster, whole, team, share, operands, poisoned
+):
+    a, b, exact = operands(200, 328, 520, ["float16"] * 2)
+    schedule = Schedule((cluster, 1), "deferred")
+    kernel = streamed.gemm.specialize(block_m=64, block_n=64, schedule=schedule)
+    runs = -(-(24 // cluster - whole) // team)
+    ctas = -(-runs * 9 // share) * team * cluster
+    workspace = poisoned(workspace_size(ctas, (64, 64)), "float32")
+    for sign in (1, -1):  # with one mark, as a CUDA graph replays it
+        d = poisoned(exact.shape, "float16")
+        hopper(kernel, a * np.float16(sign), b, d, workspace, 2**50, whole, team, share, 2)
+        np.testing.assert_array_equal(d, sign * exact)
 
 
 @pytest.mark.parametrize("shape", [(1, 8, 8), (63, 72, 8), (129, 8, 72), (0, 8, 8), (8, 0, 8)])

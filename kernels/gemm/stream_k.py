@@ -1,0 +1,143 @@
+"""Stream-K: the last tiles' steps are laid end to end, and cut into equal shares.
+
+With three tiles of four steps, in shares of three:
+
+    tile   0 0 0 0 1 1 1 1 2 2 2 2
+    share  0 0 0 1 1 1 2 2 2 3 3 3
+
+A CTA goes through its share from the last tile to the first. So it begins with the piece whose sums
+a later CTA needs, and ends with the piece that finishes a tile. It then adds the earlier CTAs' sums
+in a fixed order. A CTA waits only for those before it, which the GPU has started, so nothing hangs
+however few of them fit at once.
+
+Neighbouring SMs load much faster what they load together. So a `team` of neighbours takes each
+share, over a run of as many tiles, and keeps in step along K.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from math import prod
+from typing import NamedTuple
+
+from warpwright import lang as T
+from warpwright.kernels.gemm.tile_grid import Corner, Index, TileGrid
+from warpwright.scheduler._base import band_reciprocals, in_bands
+
+FLAG_WORDS = 32  # of a CTA: room for a 64-bit flag for each of its warps
+
+
+def workspace_size(ctas: Index, tile: tuple[int, int]) -> Index:
+    """In float32s."""
+    return ctas * (prod(tile) + FLAG_WORDS)
+
+
+class Piece(NamedTuple):
+    """Some steps of a tile. The `earlier` shares before this one have those before `first`."""
+
+    corner: Corner
+    first: T.Expr
+    steps: T.Expr
+    is_last: T.Expr
+    earlier: T.Expr
+
+
+class StreamedGrid(TileGrid):
+    """Clusters take the first `whole` tiles in turn, and then each team a `share` of the rest."""
+
+    def __init__(
+        self,
+        result: T.Tile,
+        tile: tuple[int, int],
+        cluster: tuple[int, int],
+        depth: T.Expr,
+        whole: T.Expr,
+        team: T.Expr,
+        share: T.Expr,
+        band: T.Expr,
+    ) -> None:
+        super().__init__(result, tile, cluster)
+        self._band = band
+        self._depth, self._whole, self._team, self._share = depth, whole, team, share
+        self._tiles = prod(self._counts)
+        self._steps = T.ceildiv(self._tiles - whole, team) * depth
+        self.sharers = T.ceildiv(self._steps, share) * team
+        room = T.max(T.sm_count() // prod(cluster), 1)
+        self._clusters = T.max(self.sharers, T.min(whole, room))
+        self._reciprocals = band_reciprocals(*self._counts, self._band)
+
+    @T.inline
+    def pieces(self, rank: Index) -> Iterator[Piece]:
+        """Declares the grid, and gives this CTA's pieces."""
+        cluster: T.let = T.cluster_id([self._clusters])
+        own_share: T.let = cluster // self._team
+        low: T.let = own_share * self._share
+        work, high = cluster, T.min(low + self._share, self._steps)
+        while work < self._whole or high > low:
+            tile, first, stop, earlier = work, 0, self._depth, 0
+            if work < self._whole:
+                work += self._clusters
+            else:
+                run: T.let = (high - 1) // self._depth
+                start: T.let = run * self._depth
+                tile = self._whole + (run - own_share) * self._team + cluster
+                first, stop = T.max(low - start, 0), high - start
+                earlier = own_share - start // self._share
+                high = start
+            if tile < self._tiles:
+                m, n, _ = in_bands(tile, *self._counts, self._band, self._reciprocals)
+                corner = self.corner(m, n, rank)
+                yield Piece(corner, first, stop - first, stop == self._depth, earlier)
+
+
+class Handover:
+    """Passes accumulators to a later CTA, through a workspace that nobody has cleared.
+
+    Each warp raises a flag of its own to `mark`, a number that is new for each launch, and the warp
+    that has read its sums lowers it. Shares are `apart` CTAs apart.
+    """
+
+    def __init__(
+        self, workspace: T.Tile, mark: T.Expr, tile: tuple[int, int], threads: int, apart: T.Expr
+    ) -> None:
+        self._mark, self._apart = mark, apart
+        size = workspace_size(1, tile)
+        ctas, quads = workspace.shape[0] // size, prod(tile) // (4 * threads)
+        self._sums = T.decl_buffer(
+            (ctas, quads, threads, 4), data=workspace.data, strides=(size, 4 * threads, 4, 1)
+        )
+        self._flags = T.decl_buffer(
+            (ctas, threads // 32),
+            "uint64",
+            workspace.data,
+            strides=(size // 2, 1),
+            byte_offset=4 * prod(tile),
+        )
+
+    @T.inline
+    def pass_on(self, total: T.Tile, thread: T.Expr) -> None:
+        own, cta = total.local(), T.cta_id()
+        for quad in T.unroll(self._sums.shape[1]):
+            self._sums.vstore([cta, quad, thread, 0], own.vload([4 * quad], "float32x4"))
+        T.cuda.warp_sync()
+        if T.lane_id() == 0:
+            flag: T.let = T.address_of(self._flags[cta, thread // 32])
+            T.ptx.atom.bits("exch", flag, self._mark, sem="release")
+
+    @T.inline
+    def add_earlier(self, total: T.Tile, thread: T.Expr, count: T.Expr) -> None:
+        """Adds the sums of the `count` shares before this CTA's, from the nearest."""
+        own = total.local()
+        if count > 0:
+            for back in T.serial(1 + T.lane_id(), count + 1, 32, unroll=False):
+                cta: T.let = T.cta_id() - back * self._apart
+                flag: T.let = T.address_of(self._flags[cta, thread // 32])
+                while T.ptx.atom.cas(flag, self._mark, T.uint64(0), sem="acquire") != self._mark:
+                    pass
+            T.cuda.warp_sync()
+            for back in T.serial(1, count + 1, unroll=False):
+                cta: T.let = T.cta_id() - back * self._apart
+                for quad in T.unroll(self._sums.shape[1]):
+                    values: T.let = self._sums.vload([cta, quad, thread, 0], "float32x4")
+                    for lane in T.static(range(4)):
+                        own[4 * quad + lane] += values[lane]
