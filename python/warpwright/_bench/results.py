@@ -12,7 +12,13 @@ from warpwright._tuning.timing import Timing
 
 OURS = "Warpwright"
 
-_UNITS = {"gpu": ("µs", 1e6), "host": ("µs", 1e6), "seconds": ("ms", 1e3), "count": ("count", 1)}
+_UNITS = {
+    "gpu": ("µs", 1e6),
+    "host": ("µs", 1e6),
+    "call": ("µs", 1e6),
+    "seconds": ("ms", 1e3),
+    "count": ("count", 1),
+}
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ SUITES = {
     "llama": Suite("the same, on the projections of Llama-3", rounds=20),
     "matmul-forms": Suite("the same, transposed, batched and at odd sizes", rounds=20),
     "matmul-random": Suite("the same, at 200 random sizes", rounds=10),
+    "matmul-large": Suite("the same, at 24 large sizes", rounds=10),
     "attention": Suite("ops.attention beside cuDNN", rounds=30),
     "decode": Suite("ops.decode_attention beside cuDNN"),
     "grouped": Suite("ops.grouped_matmul beside torch's grouped GEMM"),
@@ -35,6 +36,8 @@ SUITES = {
     "compile-tirx": Suite("source to PTX beside TIRx", ("tvm",), rounds=3),
     "sass": Suite("SASS in sm_100a's hot loops", ("tvm", "tirx_kernels"), rounds=2),
     "launch": Suite("the host's time for a warm call", ("gpu", "torch", "triton")),
+    "new-shapes": Suite("the host's time for a call at a new shape, beside torch's", rounds=9),
+    "serving": Suite("400 row counts against one weight, in a new process", rounds=3),
 }
 
 
@@ -50,5 +53,5 @@ class Case:
     flop: int = 0
     bytes: int = 0  # that must cross the memory bus
     # "gpu": the GPU's time for a call. "host": the host's time to queue one.
-    # "seconds", "count": the call measures itself, and returns the figure. Less is better.
-    measure: Literal["gpu", "host", "seconds", "count"] = "gpu"
+    # "call" (in seconds), "seconds", "count": it measures itself, and returns the figure.
+    measure: Literal["gpu", "host", "call", "seconds", "count"] = "gpu"

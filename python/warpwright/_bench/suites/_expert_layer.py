@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
 import torch
 from torch.nn import functional
@@ -30,16 +31,25 @@ class ExpertLayer:
         self._down = random(experts, hidden, intermediate).mul_(intermediate**-0.5)
         self._experts = torch.arange(experts, dtype=torch.int16, device="cuda")
 
-        weights = self._gate, self._up, self._down
-        self.ours = partial(ops.moe, self._x, self._scores, *weights, self._top_k)
+        self.ours = partial(ops.moe, *self.arguments(tokens))
         self.flop = 6 * tokens * self._top_k * hidden * intermediate
         used = len(self._scores.topk(self._top_k).indices.unique())
         self.bytes = 3 * used * self._down[0].nbytes + 2 * self._x.nbytes
 
+    def arguments(self, tokens: int) -> tuple[Any, ...]:
+        return (
+            self._x[:tokens],
+            self._scores[:tokens],
+            self._gate,
+            self._up,
+            self._down,
+            self._top_k,
+        )
+
     def peers(self) -> dict[str, Call]:
         return {
-            "torch, 2 GEMMs": partial(self._from_torch, is_joined=True),
-            "torch, 3 GEMMs": partial(self._from_torch, is_joined=False),
+            "torch, 2 GEMMs": partial(self.from_torch, self._x, self._scores),
+            "torch, 3 GEMMs": partial(self.from_torch, self._x, self._scores, is_joined=False),
         }
 
     def check(self) -> tuple[float, float]:
@@ -54,15 +64,17 @@ class ExpertLayer:
         # It is rounded three times: the activations, each expert's output, and their sum.
         return error_of(partial(self.ours, out=out), out, expected), 3 * torch.finfo(out.dtype).eps
 
-    def _from_torch(self, is_joined: bool) -> torch.Tensor:
+    def from_torch(
+        self, x: torch.Tensor, scores: torch.Tensor, *_: object, is_joined: bool = True
+    ) -> torch.Tensor:
         """Never waits for the GPU, works in place where it can, and frees each tensor early.
 
         Gate and up in one GEMM save a launch, but leave SwiGLU with strided halves.
         """
-        best, chosen = self._scores.topk(self._top_k, sorted=False)
+        best, chosen = scores.topk(self._top_k, sorted=False)
         experts, order = chosen.flatten().short().sort()
         ends = torch.searchsorted(experts, self._experts, right=True, out_int32=True)
-        rows = self._x.index_select(0, order // self._top_k)
+        rows = x.index_select(0, order // self._top_k)
         if is_joined:
             gate, up = torch._grouped_mm(rows, self._gate_up.mT, ends).chunk(2, 1)
         else:
