@@ -38,17 +38,18 @@ Sizes::Sizes(const Artifact& artifact, int sm_count)
       sources_(artifact.symbols.size()) {}
 
 void Sizes::offer(const Formula& formula, int64_t value, Source source) {
-  const std::optional<int> index = as_symbol(formula);
-  if (!index || sources_[*index].parameter >= 0) return;
-  const Symbol& symbol = artifact_.symbols[*index];
+  // A launch offers dozens, and calling as_symbol for each takes a twentieth of its time.
+  const auto [op, index] = formula.steps.back();
+  if (op != Formula::Op::symbol || sources_[index].parameter >= 0) return;
+  const Symbol& symbol = artifact_.symbols[index];
   if (!encode_scalar(value, symbol.dtype)) {
     throw ArgumentError(
         artifact_, source.parameter,
         fmt::format("has {}[{}] = {}, but {} needs a value that {} can hold", source.part,
                     source.dimension, value, symbol.name, name_of(symbol.dtype)));
   }
-  sources_[*index] = source;
-  values_[*index] = {value};
+  sources_[index] = source;
+  values_[index] = {value};
 }
 
 void Sizes::offer(int symbol, Scalar integer, int parameter) {

@@ -33,7 +33,7 @@ def gather_rows(
     policy: T.Expr | None = None,
 ) -> None:
     """A warp starts to fill 32 rows: row i from lane i's `offset` into `tensor`, if its `exists`
-    holds. Every offset is within the tensor. The barrier's phase stays open until they land."""
+    holds. The barrier's phase stays open until they have landed."""
     lane = T.lane_id()
     existing = T.ptx.ballot_sync(T.ALL_LANES, exists)
     words: T.let = T.reinterpret("uint32x2", offset)

@@ -199,7 +199,7 @@ def decode(
         with q_ring.fill() as slot:
             for first in T.serial(32 * loader.warp, staged_q.shape[0], block, unroll=False):
                 row = first + T.lane_id()
-                offset = row_offset(Q, (sequence, *query_and_head(row))) if row < rows else 0
+                offset = row_offset(Q, (sequence, *query_and_head(row)))
                 gather_rows(staged_q[first : first + 32], Q, offset, row < rows, slot.full)
 
     def load(cache, staged, ring, loader):
@@ -210,7 +210,7 @@ def decode(
 
         def look_up(part, key, stop):
             nonlocal page, position
-            page, position = 0, 0
+            page, position = -1, 0
             if key < stop:
                 if page_of is None:
                     page, position = part.sequence, key
@@ -218,23 +218,28 @@ def decode(
                     column = quotient(key, page_size)
                     page, position = page_of(part.sequence, column), key - column * page_size
 
+        is_wrong = False  # a trap inside the loops would part the warp, and lengthen them
         for part in share.parts():
             start, stop = part.piece(rank, cluster, block)
             look_up(part, start + loader.thread, stop)
             if cache is V:
                 load_queries(part.sequence, loader)
+            missing = T.ceildiv(T.max(stop - start - loader.thread, 0), block)
             for first_key in T.serial(start, stop, block, unroll=False):
-                if page_of is not None:
-                    assert T.uint32(page) < T.uint32(pages)
-                exists = first_key + loader.thread < stop
+                exists = T.uint32(page) < T.uint32(pages)
+                if exists:
+                    missing -= 1
                 offset = row_offset(cache, (page, position, head))
                 look_up(part, first_key + block + loader.thread, stop)  # early, as it is slow
                 with ring.fill() as slot:
                     tile = staged[slot.stage, warp_rows]
                     gather_rows(tile, cache, offset, exists, slot.full, once)
             if cache is K and length_of is not None:
-                assert length_of(part.sequence) == part.length
+                is_wrong |= length_of(part.sequence) != part.length
+            if cache is K and page_of is not None:
+                is_wrong |= missing != 0
         wait_for_rows()
+        assert not is_wrong
 
     with T.role("key loader", warps=loaders.count) as loader:
         load(K, keys, k_ring, loader)

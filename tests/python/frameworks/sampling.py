@@ -115,12 +115,12 @@ def assert_near(found, expected, tolerance):
 
 
 def reference(op, call):
-    return leaves(op.expected(op.bind((), widened(call))))
+    return leaves(op.expected(op.defaults | widened(call)))
 
 
 def assert_is_right(op, call, found):
     if "found" in op.expected.names:
-        return assert_near(*op.expected(op.bind((), widened(call)) | {"found": widened(found)}))
+        return assert_near(*op.expected(op.defaults | widened(call) | {"found": widened(found)}))
     found, expected = leaves(found), reference(op, call)
     tolerance = tolerance_of(*found, *(x for x in call.values() if is_float(x)))
     assert 0 < len(found) <= len(expected)  # a reference may also give what is kept

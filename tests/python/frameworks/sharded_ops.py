@@ -7,7 +7,7 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 from sampling import SAMPLES, as_torch, assert_is_right, each_array, leaves, sample
-from torch.distributed.tensor import Partial, Replicate, Shard, distribute_tensor, init_device_mesh
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, init_device_mesh
 from torch.distributed.tensor.debug import CommDebugMode
 from torch.testing import assert_close
 
@@ -25,7 +25,8 @@ def integers(values):
 
 
 def spread(tensor, placement):
-    return distribute_tensor(tensor, MESH, [placement], src_data_rank=None)
+    placed = DTensor.from_local(tensor.detach(), MESH, [WHOLE]).redistribute(MESH, [placement])
+    return placed.requires_grad_(tensor.requires_grad)
 
 
 def check(op, arguments, expected, moves=False, **options):
@@ -51,7 +52,7 @@ def every_cut_of_every_op():
         call = as_torch(call, DEVICE)
         tensors = {name: x for name, x in call.items() if torch.is_tensor(x)}
         first = next(iter(tensors))
-        for cut in [None, *op.cuts(op.bind((), call))]:
+        for cut in [None, *op.cuts(op.defaults | call)]:
             # gloo cannot move 8-bit floats.
             axes = cut.arguments if cut else {first: -1} if call[first].itemsize > 1 else {}
             placed = {

@@ -1,6 +1,8 @@
 """What holds for every op, tried on the samples that it declares. test_dtensor.py has the rest."""
 
+import gc
 import os
+import weakref
 from contextlib import contextmanager
 
 import numpy as np
@@ -340,6 +342,25 @@ def test_its_operator_passes_opcheck(op, device):
             call[name].requires_grad_()
         checks.append("test_aot_dispatch_dynamic")
     torch.library.opcheck(operator, args, test_utils=checks)
+
+
+@pytest.mark.parametrize("needs_grad", [False, True])
+@each_op
+def test_it_keeps_no_tensor_alive(op, needs_grad):
+    op(**as_torch(sample(op, 0)))
+    op.plans.clear()
+    gc.disable()
+    try:
+        for _ in ("a new plan", "a kept one"):
+            call = as_torch(sample(op, 0))
+            split(call)[0][0].requires_grad_(needs_grad)
+            if "out" in op.parameters and not needs_grad:
+                call["out"] = leaves(op(**call))[0]
+            alive = list(map(weakref.ref, [*split(call)[0], *leaves(op(**call))]))
+            del call
+            assert [each() for each in alive if each() is not None] == []
+    finally:
+        gc.enable()
 
 
 @each_op

@@ -142,11 +142,11 @@ def test_every_pair_of_features_agrees_with_float64(attend, features):
 @pytest.mark.parametrize("choice", [0, 1, 2])
 def test_every_tiling_that_tuning_may_choose_is_right(attend, dim, choice, monkeypatch):
     monkeypatch.setattr(tuning, "choose", lambda *given: given[-1]()[choice])
-    tuning._forget()
+    tuning.forget()
     try:
         check_batch(attend, *operands(1, 210, 410, dim=dim), causal=True, return_lse=True)
     finally:
-        tuning._forget()
+        tuning.forget()
 
 
 @pytest.mark.parametrize(("queries", "keys"), [(1, 1), (5, 2), (63, 65), (129, 1), (0, 4), (4, 0)])

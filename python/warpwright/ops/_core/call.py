@@ -9,7 +9,7 @@ from warpwright._frontend.statements import InlineFunction
 from warpwright.ops._core.arrays import L2_LINE_BYTES, Array
 from warpwright.ops._core.declaration import Declaration
 from warpwright.ops._core.libraries import library_of
-from warpwright.ops._core.rules import Refusal, check_dtype
+from warpwright.ops._core.rules import Refusal, check_dtype, check_is_array
 
 
 class Number:
@@ -21,95 +21,81 @@ class Call:
     the place of each among them. `own` are the arguments of the user's functions, in their order.
     """
 
+    library: Any = None
+
     def __init__(self, op: Declaration, given: dict[str, Any], has_memory: bool = False) -> None:
         self.op, self._has_memory = op, has_memory
         self.values: list[Any] = []
-        self.slots: dict[object, int] = {}
-        self.library: Any = None
-        self.arguments: dict[str, Any] = {}
-        own = {}
+        self.slots: dict[Any, int] = {}
+        self.arguments = arguments = op.defaults.copy()
+        self.functions: dict[str, Any] = {}
+        own: dict[str, Any] = {}
         try:
             for name, value in given.items():
                 kind = op.parameters.get(name)
-                if kind is None:
-                    own[name] = self._own(name, value)
+                if library := library_of(type(value)):
+                    (arguments if kind else own)[name] = self._array(library, name, value)
+                elif kind is None:
+                    own[name] = number = Number()
+                    self.slots[number] = len(self.values)
+                    self.values.append(value)
+                elif kind == "Tensor" or (kind == "Tensor | None" and value is not None):
+                    check_is_array(name, value)
                 else:
-                    self.arguments[name] = self._described(name, value)
-                    if kind == "Tensor" or (kind == "Tensor | None" and value is not None):
-                        check_is_array(name, self.arguments[name])
-            self.functions = {n: given[n] for n in op.functions if given[n] is not None}
+                    arguments[name] = self._nested(name, value)
+            for name in op.functions:
+                if arguments[name] is not None:
+                    self.functions[name] = arguments[name]
             self.own = _in_order(op, self.functions, own) if own or self.functions else ()
-            results = op.rules(**self.arguments)
+            results = op.rules(**arguments)
             self.results: tuple[Array, ...] = results if type(results) is tuple else (results,)
-            self.out: Array | None = self.arguments.get("out")
+            self.out: Array | None = arguments.get("out")
             if self.out:
                 self._check_out(self.out, self.results[0])
         except Refusal as refusal:
             raise op.error(refusal) from None
 
-    def _described(self, name: str, value: Any) -> Any:
-        library = None if value is None else library_of(type(value))
-        if library is None:
-            if isinstance(value, tuple | list) and name.count("[") < 2:
-                return tuple([self._described(f"{name}[{i}]", x) for i, x in enumerate(value)])
-            return value
+    def _nested(self, name: str, value: Any) -> Any:
+        if isinstance(value, tuple | list) and name.count("[") < 2:
+            return tuple([self._nested(f"{name}[{i}]", x) for i, x in enumerate(value)])
+        library = library_of(type(value))
+        return self._array(library, name, value) if library else value
+
+    def _array(self, library: Any, name: str, value: Any) -> Any:
+        array, place = library.describe(name, value)
         if self.library is None:
-            self.library, self.first = library, len(self.values)
-            self._first_name, self._place = name, library.place(value)
-        elif (place := library.place(value)) != self._place:
+            self.library, self.first, self._first = library, len(self.values), (name, place)
+        elif place != self._first[1]:
             ours, theirs = (
-                x if type(x) is str else f"a torch tensor on {x}" for x in (place, self._place)
+                x if type(x) is str else f"a torch tensor on {x}" for x in (place, self._first[1])
             )
-            raise Refusal(f"{name} is {ours}, but {self._first_name} is {theirs}")
-        try:
-            array = library.describe(value)
-        except Refusal as fault:
-            raise Refusal(f"{name} {fault}, but must be dense") from None
+            raise Refusal(f"{name} is {ours}, but {self._first[0]} is {theirs}")
         array.name = name
         if self._has_memory:
             array.address = library.address(value) % L2_LINE_BYTES
-        return self._kept(array, value)
-
-    def _own(self, name: str, value: Any) -> object:
-        is_array = library_of(type(value)) is not None
-        return self._described(name, value) if is_array else self._kept(Number(), value)
-
-    def _kept(self, stand_in: object, value: Any) -> object:
-        self.slots[stand_in] = len(self.values)
+        self.slots[array] = len(self.values)
         self.values.append(value)
-        return stand_in
+        return array
 
     def _check_out(self, out: Array, result: Array) -> None:
         check_dtype(out, (result.dtype,))
         if out.shape != result.shape:
             raise Refusal(f"out has shape {out.shape}, but the result has {result.shape}")
-        repeats = 0 in out.strides and 0 not in out.shape
-        repeats = repeats and any(
-            n > 1 and not s for n, s in zip(out.shape, out.strides, strict=True)
-        )
+        steps = zip(out.shape, out.strides, strict=True)
+        repeats = 0 in out.strides and 0 not in out.shape and any(n > 1 > s > -1 for n, s in steps)
         if repeats or not self.library.is_writable(self.values[self.slots[out]]):
             raise Refusal("out cannot be written: it is read-only, or its elements repeat")
 
 
-def check_is_array(name: str, value: object) -> None:
-    if type(value) is not Array:
-        kind = "list or tuple" if type(value) is tuple else type(value).__name__
-        raise Refusal(f"{name} is a {kind}, but must be an array of torch, NumPy, CuPy or JAX")
-
-
 def _in_order(op: Declaration, functions: dict[str, Any], own: dict[str, Any]) -> tuple[Any, ...]:
     names: list[str] = []
-    for role, function in functions.items():
-        if not isinstance(function, InlineFunction):
-            raise Refusal(
-                f"{role} is a {type(function).__name__}, but must be a @T.inline function"
-            )
-        names += _own_parameters(function)
+    for role, each in functions.items():
+        if not isinstance(each, InlineFunction):
+            raise Refusal(f"{role} is a {type(each).__name__}, but must be a @T.inline function")
+        names += _own_parameters(each)
     if not functions:
-        roles = " or ".join(op.functions)
-        raise Refusal(
-            f"has no argument {', '.join(own)}" + f", and no {roles} to pass it to" * bool(roles)
-        )
+        taker = f", and no {' or '.join(op.functions)} to pass it to" if op.functions else ""
+        raise Refusal(f"has no argument {', '.join(own)}{taker}")
     if set(names) != set(own):
         takers = " with ".join(f"the {role} {each.name}" for role, each in functions.items())
         raise Refusal(

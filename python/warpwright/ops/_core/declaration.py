@@ -46,10 +46,9 @@ class Part:
         self.names = tuple(inspect.signature(function).parameters)
 
     def __call__(self, values: Mapping[str, Any]) -> Any:
-        known = (
-            self.known | {"call": SimpleNamespace(**values)} if "call" in self.names else self.known
-        )
-        return self.function(*[known[n] if n in known else values[n] for n in self.names])
+        if self.known or "call" in self.names:
+            values = {**values, **self.known, "call": SimpleNamespace(**values)}
+        return self.function(*[values[name] for name in self.names])
 
 
 class Declaration:
@@ -73,6 +72,7 @@ class Declaration:
         self.parameters: dict[str, Any] = {each.name: each.annotation for each in listed}
         self.positional = [each.name for each in listed if each.kind is not each.KEYWORD_ONLY]
         self.defaults = {x.name: x.default for x in listed if x.default is not x.empty}
+        self.required = [name for name in self.parameters if name not in self.defaults]
         self.functions = [name for name, kind in self.parameters.items() if kind == "Function"]
         self.variants: dict[str, list[Part]] = {}
         self.gradients: list[tuple[Sequence[str], Part]] = []
@@ -115,16 +115,15 @@ class Declaration:
         """`function(random, n)` lists calls by keyword, with `n` rows of `random(shape, dtype)`."""
         self.sampled = function
 
-    def bind(self, args: tuple[Any, ...], options: dict[str, Any]) -> dict[str, Any]:
-        """The arguments by name: those that are given, in their order, and then the defaults."""
-        given = dict(zip(self.positional[: len(args)], args, strict=False))
-        given.update(options)
-        count = len(given)
-        for name, default in self.defaults.items():
-            given.setdefault(name, default)
-        if count != len(args) + len(options) or not all(n in given for n in self.parameters):
+    def named(self, args: tuple[Any, ...], options: dict[str, Any]) -> dict[str, Any]:
+        """The arguments that are given, by name, in their order."""
+        given = {**dict(zip(self.positional[: len(args)], args, strict=False)), **options}
+        if len(given) != len(args) + len(options):
             self.rules(*args, **options)  # for Python's own TypeError
-        if self.dtype_from_out and given[self.dtype_from_out] is None:
+        for name in self.required:
+            if name not in given:
+                self.rules(*args, **options)
+        if self.dtype_from_out and given.get(self.dtype_from_out) is None and "out" in given:
             given[self.dtype_from_out] = getattr(given["out"], "dtype", None)
         return given
 

@@ -15,7 +15,7 @@ from warpwright._runtime import key_of_call
 from warpwright.ops._core import tuning
 from warpwright.ops._core.arrays import Array
 from warpwright.ops._core.call import Call
-from warpwright.ops._core.declaration import Declaration
+from warpwright.ops._core.declaration import DECLARED, Declaration
 from warpwright.ops._core.libraries import library_of
 from warpwright.ops._core.plan import Kernel, Plan
 from warpwright.ops._core.rules import Refusal
@@ -26,32 +26,29 @@ MOST_PLANS = 4096  # of each op. The oldest goes first.
 class Runner:
     """Runs every call that has the key of `call`. It holds none of that call's arrays.
 
-    For a torch operator, it gives the list of results and the list of those that are kept.
+    For a torch operator, it gives the list of results and the list of those that are kept. With
+    `apart`, it writes `out` only once it has read everything.
     """
 
-    def __init__(
-        self, call: Call, gpu: Gpu | None, for_operator: bool, apart: bool = False
-    ) -> None:
+    is_watched: Callable[[], object]
+    _out: int | None = None
+
+    def __init__(self, call: Call, gpu: Gpu | None, for_operator: bool, apart: bool = False):
         plan, results = _planned(call, gpu, for_operator, apart)
-        shown = plan.getters([x for x in results if x and not x.is_kept])
-        self._finish: Callable[[list[Any]], Any] = shown[0]
+        self._finish = plan.getter(results[0])
         if for_operator:
-            kept = plan.getters([x for x in results if x and x.is_kept])
-            self._finish = lambda values: tuple(
-                [get(values) for get in each] for each in (shown, kept)
-            )
-        elif len(shown) > 1:
-            packed = call.op.packed
-            self._finish = lambda values: packed([get(values) for get in shown])
+            groups = [[plan.getter(x) for x in results if x.is_kept == k] for k in (False, True)]
+            self._finish = lambda values: tuple([get(values) for get in each] for each in groups)
+        elif len(results) > 1:
+            getters, packed = list(map(plan.getter, results)), call.op.packed
+            self._finish = lambda values: packed([get(values) for get in getters])
         self._steps, self._constants = plan.steps, plan.constants
-        self.kernels, self._own_positions = plan.kernels, plan.own_positions
-        self.is_watched: Callable[[], object] = bool
-        self._out = call.slots[call.out] if call.out else None
-        if call.out:
-            inputs = {x for x in plan.used_with_out if x in call.slots and x is not call.out}
+        self.kernels, self.own_positions = plan.kernels, plan.own_positions
+        if out := call.out:
+            self._out, self._out_span, self._library = call.slots[out], out.span, call.library
+            inputs = call.slots.keys() & plan.used_with_out - {out}
             self._reaches = [(call.slots[x], x.span) for x in inputs]
-            self._out_span, self._library = call.out.span, call.library
-            self._apart = cache(lambda: Runner(call, gpu, for_operator, apart=True).built())
+            self._apart: Any = call, gpu, for_operator
 
     def __call__(self, values: list[Any]) -> Any:
         if self._out is not None:
@@ -59,52 +56,52 @@ class Runner:
             start = address(out)
             for slot, reach in self._reaches:
                 if -self._out_span < start - address(values[slot]) < reach:
-                    return self._apart()(values)
+                    return self._run_apart(values)
             self._library.report_write(out)
         values += self._constants
         for step in self._steps:
             step(values)
         return self._finish(values)
 
-    def built(self) -> Runner:
-        build(self.kernels)
-        return self
-
-    def written_own(self) -> list[Array]:
-        """The arrays that the user's functions write."""
-        return [x for kernel, i, x in self._own_positions if i in kernel.compiled._outputs]
+    def _run_apart(self, values: list[Any]) -> Any:
+        if type(apart := self._apart) is tuple:
+            apart = Runner(apart[0], apart[1], apart[2], apart=True)
+            build(apart.kernels)
+            self._apart = apart
+        return apart(values)
 
 
 def build(kernels: Iterable[Kernel]) -> None:
-    missing = [*dict.fromkeys([each for each in kernels if each.compiled is None])]
-    if len(missing) > 1:
+    if missing := {each for each in kernels if each.compiled is None}:
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:
-            list(threads.map(Kernel.build, missing))
-    elif missing:
-        missing[0].build()
+            list((threads.map if len(missing) > 1 else map)(Kernel.build, missing))
 
 
-def run(
-    op: Declaration, args: tuple[Any, ...], options: dict[str, Any], for_operator: bool = False
-) -> Any:
-    key, values = key_of_call(args, options, op.parameters)
+def run(op: Declaration, options: dict[str, Any], for_operator: bool = False) -> Any:
+    key, values = key_of_call((), options, op.parameters)
     key = (key,) if key and for_operator else key
-    if runner := op.plans.get(key):
-        return runner(values)
-    given = op.bind(args, options)
+    runner = op.plans.get(key)
+    return runner(values) if runner else run_anew(op, options, key, for_operator)
+
+
+def run_anew(
+    op: Declaration, given: dict[str, Any], key: object, for_operator: bool = False
+) -> Any:
     call, originals = checked(op, given, is_plain=key is not None)
-    runner = runner_for(call, for_operator).built()
-    written = runner.written_own()
+    runner, values = runner_for(call, for_operator), call.values
+    build(runner.kernels)
+    written = [x for kernel, i, x in runner.own_positions if i in kernel.compiled._outputs]
     if written and for_operator:
         raise op.error(
             f"{' or '.join(each.name for each in call.functions.values())} writes a tensor of its "
             f"own, {written[0].name}, which torch would not know of; call the op outside "
             "torch.compile, on tensors that need no gradient"
         )
-    values, call.values = call.values, []
+    call.values = []
     if key is not None:
-        runner.is_watched = call.library.watcher(values)
-        _keep(op, key, runner)
+        runner.is_watched, op.plans[key] = call.library.watcher(values), runner
+        if len(op.plans) > MOST_PLANS:
+            op.plans.popitem(last=False)
         return runner(values)
 
     results = runner(values[:])
@@ -116,9 +113,7 @@ def run(
     return results
 
 
-def checked(
-    op: Declaration, given: dict[str, Any], is_plain: bool = False
-) -> tuple[Call, list[Any]]:
+def checked(op: Declaration, given: dict[str, Any], is_plain: bool) -> tuple[Call, list[Any]]:
     """The call, on copies of the arrays that strides cannot describe, and its own values."""
     call = Call(op, given, has_memory=True)
     if is_plain or all(x is _plain(x) for x in call.values):
@@ -136,56 +131,46 @@ def runner_for(call: Call, for_operator: bool = False) -> Runner:
     return Runner(call, devices.gpu_of((call.values[call.first],)), for_operator)
 
 
-def _keep(op: Declaration, key: object, runner: Runner) -> None:
-    if not op.plans:
-        tuning.MEMO_CLEARERS[op] = op.plans.clear
-    op.plans[key] = runner
-    if len(op.plans) > MOST_PLANS:
-        op.plans.popitem(last=False)
-
-
-def _planned(
-    call: Call, gpu: Gpu | None, keeps: bool, apart: bool
-) -> tuple[Plan, list[Array | None]]:
-    """The plan of the first variant that accepts, and its results. With `apart`, it writes `out`
-    only once it has read everything."""
-    op, asked, out = call.op, call.arguments.get("target"), call.out
-    results = [x if keeps or not x.is_kept else None for x in call.results]
-    written = results[:]
-    if out:
-        results[0], written[0] = out, written[0] if apart else out
-    values = call.arguments | {"result": written[0], "results": written}
-    is_empty = all(x is None or 0 in x.shape for x in results)
-    targets, reasons = [asked] if asked else _targets(gpu), []
-    for target in targets:
-        for variant in op.variants.get(str(target), ()):
+def _planned(call: Call, gpu: Gpu | None, keeps: bool, apart: bool) -> tuple[Plan, list[Array]]:
+    """The plan of the first variant that accepts, and the results that it gives."""
+    op, out, values = call.op, call.out, call.arguments.copy()
+    written = values["results"] = [x if keeps or not x.is_kept else None for x in call.results]
+    values["result"] = written[0] = out if out and not apart else written[0]
+    results = [x for x in written if x]
+    has_work = [x for x in results if 0 not in x.shape]
+    asked, reasons = values.get("target"), []
+    for target in [str(asked)] if asked else _targets(gpu):
+        for variant in op.variants.get(target, ()):
             plan = values["plan"] = Plan(call, target, gpu)
             try:
-                reason = None if is_empty else variant(values)
+                reason = variant(values) if has_work else None
             except Refusal as refusal:
                 raise op.error(refusal) from None
             if reason is None:
-                plan.finish()
-                for i, each in enumerate(results):  # an operator may not return an argument
-                    if keeps and each and (each.root or each) in call.slots:
-                        results[i] = plan.copy(each.like(), each)
+                for result, source in plan.deliveries:
+                    plan.copy(result, source)
+                if keeps:  # an operator may not return an argument
+                    results = [
+                        plan.copy(x.like(), x) if x.root in call.slots else x for x in results
+                    ]
                 if out and apart:
-                    plan.copy(out, call.results[0])
+                    results[0] = plan.copy(out, results[0])
                 return plan, results
             reasons.append(reason)
-    known = ", ".join(filter(op.variants.get, TARGETS))
-    cause = (
-        "; ".join(dict.fromkeys(reasons))
-        or f"runs on {known}, but not on {asked or (gpu and gpu.target)}"
-    )
-    raise op.error(cause + "; pass CPU tensors to run it in the simulator" * bool(gpu))
+    known, here = ", ".join(filter(op.variants.get, TARGETS)), asked or (gpu and gpu.target)
+    cause = "; ".join(dict.fromkeys(reasons)) or f"runs on {known}, but not on {here}"
+    raise op.error(cause + ("; pass CPU tensors to run it in the simulator" if gpu else ""))
 
 
 @cache
 def _targets(gpu: Gpu | None) -> list[str]:
     """Those to try, in order."""
-    return (
-        sorted(filter(gpu.runs, TARGETS[::-1]), key=gpu.target.__ne__)
-        if gpu
-        else ["sm_100a", "sm_90a"]
-    )
+    if gpu is None:
+        return ["sm_100a", "sm_90a"]
+    return sorted(filter(gpu.runs, TARGETS[::-1]), key=lambda target: target != gpu.target)
+
+
+@tuning.MEMO_CLEARERS.append
+def _forget_plans() -> None:
+    for op in DECLARED:
+        op.plans.clear()

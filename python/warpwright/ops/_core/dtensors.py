@@ -21,7 +21,8 @@ def call(op: Declaration, given: dict[str, Any]) -> list[Any]:
             raise op.error(f"{name} must be a DTensor, on the same mesh as the others")
         return torch.empty(x.shape, dtype=x.dtype, device="meta")
 
-    wholes = torch_operators.call(op, _each_tensor(outline, given))  # which checks the call
+    outlines = {name: _each_tensor(outline, name, x) for name, x in given.items()}
+    wholes = torch_operators.call(op, outlines)  # which checks the call
     has_function = any(given[name] is not None for name in op.functions)
     cuts = _cheapest(spread, mesh, [] if has_function else op.cuts(given))
 
@@ -36,7 +37,7 @@ def call(op: Declaration, given: dict[str, Any]) -> list[Any]:
         ]
         return x.redistribute(mesh, wanted).to_local(grad_placements=grads)
 
-    own = _each_tensor(local, given)
+    own = {name: _each_tensor(local, name, x) for name, x in given.items()}
     for dimension, cut in enumerate(cuts):
         if cut and cut.range_as:  # as torch.chunk cuts it
             name, axis = next(iter(cut.arguments.items()))
@@ -87,10 +88,7 @@ def _placement(cut: Cut | None, name: str) -> Any:
     return Shard(cut.arguments[name]) if cut and name in cut.arguments else Replicate()
 
 
-def _each_tensor(change: Callable[[str, Any], Any], given: dict[str, Any]) -> dict[str, Any]:
-    def changed(name: str, x: Any) -> Any:
-        if isinstance(x, tuple | list):
-            return tuple([changed(name, each) for each in x])
-        return change(name, x) if isinstance(x, torch.Tensor) else x
-
-    return {name: changed(name, x) for name, x in given.items()}
+def _each_tensor(change: Callable[[str, Any], Any], name: str, x: Any) -> Any:
+    if isinstance(x, (tuple, list)):
+        return tuple([_each_tensor(change, name, each) for each in x])
+    return change(name, x) if isinstance(x, torch.Tensor) else x

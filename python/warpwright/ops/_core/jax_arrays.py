@@ -25,7 +25,7 @@ def call(op: Declaration, given: dict[str, Any]) -> Any:
 
     def through(view: Callable[[Any], Any]) -> Any:
         return driver.run(
-            op, (), jax.tree.map(lambda x: view(x) if isinstance(x, jax.Array) else x, given)
+            op, jax.tree.map(lambda x: view(x) if isinstance(x, jax.Array) else x, given)
         )
 
     if device.platform == "cpu":

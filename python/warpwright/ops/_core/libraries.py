@@ -15,15 +15,16 @@ from warpwright.ops._core.rules import Refusal
 
 
 class NumPy:
-    def place(self, array: Any) -> str:
+    def _place(self, array: Any) -> str:
         return "a NumPy array"
 
     def address(self, array: Any) -> int:
         return int(array.ctypes.data)
 
-    def describe(self, array: Any) -> Array:
-        size = max(array.itemsize, 1)
-        return Array(array.shape, str(array.dtype), [step // size for step in array.strides])
+    def describe(self, name: str, array: Any) -> tuple[Array, object]:
+        """With where it is."""
+        strides = [step // max(array.itemsize, 1) for step in array.strides]
+        return Array(array.shape, str(array.dtype), strides), self._place(array)
 
     def is_writable(self, array: Any) -> bool:
         return bool(array.flags.writeable)
@@ -59,7 +60,7 @@ class NumPy:
 
 
 class CuPy(NumPy):
-    def place(self, array: Any) -> str:
+    def _place(self, array: Any) -> str:
         return f"a CuPy array on GPU {array.device.id}"
 
     def address(self, array: Any) -> int:
@@ -88,13 +89,10 @@ class Torch(NumPy):
         self._ordinary = torch.Tensor, torch.nn.Parameter
         self.address = torch.Tensor.data_ptr  # type: ignore[method-assign]
 
-    def place(self, array: Any) -> Any:
-        return array.device
-
-    def describe(self, array: Any) -> Array:
+    def describe(self, name: str, array: Any) -> tuple[Array, object]:
         if array.layout is not self._torch.strided or array.is_nested:
-            raise Refusal(f"has the layout {array.layout}{' nested' * array.is_nested}")
-        return Array(array.shape, str(array.dtype)[6:], array.stride())
+            raise Refusal(f"{name} has the layout {array.layout}, but must be dense and not nested")
+        return Array(array.shape, str(array.dtype)[6:], array.stride()), array.device
 
     def is_writable(self, array: Any) -> bool:
         return True
@@ -134,14 +132,16 @@ class Torch(NumPy):
     def watcher(self, values: Iterable[Any]) -> Callable[[], object]:
         """What says, for later calls on tensors like these, whether torch must see them."""
         is_watching, is_recording = self.internals.is_watching, self._torch.is_grad_enabled
-        if any(getattr(x, "requires_grad", False) for x in values):
-            return lambda: is_recording() or is_watching()
+        for x in values:
+            if getattr(x, "requires_grad", False):
+                return lambda: is_recording() or is_watching()
         return is_watching
 
     def _dtype(self, view: Array) -> Any:
-        if not hasattr(self._torch, view.dtype) and view.dtype != FP4_PAIRS:  # which were bytes
+        dtype = getattr(self._torch, view.dtype, None)
+        if dtype is None and view.dtype != FP4_PAIRS:  # which older versions hold in bytes
             raise ArgumentError(f"torch {self._torch.__version__} has no {view.dtype}; upgrade it")
-        return getattr(self._torch, view.dtype, self._torch.uint8)
+        return dtype or self._torch.uint8
 
 
 _LIBRARIES = ("torch", "Tensor", Torch), ("numpy", "ndarray", NumPy), ("cupy", "ndarray", CuPy)

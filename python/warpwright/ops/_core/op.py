@@ -21,23 +21,25 @@ class Op(Declaration, Generic[_Parameters]):
         # torch's dispatcher takes longer than a launch, so calls that do not need it go round it.
         torch = sys.modules.get("torch")
         is_compiling = torch is not None and torch.compiler.is_dynamo_compiling()
+        key = runner = None
         if not is_compiling:
             key, values = key_of_call(args, options, self.parameters)
             runner = self.plans.get(key)
             if runner is not None and not runner.is_watched():
                 return runner(values)
 
-        first = args[0] if args else options.get(self.positional[0])
+        given = self.named(args, options)
+        first = given[self.positional[0]]
         if torch is not None and isinstance(first, torch.Tensor):
-            if is_compiling or _must_see(library_of(type(first)), (*args, *options.values())):
+            if is_compiling or _must_see(library_of(type(first)), given.values()):
                 from warpwright.ops._core import torch_calls
 
-                return torch_calls.call(self, self.bind(args, options))
+                return torch_calls.call(self, given)
         elif "jax" in sys.modules and isinstance(first, sys.modules["jax"].Array):
             from warpwright.ops._core import jax_arrays
 
-            return jax_arrays.call(self, self.bind(args, options))
-        return driver.run(self, args, options)
+            return jax_arrays.call(self, given)
+        return runner(values) if runner else driver.run_anew(self, given, key)
 
     def __reduce__(self) -> str:
         return self.name
@@ -46,7 +48,7 @@ class Op(Declaration, Generic[_Parameters]):
         return f"<op {self.name}>"
 
 
-def _must_see(torch: Any, values: tuple[Any, ...]) -> Any:
+def _must_see(torch: Any, values: Iterable[Any]) -> Any:
     return torch.must_dispatch(values) or torch.internals.is_autocasting()
 
 
@@ -84,7 +86,7 @@ def prepare(op: Op[...], calls: Iterable[Any], **options: Any) -> int:
             kind = type(each).__name__
             raise ArgumentError(f"prepare: a call is a {kind}, but must be a tuple or a dict")
         args, named = ((), {**each, **options}) if isinstance(each, Mapping) else (each, options)
-        call, _ = driver.checked(op, op.bind(tuple(args), named))
+        call, _ = driver.checked(op, op.named(tuple(args), named), is_plain=False)
         kernels |= dict.fromkeys(driver.runner_for(call).kernels)
     driver.build(kernels)
     return len(kernels)

@@ -14,7 +14,7 @@ from warpwright._jit.compile import compile
 from warpwright._launch.compiled import CompiledKernel
 from warpwright._runtime import Views
 from warpwright.ops._core.arrays import FP4_PAIRS, Array, has_tma_rows
-from warpwright.ops._core.call import Call, Number
+from warpwright.ops._core.call import Call
 from warpwright.ops._core.rules import Refusal
 
 Step = Callable[[list[Any]], object]  # of the call's values, and then the plan's own
@@ -32,8 +32,8 @@ class Kernel:
         self._kernel: Any = None
         self.compiled: CompiledKernel | Any = None
 
-    def build(self) -> CompiledKernel:
-        if self.compiled is None or self._kernel._is_stale():
+    def build(self, follows: bool = True) -> CompiledKernel:
+        if self.compiled is None or (follows and self._kernel._is_stale()):
             kernel = self._family.specialize(**dict(self._constexprs))
             compiled = compile(kernel, self._target)
             if self._gpu:
@@ -55,30 +55,25 @@ class Plan:
         self.kernels: list[Kernel] = []
         self.steps: list[Step] = []
         self.constants: list[Any] = []  # the values after the call's
-        self.used_with_out: list[Array] = []  # by the steps from the first that writes `out`
+        self.used_with_out: set[Array] = set()  # by the steps from the first that writes `out`
         self.own_positions: list[tuple[Kernel, int, Array]] = []
+        self.deliveries: list[tuple[Array, Array]] = []  # the copies to make at the end
         self._call, self._slots = call, call.slots.copy()
         self._checks = 0
-        self._deliveries: list[tuple[Array, Array]] = []
 
     def launch(self, family: Any, /, *arguments: Any, **constexprs: object) -> None:
-        """Runs a @T.jit kernel. A function among the arguments gives a new number for each run."""
+        """Runs a @T.jit kernel on two or more arguments. A function gives a number for each run."""
         kernel, follows = self.kernel(family, **constexprs), bool(self._call.functions)
         views: list[Any] = [None] * len(arguments)
-        for i, each in enumerate(arguments):
-            if self.own and each in self.own:  # the launch itself checks it, and tells torch
-                self.own_positions.append((kernel, i, each))
-            elif type(each) is Array:
-                offset = each.address - (each.root or each).address
-                dtype = "uint8" if each.dtype == FP4_PAIRS else each.dtype
-                views[i] = dtype, offset, each.shape, each.strides
+        for i, x in enumerate(arguments):
+            if x in self.own:  # the launch itself checks it, and tells torch
+                self.own_positions.append((kernel, i, x))
+            elif type(x) is Array:
+                dtype = "uint8" if x.dtype == FP4_PAIRS else x.dtype
+                views[i] = dtype, x.address - (x.root or x).address, x.shape, x.strides
         if self.gpu is None:
-            self.compute(
-                lambda *seen: (kernel.build() if follows else kernel.compiled)(*seen), *arguments
-            )
-            return
-        slots, seen = self._slots_of(arguments), Views(views)
-        pick = itemgetter(*slots) if len(slots) > 1 else lambda values: (values[slots[0]],)
+            return self.compute(lambda *seen: kernel.build(follows)(*seen), *arguments)
+        pick, seen = itemgetter(*self._slots_of(arguments)), Views(views)
 
         def launch(values: list[Any]) -> None:
             compiled = kernel.build() if follows else kernel.compiled
@@ -93,11 +88,14 @@ class Plan:
 
     def compute(self, function: Callable[..., object], *arguments: Any) -> None:
         """Calls `function` with the library's own arrays."""
-        getters = self.getters(arguments)
+        self._slots_of([x for x in arguments if type(x) is Array])
+        getters = list(map(self.getter, arguments))
         self.steps.append(lambda values: function(*[get(values) for get in getters]))
 
     def check(self, function: Callable[..., object], *arguments: Any) -> None:
         """On the CPU, lets `function` refuse the arguments' data before anything is written."""
+        if self.gpu:
+            return
         op = self._call.op
 
         def check(*values: Any) -> None:
@@ -106,10 +104,9 @@ class Plan:
             except Refusal as refusal:
                 raise op.error(refusal) from None
 
-        if self.gpu is None:
-            self.compute(check, *arguments)
-            self.steps.insert(self._checks, self.steps.pop())
-            self._checks += 1
+        self.compute(check, *arguments)
+        self.steps.insert(self._checks, self.steps.pop())
+        self._checks += 1
 
     def copy(self, to: Array, source: Array | float) -> Array:
         """Copies an array, or fills with a number. It gives `to`."""
@@ -125,62 +122,50 @@ class Plan:
         """The result if it suits, and otherwise aligned rows that are copied to it at the end."""
         if suits(result):
             return result
-        self._deliveries.insert(0, (result, result.padded_like()))
-        return self._deliveries[0][1]
+        self.deliveries.insert(0, (result, result.padded_like()))
+        return self.deliveries[0][1]
 
     def rows_of(self, array: Array, suits: Callable[[Array], object] = bool) -> Array:
         """`readable`, with all the leading dimensions as one."""
-        count = array.ndim - 1
-        return self.readable(array, lambda x: (rows := x.merged(count)) and suits(rows)).merged(
-            count
-        )
+        return _as_rows(self.readable, array, suits)
 
     def rows_for(self, result: Array, suits: Callable[[Array], object] = bool) -> Array:
         """`writable`, in the same way."""
-        count = result.ndim - 1
-        return self.writable(result, lambda x: (rows := x.merged(count)) and suits(rows)).merged(
-            count
-        )
+        return _as_rows(self.writable, result, suits)
 
     def release(self, array: Array) -> None:
         """Frees a workspace before the next is allocated."""
         slot = self._slots[array.root or array]
         self.steps.append(lambda values: setitem(values, slot, None))
 
-    def finish(self) -> None:
-        for result, written in self._deliveries:
-            self.copy(result, written)
-
-    def getters(self, arguments: Any) -> list[Step]:
-        """For each argument, what finds it among a run's values."""
-        view = self._call.library.view
-
-        def getter(x: Any, slot: int) -> Step:
-            if type(x) is not Array or x.root is None:
-                return itemgetter(slot)
-            offset = x.address - x.root.address
-            return lambda values: view(values[slot], x, offset)
-
-        return list(map(getter, arguments, self._slots_of(arguments)))
+    def getter(self, x: Any) -> Step:
+        """What finds an argument among a run's values."""
+        if type(x) is not Array or x.root is None:
+            return itemgetter(self._slot(x))
+        slot = self._slot(x.root)
+        view, offset = self._call.library.view, x.address - x.root.address
+        return lambda values: view(values[slot], x, offset)
 
     def _slots_of(self, arguments: Any) -> list[int]:
-        out = self._call.out
-        if out:
-            roots = [x.root or x for x in arguments if type(x) is Array]
-            if self.used_with_out or out in roots:
-                self.used_with_out += roots
-        return list(map(self._slot, arguments))
+        roots = [x.root or x if type(x) is Array else x for x in arguments]
+        if self._call.out and (self.used_with_out or self._call.out in roots):
+            self.used_with_out.update(roots)
+        return [self._slots[x] if x in self._slots else self._slot(x) for x in roots]
 
     def _slot(self, x: Any) -> int:
-        kind, slot = type(x), len(self._call.slots) + len(self.constants)
-        if kind is Array or kind is Number:
-            x = x if kind is Number else x.root or x
-            if x in self._slots:
-                return self._slots[x]
+        if x in self._slots:
+            return self._slots[x]
+        slot = len(self._call.slots) + len(self.constants)
+        self.constants.append(x)
+        if type(x) is Array:
             self._slots[x] = slot
             allocate, first = self._call.library.allocator(x), self._call.first
             self.steps.append(lambda values: setitem(values, slot, allocate(values[first])))
         elif callable(x):
             self.steps.append(lambda values: setitem(values, slot, x()))
-        self.constants.append(x)
         return slot
+
+
+def _as_rows(fit: Callable[..., Array], array: Array, suits: Callable[[Array], object]) -> Array:
+    count = array.ndim - 1
+    return fit(array, lambda x: (rows := x.merged(count)) and suits(rows)).merged(count)

@@ -17,6 +17,12 @@ class Refusal(Exception):
     """What is wrong with a call. The driver makes it an ArgumentError that names the op."""
 
 
+def check_is_array(name: str, value: object) -> None:
+    if type(value) is not Array:
+        kind = type(value).__name__
+        raise Refusal(f"{name} is a {kind}, but must be an array of torch, NumPy, CuPy or JAX")
+
+
 def check_dtype(array: Array, allowed: Sequence[str]) -> None:
     if array.dtype not in allowed:
         raise Refusal(f"{array.name} is {array.dtype}, but must be {' or '.join(allowed)}")

@@ -17,17 +17,18 @@ _CASTABLE = torch.float32, torch.float16, torch.bfloat16
 def call(op: Declaration, given: dict[str, Any]) -> Any:
     out = given.get("out")
     for name in op.autocast if out is None else ():  # nor are torch's own cast if given `out`
-        given[name] = _autocast(given[name], op.autocast_to)
+        if name in given:
+            given[name] = _autocast(given[name], op.autocast_to)
     is_compiling = torch.compiler.is_dynamo_compiling()
     if not is_compiling and not library_of(Tensor).must_dispatch(given.values()):
-        return driver.run(op, (), given)
+        return driver.run(op, given)
 
     if out is not None:
         given["out"] = None
     if any(hasattr(x, "placements") for x in given.values() if isinstance(x, Tensor)):
         from warpwright.ops._core import dtensors
 
-        results = dtensors.call(op, given)
+        results = dtensors.call(op, {**op.defaults, **given})
     else:
         results = torch_operators.call(op, given)
     if out is not None:

@@ -7,7 +7,7 @@ rest. They give the op's results, and those that are kept for the gradient.
 from __future__ import annotations
 
 from ast import literal_eval
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
 from types import SimpleNamespace
 from typing import Any
@@ -26,65 +26,60 @@ from warpwright.ops._core.torch_transforms import autograd_kernel, each_in_turn
 
 _SCHEMA = "(Tensor[] tensors, Scalar[] numbers, str form) -> (Tensor[], Tensor[])"
 _OPERATORS: dict[str, Any] = {}
-
-
-def call(op: Declaration, given: dict[str, Any]) -> list[Tensor]:
-    """Dynamo traces this."""
-    tensors, numbers, owners = [], [], []
-
-    def encoded(name: str, x: Any) -> str:
-        if isinstance(x, Tensor):
-            tensors.append(x)
-            owners.append(f"{name!r},")
-            return "..."
-        if isinstance(x, tuple | list):
-            return f"({''.join([encoded(name, each) + ',' for each in x])})"
-        if x is None or isinstance(x, bool | str):
-            return repr(x)
-        if isinstance(x, int | float | torch.SymInt | torch.SymFloat):
-            numbers.append(x)
-            return "b''"
-        if isinstance(x, range):
-            return f"[{x.start},{x.stop},{x.step}]"
-        if isinstance(x, InlineFunction):
-            return f"[{id(x)}]"  # which torch.compile guards
-        if isinstance(x, torch.dtype):
-            return repr(str(x))
-        return encoded(name, _simplified(op, given, name, x))
-
-    arguments = "".join([f"{name!r}:{encoded(name, x)}," for name, x in given.items()])
-    return list(_OPERATORS[op.name](tensors, numbers, f"({''.join(owners)}),{{{arguments}}}")[0])
-
-
-def _simplified(op: Declaration, given: dict[str, Any], name: str, x: Any) -> Any:
-    """A scalar or a dtype of NumPy's, in Python's terms. Anything else is a mistake."""
-    Call(op, given)
-    if isinstance(x, type):
-        return x.__name__
-    if hasattr(x, "item") or hasattr(x, "itemsize"):
-        return x.item() if hasattr(x, "item") else str(x)
-    raise op.error(f"{name} is a {type(x).__name__}, which torch cannot pass to an operator")
-
-
 _parsed = lru_cache(maxsize=1024)(literal_eval)
 
 
+def call(op: Declaration, given: dict[str, Any]) -> list[Tensor]:
+    """Dynamo traces this, and that of torch 2.6 reads no union of types."""
+    tensors: list[Tensor] = []
+    numbers: list[Any] = []
+    owners = arguments = ""
+    for name, x in given.items():
+        count = len(tensors)
+        arguments += f"{name!r}:{_encoded(x, tensors, numbers, (op, given))},"
+        owners += f"{name!r}," * (len(tensors) - count)
+    return list(_OPERATORS[op.name](tensors, numbers, f"({owners}),{{{arguments}}}")[0])
+
+
+# These two are no closures, whose cycles would keep tensors alive until a garbage collection.
+def _encoded(x: Any, tensors: list[Tensor], numbers: list[Any], whole: Any) -> str:
+    if isinstance(x, Tensor):
+        tensors.append(x)
+        return "..."
+    if isinstance(x, (tuple, list)):
+        return f"({''.join([_encoded(each, tensors, numbers, whole) + ',' for each in x])})"
+    if x is None or isinstance(x, (bool, str)):
+        return repr(x)
+    if isinstance(x, (int, float, torch.SymInt, torch.SymFloat)):
+        numbers.append(x)
+        return "b''"
+    if isinstance(x, range):
+        return f"[{x.start},{x.stop},{x.step}]"
+    if isinstance(x, InlineFunction):
+        return f"[{id(x)}]"  # which torch.compile guards
+    if isinstance(x, torch.dtype):
+        return repr(str(x))
+    Call(*whole)  # which refuses all else but NumPy's scalars and dtypes
+    simple = x.__name__ if isinstance(x, type) else x.item() if hasattr(x, "item") else str(x)
+    return _encoded(simple, tensors, numbers, whole)
+
+
+def _decoded(x: Any, tensors: Iterator[Any], numbers: Iterator[Any]) -> Any:
+    if type(x) is list:
+        return range(*x) if len(x) == 3 else InlineFunction.by_id[x[0]]
+    if type(x) is tuple:
+        return tuple([_decoded(each, tensors, numbers) for each in x])
+    return next(tensors) if x is ... else next(numbers) if type(x) is bytes else x
+
+
 def _given(tensors: Sequence[Any], numbers: Sequence[Any], form: str) -> dict[str, Any]:
-    next_tensor, next_number = iter(tensors).__next__, iter(numbers).__next__
-
-    def decoded(x: Any) -> Any:
-        if type(x) is list:
-            return range(*x) if len(x) == 3 else InlineFunction.by_id[x[0]]
-        if type(x) is tuple:
-            return tuple(map(decoded, x))
-        return next_tensor() if x is ... else next_number() if type(x) is bytes else x
-
-    return {name: decoded(x) for name, x in _parsed(form)[1].items()}
+    rest = iter(tensors), iter(numbers)
+    return {name: _decoded(x, *rest) for name, x in _parsed(form)[1].items()}
 
 
 def _define(op: Declaration) -> None:
     def run(*arguments: Any) -> Any:
-        return driver.run(op, (), _given(*arguments), for_operator=True)
+        return driver.run(op, _given(*arguments), for_operator=True)
 
     def forward(rest: Any, *tensors: Tensor) -> tuple[Tensor, ...]:
         shown, kept = operator(tensors, rest.numbers, rest.form)
@@ -116,7 +111,11 @@ def _fake(op: Declaration, tensors: list[Tensor], *rest: Any) -> Any:
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
     rest, *tensors = inputs
-    op, ctx.rest, values = rest.op, rest, _given(tensors, rest.numbers, rest.form)
+    op, ctx.rest, values = (
+        rest.op,
+        rest,
+        rest.op.defaults | _given(tensors, rest.numbers, rest.form),
+    )
     ctx.functions = {name for name in op.functions if values[name] is not None}
     ctx.wanted = {name for name, x in zip(rest.owners, tensors, strict=True) if x.requires_grad}
     ctx.parts = [

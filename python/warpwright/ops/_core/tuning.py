@@ -16,7 +16,7 @@ from warpwright._base.devices import Gpu
 _Choice = TypeVar("_Choice")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-MEMO_CLEARERS: dict[object, Callable[[], object]] = {}  # of all that may hold a choice
+MEMO_CLEARERS: list[Callable[[], object]] = []  # of all that may hold a choice
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ _experiments: list[Experiment] = []
 
 def cached(function: _Function) -> _Function:
     memo = lru_cache(maxsize=1024)(function)
-    MEMO_CLEARERS[memo] = memo.cache_clear
+    MEMO_CLEARERS.append(memo.cache_clear)
     return cast(_Function, memo)
 
 
@@ -64,21 +64,21 @@ def choose(
 @contextmanager
 def experiment(forced: dict[Decision, object]) -> Iterator[Experiment]:
     """Inside, ops take what is forced and else the rule's choice, and what they ask is noted."""
-    _forget()
+    forget()
     _experiments.append(Experiment(forced))
     try:
         yield _experiments[-1]
     finally:
         _experiments.pop()
-        _forget()
+        forget()
 
 
 def remember(decision: Decision, winner: object) -> bool:
     """Whether the cache has kept it."""
-    _forget()
+    forget()
     winners = _winners(decision.op, decision.gpu) | {decision.problem: repr(winner)}
     cache.store(_key(decision.op, decision.gpu), winners, b"")
-    _forget()
+    forget()
     return _winners(decision.op, decision.gpu).get(decision.problem) == repr(winner)
 
 
@@ -92,6 +92,6 @@ def _key(op: str, gpu: str) -> str:
     return cache.key_of("winners", op, gpu, warpwright.__version__)
 
 
-def _forget() -> None:
-    for clear in MEMO_CLEARERS.values():
+def forget() -> None:
+    for clear in MEMO_CLEARERS:
         clear()

@@ -8,7 +8,6 @@ from typing import Any
 from warpwright._base.dtypes import numpy_dtype
 from warpwright.kernels.common.formats import E2M1, FORMATS, SCALE_COLUMNS, Format, blocks_in
 from warpwright.ops._core import Array, Plan, Refusal, rules
-from warpwright.ops._core.call import check_is_array
 
 
 def format_named(name: object) -> Format:
@@ -23,7 +22,7 @@ def check_tensor_scales(name: str, scale: Any, count: int) -> None:
         if not 2.0**-126 <= float(scale) < 2.0**127:
             raise Refusal(f"{name} is {scale}, but must be a positive, finite float32")
         return
-    check_is_array(name, scale)
+    rules.check_is_array(name, scale)
     rules.check_dtype(scale, ("float32",))
     if prod(scale.shape) != count:
         needed = "one element" if count == 1 else f"an element for each of {count} matrices"

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from warpwright.kernels.common.formats import BLOCK_BYTES, E2M1, Format, blocks_in, scale_blocks
 from warpwright.ops._core import Array, Refusal, rules
 from warpwright.ops._core.arrays import FP4_PAIRS
-from warpwright.ops._core.call import check_is_array
 from warpwright.ops._low_precision.formats import check_tensor_scales
 
 
@@ -36,7 +35,7 @@ class Operand(NamedTuple):
             check_tensor_scales(label, scale, 1)
             return Operand(*self[:5], None, scale)
         if not rules.is_number(scale):
-            check_is_array(label, scale)
+            rules.check_is_array(label, scale)
         dtype = scale.dtype if type(scale) is Array else "a number"
         if dtype != form.scale_dtype:
             way_on = "; view it as that" if dtype == "uint8" and form.is_microscaled else ""
