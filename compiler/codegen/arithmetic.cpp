@@ -25,8 +25,8 @@ std::pair<Value*, Value*> truncating_division(llvm::IRBuilder<>& ir, bool is_sig
   // LLVM leaves the least value divided by -1 undefined, where ours wraps.
   Value* negates = ir.CreateICmpEQ(b, llvm::Constant::getAllOnesValue(b->getType()));
   Value* divisor = ir.CreateSelect(negates, llvm::ConstantInt::get(b->getType(), 1), b);
-  return {ir.CreateSelect(negates, ir.CreateNeg(a), ir.CreateSDiv(a, divisor)),
-          ir.CreateSRem(a, divisor)};
+  Value* quotient = ir.CreateSDiv(a, divisor);
+  return {ir.CreateSelect(negates, ir.CreateNeg(a), quotient), ir.CreateSRem(a, divisor)};
 }
 
 }  // namespace

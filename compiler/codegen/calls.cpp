@@ -91,8 +91,8 @@ void Calls::print(const Call& call) const {
   const PrintFormat format = print_format(call);
   Value* scratch = value_.stack_bytes(8 * std::ssize(format.values) + 8);
   for (size_t i = 0; i < format.values.size(); ++i) {
-    ir_.CreateAlignedStore(value_(format.values[i]), ir_.CreatePtrAdd(scratch, ir_.getInt64(8 * i)),
-                           llvm::Align(8));
+    Value* place = ir_.CreatePtrAdd(scratch, ir_.getInt64(8 * i));
+    ir_.CreateAlignedStore(value_(format.values[i]), place, llvm::Align(8));
   }
   call_driver("vprintf", ir_.getInt32Ty(), {text(format.text), scratch});
 }

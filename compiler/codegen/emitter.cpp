@@ -122,9 +122,8 @@ class Emitter {
     Label body = flow_.label();
     Label next = flow_.label();
     Label done = flow_.label();
-    flow_.jump(
-        ir_.CreateSelect(rises, ir_.CreateICmpSLT(begin, end), ir_.CreateICmpSGT(begin, end)), body,
-        done);
+    Value* can_fall = ir_.CreateICmpSGT(begin, end);
+    flow_.jump(ir_.CreateSelect(rises, ir_.CreateICmpSLT(begin, end), can_fall), body, done);
 
     flow_.place_loop(body, loop.body);
     llvm::PHINode* index = ir_.CreatePHI(begin->getType(), 2);
@@ -139,10 +138,11 @@ class Emitter {
     const auto forward = [&](Value* distance) {
       return ir_.CreateSelect(rises, distance, ir_.CreateNeg(distance));
     };
+    const auto has_room_for = [&](Value* stride) {
+      return ir_.CreateICmpUGT(forward(ir_.CreateSub(end, index)), stride);
+    };
     const bool hits_end = loop.step.constant() == 1 || loop.step.constant() == -1;
-    Value* goes_on = hits_end
-                         ? ir_.CreateICmpNE(stepped, end)
-                         : ir_.CreateICmpUGT(forward(ir_.CreateSub(end, index)), forward(step));
+    Value* goes_on = hits_end ? ir_.CreateICmpNE(stepped, end) : has_room_for(forward(step));
     llvm::Instruction* latch = flow_.jump(goes_on, body, done);
     if (loop.unroll == Unroll::never) forbid_unrolling(latch);
     flow_.place(done);

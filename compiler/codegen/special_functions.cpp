@@ -104,15 +104,15 @@ Value* Arithmetic::encode_fp4(Value* x) const {
 // The fp4 or e8m0 in the low bits of a word, by moving its fields to where float32 has them.
 Value* Arithmetic::decode(DType dtype, Value* code) const {
   if (dtype == DType::float4_e2m1fn) {
-    Value* bits = ir_.CreateOr(ir_.CreateShl(ir_.CreateAnd(code, 8), 28),
-                               ir_.CreateShl(ir_.CreateAnd(code, 7), 22));
+    Value* magnitude = ir_.CreateShl(ir_.CreateAnd(code, 7), 22);
+    Value* bits = ir_.CreateOr(ir_.CreateShl(ir_.CreateAnd(code, 8), 28), magnitude);
     return ir_.CreateFMul(ir_.CreateBitCast(bits, ir_.getFloatTy()),
                           llvm::ConstantFP::get(ir_.getFloatTy(), 0x1p126));
   }
   // The least code is a subnormal and the greatest is NaN: each takes a bit of the fraction.
   Value* is_extreme = ir_.CreateIsNull(ir_.CreateAnd(ir_.CreateAdd(code, ir_.getInt32(1)), 0xFE));
-  Value* bits = ir_.CreateOr(ir_.CreateShl(ir_.CreateAnd(code, 0xFF), 23),
-                             ir_.CreateSelect(is_extreme, ir_.getInt32(1 << 22), ir_.getInt32(0)));
+  Value* fraction = ir_.CreateSelect(is_extreme, ir_.getInt32(1 << 22), ir_.getInt32(0));
+  Value* bits = ir_.CreateOr(ir_.CreateShl(ir_.CreateAnd(code, 0xFF), 23), fraction);
   return ir_.CreateBitCast(bits, ir_.getFloatTy());
 }
 
@@ -158,21 +158,22 @@ Value* Arithmetic::logarithm(Value* x, bool is_natural) const {
   Value* root_half = ir_.CreateBitCast(number(std::numbers::sqrt2 / 2), word);
   Value* exponent = ir_.CreateAShr(ir_.CreateSub(bits, root_half), places);
   Value* m = ir_.CreateBitCast(ir_.CreateSub(bits, ir_.CreateShl(exponent, places)), x->getType());
-  Value* whole = ir_.CreateFSub(ir_.CreateSIToFP(exponent, x->getType()),
-                                ir_.CreateSelect(is_tiny, number(places), number(0)));
+  Value* raised_by = ir_.CreateSelect(is_tiny, number(places), number(0));
+  Value* whole = ir_.CreateFSub(ir_.CreateSIToFP(exponent, x->getType()), raised_by);
 
   // log(m) = 2 * atanh(s), where |s| < 0.172, so that each odd power gives five more bits.
-  Value* s = ir_.CreateFDiv(ir_.CreateFSub(m, number(1)), ir_.CreateFAdd(m, number(1)));
+  Value* divisor = ir_.CreateFAdd(m, number(1));
+  Value* s = ir_.CreateFDiv(ir_.CreateFSub(m, number(1)), divisor);
   Value* squared = ir_.CreateFMul(s, s);
   Value* series = number(0);
   for (int i = places / 5; i > 0; --i)
     series = ir_.CreateFMA(series, squared, number(2.0 / (2 * i + 1)));
-  Value* fraction = ir_.CreateFMA(ir_.CreateFMul(series, squared), s, ir_.CreateFAdd(s, s));
+  Value* first_term = ir_.CreateFAdd(s, s);
+  Value* fraction = ir_.CreateFMA(ir_.CreateFMul(series, squared), s, first_term);
   Value* result = is_natural ? ir_.CreateFMA(whole, number(std::numbers::ln2), fraction)
                              : ir_.CreateFMA(fraction, number(std::numbers::log2e), whole);
-  Value* is_ordinary =
-      ir_.CreateAnd(ir_.CreateFCmpOGT(x, number(0)),
-                    ir_.CreateFCmpOLT(x, llvm::ConstantFP::getInfinity(x->getType())));
+  Value* is_finite = ir_.CreateFCmpOLT(x, llvm::ConstantFP::getInfinity(x->getType()));
+  Value* is_ordinary = ir_.CreateAnd(ir_.CreateFCmpOGT(x, number(0)), is_finite);
   Value* of_negative =
       ir_.CreateSelect(ir_.CreateFCmpOEQ(x, number(0)), number(-INFINITY), number(NAN));
   return ir_.CreateSelect(is_ordinary, result,
