@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from warpwright import _compiler
+from warpwright import Target, _compiler
 
 PAGE = Path(__file__).parent.parent / "docs" / "instructions.md"
 INTRODUCTION = """\
@@ -33,7 +33,7 @@ descriptor or, with no `trans_a`, in registers.
 
 def page() -> str:
     tiles = [f"| `{name}{taken}` | {doc} |\n" for name, taken, doc in _compiler.tile_operations()]
-    everywhere = _compiler.targets()
+    everywhere = Target.all()
     rows = []
     table = zip(_compiler.instructions(), _compiler.instruction_operands(), strict=True)
     for (name, taken, doc, targets), operands in table:

@@ -167,8 +167,8 @@ with refused():
 ## Arithmetic on tiles
 
 Elementwise operations and reductions follow the same three answers. In registers, each thread works
-on the elements that it holds. If the layout spreads a row over several lanes, a sum along it needs
-them to exchange values, and you ask for that with `thread_reduce=True`.
+on the elements that it holds. If the layout spreads a row over several lanes, a sum along it has
+them exchange values by shuffles; over several warps, through shared memory.
 
 Here is a softmax over rows: subtract each row's maximum, exponentiate, and divide by the row's sum.
 With a row to each thread, no thread ever talks to another.

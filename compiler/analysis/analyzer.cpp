@@ -16,7 +16,7 @@ bool has_facts(Type type) { return type.is_integer() || type.is_bool(); }
 
 }  // namespace
 
-Analyzer::Analyzer(const Kernel& kernel) {
+Analyzer::Analyzer(const Kernel& kernel) : grid_(kernel.grid) {
   const auto count_to = [&](Special which, Wide extent) {
     specials_[which] = Facts::between(0, std::max<Wide>(extent, 1) - 1);
   };
@@ -100,6 +100,7 @@ void Analyzer::bind_loop(const For& loop) {
   if (step.least < 0) index = index.either(begin);
   index.multiple = begin.either(step).multiple;
   bind(loop.variable, wrapped(loop.variable.type(), index));
+  if (step.least > 0 && !loop.end->reads_memory) variables_[loop.variable.get()].end = loop.end;
 }
 
 void Analyzer::assume(const Expr& condition, bool holds) {
@@ -139,6 +140,7 @@ void Analyzer::return_to(size_t mark) {
     latest_assumptions_[bucket_of(assumptions_.back().subject)] = assumptions_.back().earlier;
     ++era_;
   }
+  while (!orderings_.empty() && orderings_.back().second > mark) orderings_.pop_back();
 }
 
 void Analyzer::assume_less(const Expr& a, const Expr& b, int gap) {
@@ -146,6 +148,22 @@ void Analyzer::assume_less(const Expr& a, const Expr& b, int gap) {
   const Facts right = facts(b);
   assume_within(a, {left.least, right.most - gap});
   assume_within(b, {left.least + gap, right.most});
+  if (a->reads_memory || b->reads_memory || a.constant()) return;
+  orderings_.emplace_back(Ordering{a, b, gap}, mark());
+}
+
+std::vector<Ordering> Analyzer::orderings(const Expr& value) const {
+  std::vector<Ordering> found;
+  if (const Binding* binding = binding_of(value); binding != nullptr && binding->end) {
+    found.push_back({value, binding->end, 1});
+  }
+  for (int i = 0; i < 3; ++i) {
+    const auto* which = value.as<Special>();
+    if (which && *which == along(Special::cta_x, i) && grid_[i])
+      found.push_back({value, grid_[i], 1});
+  }
+  for (const auto& [ordering, mark] : orderings_) found.push_back(ordering);
+  return found;
 }
 
 void Analyzer::assume_equal(const Expr& a, const Expr& b) {

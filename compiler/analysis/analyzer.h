@@ -16,6 +16,13 @@ struct Storage {
   int64_t alignment = 1;
 };
 
+// lesser + gap <= greater
+struct Ordering {
+  Expr lesser;
+  Expr greater;
+  int gap = 0;
+};
+
 class Analyzer {
  public:
   Analyzer() = default;
@@ -33,6 +40,10 @@ class Analyzer {
 
   // Of an integer or a boolean.
   Facts facts(const Expr& expr) const;
+
+  // What may bound `value` from above by another run-time value: the end of its loop or grid, and
+  // every comparison that is assumed.
+  std::vector<Ordering> orderings(const Expr& value) const;
 
   // `expr` with each variable replaced by the value that a Let gave it, if reading that again would
   // give the same.
@@ -53,6 +64,7 @@ class Analyzer {
     Facts facts;
     Expr definition;
     int expanded_size = 0;  // of the definition; 0 if that would be too large
+    Expr end;               // of a loop that counts up
   };
 
   // Those of one bucket are chained, latest first.
@@ -84,7 +96,9 @@ class Analyzer {
   std::unordered_map<Special, Facts> specials_;
   std::unordered_map<Buffer, Storage> views_;
   std::unordered_map<Buffer, Expr> tmem_addresses_;
+  std::array<Expr, 3> grid_;
   std::vector<Assumption> assumptions_;
+  std::vector<std::pair<Ordering, size_t>> orderings_;  // each with the mark that follows it
   std::array<size_t, kBuckets> latest_assumptions_{};
   // The simplifier asks about each node on its way up a tree. An era ends when anything is learnt.
   mutable std::vector<Remembered> remembered_;

@@ -85,17 +85,11 @@ Block Draft::close() {
   return Builder::close();
 }
 
-void Draft::expand_later(const Expr& variable, Expansion expand) {
-  expansions_[variable.get()] = expand;
-}
-
 Block Draft::filled(const Block& block) const {
   return rewrite(block, [&](const Stmt& stmt, Block& out) {
     const ExprNode* bound = bound_variable(stmt).get();
     if (const auto gap = gaps_.find(bound); gap != gaps_.end()) {
       append(out, filled(gap->second.second->statements_));
-    } else if (const auto loop = expansions_.find(bound); loop != expansions_.end()) {
-      append(out, loop->second(*stmt.as<For>(), stmt->location));
     } else {
       out.push_back(stmt);
     }

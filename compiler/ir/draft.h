@@ -51,10 +51,6 @@ class Draft : public KernelBuilder {
 
   Block close();
 
-  // Has `expand` replace the loop over `variable` once the gaps in it are filled.
-  using Expansion = Block (*)(const For&, const Location&);
-  void expand_later(const Expr& variable, Expansion expand);
-
   Kernel finish();
 
  private:
@@ -72,7 +68,6 @@ class Draft : public KernelBuilder {
   std::vector<Filling> fillings_;
   // A gap stands in its block as a Let of a variable of its own.
   std::unordered_map<const ExprNode*, std::pair<Expr, GapPointer>> gaps_;
-  std::unordered_map<const ExprNode*, Expansion> expansions_;
 };
 
 }  // namespace ww::compiler

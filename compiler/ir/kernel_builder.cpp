@@ -104,6 +104,18 @@ Expr KernelBuilder::tensor_map(TensorMapDecl map) {
   return kernel_.tensor_maps.emplace_back(std::move(map)).variable;
 }
 
+void KernelBuilder::assert_disjoint(DisjointTensors pair) {
+  if (on_device_ || depth() != 1) {
+    throw error("T.assert_disjoint is checked at each call, so it belongs to the host's code")
+        .with_fix("move it above T.device_entry()");
+  }
+  if (pair.first == pair.second || !parameter_number(kernel_, pair.first) ||
+      !parameter_number(kernel_, pair.second)) {
+    throw error("T.assert_disjoint takes two of the kernel's tensor parameters");
+  }
+  kernel_.disjoint.push_back(std::move(pair));
+}
+
 void KernelBuilder::device_entry() {
   if (on_device_ || depth() != 1) {
     throw error("T.device_entry() must stand once, at the top level of the kernel");

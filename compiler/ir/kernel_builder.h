@@ -28,6 +28,7 @@ class KernelBuilder : public Builder {
   Expr scalar_parameter(size_t position, std::string name, Type type);
   Buffer tensor_parameter(size_t position, Buffer tensor, bool read_early = false);
   Expr tensor_map(TensorMapDecl map);
+  void assert_disjoint(DisjointTensors pair);
 
   void device_entry();
   bool on_device() const { return on_device_; }

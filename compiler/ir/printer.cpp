@@ -42,6 +42,10 @@ class KernelPrinter {
     }
     statements(kernel_.host);
     for (const TensorMapDecl& map : kernel_.tensor_maps) tensor_map(map);
+    for (const auto& [first, second, or_same] : kernel_.disjoint) {
+      line("T.assert_disjoint({}, {}{})", exprs_.name(first), exprs_.name(second),
+           or_same ? ", or_same=True" : "");
+    }
     line("T.device_entry()");
     launch();
     statements(kernel_.body);
@@ -240,8 +244,9 @@ class KernelPrinter {
     Exprs bounds{loop.begin, loop.end, loop.step};
     if (loop.step.constant() == 1) bounds.pop_back();
     if (bounds.size() == 2 && loop.begin.constant() == 0) bounds.erase(bounds.begin());
-    constexpr std::array<std::string_view, 4> kForms{"range({})", "T.serial({}, unroll=False)",
-                                                     "T.serial({}, unroll=True)", "T.unroll({})"};
+    constexpr std::array<std::string_view, 5> kForms{"range({})", "T.serial({}, unroll=False)",
+                                                     "T.serial({}, unroll=True)", "T.unroll({})",
+                                                     "T.vectorized({})"};
     line(
         "for {} in {}:", declare(loop.variable),
         fmt::format(fmt::runtime(kForms[static_cast<size_t>(loop.unroll)]), exprs_.joined(bounds)));

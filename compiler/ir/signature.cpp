@@ -42,6 +42,7 @@ std::string describe(const Operand& operand) {
       return fmt::format("a constant from {} to {}{}", operand.least, operand.most,
                          operand.step == 1 ? "" : fmt::format(" in steps of {}", operand.step));
     case Kind::number:
+      if (operand.dtypes.empty()) return "a number";
       for (const DType dtype : operand.dtypes) names.emplace_back(name_of(dtype));
       break;
     case Kind::choice:
@@ -83,7 +84,8 @@ std::optional<Argument> checked_value(const Operand& operand, const Expr& value)
   switch (operand.kind) {
     case Kind::value: return converted(value, operand.type);
     case Kind::number:
-      if (!type.is_scalar() || std::ranges::count(operand.dtypes, type.dtype) == 0) break;
+      if (!type.is_scalar()) break;
+      if (!operand.dtypes.empty() && std::ranges::count(operand.dtypes, type.dtype) == 0) break;
       return value;
     case Kind::immediate:
       if (!type.is_integer() && !type.is_bool()) break;

@@ -13,7 +13,7 @@ enum class Access : uint8_t { none, reads, writes, updates };
 struct Operand {
   enum class Kind : uint8_t {
     value,      // converted to `type`, which may be a pointer
-    number,     // of one of `dtypes`, as it is
+    number,     // of one of `dtypes` if there are any, as it is
     values,     // a list of `type`
     anything,   // a list of values of any types
     immediate,  // a constant from `least` to `most`, in steps of `step`

@@ -81,8 +81,9 @@ struct If {
 enum class Unroll : uint8_t {
   unspecified,
   never,
-  hinted,    // expanded where its bounds are constants and nothing leaves it early
-  expanded,  // by the compiler, so that the index is a constant in each copy
+  hinted,      // expanded where its bounds are constants and nothing leaves it early
+  expanded,    // by the compiler, so that the index is a constant in each copy
+  vectorized,  // expanded, with runs of neighbouring elements loaded before it and stored after it
 };
 
 // As Python's `for variable in range(begin, end, step)`, with the bounds evaluated once. A step
@@ -146,6 +147,13 @@ struct TensorMapDecl {
   bool padded = false;  // every 16 fp4 values take 16 bytes of shared memory
 };
 
+// Two tensor parameters that a call may not pass over the same bytes.
+struct DisjointTensors {
+  Buffer first;
+  Buffer second;
+  bool or_same = false;  // they may be one tensor, element for element
+};
+
 struct RoleWarps {
   std::string name;
   int first = 0;
@@ -161,6 +169,7 @@ struct Kernel {
   Exprs sizes;  // variables that take their values from the parameters' shapes and strides
   Block host;   // Lets and Asserts, run before the launch
   std::vector<TensorMapDecl> tensor_maps;
+  std::vector<DisjointTensors> disjoint;
   Block body;
 
   std::array<Expr, 3> grid;

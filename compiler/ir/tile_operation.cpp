@@ -13,6 +13,12 @@ using Family = TileOperation::Family;
 using Compute = Expr (*)(const Exprs&);
 
 Operand dispatch() { return text("dispatch").optional(); }
+Operand fill() { return number("fill", {}).optional(); }
+
+TileOperation filling(TileOperation operation) {
+  operation.operands.push_back(fill());
+  return operation;
+}
 
 TileOperation elementwise(std::string_view name, std::string_view doc, Signature sources,
                           Compute compute) {
@@ -59,7 +65,7 @@ TileOperation reduction(std::string_view name, std::string_view doc) {
           doc,
           Family::reduction,
           {region("dst", updates), region("src", reads), values("axes", kInt32).optional(),
-           flag("accum"), flag("thread_reduce"), dispatch()},
+           flag("accum"), flag("thread_reduce").or_else("True"), dispatch()},
           applied<kOp>};
 }
 
@@ -68,11 +74,11 @@ Expr one_over(const Expr& x) { return apply(Op::divide, {constant(x.type(), 1), 
 std::vector<TileOperation> make_table() {
   const Operand dst = region("dst", writes);
   const Operand src = region("src", reads);
-  return {
+  std::vector<TileOperation> table{
       {"copy",
        "Copies between global memory, shared memory and registers.",
        Family::copy,
-       {dst, src, dispatch()}},
+       {dst, src, dispatch(), fill()}},
       {"copy_async",
        "Starts a copy by TMA or cp.async, to a peer CTA, or to or from tensor memory.",
        Family::copy_async,
@@ -80,7 +86,7 @@ std::vector<TileOperation> make_table() {
         tma_reduction("use_tma_reduce").optional(), eviction_priority("cache_hint").optional(),
         flag("prefetch_tensormap"),
         words("tensormap_l2_promotion", {"0", "64", "128", "256"}).or_else("128"),
-        value("remote_cta_id", kUInt32).optional()}},
+        value("remote_cta_id", kUInt32).optional(), fill()}},
       {"gemm_async",
        "Starts `C = A @ B.T`, or `C += A @ B.T` if `accum`, on the tensor cores. `SFA` and "
        "`SFB` scale blocks of the rows of `A` and `B`.",
@@ -89,8 +95,9 @@ std::vector<TileOperation> make_table() {
         region("SFA", reads).optional(), region("SFB", reads).optional(), flag("transA"),
         flag("transB"), value("accum", kBool).or_else(int64_t{0}), dispatch(), cta_group()}},
 
-      elementwise("cast", "`dst = src`, rounded to the nearest.", {src},
-                  [](const Exprs& x) { return x[0]; }),
+      filling(elementwise(
+          "cast", "`dst = src`, rounded to the nearest float, or toward zero to an integer.", {src},
+          [](const Exprs& x) { return x[0]; })),
       elementwise("zero", "`dst = 0`", {}, [](const Exprs&) { return integer(0); }),
       elementwise("fill", "`dst = value`", {region_or_value("value")},
                   [](const Exprs& x) { return x[0]; }),
@@ -119,6 +126,8 @@ std::vector<TileOperation> make_table() {
       reduction<Op::max>("max", "The largest of `src` along `axes`, by default the last."),
       reduction<Op::min>("min", "The smallest of `src` along `axes`, by default the last."),
   };
+  for (TileOperation& operation : table) operation.operands.push_back(flag("unchecked"));
+  return table;
 }
 
 }  // namespace

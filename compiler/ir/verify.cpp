@@ -38,7 +38,7 @@ class ScopeChecker {
     const auto* loop = stmt.as<For>();
     if (loop != nullptr || stmt.as<While>()) {
       in_loop = true;
-      in_unrolled = loop != nullptr && loop->unroll == Unroll::expanded;
+      in_unrolled = loop != nullptr && loop->unroll >= Unroll::expanded;
     }
     for (const Block* inner : blocks_of(stmt)) {
       const size_t mark = trail_.size();
@@ -99,10 +99,7 @@ void check_host_values(const Kernel& kernel) {
     for (const Exprs& values : {map.extents, map.byte_strides, {map.byte_offset}}) {
       for (const Expr& value : values) require_on_host(kernel, value, "a tensor map");
     }
-    if (std::ranges::none_of(kernel.parameters, [&](const auto& parameter) {
-          const auto* tensor = std::get_if<Buffer>(&parameter);
-          return tensor != nullptr && *tensor == map.tensor;
-        })) {
+    if (!parameter_number(kernel, map.tensor)) {
       throw error("a tensor map describes a parameter, and {} is not one", map.tensor->name);
     }
   }
@@ -127,6 +124,14 @@ void check_host_values(const Kernel& kernel) {
 }
 
 }  // namespace
+
+std::optional<int> parameter_number(const Kernel& kernel, const Buffer& tensor) {
+  for (int i = 0; i < std::ssize(kernel.parameters); ++i) {
+    const auto* parameter = std::get_if<Buffer>(&kernel.parameters[i]);
+    if (parameter != nullptr && *parameter == tensor) return i;
+  }
+  return std::nullopt;
+}
 
 Expr first_device_value(const Kernel& kernel, const Expr& expr) {
   const auto is_host_variable = [&](const Expr& node) {

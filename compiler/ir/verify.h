@@ -13,4 +13,7 @@ void verify(const TensorMapDecl& map);
 // The first part of `expr` that the host cannot evaluate, or nothing if it can evaluate it all.
 Expr first_device_value(const Kernel& kernel, const Expr& expr);
 
+// Where `tensor` stands among the kernel's parameters, if it is one.
+std::optional<int> parameter_number(const Kernel& kernel, const Buffer& tensor);
+
 }  // namespace ww::compiler

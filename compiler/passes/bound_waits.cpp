@@ -17,7 +17,6 @@
 namespace ww::compiler {
 namespace {
 
-constexpr int kNamedBarriers = 16;
 // A barrier's count has the threads that have arrived below this, and its completions above.
 constexpr int kCompletion = 1 << 16;
 

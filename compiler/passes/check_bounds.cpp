@@ -1,7 +1,7 @@
 // Refuses an access that is out of bounds on every run, and changes nothing.
 //
 // Before: loops are unrolled, and dead branches gone.
-// A global tile may hang over its tensor's edge, where TMA clips it.
+// A global tile may hang over its tensor's edge, where it is clipped.
 #include "compiler/ir/ops.h"
 #include "compiler/ir/printer.h"
 #include "compiler/ir/walk.h"

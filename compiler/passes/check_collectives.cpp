@@ -122,7 +122,7 @@ class Checker {
     if (row.issuer == Scope::cta && role.warps * kWarpThreads != kernel_.threads()) {
       throw error("T.{} waits for the whole CTA, but only the role '{}' gets here", row.name,
                   role.name)
-          .with_fix("move it out of the role, or use T.ptx.bar.sync(id, {})",
+          .with_fix("move it out of the role, or use T.ptx.bar.sync(T.cuda.alloc_barrier(), {})",
                     role.warps * kWarpThreads);
     }
     if (row.issuer == Scope::warpgroup && role.warps % kWarpgroupWarps != 0) {

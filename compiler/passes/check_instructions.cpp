@@ -14,7 +14,7 @@ namespace {
 
 void check_conversion(Type type, const Target& target) {
   if (type.dtype == DType::float8_e4m3fn || type.dtype == DType::float8_e5m2) {
-    target.require(Feature::fp8, fmt::format("converting {}", name_of(type.dtype)));
+    require(target, Feature::fp8, fmt::format("converting {}", name_of(type.dtype)));
   }
 }
 
@@ -36,13 +36,13 @@ class Checker {
   void check(const Call& call) {
     const Instruction& row = *call.instruction;
     const std::string callee = fmt::format("T.{}", row.name);
-    target_.require(row.needs, callee);
+    require(target_, row.needs, callee);
     check_constants(callee, row.operands, call.arguments);
     if (row.check != nullptr) row.check(call);
 
     const auto* group = argument<std::string>(call, "cta_group");
     if (group != nullptr && *group == "2") {
-      target_.require(Feature::tcgen05, "cta_group=2");
+      require(target_, Feature::tcgen05, "cta_group=2");
       if (kernel_.cluster_size() % 2 != 0) {
         throw error("cta_group=2 pairs the CTAs of a cluster, but this cluster has {}",
                     kernel_.cluster_size())
@@ -75,9 +75,9 @@ class Checker {
         which != nullptr &&
         ((*which >= Special::cta_in_cluster_x && *which <= Special::cluster_z) ||
          *which == Special::cluster_rank);
-    if (is_in_cluster) target_.require(Feature::clusters, "a cluster's scope id");
+    if (is_in_cluster) require(target_, Feature::clusters, "a cluster's scope id");
     if (node.type() == Type::pointer(Space::cluster)) {
-      target_.require(Feature::clusters, "a peer's shared memory");
+      require(target_, Feature::clusters, "a peer's shared memory");
     }
   }
 
@@ -115,7 +115,7 @@ class Checker {
 }  // namespace
 
 void check_instructions(Kernel& kernel, const Target& target) {
-  if (kernel.cluster_size() > 1) target.require(Feature::clusters, "a cluster");
+  if (kernel.cluster_size() > 1) require(target, Feature::clusters, "a cluster");
   if (kernel.cluster_size() > kMaxClusterSize) {
     throw error("a cluster has at most {} CTAs, not {}", kMaxClusterSize, kernel.cluster_size());
   }

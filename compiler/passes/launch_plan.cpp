@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <cctype>
+#include <set>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "compiler/analysis/simplify.h"
 #include "compiler/ir/buffer.h"
 #include "compiler/ir/printer.h"
+#include "compiler/ir/verify.h"
 #include "compiler/ir/walk.h"
 #include "compiler/passes/context.h"
 #include "compiler/target/instruction.h"
@@ -64,16 +66,68 @@ std::string entry_name(std::string_view name) {
   return stands_alone ? result : "kernel_" + result;
 }
 
-// The parameters that the kernel may write: by a store, by an instruction, or through a pointer
-// that we lose track of.
-std::unordered_set<Buffer> written_tensors(const Kernel& kernel) {
-  std::unordered_set<Buffer> written;
+// What the kernel may write: by a store, by an instruction, or through a pointer that we lose
+// track of.
+struct Writes {
+  std::unordered_set<Buffer> tensors;
+  std::unordered_map<const ExprNode*, int64_t> columns;  // how many, through each tensor map
+};
+
+// The tensor maps that each name may stand for.
+class MapNames {
+ public:
+  explicit MapNames(const Kernel& kernel) {
+    for (const TensorMapDecl& map : kernel.tensor_maps) maps_[map.variable.get()] = {&map};
+  }
+
+  void bind(const Stmt& stmt) {
+    const Expr name = bound_variable(stmt);
+    if (!name || name.type() != Type::pointer(Space::tensor_map)) return;
+    for_each_expr(stmt, [&](const Expr& expr) { maps_[name.get()].merge(within(expr)); });
+  }
+
+  std::set<const TensorMapDecl*> within(const Expr& expr) const {
+    std::set<const TensorMapDecl*> found;
+    walk(expr, [&](const Expr& node) {
+      if (const auto maps = maps_.find(node.get()); maps != maps_.end())
+        found.insert(maps->second.begin(), maps->second.end());
+    });
+    return found;
+  }
+
+ private:
+  std::unordered_map<const ExprNode*, std::set<const TensorMapDecl*>> maps_;
+};
+
+// How many of a map's columns a statement that writes through it may reach.
+int64_t columns_stored(const Stmt& stmt, const TensorMapDecl& map, const Analyzer& known) {
+  const auto* call = stmt.as<Call>();
+  const auto* corner = call != nullptr ? argument<Exprs>(*call, "coordinates") : nullptr;
+  if (corner == nullptr) return std::numeric_limits<int64_t>::max();
+  return std::max<int64_t>(static_cast<int64_t>(known.facts(corner->front()).most) + map.box[0], 1);
+}
+
+// Inline PTX names a copy's destination first.
+bool only_loads(const Call& call) {
+  const auto* text = argument<std::string>(call, "template");
+  return text != nullptr && text->find(".global.shared") == std::string::npos;
+}
+
+Writes writes_of(const Kernel& kernel) {
+  Writes writes;
+  std::unordered_set<Buffer>& written = writes.tensors;
+  MapNames maps(kernel);
   Context::walk(kernel, [&](const Stmt& stmt, const Analyzer& known) {
+    maps.bind(stmt);
     const auto mark = [&](const Expr& pointer) {
       if (!pointer.type().is_pointer()) return;
       written.insert(known.storage(pointer).root);
-      for (const TensorMapDecl& map : kernel.tensor_maps) {
-        if (map.variable.same_as(pointer)) written.insert(map.tensor);
+      if (pointer.type().space != Space::tensor_map) return;
+      for (const TensorMapDecl* map : maps.within(pointer)) {
+        written.insert(map->tensor);
+        if (stmt.as<Call>() && only_loads(*stmt.as<Call>())) continue;
+        int64_t& columns = writes.columns[map->variable.get()];
+        columns = std::max(columns, columns_stored(stmt, *map, known));
       }
     };
     if (const auto* store = stmt.as<Store>()) {
@@ -81,7 +135,8 @@ std::unordered_set<Buffer> written_tensors(const Kernel& kernel) {
     }
     for_each_expr(stmt, [&](const Expr& expr) {
       walk(expr, [&](const Expr& node) {
-        if (match(node, Op::reinterpret) || match(node, Op::select)) {
+        const bool is_map = node.type() == Type::pointer(Space::tensor_map);
+        if (match(node, Op::reinterpret) || (match(node, Op::select) && !is_map)) {
           std::ranges::for_each(children(node), mark);
         }
       });
@@ -95,12 +150,12 @@ std::unordered_set<Buffer> written_tensors(const Kernel& kernel) {
       }
     }
   });
-  return written;
+  return writes;
 }
 
 class Planner {
  public:
-  explicit Planner(const Kernel& kernel) : kernel_(kernel) {}
+  explicit Planner(const Kernel& kernel) : kernel_(kernel), writes_(writes_of(kernel)) {}
 
   LaunchPlan plan() && {
     artifact_.entry = entry_.name = entry_name(kernel_.name);
@@ -109,6 +164,9 @@ class Planner {
     describe_parameters();
     pass_host_values();
     pass_tensor_maps();
+    for (const auto& [first, second, or_same] : kernel_.disjoint) {
+      artifact_.disjoint.push_back({number_of(first), number_of(second), or_same});
+    }
     for (size_t i = 0; i < 3; ++i) artifact_.grid[i] = formula(kernel_.grid[i]);
     artifact_.cluster = kernel_.cluster;
     artifact_.block = kernel_.block;
@@ -154,7 +212,6 @@ class Planner {
   }
 
   void describe_parameters() {
-    const auto written = written_tensors(kernel_);
     for (const auto& parameter : kernel_.parameters) {
       pass(parameter, PassedArgument{static_cast<int>(artifact_.parameters.size())});
       if (const auto* scalar = std::get_if<Expr>(&parameter)) {
@@ -166,10 +223,10 @@ class Planner {
       }
       const auto& tensor = std::get<Buffer>(parameter);
       artifact_.parameters.push_back(
-          {tensor->name,
-           TensorParameter{tensor->element.dtype, formulas(tensor->shape),
-                           formulas(tensor->strides), tensor->alignment, written.contains(tensor),
-                           std::ranges::count(kernel_.read_early, tensor) > 0}});
+          {tensor->name, TensorParameter{tensor->element.dtype, formulas(tensor->shape),
+                                         formulas(tensor->strides), tensor->alignment,
+                                         writes_.tensors.contains(tensor),
+                                         std::ranges::count(kernel_.read_early, tensor) > 0}});
     }
   }
 
@@ -195,15 +252,15 @@ class Planner {
 
   void pass_tensor_maps() {
     for (const TensorMapDecl& map : kernel_.tensor_maps) {
-      const auto tensor = std::ranges::find_if(kernel_.parameters, [&](const auto& parameter) {
-        return std::holds_alternative<Buffer>(parameter) &&
-               std::get<Buffer>(parameter) == map.tensor;
-      });
-      pass(map.variable, TensorMapRecipe{static_cast<int>(tensor - kernel_.parameters.begin()),
-                                         map.dtype, formula(map.byte_offset), formulas(map.extents),
-                                         formulas(map.byte_strides), map.box, map.swizzle_bytes,
-                                         map.l2_promotion_bytes, map.padded});
+      pass(map.variable, TensorMapRecipe{number_of(map.tensor), map.dtype, formula(map.byte_offset),
+                                         formulas(map.extents), formulas(map.byte_strides), map.box,
+                                         map.swizzle_bytes, map.l2_promotion_bytes, map.padded,
+                                         writes_.columns[map.variable.get()]});
     }
+  }
+
+  int number_of(const Buffer& tensor) const {
+    return parameter_number(kernel_, tensor).value_or(-1);
   }
 
   void pass(const std::variant<Buffer, Expr>& value, EntryArgument argument) {
@@ -281,6 +338,7 @@ class Planner {
   }
 
   const Kernel& kernel_;
+  Writes writes_;
   Analyzer known_;
   Entry entry_;
   Artifact artifact_;

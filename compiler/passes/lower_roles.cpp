@@ -94,7 +94,7 @@ Block lower_crew(const Crew& crew, int entry) {
 
 }  // namespace
 
-void lower_roles(Kernel& kernel, const Target& /*target*/) {
+void lower_roles(Kernel& kernel, const Target& target) {
   Block& body = kernel.body;
   const auto is_role = [](const Stmt& stmt) { return stmt.as<Role>() != nullptr; };
   const auto first = std::ranges::find_if(body, is_role);
@@ -103,7 +103,7 @@ void lower_roles(Kernel& kernel, const Target& /*target*/) {
 
   const std::vector<Crew> crews = crews_of({first, last}, kernel.threads() / kWarpThreads);
   if (std::ranges::any_of(crews, &Crew::registers)) {
-    kernel.max_registers = entry_registers(kernel);
+    kernel.max_registers = entry_registers(kernel, target);
     check_budgets(kernel, crews, kernel.max_registers);
   }
   std::vector<Arm> arms;

@@ -12,9 +12,11 @@ namespace ww::compiler {
 void erase_events(Kernel& kernel, const Target& target);
 void promote_scalars(Kernel& kernel, const Target& target);
 void limit_indices(Kernel& kernel, const Target& target);
+void vectorize_loops(Kernel& kernel, const Target& target);
 void simplify_kernel(Kernel& kernel, const Target& target);
 void check_bounds(Kernel& kernel, const Target& target);
 void lower_tiles(Kernel& kernel, const Target& target);
+void allocate_barriers(Kernel& kernel, const Target& target);
 void check_collectives(Kernel& kernel, const Target& target);
 void lower_roles(Kernel& kernel, const Target& target);
 void plan_shared_memory(Kernel& kernel, const Target& target);
@@ -28,8 +30,6 @@ void reconverge_warps(Kernel& kernel, const Target& target);
 void widen_issue_loops(Kernel& kernel, const Target& target);
 void cheapen_division(Kernel& kernel, const Target& target);
 
-// What promote_scalars makes of one block.
-Block with_scalars_promoted(const Block& block);
 Block without_aliases(const Block& block);
 
 struct Pass {

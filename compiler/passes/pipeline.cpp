@@ -1,7 +1,23 @@
+#include <cstdlib>
+
 #include "compiler/ir/verify.h"
 #include "compiler/passes/passes.h"
 
 namespace ww::compiler {
+namespace {
+
+void run(const Pass& pass, Kernel& kernel, const Target& target) {
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): read once
+  static const bool kVerifies = std::getenv("WARPWRIGHT_VERIFY_PASSES") != nullptr;
+  located(kernel.location, [&] { pass.run(kernel, target); });
+  try {
+    if (kVerifies) verify(kernel);
+  } catch (const CompileError& failure) {
+    throw internal_error("after {}, {}", pass.name, failure.cause);
+  }
+}
+
+}  // namespace
 
 std::span<const Pass> pipeline() {
   static constexpr auto kPasses = std::to_array<Pass>({
@@ -10,11 +26,13 @@ std::span<const Pass> pipeline() {
       // Learn what can be known, since layouts are matched against it.
       {"promote_scalars", promote_scalars},
       {"limit_indices", limit_indices},
+      {"vectorize_loops", vectorize_loops},
       {"simplify", simplify_kernel},
       {"check_bounds", check_bounds},
 
       // Lower what the hardware has no instruction for.
       {"lower_tiles", lower_tiles},
+      {"allocate_barriers", allocate_barriers},
       {"check_collectives", check_collectives},
       {"plan_shared_memory", plan_shared_memory},
       {"hoist_descriptors", hoist_descriptors},
@@ -38,7 +56,7 @@ std::span<const Pass> pipeline() {
 
 Kernel lower(Kernel kernel, const Target& target, const Observer& observe) {
   for (const Pass& pass : pipeline()) {
-    located(kernel.location, [&] { pass.run(kernel, target); });
+    run(pass, kernel, target);
     if (observe) observe(pass, kernel);
   }
   verify(kernel);
@@ -47,7 +65,7 @@ Kernel lower(Kernel kernel, const Target& target, const Observer& observe) {
 
 Kernel lower_through(std::string_view last, Kernel kernel, const Target& target) {
   for (const Pass& pass : pipeline()) {
-    located(kernel.location, [&] { pass.run(kernel, target); });
+    run(pass, kernel, target);
     if (pass.name == last) return kernel;
   }
   throw internal_error("there is no pass {}", last);

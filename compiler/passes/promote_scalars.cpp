@@ -54,8 +54,6 @@ Promoted find_promotable(const Block& body) {
   return found;
 }
 
-}  // namespace
-
 Block with_scalars_promoted(const Block& block) {
   Promoted promoted = find_promotable(block);
   const auto replace_reads = [&](const Expr& expr) {
@@ -77,6 +75,8 @@ Block with_scalars_promoted(const Block& block) {
     }
   });
 }
+
+}  // namespace
 
 void promote_scalars(Kernel& kernel, const Target& /*target*/) {
   kernel.body = without_aliases(with_scalars_promoted(kernel.body));

@@ -33,7 +33,7 @@ class Recorder {
     Kernel& kernel = result_.kernel;
     code_.location = kernel.location;
     // A role's single thread is usually the elected one.
-    const Expr is_chosen = target.has(Feature::clusters)
+    const Expr is_chosen = target.has(Feature::election)
                                ? code_.call("ptx.elect_sync")
                                : special(Special::thread_rank) % kWarpThreads < 1;
     cta_ = code_.let("cta", result_.cta());

@@ -29,7 +29,7 @@ void check_mbarrier(const Call& call) {
 }
 
 void check_named_barrier(const Call& call) {
-  check_range(call, "id", 0, 15);
+  check_range(call, "id", 0, kNamedBarriers - 1);
   check_range(call, "threads", kWarpThreads, kMaxThreads);
   const Expr* threads = argument<Expr>(call, "threads");
   if (threads != nullptr && threads->constant().value_or(0) % kWarpThreads != 0) {
@@ -40,18 +40,18 @@ void check_named_barrier(const Call& call) {
 // The three ways to name a barrier: in this CTA, by a cluster address, or by a peer's rank.
 void add_arrival(Rows& rows, std::string_view name, std::string_view doc, const Operand& amount,
                  std::array<std::string_view, 3> ptx) {
-  const auto add = [&](Signature operands, std::string_view text) {
+  const auto add = [&](Signature operands, std::string_view text, Feature needs) {
     rows.push_back({.name = name,
                     .doc = doc,
                     .operands = std::move(operands),
-                    .needs = clusters,
+                    .needs = needs,
                     .ptx = text,
                     .check = check_mbarrier});
   };
   const Operand anywhere = pointer("bar", Space::cluster);
-  add({pointer("bar", Space::shared), amount, release(), scope()}, ptx[0]);
-  add({anywhere, amount, release(), scope()}, ptx[1]);
-  add({anywhere, amount, value("remote", kUInt32), release(), scope()}, ptx[2]);
+  add({pointer("bar", Space::shared), amount, release(), scope()}, ptx[0], mbarrier_waits);
+  add({anywhere, amount, release(), scope()}, ptx[1], clusters);
+  add({anywhere, amount, value("remote", kUInt32), release(), scope()}, ptx[2], clusters);
 }
 
 }  // namespace
@@ -65,9 +65,14 @@ Rows barrier_rows() {
       {.name = "cuda.warp_sync",
        .doc = "Waits for every lane of the warp.",
        .ptx = "bar.warp.sync 0xffffffff;"},
+      {.name = kAllocBarrier,
+       .doc =
+           "The first of `count` consecutive named barriers that nothing else in the kernel uses.",
+       .operands = {immediate("count", 1, kNamedBarriers - 1).or_else(1)},
+       .result = kInt32},
       {.name = "cuda.warpgroup_sync",
-       .doc = "Waits for 128 threads at named barrier `id`.",
-       .operands = {value("id", kUInt32)},
+       .doc = "Waits for 128 threads at named barrier `id`, by default one of the warpgroup's own.",
+       .operands = {value("id", kUInt32).optional()},
        .issuer = Scope::warpgroup,
        .ptx = "bar.sync $id, 128;",
        .check = check_named_barrier},
@@ -107,7 +112,7 @@ Rows barrier_rows() {
                                      {"shared::cluster", ".shared::cluster"},
                                      {"global", ".global"}})
                         .or_else("")},
-       .needs = clusters,
+       .needs = tma,
        .ptx = "fence.proxy.async$space;"},
       {.name = "ptx.fence.mbarrier_init",
        .doc = "Publishes this thread's mbarrier initialisations to the cluster.",
@@ -128,11 +133,11 @@ Rows barrier_rows() {
       {.name = "ptx.griddepcontrol.wait",
        .doc = "Waits until the stream's previous kernel has finished. A kernel that calls it is "
               "launched early, so it must do so before touching what that kernel uses.",
-       .needs = clusters,
+       .needs = dependent_launch,
        .ptx = "griddepcontrol.wait;"},
       {.name = "ptx.griddepcontrol.launch_dependents",
        .doc = "Lets the kernels that depend on this one start.",
-       .needs = clusters,
+       .needs = dependent_launch,
        .ptx = "griddepcontrol.launch_dependents;"},
 
       {.name = "ptx.mbarrier.init",
@@ -143,7 +148,7 @@ Rows barrier_rows() {
       {.name = "ptx.mbarrier.try_wait",
        .doc = "Waits until the barrier's parity is not `phase`.",
        .operands = {pointer("bar", Space::shared), value("phase", kUInt32), acquire(), scope()},
-       .needs = clusters,
+       .needs = mbarrier_waits,
        .ptx = "{ .reg .pred done; WAIT: "
               "mbarrier.try_wait.parity.$sem.$scope.shared::cta.b64 done, [$bar], $phase; "
               "@!done bra WAIT; }",

@@ -54,7 +54,7 @@ Rows copy_rows() {
        .operands = {pointer("row", Space::shared, writes), registers("registers", reads),
                     flag("trans", ".trans")},
        .issuer = Scope::warp,
-       .needs = clusters,
+       .needs = stmatrix,
        .ptx = "stmatrix.sync.aligned.m8n8.x${registers:count}$trans.shared.b16 [$row], $registers;",
        .check = check_matrices},
 
@@ -85,7 +85,7 @@ Rows copy_rows() {
                     pointer("mbar", Space::cluster), cta_mask(),
                     choice("cta_group", {{"1", ""}, {"2", ".cta_group::2"}}).or_else("1"),
                     cache_policy()},
-       .needs = clusters,
+       .needs = tma,
        .ptx = "cp.async.bulk.tensor.${coordinates:count}d.shared::cluster.global"
               ".mbarrier::complete_tx::bytes<${cta_mask:given}.multicast::cluster>$cta_group"
               "<${cache_policy:given}.L2::cache_hint> [$dst], [$map, $coordinates], [$mbar]"
@@ -95,7 +95,7 @@ Rows copy_rows() {
        .doc = "Starts a TMA store of one box, in this thread's bulk group.",
        .operands = {tensor_map(writes), coordinates(), pointer("src", Space::shared, reads),
                     cache_policy()},
-       .needs = clusters,
+       .needs = tma,
        .ptx = "cp.async.bulk.tensor.${coordinates:count}d.global.shared::cta.bulk_group"
               "<${cache_policy:given}.L2::cache_hint> [$map, $coordinates], [$src]"
               "<, $cache_policy>;",
@@ -104,7 +104,7 @@ Rows copy_rows() {
        .doc = "Starts to combine one box into global memory, in this thread's bulk group.",
        .operands = {tensor_map(writes), coordinates(), pointer("src", Space::shared, reads),
                     tma_reduction("op"), cache_policy()},
-       .needs = clusters,
+       .needs = tma,
        .ptx = "cp.reduce.async.bulk.tensor.${coordinates:count}d.global.shared::cta.$op.bulk_group"
               "<${cache_policy:given}.L2::cache_hint> [$map, $coordinates], [$src]"
               "<, $cache_policy>;",
@@ -129,14 +129,14 @@ Rows copy_rows() {
        .check = check_vector},
       {.name = "ptx.cp_async.bulk.commit_group",
        .doc = "Closes a group of this thread's bulk stores.",
-       .needs = clusters,
+       .needs = tma,
        .ptx = "cp.async.bulk.commit_group;"},
       {.name = "ptx.cp_async.bulk.wait_group",
        .doc = "Waits until all but the newest `n` groups have read their sources or, without "
               "`read`, have finished.",
        .operands = {immediate("n", 0, 63).or_else(int64_t{0}),
                     flag("read", ".read").or_else("True")},
-       .needs = clusters,
+       .needs = tma,
        .ptx = "cp.async.bulk.wait_group$read $n;"},
       {.name = "ptx.prefetch",
        .doc = "Starts to bring the line that holds `ptr` into L2.",
@@ -145,10 +145,10 @@ Rows copy_rows() {
       {.name = "ptx.prefetch_tensormap",
        .doc = "Starts to fetch a tensor map, ahead of its first use.",
        .operands = {tensor_map(reads)},
-       .needs = clusters,
+       .needs = tma,
        .ptx = "prefetch.tensormap [$map];"},
       {.name = "ptx.createpolicy",
-       .doc = "An L2 cache policy for TMA.",
+       .doc = "An L2 cache policy for TMA and cp.async.",
        .operands = {eviction_priority("priority")},
        .result = kUInt64,
        .is_pure = true,

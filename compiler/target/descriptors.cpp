@@ -29,7 +29,7 @@ uint64_t matrix_descriptor(TensorCore core, const MatrixStrides& strides) {
          swizzle << 62;
 }
 
-uint32_t instruction_descriptor(const MmaShape& shape) {
+uint32_t instruction_descriptor(const MmaDescription& shape) {
   constexpr uint32_t kFloat32Accumulator = 1;
   // A block-scaled product always accumulates in float32, and has other uses for that field.
   const uint32_t types = shape.scales ? uint32_t{shape.scales == DType::float8_e8m0fnu} << 23

@@ -21,7 +21,7 @@ struct MatrixStrides {
 // A shared-memory descriptor whose address field, the low 14 bits, is zero.
 uint64_t matrix_descriptor(TensorCore core, const MatrixStrides& strides);
 
-struct MmaShape {
+struct MmaDescription {
   int m = 0;  // for a CTA pair, the total
   int n = 0;
   DType a = DType::float16;
@@ -37,6 +37,6 @@ constexpr int kScaleByteOfAShift = 29;
 constexpr int kScaleByteOfBShift = 4;
 
 // tcgen05.mma's instruction descriptor, for a float32 accumulator and scales from byte 0 on.
-uint32_t instruction_descriptor(const MmaShape& shape);
+uint32_t instruction_descriptor(const MmaDescription& shape);
 
 }  // namespace ww::compiler

@@ -56,9 +56,10 @@ const Kind* argument(const Call& call, std::string_view name) {
 // How many 32-bit registers a `registers` argument spans.
 int register_count(const Region& registers);
 
-// The two rows without a template: one is given its PTX, and the other is a call to the driver's
-// vprintf.
+// The rows without a template: one is given its PTX, one is a call to the driver's vprintf, and one
+// becomes a number.
 constexpr std::string_view kInlinePtx = "ptx.inline";
 constexpr std::string_view kPrintf = "cuda.printf";
+constexpr std::string_view kAllocBarrier = "cuda.alloc_barrier";
 
 }  // namespace ww::compiler

@@ -1,46 +1,24 @@
-// The GPUs that we compile for, and what each can do.
+// The table of targets, with its refusals as CompileErrors.
 #pragma once
 
-#include <cstdint>
-#include <span>
-#include <string>
-#include <string_view>
+#include "compiler/ir/diagnostic.h"
+#include "runtime/artifact/target.h"
 
 namespace ww::compiler {
 
-enum class Feature : uint8_t {
-  portable,
-  fp8,
-  clusters,  // with TMA, mbarrier transactions, elections and stmatrix
-  register_budgets,
-  wgmma,
-  packed_float32,
-  launch_control,
-  fp4,
-  tcgen05,
-};
+using ww::Target;
 
-struct Target {
-  std::string_view name;
-  int shared_bytes = 0;  // for one CTA
-  uint32_t features = 0;
+inline const Target& target_named(std::string_view name) {
+  if (const Target* target = Target::find(name)) return *target;
+  throw error("there is no target '{}'", name)
+      .with_fix("choose {}", targets_with(Feature::portable));
+}
 
-  bool has(Feature feature) const { return ((features >> static_cast<int>(feature)) & 1) != 0; }
-
-  // Throws a CompileError that says `what` needs `feature`, and where to find it.
-  void require(Feature feature, std::string_view what) const;
-
-  static std::span<const Target> all();
-  // Throws CompileError.
-  static const Target& named(std::string_view name);
-};
-
-// The names of the targets that have `feature`, such as "sm_100a or sm_103a".
-std::string targets_with(Feature feature);
-
-// Limits that all targets share.
-constexpr int kMaxThreads = 1024;
-constexpr int kMaxClusterSize = 8;
-constexpr int kRegistersPerSm = 65536;
+// Says that `what` needs `feature`, and where to find it.
+inline void require(const Target& target, Feature feature, std::string_view what) {
+  if (target.has(feature)) return;
+  throw error("{} is not available on {}", what, target.name)
+      .with_fix("compile for {}", targets_with(feature));
+}
 
 }  // namespace ww::compiler

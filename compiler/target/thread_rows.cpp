@@ -78,7 +78,7 @@ Instruction warp_uniform(const Operand& value, std::string_view ptx) {
           .operands = {value},
           .result_like = "value",
           .issuer = Scope::warp,
-          .needs = Feature::clusters,
+          .needs = Feature::election,
           .varies_by_lane = false,
           .ptx = ptx};
 }
@@ -155,7 +155,7 @@ Rows thread_rows() {
        .doc = "True in one lane of the warp, and always the same one.",
        .result = kBool,
        .issuer = Scope::warp,
-       .needs = Feature::clusters,
+       .needs = Feature::election,
        .ptx = "elect.sync _|$result, 0xffffffff;"},
       vote("ptx.any_sync", "Whether `predicate` holds in any lane of `mask`.", kBool,
            "vote.sync.any.pred $result, $predicate, $mask;"),

@@ -2,20 +2,20 @@
 
 #include <algorithm>
 
-#include "compiler/analysis/simplify.h"
+#include "compiler/analysis/overlap.h"
 #include "compiler/ir/ops.h"
-#include "compiler/ir/printer.h"
-#include "compiler/tile/lowering.h"
-#include "compiler/tile/tile.h"
+#include "compiler/ir/walk.h"
+#include "compiler/tile/clipping.h"
+#include "compiler/tile/threads.h"
 
 namespace ww::compiler {
 namespace {
 
 using Family = TileOperation::Family;
 
-// The operands that change what a copy means. The others are hints, which a rule may pass over.
-constexpr std::array<std::string_view, 4> kOptions{"mbar", "cta_mask", "use_tma_reduce",
-                                                   "remote_cta_id"};
+// The operands that only some rules for a copy act on, and that no other may pass over.
+constexpr auto kOptions = std::to_array<std::string_view>(
+    {"mbar", "cta_mask", "cta_group", "use_tma_reduce", "remote_cta_id", "cache_hint"});
 
 struct Rule {
   Family family;
@@ -30,10 +30,13 @@ constexpr auto kRules = std::to_array<Rule>({
     {Family::copy, "registers", copy_registers},
     {Family::copy, "memory", copy_memory},
     {Family::copy_async, "tmem", copy_tensor_memory},
-    {Family::copy_async, "ldgsts", copy_with_cp_async},
-    {Family::copy_async, "tma", copy_with_tma, {"mbar", "cta_mask", "use_tma_reduce"}},
+    {Family::copy_async, "ldgsts", copy_with_cp_async, {"cache_hint"}},
+    {Family::copy_async,
+     "tma",
+     copy_with_tma,
+     {"mbar", "cta_mask", "cta_group", "use_tma_reduce", "cache_hint"}},
     {Family::copy_async, "dsmem", copy_to_peer, {"mbar", "remote_cta_id"}},
-    {Family::copy_async, "tcgen05.cp", copy_to_tensor_memory},
+    {Family::copy_async, "tcgen05.cp", copy_to_tensor_memory, {"cta_group"}},
     {Family::gemm_async, "tcgen05", gemm_with_tcgen05},
     {Family::gemm_async, "wgmma", gemm_with_wgmma},
     {Family::elementwise, "registers", elementwise_in_registers},
@@ -63,41 +66,42 @@ void check_copy(const TileSite& site) {
   }
 }
 
-// Whether two regions are known to share an element without being the same region.
-bool overlap_in_part(const Region& a, const Region& b, const Analyzer& known) {
-  if (a.buffer != b.buffer) return false;
-  bool differ = false;
-  for (size_t d = 0; d < a.slices.size(); ++d) {
-    const auto shift = constant_value(b.slices[d].start - a.slices[d].start, known);
-    const auto a_extent = constant_value(a.slices[d].extent, known);
-    const auto b_extent = constant_value(b.slices[d].extent, known);
-    if (!shift || !a_extent || !b_extent || *shift >= *a_extent || *shift <= -*b_extent)
-      return false;
-    differ |= shift != 0 || a_extent != b_extent;
-  }
-  return differ;
-}
-
-// A result in memory is stored as it is made, and so would change what is still to be read.
-void check_overlap(const TileSite& site) {
-  const Region& dst = site.region("dst");
-  if (dst.buffer->space == Space::local) return;
-  for (const Argument& argument : site.op.arguments) {
-    const auto* src = std::get_if<Region>(&argument);
-    if (src == nullptr || !overlap_in_part(dst, *src, site.known)) continue;
-    throw error("this writes {} while it reads {}, which overlaps it", to_source(dst),
-                to_source(*src))
-        .with_fix("write to another buffer, or copy the source to registers first");
-  }
-}
-
 void check_options(const TileOp& op, const Rule& rule) {
+  if (rule.family != Family::copy_async) return;
   for (const std::string_view option : kOptions) {
-    const bool is_given = argument<Expr>(op, option) || argument<std::string>(op, option);
+    const auto* word = argument<std::string>(op, option);
+    const bool is_given = argument<Expr>(op, option) || (word != nullptr && *word != "1");
     if (!is_given || std::ranges::count(rule.options, option) > 0) continue;
     throw error("this copy is made by '{}', which takes no {}=", rule.name, option)
         .with_fix("leave {}= out", option);
   }
+}
+
+// An operation's numbers and starts are read once, before it writes anything. This gives the
+// operation on names for those that it could otherwise change, if it has any.
+std::optional<Block> with_operands_read(const TileSite& site) {
+  const Region& dst = site.region("dst");
+  Builder code = site.builder();
+  bool has_any = false;
+  bool clashes = false;
+  const Stmt named = map_exprs(Stmt(site.op, site.location), [&](const Expr& expr) {
+    bool is_exposed = false;
+    walk(expr, [&](const Expr& node) {
+      const auto* read = node.as<Load>();
+      if (read == nullptr) return;
+      const Aliasing aliasing =
+          aliasing_of(dst, region_at(read->buffer, read->indices, node.type()), site.known);
+      const bool is_local = read->buffer->space == Space::local;
+      is_exposed |= !is_local || aliasing.overlap != Overlap::none;
+      clashes |= !is_local && needs_ordering(aliasing, site.threads() == 1, site.kernel);
+    });
+    has_any |= is_exposed;
+    return is_exposed ? code.let("operand", expr) : expr;
+  });
+  if (!has_any) return std::nullopt;
+  if (clashes) synchronise(site, code);
+  code.emit_all({named});
+  return code.close();
 }
 
 }  // namespace
@@ -122,14 +126,22 @@ std::optional<Refusal> TileSite::lacks(Feature feature) const {
   return refuse("needs {}, but the target is {}", targets_with(feature), target.name);
 }
 
+Argument cache_policy(const TileSite& site, Builder& code) {
+  const auto* hint = argument<std::string>(site.op, "cache_hint");
+  return hint != nullptr ? Argument(code.call("ptx.createpolicy", {{*hint}})) : Argument();
+}
+
 Block lower(const TileSite& site) {
   const Family family = site.op.operation->family;
   if (family == Family::copy || family == Family::copy_async) check_copy(site);
-  if (family != Family::copy_async && family != Family::gemm_async) check_overlap(site);
   if (site.kernel.threads() % site.threads() != 0) {
     throw error("{} takes {} threads, but the CTA has {}", spelling_of(site.op), site.threads(),
                 site.kernel.threads())
         .with_fix("give the CTA a multiple of {} threads, or use a narrower scope", site.threads());
+  }
+
+  if (family != Family::gemm_async) {
+    if (auto block = with_operands_read(site)) return *std::move(block);
   }
 
   const auto* dispatch = argument<std::string>(site.op, "dispatch");
@@ -142,7 +154,12 @@ Block lower(const TileSite& site) {
     const Lowering lowering = rule.lower(site);
     if (lowering) {
       check_options(site.op, rule);
-      return *lowering;
+      // What the asynchronous units are given is the checker's to watch, as indices are.
+      const bool is_by_threads =
+          rule.name == "ldgsts" || (family != Family::copy_async && family != Family::gemm_async);
+      Block checked = is_by_threads ? edge_checks(site) : Block();
+      append(checked, *lowering);
+      return checked;
     }
     failure.notes.push_back(fmt::format("{}: {}", rule.name, lowering.refusal().reason));
   }

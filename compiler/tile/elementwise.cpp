@@ -1,10 +1,16 @@
 // Elementwise operations. A result in registers is computed where it lies, so every register
 // operand must already be in the same thread; a result in memory is dealt out to the scope.
 #include <algorithm>
+#include <map>
+#include <numeric>
 
-#include "compiler/analysis/simplify.h"
+#include "compiler/analysis/overlap.h"
+#include "compiler/ir/buffer.h"
 #include "compiler/ir/ops.h"
+#include "compiler/tile/clipping.h"
 #include "compiler/tile/fragment.h"
+#include "compiler/tile/numbers.h"
+#include "compiler/tile/threads.h"
 
 namespace ww::compiler {
 namespace {
@@ -21,6 +27,12 @@ struct Source {
     own.reserve(follows.size());
     for (const int dimension : follows) own.push_back(dimension < 0 ? zero : result[dimension]);
     return own;
+  }
+
+  // Its dimension that follows this one of the result, or -1 if it repeats along that.
+  int following(int dimension) const {
+    const auto found = std::ranges::find(follows, dimension);
+    return found != follows.end() ? static_cast<int>(found - follows.begin()) : -1;
   }
 };
 
@@ -70,27 +82,43 @@ struct Elementwise {
   }
 };
 
-// Wide enough for every operand. A constant takes the tiles' type, unless it brings a fraction.
-DType working_type(const Elementwise& work) {
+// Wide enough for every operand. A constant takes the tiles' type.
+DType working_type(const Elementwise& work, std::string_view operation) {
   DType widest = work.result.buffer->element.dtype;
-  const auto include = [&](DType dtype) {
-    const auto rank = [](DType d) { return std::pair(is_float(d), bits_of(d)); };
-    if (is_float(dtype) && dtype != widest && rank(dtype) == rank(widest)) dtype = DType::float32;
-    if (rank(dtype) > rank(widest)) widest = dtype;
-  };
+  // Wrapping sums and products are the same whatever the signs, and an order is not.
+  const bool orders = operation == "maximum" || operation == "minimum";
   for (const Input& input : work.inputs) {
-    if (const auto* source = std::get_if<Source>(&input)) {
-      include(source->tile.buffer->element.dtype);
-    }
-  }
-  for (const Input& input : work.inputs) {
-    const auto* value = std::get_if<Expr>(&input);
-    if (value == nullptr || value->constant() || (value->as<FloatConstant>() && is_float(widest))) {
+    const auto* source = std::get_if<Source>(&input);
+    const Expr* value = std::get_if<Expr>(&input);
+    if (value != nullptr && (value->constant() || value->as<FloatConstant>())) continue;
+    const DType dtype =
+        source != nullptr ? source->tile.buffer->element.dtype : value->type().dtype;
+    if (is_integer(widest) && is_integer(dtype) && !orders) {
+      if (bits_of(dtype) > bits_of(widest)) widest = dtype;
       continue;
     }
-    include(value->type().dtype);
+    widest = promoted(widest, dtype);
+    // Two integers may each be too large for a 16-bit float, though their difference is not.
+    if (source != nullptr && is_float(widest) && !is_float(dtype) && bits_of(dtype) > 8) {
+      widest = promoted(widest, DType::float32);
+    }
   }
   return Type(widest).is_storage_only() ? DType::float32 : widest;
+}
+
+// Only Tx.cast may drop a fraction.
+void keep_fractions(Elementwise& work) {
+  const Buffer& result = work.result.buffer;
+  for (const Input& input : work.inputs) {
+    if (const auto* source = std::get_if<Source>(&input))
+      check_keeps_fractions(result, source->tile.buffer);
+  }
+  for (Input& input : work.inputs) {
+    auto* value = std::get_if<Expr>(&input);
+    if (value == nullptr || is_float(result->element.dtype)) continue;
+    *value = converted_whole(*value, is_float(work.working) ? result->element.dtype : work.working,
+                             result->name);
+  }
 }
 
 // The operation as the instruction of its name, which takes a rounding mode.
@@ -115,11 +143,12 @@ Expr rounded(const TileSite& site, Builder& code, const Exprs& values) {
 OrRefusal<Elementwise> gather(const TileSite& site, Builder& code) {
   Elementwise work{make_tile(site.region("dst"), site.known, UnitDimensions::keep)};
   work.compute = site.op.operation->compute;
+  const std::string_view operation = site.op.operation->name;
   for (size_t i = 0; i < site.op.arguments.size(); ++i) {
     const Argument& argument = site.op.arguments[i];
-    if (const auto* value = std::get_if<Expr>(&argument)) {
-      work.inputs.emplace_back(code.let("scalar", *value));
-    }
+    const auto* value = std::get_if<Expr>(&argument);
+    if (value != nullptr && site.op.operation->operands[i].name != "fill")
+      work.inputs.emplace_back(*value);
     const auto* region = std::get_if<Region>(&argument);
     if (region == nullptr) continue;
     if (region->buffer->space == Space::tmem) {
@@ -132,7 +161,11 @@ OrRefusal<Elementwise> gather(const TileSite& site, Builder& code) {
     work.inputs.emplace_back(
         lined_up(make_tile(*region, site.known, UnitDimensions::keep), work.result));
   }
-  work.working = working_type(work);
+  work.working = working_type(work, operation);
+  if (operation != "cast") keep_fractions(work);
+  for (Input& input : work.inputs) {
+    if (auto* value = std::get_if<Expr>(&input)) *value = code.let("scalar", *value);
+  }
   if (argument<std::string>(site.op, "rounding_mode") != nullptr) {
     if (work.working != DType::float32) return refuse("rounding_mode= is for float32");
     work.compute = [&](const Exprs& values) { return rounded(site, code, values); };
@@ -140,13 +173,9 @@ OrRefusal<Elementwise> gather(const TileSite& site, Builder& code) {
   return work;
 }
 
-bool share_storage(const Tile& a, const Tile& b, const Analyzer& known) {
-  return known.storage(a.buffer).root == known.storage(b.buffer).root;
-}
-
-// How many neighbouring registers one step computes: those of a word, or a float32 pair where the
-// target has packed arithmetic.
-int lanes_of(const Elementwise& work, const Fragment& fragment, const TileSite& site) {
+// How many neighbours in a run of `length` one step computes: those of a word, or a float32 pair
+// where the target has packed arithmetic.
+int lanes_of(const Elementwise& work, int64_t length, const TileSite& site) {
   const std::string_view name = site.op.operation->name;
   const bool has_pairs = site.target.has(Feature::packed_float32) &&
                          work.working == DType::float32 &&
@@ -155,9 +184,10 @@ int lanes_of(const Elementwise& work, const Fragment& fragment, const TileSite& 
   for (const Input& input : work.inputs) {
     const auto* source = std::get_if<Source>(&input);
     if (source != nullptr && source->tile.bits() < 8) lanes = std::max(lanes, 2);
+    if (source != nullptr && source->tile.buffer->element.is_bool()) return 1;
   }
   if (work.result.buffer->element.is_bool() || work.working == DType::boolean) return 1;
-  while (fragment.run().length % lanes != 0) lanes /= 2;
+  while (length % lanes != 0) lanes /= 2;
   return lanes;
 }
 
@@ -203,9 +233,78 @@ class LocalSource {
   Registers registers_;
 };
 
-Expr read_memory(const Source& source, const Exprs& coordinates, const Location& location) {
-  return load(source.tile.buffer, source.tile.indices(source.coordinates(coordinates, integer(0))),
-              {}, location);
+// A source in memory, for a thread that works on runs of `length` along the result's `dimension`.
+// Each element is loaded once, in the widest access that is safe.
+class MemorySource {
+ public:
+  MemorySource(const TileSite& site, const Source& source, int dimension, int64_t length)
+      : source_(source),
+        dimension_(source.following(dimension)),
+        width_(dimension_ < 0 ? 1
+                              : static_cast<int>(std::gcd<int64_t>(
+                                    length, source.tile.vector_limit(dimension_, site.known)))),
+        clipped_(site, source.tile, std::max(dimension_, 0)) {}
+
+  // `lanes` elements from the result's coordinates `own + offset` on. `own` is always the same.
+  Expr read(Builder& code, const Exprs& own, const Shape& offset, int lanes) {
+    const DType dtype = source_.tile.buffer->element.dtype;
+    Shape first = source_.coordinates(offset, 0);
+    if (dimension_ < 0) return cast({dtype, lanes}, run_at(code, own, first));
+    const int64_t within = first[dimension_] % width_;
+    first[dimension_] -= within;
+    Exprs runs;
+    for (int i = 0; i < lanes; i += width_, first[dimension_] += width_)
+      runs.push_back(run_at(code, own, first));
+    return piece_of(runs, {dtype, lanes}, within / lanes);
+  }
+
+ private:
+  Expr run_at(Builder& code, const Exprs& own, const Shape& first) {
+    const Exprs start = source_.coordinates(own, integer(0));
+    if (loaded_.empty()) clipped_.anchor(code, start);
+    Expr& run = loaded_[first];
+    if (!run)
+      run = code.let("loaded", clipped_.read(start + first, run_type(source_.tile, width_)));
+    return run;
+  }
+
+  const Source& source_;
+  int dimension_;
+  int width_;
+  ClippedTile clipped_;
+  std::map<Shape, Expr> loaded_;
+};
+
+using MemorySources = std::unordered_map<const Source*, MemorySource>;
+
+MemorySources in_memory(const TileSite& site, const Elementwise& work, int dimension,
+                        int64_t length) {
+  MemorySources sources;
+  for (const Input& input : work.inputs) {
+    const auto* source = std::get_if<Source>(&input);
+    if (source == nullptr || source->tile.space() == Space::local) continue;
+    sources.try_emplace(source, site, *source, dimension, length);
+  }
+  return sources;
+}
+
+// As wide as any operand can take, since a narrower one can go in several accesses.
+Runs runs_of(const Elementwise& work, const Analyzer& known) {
+  const auto best_of = [&](int dimension, const auto& merit) {
+    int best = merit(work.result, dimension);
+    for (const Input& input : work.inputs) {
+      const auto* source = std::get_if<Source>(&input);
+      const int own = source != nullptr ? source->following(dimension) : -1;
+      if (own >= 0) best = std::max<int>(best, merit(source->tile, own));
+    }
+    return best;
+  };
+  return widest_runs(
+      work.result.shape,
+      [&](int d) {
+        return best_of(d, [&](const Tile& tile, int own) { return tile.vector_limit(own, known); });
+      },
+      [&](int d) { return best_of(d, std::mem_fn(&Tile::coalesces)) != 0; });
 }
 
 }  // namespace
@@ -231,24 +330,24 @@ Lowering elementwise_in_registers(const TileSite& site) {
       return refuse("the layouts of {} and {} put an element in different threads",
                     source->tile.name(), work->result.name());
     }
-    is_in_place |= share_storage(source->tile, work->result, site.known);
+    is_in_place |=
+        aliasing_of(whole(source->tile.buffer), site.region("dst"), site.known).overlap !=
+        Overlap::none;
   }
 
   const Registers registers(work->result, code);
   const Exprs own = named(code, fragment->coordinates(special(Special::thread_rank)));
-  const int lanes = lanes_of(*work, *fragment, site);
+  const auto [dimension, length] = fragment->run();
+  const int lanes = lanes_of(*work, length, site);
+  MemorySources memory = in_memory(site, *work, dimension, length);
   std::vector<std::pair<int64_t, Expr>> results;
   for (size_t i = 0; i < fragment->slots().size(); i += lanes) {
     const auto slots = std::span(fragment->slots()).subspan(i, lanes);
     const Expr value = work->evaluate(lanes, [&](const Source& source) {
-      if (const auto local = locals.find(&source); local != locals.end()) {
-        return local->second.read(slots);
-      }
-      Exprs elements;
-      for (const auto& slot : slots) {
-        elements.push_back(read_memory(source, own + slot.coordinates, site.location));
-      }
-      return vector_of(elements);
+      const auto local = locals.find(&source);
+      return local != locals.end()
+                 ? local->second.read(slots)
+                 : memory.at(&source).read(code, own, slots[0].coordinates, lanes);
     });
     // Where the result overlaps a source, all is read before anything is written.
     const bool is_split = lanes > 1 && work->result.bits() >= 32;
@@ -275,10 +374,33 @@ Lowering elementwise_in_memory(const TileSite& site) {
     if (source == nullptr || source->tile.space() != Space::local) continue;
     return refuse("{} is in registers: compute there, and then Tx.copy", source->tile.name());
   }
-  deal_out(site, code, result.shape, result.rank() - 1, 1, [&](const Exprs& at) {
-    code.store(result.buffer, result.indices(at), work->evaluate(1, [&](const Source& source) {
-      return read_memory(source, at, site.location);
-    }));
+  const Runs runs = runs_of(*work, site.known);
+  const int width = std::gcd(runs.width, result.vector_limit(runs.dimension, site.known));
+  const int lanes = lanes_of(*work, runs.width, site);
+  if (width * result.bits() < 8)
+    return refuse("the tile of {} is not made of whole bytes", result.name());
+
+  const auto offset = [&](int64_t along) {
+    Shape coordinates(result.rank());
+    coordinates[runs.dimension] = along;
+    return coordinates;
+  };
+  const auto compute = [&](const Exprs& at) {
+    MemorySources memory = in_memory(site, *work, runs.dimension, runs.width);
+    Exprs values;
+    for (int i = 0; i < runs.width; i += lanes) {
+      values.push_back(code.let("value", work->evaluate(lanes, [&](const Source& source) {
+        return memory.at(&source).read(code, at, offset(i), lanes);
+      })));
+    }
+    return values;
+  };
+  deal_out(site, code, runs, compute, [&](const Exprs& at, const Exprs& values) {
+    ClippedTile clipped(site, result, runs.dimension);
+    clipped.anchor(code, at);
+    for (int i = 0; i < runs.width; i += width) {
+      clipped.write(code, at + offset(i), piece_of(values, run_type(result, width), i / width));
+    }
   });
   synchronise(site, code);
   return code.close();

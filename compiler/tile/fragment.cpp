@@ -21,6 +21,8 @@ int threads_per_step(Axis axis) {
 
 }  // namespace
 
+Expr ThreadDigit::of(const Expr& thread) const { return thread / stride % extent; }
+
 Fragment::Fragment(const std::vector<Iters>& runs, const Iters& replica) : rank_(runs.size()) {
   for (size_t dimension = 0; dimension < rank_; ++dimension) {
     int64_t weight = 1;
@@ -57,14 +59,12 @@ Fragment::Fragment(const std::vector<Iters>& runs, const Iters& replica) : rank_
 }
 
 OrRefusal<Fragment> Fragment::of(const Tile& tile, const Analyzer& known) {
-  // Far more than a thread's registers, and still quick to write out one by one.
-  constexpr int64_t kMostSlots = 4096;
   if (auto refusal = irregular(tile)) return *refusal;
   int64_t slots = 1;
   for (const Iter& iter : tile.layout().shard) slots *= iter.axis == Axis::m ? iter.extent : 1;
-  if (slots > kMostSlots) {
+  if (slots > kMostHeldElements) {
     return refuse("each thread would hold {} elements of {}, and the limit is {}", slots,
-                  tile.name(), kMostSlots);
+                  tile.name(), kMostHeldElements);
   }
   Fragment fragment(*tile.runs, tile.buffer->layout->replica);
   const bool starts_at_thread_0 = std::ranges::all_of(
@@ -114,6 +114,15 @@ Exprs Fragment::coordinates(const Expr& thread, const Expr& index) const {
     if (stride != 0) result[dimension] = result[dimension] + index / stride % extent * weight;
   }
   return result;
+}
+
+std::vector<ThreadDigit> Fragment::threads_along(int dimension) const {
+  std::vector<ThreadDigit> digits;
+  for (const Digit& digit : thread_digits_) {
+    if (digit.dimension == dimension && digit.extent > 1)
+      digits.push_back({digit.stride, digit.extent});
+  }
+  return digits;
 }
 
 Expr Fragment::is_first_replica(const Expr& thread) const {

@@ -10,6 +10,17 @@
 
 namespace ww::compiler {
 
+// Far more than a thread's registers, and still quick to write out one by one.
+constexpr int64_t kMostHeldElements = 4096;
+
+// One digit of a thread's index: thread // stride % extent.
+struct ThreadDigit {
+  int64_t stride = 1;
+  int64_t extent = 1;
+
+  Expr of(const Expr& thread) const;
+};
+
 class Fragment {
  public:
   struct Slot {
@@ -31,6 +42,8 @@ class Fragment {
   Exprs coordinates(const Expr& thread) const;
   // Of the element in the thread's register `index`.
   Exprs coordinates(const Expr& thread, const Expr& index) const;
+  // The digits by which threads step along `dimension`.
+  std::vector<ThreadDigit> threads_along(int dimension) const;
   // True in one of each set of threads that hold the same elements.
   Expr is_first_replica(const Expr& thread) const;
 

@@ -62,7 +62,7 @@ OrRefusal<MatrixStrides> strides_of(const Matrix& matrix, int64_t block_rows, in
 
 }  // namespace
 
-OrRefusal<Product> make_product(const TileSite& site) {
+OrRefusal<Product> make_product(const TileSite& site, Feature unit) {
   const auto matrix = [&](const char* name, bool is_transposed) {
     Matrix made{in_slots(make_tile(site.region(name), site.known)), is_transposed ? 0 : 1};
     if (made.tile.rank() != 2) {
@@ -104,7 +104,7 @@ OrRefusal<Product> make_product(const TileSite& site) {
         (a.tile.slot_bits() == 4 ? a : b).tile.name(),
         (a.tile.slot_bits() == 4 ? b : a).tile.name());
   }
-  product.k_step = 256 / a.tile.slot_bits();
+  product.k_step = 8 * site.target.mma_shape(unit).k_bytes / a.tile.slot_bits();
   if (product.k() % k_step != 0) {
     return refuse("K is {}, not a multiple of {}", product.k(), k_step);
   }

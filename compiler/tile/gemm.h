@@ -20,7 +20,7 @@ struct Product {
   Matrix a;
   Matrix b;
   int cta_group = 1;
-  int64_t k_step = 0;  // what one instruction takes: 32 bytes
+  int64_t k_step = 0;  // what one instruction takes
   Expr accumulates;
 
   int64_t m() const { return c.shape[0]; }
@@ -35,7 +35,7 @@ inline bool has_scales(const TileSite& site) {
 }
 
 // Throws CompileError if the shapes make no product.
-OrRefusal<Product> make_product(const TileSite& site);
+OrRefusal<Product> make_product(const TileSite& site, Feature unit);
 
 // An operand in shared memory, cut into the blocks that single instructions read.
 class SharedMatrix {

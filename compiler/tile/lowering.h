@@ -35,13 +35,16 @@ class OrRefusal {
 
 using Lowering = OrRefusal<Block>;
 
+class Scratch;
+
 // One tile operation, and where it stands.
 struct TileSite {
   const TileOp& op;
   const Location& location;
   const Analyzer& known;
   const Target& target;
-  Kernel& kernel;  // takes the tensor maps and warnings of the rule that succeeds
+  Kernel& kernel;  // takes the tensor maps, warnings and conditions of the rule that succeeds
+  Scratch& scratch;
 
   Builder builder() const;
   const Region& region(std::string_view name) const { return *argument<Region>(op, name); }
@@ -54,12 +57,21 @@ struct TileSite {
   int threads() const;
   Expr thread() const;
 
+  // The same place, for another operation.
+  TileSite with(const TileOp& other) const {
+    return {other, location, known, target, kernel, scratch};
+  }
+
   // A refusal unless the target has `feature`.
   std::optional<Refusal> lacks(Feature feature) const;
 };
 
-// Tries the rules in order, and throws a CompileError that lists the refusals if none applies.
+// Tries the rules in order, and throws a CompileError that lists the refusals if none applies. What
+// it gives may hold tile operations that are still to be lowered.
 Block lower(const TileSite& site);
+
+// The L2 policy for the site's `cache_hint`, or nothing.
+Argument cache_policy(const TileSite& site, Builder& code);
 
 // The rules, each in the file of its unit.
 Lowering copy_with_matrix_moves(const TileSite& site);

@@ -1,226 +1,203 @@
-// Reductions. Each thread combines its own elements, and the lanes that share a result then
-// exchange theirs by butterfly shuffles; in registers, only with `thread_reduce`.
-#include <fmt/ranges.h>
-
+// The rules for reductions, which differ in where each thread finds its terms: in its registers, or
+// in its share of a tile in memory.
 #include <algorithm>
 #include <bit>
+#include <limits>
 #include <map>
+#include <numeric>
 
-#include "compiler/analysis/simplify.h"
 #include "compiler/ir/buffer.h"
 #include "compiler/ir/ops.h"
-#include "compiler/tile/fragment.h"
+#include "compiler/tile/clipping.h"
+#include "compiler/tile/reduction.h"
+#include "compiler/tile/threads.h"
 
 namespace ww::compiler {
 namespace {
 
-struct Reduction {
-  Tile dst;
-  Tile src;  // with its unit dimensions, which the axes count
-  std::vector<bool> is_reduced;
-
-  bool keeps(int dimension) const { return !is_reduced[dimension] && src.shape[dimension] != 1; }
-
-  // The coordinates in `dst` of the result that this element of `src` goes into.
-  Shape kept(const Shape& coordinates) const {
-    Shape rest;
-    for (int d = 0; d < src.rank(); ++d) {
-      if (keeps(d)) rest.push_back(coordinates[d]);
-    }
-    return rest;
+// Whether each thread holds in `to` just the results that it has terms of in `from`.
+bool is_beside(const Reduction& reduction, const Fragment& from, const Fragment& to) {
+  for (int thread = 0; thread < std::max(from.threads(), to.threads()); ++thread) {
+    if (reduction.kept(from.coordinates(thread)) != to.coordinates(thread)) return false;
   }
+  return std::ranges::all_of(from.slots(), [&](const Fragment::Slot& slot) {
+    return to.register_at(reduction.kept(slot.coordinates)).has_value();
+  });
+}
+
+// What changes no result, and so stands for the elements beyond a tensor's edge.
+Expr identity(const TileSite& site, DType dtype) {
+  const std::string_view name = site.op.operation->name;
+  if (name == "sum") return integer(0);
+  if (is_float(dtype)) {
+    return float_constant(kFloat32,
+                          std::numeric_limits<double>::infinity() * (name == "max" ? -1 : 1));
+  }
+  const Facts limits = Facts::any(dtype);
+  return constant(dtype, static_cast<int64_t>(name == "max" ? limits.least : limits.most));
+}
+
+// A tile in memory, divided among teams: each takes a run of results at a time, and its members
+// take the runs of terms in turn. Neighbouring lanes take neighbouring runs, of whichever kind.
+struct Division {
+  Runs results;  // both have the source's dimensions, with 1 for those of the other
+  Runs terms;
+  ThreadDigit team;
+  ThreadDigit member;
 };
 
-Reduction make_reduction(const TileSite& site) {
-  Reduction reduction{make_tile(site.region("dst"), site.known),
-                      make_tile(site.region("src"), site.known, UnitDimensions::keep)};
-  const auto& [dst, src, _] = reduction;
-  reduction.is_reduced.resize(src.rank());
-  const auto* axes = argument<Exprs>(site.op, "axes");
-  for (const Expr& axis : axes != nullptr ? *axes : Exprs{integer(-1)}) {
-    const auto value = constant_value(axis, site.known);
-    if (!value || *value < -src.rank() || *value >= src.rank()) {
-      throw error("the axes must be constants that name dimensions of the {} tile of {}",
-                  src.shape_text(), src.name())
-          .with_fix("count them from 0, or back from -1");
+Division divided(const TileSite& site, const Reduction& reduction) {
+  const Tile& src = reduction.src;
+  const Runs runs = widest_runs(
+      src.shape, [&](int d) { return src.vector_limit(d, site.known); },
+      [&](int d) { return src.coalesces(d); });
+  const bool runs_are_terms = !reduction.keeps(runs.dimension);
+  Division division{runs, runs};
+  (runs_are_terms ? division.results : division.terms).width = 1;
+  for (int d = 0; d < src.rank(); ++d)
+    (reduction.keeps(d) ? division.terms : division.results).shape[d] = 1;
+
+  // A team is as large as keeps the threads busy, but a row gets a whole warp if it can use one.
+  const int64_t threads = site.threads();
+  int64_t wanted = threads / division.results.count();
+  if (runs_are_terms && threads % kWarpThreads == 0)
+    wanted = std::max<int64_t>(wanted, kWarpThreads);
+  wanted = std::clamp<int64_t>(wanted, 1, division.terms.count());
+  const int64_t size =
+      wanted == threads ? threads : std::gcd<int64_t>(threads, std::bit_floor<uint64_t>(wanted));
+  division.team = {runs_are_terms ? size : 1, threads / size};
+  division.member = {runs_are_terms ? 1 : threads / size, size};
+  return division;
+}
+
+// The calling thread's part of each result in the run that starts at `first`.
+Exprs own_parts(const TileSite& site, Builder& code, const Reduction& reduction,
+                const Division& division, const ClippedTile& source, const Exprs& first) {
+  const Runs& terms = division.terms;
+  const Expr member = code.let("member", division.member.of(site.thread()));
+  const auto read = [&](const Expr& step) {
+    Exprs at = terms.start(step * division.member.extent + member);
+    for (size_t d = 0; d < at.size(); ++d) at[d] = first[d] + at[d];
+    const int width = terms.width * division.results.width;
+    const Expr run = code.let("loaded", source.read(at, run_type(reduction.src, width)));
+    // fp4 is converted in pairs.
+    const int lanes = std::max(8 / reduction.src.bits(), 1);
+    Exprs values;
+    for (int i = 0; i < width; ++i) {
+      const Expr piece =
+          piece_of({&run, 1}, {reduction.src.buffer->element.dtype, lanes}, i / lanes);
+      values.push_back(extract(cast({reduction.working.dtype, lanes}, piece), i % lanes));
     }
-    reduction.is_reduced[(*value + src.rank()) % src.rank()] = true;
-  }
-  if (const Shape kept = reduction.kept(src.shape); kept != dst.shape) {
-    throw error("reducing the {} tile of {} does not give the {} tile of {}", src.shape_text(),
-                src.name(), dst.shape_text(), dst.name())
-        .with_fix("make the tile of {} {}, or choose other axes=; the default is the last",
-                  dst.name(),
-                  kept.empty() ? "one element" : fmt::format("{}", fmt::join(kept, "x")));
-  }
-  return reduction;
-}
+    return terms.width > 1 ? Exprs{combined_in_thread(site, code, values)} : values;
+  };
 
-// Combines `value` with that of the lane at each of these XOR distances, in turn.
-Expr across_lanes(const TileSite& site, Builder& code, Expr value,
-                  const std::vector<int>& distances) {
-  for (const int distance : distances) {
-    const Expr other = code.call("ptx.shfl_sync", {{"bfly", value, integer(distance)}});
-    value = code.let("total", site.op.operation->compute({value, other}));
+  const Buffer totals = code.allocate(
+      make_buffer({"totals", reduction.working, Space::local, {integer(division.results.width)}}));
+  Exprs parts;
+  for (const Expr& value : read(integer(0))) {
+    code.store(totals, {integer(std::ssize(parts))}, value);
+    parts.push_back(load(totals, {integer(std::ssize(parts))}));
   }
-  return value;
-}
-
-Exprs unflattened(const Expr& index, const Shape& shape) {
-  Exprs coordinates(shape.size());
-  int64_t weight = 1;
-  for (size_t d = shape.size(); d-- > 0; weight *= shape[d]) {
-    coordinates[d] = index / weight % shape[d];
+  const auto add = [&](const Expr& step) {
+    const Exprs values = read(step);
+    for (int64_t i = 0; i < std::ssize(values); ++i) {
+      code.store(totals, {integer(i)}, site.op.operation->compute({parts[i], values[i]}));
+    }
+  };
+  constexpr int64_t kMostExpanded = 8;
+  const int64_t steps = terms.count() / division.member.extent;
+  code.loop("step", integer(1), integer(steps), add,
+            steps <= kMostExpanded ? Unroll::expanded : Unroll::unspecified);
+  if (const int64_t left = terms.count() % division.member.extent; left != 0) {
+    code.when(member < left, [&] { add(integer(steps)); });
   }
-  return coordinates;
-}
-
-// A few chains hide an instruction's latency, and ptxas fuses each two links of a maximum into one
-// instruction where there is one with three inputs. A tree joins the chains.
-Expr combined(std::span<const Expr> values, Expr (*combine)(const Exprs&), size_t chains = 4) {
-  constexpr size_t kLongestChain = 32;
-  if (values.size() <= (chains > 1 ? 1 : kLongestChain)) {
-    Expr total = values[0];
-    for (const Expr& value : values.subspan(1)) total = combine({total, value});
-    return total;
-  }
-  const size_t half = values.size() / 2;
-  return combine({combined(values.first(half), combine, chains / 2),
-                  combined(values.subspan(half), combine, chains / 2)});
-}
-
-// One thread's part of a result. A float32 sum goes two at a time where the target can.
-Expr combined_in_thread(const TileSite& site, Builder& code, const Exprs& values) {
-  const auto combine = site.op.operation->compute;
-  const bool adds_pairs = site.op.operation->name == "sum" && values[0].type() == kFloat32 &&
-                          site.target.has(Feature::packed_float32) && values.size() % 2 == 0;
-  if (!adds_pairs) return code.let("total", combined(values, combine));
-  Exprs pairs;
-  for (size_t i = 0; i < values.size(); i += 2) {
-    pairs.push_back(vector_of({values[i], values[i + 1]}));
-  }
-  const Expr pair = code.let("pair", combined(pairs, combine));
-  return code.let("total", combine({extract(pair, 0), extract(pair, 1)}));
+  return parts;
 }
 
 }  // namespace
 
 Lowering reduce_in_registers(const TileSite& site) {
-  const Reduction reduction = make_reduction(site);
-  const auto& [dst, src, _] = reduction;
-  if (dst.space() != Space::local || src.space() != Space::local) {
-    return refuse("needs both tiles in registers");
-  }
-  const auto kept = [&](const Shape& coordinates) { return reduction.kept(coordinates); };
+  const auto reduction = make_reduction(site);
+  if (!reduction) return reduction.refusal();
+  const Tile& dst = reduction->dst;
+  const Tile& src = reduction->src;
+  if (src.space() != Space::local) return refuse("needs its source in registers");
   const auto from = Fragment::of(src, site.known);
   if (!from) return from.refusal();
-  const auto to = Fragment::of(dst, site.known);
-  if (!to) return to.refusal();
 
-  // Threads that differ only in reduced dimensions hold parts of one result.
-  std::vector<int> partners;
-  size_t sharers = 0;
-  for (int thread = 0; thread < std::max(from->threads(), to->threads()); ++thread) {
-    const Shape own = from->coordinates(thread);
-    if (kept(own) != to->coordinates(thread)) {
-      return refuse("the layouts of {} and {} put a result in different threads", src.name(),
-                    dst.name());
-    }
-    if (own == from->coordinates(0) || kept(own) != kept(from->coordinates(0))) continue;
-    ++sharers;
-    if (std::has_single_bit(static_cast<unsigned>(thread))) partners.push_back(thread);
+  const bool is_whole = site.flag("thread_reduce");
+  std::vector<ThreadDigit> digits;
+  for (int d = 0; is_whole && d < src.rank(); ++d) {
+    if (reduction->is_reduced[d])
+      std::ranges::copy(from->threads_along(d), std::back_inserter(digits));
   }
-  const Type type = dst.buffer->element;
-  if (!site.flag("thread_reduce")) partners.clear();
-  if (!partners.empty() &&
-      (partners.back() >= kWarpThreads || from->threads() % kWarpThreads != 0 ||
-       sharers + 1 < (size_t{1} << partners.size()) || type.bits() != 32)) {
-    return refuse("shuffles 32-bit values within a warp, but {} is reduced across more",
-                  src.name());
-  }
+  const Team team(site, digits);
 
   Builder code = site.builder();
   const Registers sources(src, code);
-  const Registers results(dst, code);
-  const auto combine = site.op.operation->compute;
-  std::map<int64_t, Exprs> parts;
+  std::map<Shape, Exprs> terms;
   for (const auto& [index, coordinates] : from->slots()) {
-    const auto result = to->register_at(kept(coordinates));
-    if (!result) {
-      return refuse("{} has no register for a result that its thread computes", dst.name());
+    terms[reduction->kept(coordinates)].push_back(cast(reduction->working, sources.read(index)));
+  }
+
+  const auto to = dst.space() == Space::local ? Fragment::of(dst, site.known) : Refusal();
+  if (to && team.parts() == 1 && is_beside(*reduction, *from, *to)) {
+    const Registers results(dst, code);
+    std::vector<std::pair<int64_t, Expr>> totals;  // all are made before any source is overwritten
+    for (const auto& [at, values] : terms) {
+      totals.emplace_back(to->register_at(at).value_or(0),
+                          team.shuffled(code, combined_in_thread(site, code, values)));
     }
-    parts[*result].push_back(cast(type, sources.read(index)));
+    for (const auto& total : totals) {
+      results.write(total.first, finished(site, *reduction, total.second,
+                                          [&] { return results.read(total.first); }));
+    }
+    return code.close();
   }
-  std::map<int64_t, Expr> totals;
-  for (const auto& [index, values] : parts) {
-    totals[index] = across_lanes(site, code, combined_in_thread(site, code, values), partners);
+
+  if (!is_whole) {
+    return refuse(
+        "with thread_reduce=False, {} must be in registers of the threads that hold its terms",
+        dst.name());
   }
-  for (const auto& [index, total] : totals) {
-    // Arithmetic on booleans gives an int32.
-    results.write(index,
-                  cast(type, site.flag("accum") ? combine({results.read(index), total}) : total));
-  }
-  return code.close();
+  if (const auto shared = shared_by_scope(src, site); !shared) return shared.refusal();
+  return deliver(site, *reduction, team, code, [&](const Contribute& contribute) {
+    const Exprs own = named(code, reduction->kept(from->coordinates(site.thread())));
+    for (const auto& [at, values] : terms) {
+      contribute(own + at, combined_in_thread(site, code, values),
+                 from->is_first_replica(site.thread()));
+    }
+  });
 }
 
 Lowering reduce_in_memory(const TileSite& site) {
-  const Reduction reduction = make_reduction(site);
-  const Tile& dst = reduction.dst;
-  const Tile& src = reduction.src;
-  for (const Tile* tile : {&dst, &src}) {
-    if (tile->space() == Space::local || tile->space() == Space::tmem) {
-      return refuse("needs both tiles in shared or global memory");
-    }
-  }
-  const Type type = dst.buffer->element;
-  const auto combine = site.op.operation->compute;
-  const int64_t results = product(dst.shape);
-  const int64_t terms = product(src.shape) / results;
-
-  // A team of neighbouring lanes makes each result, and is as large as keeps the threads busy.
-  int team = 1;
-  std::vector<int> distances;
-  const bool can_shuffle =
-      site.threads() % kWarpThreads == 0 && type.is_scalar() && type.bits() == 32;
-  for (; can_shuffle && team < kWarpThreads &&
-         int64_t{2} * team <= std::min(terms, site.threads() / results);
-       team *= 2) {
-    distances.push_back(team);
-  }
-  const int teams = site.threads() / team;
+  const auto reduction = make_reduction(site);
+  if (!reduction) return reduction.refusal();
+  const Tile& src = reduction->src;
+  if (src.space() == Space::local) return refuse("needs its source in shared or global memory");
+  const Division division = divided(site, *reduction);
+  const Runs& results = division.results;
+  const ClippedTile source(site, src, results.dimension, identity(site, src.buffer->element.dtype));
 
   Builder code = site.builder();
-  const Expr member = code.let("member", site.thread() % team);
-  code.loop("round", integer(0), integer((results + teams - 1) / teams), [&](const Expr& round) {
-    // A team without a result repeats the last, since a shuffle takes the whole warp.
-    const Expr wanted = code.let("result", round * teams + site.thread() / team);
-    const Exprs at = unflattened(apply(Op::min, {wanted, integer(results - 1)}), dst.shape);
-    const auto term = [&](const Expr& index) {
-      Shape summed = src.shape;
-      for (int d = 0; d < src.rank(); ++d) summed[d] = reduction.keeps(d) ? 1 : summed[d];
-      Exprs coordinates = unflattened(index, summed);
-      for (int d = 0, next = 0; d < src.rank(); ++d) {
-        if (reduction.keeps(d)) coordinates[d] = at[next++];
-      }
-      return cast(type, load(src.buffer, src.indices(coordinates), {}, site.location));
-    };
-    const Buffer partial = code.allocate(make_scalar("partial", type));
-    const Expr so_far = load(partial, {integer(0)});
-    code.store(partial, {integer(0)}, term(member));
-    code.loop("step", integer(1), (integer(terms + team - 1) - member) / team,
-              [&](const Expr& step) {
-                code.store(partial, {integer(0)}, combine({so_far, term(step * team + member)}));
-              });
-    const Expr total = across_lanes(site, code, so_far, distances);
-    code.when(apply(Op::logical_and, {member < 1, wanted < results}), [&] {
-      const Exprs place = dst.indices(at);
-      code.store(dst.buffer, place,
-                 site.flag("accum") ? combine({load(dst.buffer, place, {}, site.location), total})
-                                    : total);
-    });
-  });
-  synchronise(site, code);
-  return code.close();
+  return deliver(
+      site, *reduction, Team(site, {division.member}), code, [&](const Contribute& contribute) {
+        const auto round = [&](const Expr& i) {
+          // A team without a result repeats the last, since a shuffle takes the whole warp.
+          const Expr wanted =
+              code.let("result", i * division.team.extent + division.team.of(site.thread()));
+          const Exprs first =
+              named(code, results.start(apply(Op::min, {wanted, integer(results.count() - 1)})));
+          Shape offset(src.rank());
+          for (const Expr& part : own_parts(site, code, *reduction, division, source, first)) {
+            contribute(reduction->kept(first + offset), part, wanted < results.count());
+            ++offset[results.dimension];
+          }
+        };
+        const int64_t rounds = (results.count() + division.team.extent - 1) / division.team.extent;
+        code.loop("round", integer(0), integer(rounds), round,
+                  rounds == 1 ? Unroll::expanded : unrolling_of(site, *reduction));
+      });
 }
 
 }  // namespace ww::compiler

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "compiler/ir/ops.h"
+#include "compiler/tile/clipping.h"
 #include "compiler/tile/fragment.h"
 
 namespace ww::compiler {
@@ -70,7 +71,7 @@ Lowering copy_with_matrix_moves(const TileSite& site) {
   const auto copy = register_copy(site);
   if (!copy) return copy.refusal();
   const auto& [tile, memory, fragment, loads] = *copy;
-  if (auto refusal = site.lacks(loads ? Feature::portable : Feature::clusters)) return *refusal;
+  if (auto refusal = site.lacks(loads ? Feature::portable : Feature::stmatrix)) return *refusal;
   if (memory.space() != Space::shared || memory.bits() != 16) {
     return refuse("needs 16-bit elements in shared memory");
   }
@@ -126,9 +127,8 @@ Lowering copy_with_matrix_moves(const TileSite& site) {
 Lowering copy_registers(const TileSite& site) {
   if (site.region("dst").buffer->space == Space::local &&
       site.region("src").buffer->space == Space::local) {
-    const TileOp as_cast =
-        make_tile_op("cast", site.op.scope, {{site.region("dst"), site.region("src")}});
-    return elementwise_in_registers({as_cast, site.location, site.known, site.target, site.kernel});
+    return elementwise_in_registers(
+        site.with(make_tile_op("cast", site.op.scope, {{site.region("dst"), site.region("src")}})));
   }
   const auto copy = register_copy(site);
   if (!copy) return copy.refusal();
@@ -152,13 +152,15 @@ Lowering copy_registers(const TileSite& site) {
   Builder code = site.builder();
   const Registers registers(copy->registers, code);
   const Exprs own = named(code, fragment.coordinates(site.thread()));
+  ClippedTile clipped(site, memory, dimension);
+  if (std::ssize(fragment.slots()) > width) clipped.anchor(code, own);
   code.when(copy->loads ? boolean(true) : fragment.is_first_replica(site.thread()), [&] {
     for (size_t i = 0; i < fragment.slots().size(); i += width) {
       const auto& [index, coordinates] = fragment.slots()[i];
-      const Exprs indices = memory.indices(own + coordinates);
+      const Exprs at = own + coordinates;
       if (copy->loads) {
         const Type whole = pieces == 1 ? piece : Type(piece.dtype, pieces);
-        const Expr value = code.let("loaded", load(memory.buffer, indices, whole, site.location));
+        const Expr value = code.let("loaded", clipped.read(at, whole));
         for (int64_t p = 0; p < pieces; ++p) {
           registers.write(index + p * per_piece,
                           pieces == 1 ? value : extract(value, static_cast<int>(p)));
@@ -168,7 +170,7 @@ Lowering copy_registers(const TileSite& site) {
         for (int64_t p = 0; p < pieces; ++p) {
           parts.push_back(registers.read(index + p * per_piece, piece));
         }
-        code.store_raw(memory.buffer, indices, vector_of(parts));
+        clipped.write(code, at, vector_of(parts));
       }
     }
   });

@@ -19,6 +19,16 @@ OrRefusal<Expr> on_datapath(const Tile& tile, char path, const Analyzer& known) 
   return tmem_start(tile, known);
 }
 
+// The tensor cores write C while they read A. Both take every lane, so their columns must differ.
+void check_apart(const Tile& c, const Expr& c_start, const Tile& a, const Expr& a_start,
+                 const Analyzer& known) {
+  const auto columns = [](const Tile& tile) { return tile.shape[1] * tile.bits() / 32; };
+  const auto gap = constant_value(cast(kInt32, a_start - c_start), known);
+  if (!gap || *gap >= columns(c) || *gap <= -columns(a)) return;
+  throw error("this writes {} while it reads {}, which overlaps it", c.name(), a.name())
+      .with_fix("give them different columns of tensor memory");
+}
+
 struct Scales {
   BlockScales a;
   BlockScales b;
@@ -61,7 +71,7 @@ std::string kind_of(int slot_bits, const std::optional<Scales>& scales) {
 
 Lowering gemm_with_tcgen05(const TileSite& site) {
   if (auto refusal = site.lacks(Feature::tcgen05)) return *refusal;
-  const auto product = make_product(site);
+  const auto product = make_product(site, Feature::tcgen05);
   if (!product) return product.refusal();
   const auto& [c, a, b, cta_group, k_step, accumulates] = *product;
   const int64_t m = product->m();
@@ -71,16 +81,17 @@ Lowering gemm_with_tcgen05(const TileSite& site) {
                   name_of(c.space()));
   }
   if (site.op.scope > Scope::warp) return refuse("is issued by one thread: call Tx.gemm_async");
-  if (m != 64 && m != 128) return refuse("needs 64 or 128 rows in each CTA, but C has {}", m);
+  const MmaShape sizes = site.target.mma_shape(Feature::tcgen05, cta_group, m);
+  if (sizes.m != m) return refuse("needs 64 or 128 rows in each CTA, but C has {}", m);
 
   Builder code = site.builder();
   code.open();
   const auto shared_b =
       SharedMatrix::of(b, b.rows(), k_step, TensorCore::tcgen05, site.known, code);
   if (!shared_b) return shared_b.refusal();
-  const int n_step = 8 * cta_group * (shared_b->is_mn_major() && b.tile.bits() == 8 ? 2 : 1);
-  if (n % n_step != 0 || n > 256) {
-    return refuse("needs N a multiple of {} up to 256, but C has {}", n_step, n);
+  const int n_step = sizes.n_step * (shared_b->is_mn_major() && b.tile.bits() == 8 ? 2 : 1);
+  if (n % n_step != 0 || n > sizes.max_n) {
+    return refuse("needs N a multiple of {} up to {}, but C has {}", n_step, sizes.max_n, n);
   }
   const char path = cta_group == 1 ? (m == 128 ? 'D' : 'F') : (m == 128 ? 'A' : 'B');
   const auto d = on_datapath(c, path, site.known);
@@ -94,6 +105,7 @@ Lowering gemm_with_tcgen05(const TileSite& site) {
     }
     const auto found = on_datapath(a.tile, path, site.known);
     if (!found) return found.refusal();
+    check_apart(c, *d, a.tile, *found, site.known);
     tmem_a = code.let("a_taddr", *found);
   } else {
     const auto found = SharedMatrix::of(a, m, k_step, TensorCore::tcgen05, site.known, code);

@@ -83,6 +83,10 @@ int Tile::vector_limit(int dimension, const Analyzer& known) const {
   return static_cast<int>(limit);
 }
 
+bool Tile::coalesces(int dimension) const {
+  return !buffer->layout && buffer->strides[dimensions[dimension]].constant() == 1;
+}
+
 Tile make_tile(const Region& region, const Analyzer& known, UnitDimensions units) {
   const Buffer& buffer = region.buffer;
   Tile tile{buffer};
@@ -172,39 +176,6 @@ OrRefusal<Expr> tmem_start(const Tile& tile, const Analyzer& known) {
   }
   const Expr offset = (tile.start(Axis::TLane) << 16) + exact_quotient(bits, 32, known);
   return known.tmem_address(tile.buffer) + cast(kUInt32, offset);
-}
-
-void synchronise(const TileSite& site, Builder& code) {
-  constexpr int kFirstBarrier = 8;
-  if (site.op.scope == Scope::warp) code.call("cuda.warp_sync");
-  if (site.op.scope == Scope::cta) code.call("cuda.cta_sync");
-  if (site.op.scope != Scope::warpgroup) return;
-  code.call("cuda.warpgroup_sync",
-            {{special(Special::warp_rank) / kWarpgroupWarps + kFirstBarrier}});
-}
-
-void deal_out(const TileSite& site, Builder& code, const Shape& shape, int dimension, int width,
-              const std::function<void(const Exprs&)>& body) {
-  // Enough accesses in flight to hide their latency, and not so many as to bloat the code.
-  constexpr int64_t kMostExpanded = 16;
-  const int64_t count = product(shape) / width;
-  const int64_t rounds = (count + site.threads() - 1) / site.threads();
-  const auto round = [&](const Expr& i) {
-    const Expr index = i * site.threads() + site.thread();
-    Exprs coordinates(shape.size());
-    int64_t weight = 1;
-    const auto take = [&](int d, int64_t step) {
-      coordinates[d] = index / weight % (shape[d] / step) * step;
-      weight *= shape[d] / step;
-    };
-    if (!shape.empty()) take(dimension, width);
-    for (int d = static_cast<int>(shape.size()); d-- > 0;) {
-      if (d != dimension) take(d, 1);
-    }
-    code.when(index < count, [&] { body(coordinates); });
-  };
-  code.loop("round", integer(0), integer(rounds), round,
-            rounds <= kMostExpanded ? Unroll::expanded : Unroll::unspecified);
 }
 
 }  // namespace ww::compiler

@@ -35,6 +35,8 @@ struct Tile {
   // The most elements, a power of two within 16 bytes, such that every run of that many along
   // `dimension`, from a multiple of it, is contiguous and aligned in memory.
   int vector_limit(int dimension, const Analyzer& known) const;
+  // Whether neighbours along `dimension` are neighbours in global memory, and so coalesce.
+  bool coalesces(int dimension) const;
 };
 
 enum class UnitDimensions : uint8_t { drop, keep };
@@ -67,13 +69,5 @@ std::optional<Expr> aligned_start(const Tile& tile, int64_t alignment, const Ana
 
 // The address of the tile's first element in tensor memory, or why it is not on a whole column.
 OrRefusal<Expr> tmem_start(const Tile& tile, const Analyzer& known);
-
-// Has the site's threads wait for each other. Warpgroup w meets at named barrier 8 + w.
-void synchronise(const TileSite& site, Builder& code);
-
-// Calls `body` with the coordinates of every `width` elements along `dimension` of a tile of
-// `shape`, dealing them out to the site's threads so that neighbours take neighbouring ones.
-void deal_out(const TileSite& site, Builder& code, const Shape& shape, int dimension, int width,
-              const std::function<void(const Exprs&)>& body);
 
 }  // namespace ww::compiler

@@ -13,6 +13,7 @@
 #include "compiler/ir/ops.h"
 #include "compiler/ir/printer.h"
 #include "compiler/ir/verify.h"
+#include "compiler/tile/numbers.h"
 #include "compiler/tile/tile.h"
 
 namespace ww::compiler {
@@ -232,10 +233,13 @@ std::optional<Refusal> check_options(const TileSite& site, bool loads) {
   if (loads && argument<std::string>(site.op, "use_tma_reduce")) {
     return refuse("reduces only into global memory");
   }
+  if (const Expr* fill = argument<Expr>(site.op, "fill"); loads && fill && !is_zero(*fill)) {
+    return refuse("fills with zeros, and no other value");
+  }
   if (!loads && (has_barrier || is_paired || argument<Expr>(site.op, "cta_mask"))) {
     return refuse("a store completes in a bulk group, and takes no mbar, cta_mask or cta_group");
   }
-  return site.lacks(is_paired ? Feature::tcgen05 : Feature::clusters);
+  return site.lacks(is_paired ? Feature::tcgen05 : Feature::tma);
 }
 
 std::optional<Refusal> check_fp4(const TileSite& site, const Tile& shared, const Plan& plan,
@@ -323,10 +327,7 @@ Lowering copy_with_tma(const TileSite& site) {
   Builder code = site.builder();
   const Expr map = intern(site, *described);
   if (site.flag("prefetch_tensormap")) code.call("ptx.prefetch_tensormap", {{map}});
-  Argument policy;
-  if (const auto* hint = argument<std::string>(site.op, "cache_hint")) {
-    policy = code.call("ptx.createpolicy", {{*hint}});
-  }
+  const Argument policy = cache_policy(site, code);
   for (int64_t instruction = 0; instruction < instructions; ++instruction) {
     Exprs origin = global.origin;
     int64_t offset = 0;

@@ -16,10 +16,10 @@ constexpr int kMaxRegisters = 128;
 
 // ptxas wants one instruction, and some room beside it, to fit the registers that a thread enters
 // with, whatever setmaxnreg gives it later.
-int longest_access(const Kernel& kernel) {
+int longest_access(const TileSite& site) {
   constexpr int kRoom = 24;
-  return static_cast<int>(std::bit_floor(
-      static_cast<unsigned>(std::clamp(entry_registers(kernel) - kRoom, 4, kMaxRegisters))));
+  return static_cast<int>(std::bit_floor(static_cast<unsigned>(
+      std::clamp(entry_registers(site.kernel, site.target) - kRoom, 4, kMaxRegisters))));
 }
 
 struct Cell {
@@ -146,7 +146,7 @@ Lowering copy_tensor_memory(const TileSite& site) {
     for (const Pattern& pattern : kPatterns) {
       if ((*lane + cell.lane) % pattern.lanes != 0 || *lane + cell.lane >= kWarpThreads) continue;
       const int matching =
-          std::min(placement.matching_words(pattern, slot, packed), longest_access(site.kernel));
+          std::min(placement.matching_words(pattern, slot, packed), longest_access(site));
       const auto found = static_cast<int64_t>(std::bit_floor(static_cast<unsigned>(matching)));
       if (found < pattern.registers || found <= words) continue;
       best = &pattern;

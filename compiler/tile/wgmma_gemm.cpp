@@ -7,8 +7,6 @@
 namespace ww::compiler {
 namespace {
 
-constexpr int64_t kRows = 64;
-
 std::string_view ptx_type(DType dtype) {
   switch (dtype) {
     case DType::float16: return "f16";
@@ -49,17 +47,17 @@ class RegisterMatrix {
 };
 
 OrRefusal<RegisterMatrix> in_registers(const TileSite& site, const Tile& tile, const Layout& block,
-                                       int64_t columns, Builder& code) {
+                                       const Shape& shape, Builder& code) {
   const auto fragment = shared_by_scope(tile, site);
   if (!fragment) return fragment.refusal();
-  return RegisterMatrix(tile, *fragment, Fragment::of(block, {kRows, columns}), code);
+  return RegisterMatrix(tile, *fragment, Fragment::of(block, shape), code);
 }
 
 }  // namespace
 
 Lowering gemm_with_wgmma(const TileSite& site) {
   if (auto refusal = site.lacks(Feature::wgmma)) return *refusal;
-  const auto product = make_product(site);
+  const auto product = make_product(site, Feature::wgmma);
   if (!product) return product.refusal();
   if (has_scales(site)) return refuse("takes no SFA or SFB: scale the accumulator in registers");
   if (product->has_fp4()) return refuse("cannot multiply fp4");
@@ -70,13 +68,15 @@ Lowering gemm_with_wgmma(const TileSite& site) {
     return refuse("accumulates in registers, but {} is in {} memory", c.name(), name_of(c.space()));
   }
   if (cta_group != 1) return refuse("cannot pair CTAs");
-  if (product->m() % kRows != 0 || n % 8 != 0 || n > 256) {
-    return refuse("needs M a multiple of 64, and N a multiple of 8 up to 256, but C is {}",
-                  c.shape_text());
+  const MmaShape sizes = site.target.mma_shape(Feature::wgmma);
+  const int64_t rows = sizes.m;
+  if (product->m() % rows != 0 || n % sizes.n_step != 0 || n > sizes.max_n) {
+    return refuse("needs M a multiple of {}, and N a multiple of {} up to {}, but C is {}", rows,
+                  sizes.n_step, sizes.max_n, c.shape_text());
   }
 
   Builder code = site.builder();
-  const auto d = in_registers(site, c, wgmma_accumulator_layout(kRows, n), n, code);
+  const auto d = in_registers(site, c, wgmma_accumulator_layout(rows, n), {rows, n}, code);
   if (!d) return d.refusal();
   const auto shared_b = SharedMatrix::of(b, n, k_step, TensorCore::wgmma, site.known, code);
   if (!shared_b) return shared_b.refusal();
@@ -84,19 +84,19 @@ Lowering gemm_with_wgmma(const TileSite& site) {
   std::optional<RegisterMatrix> register_a;
   if (a.tile.space() == Space::local) {
     if (a.k_dimension != 1) return refuse("cannot transpose {} in registers", a.tile.name());
-    const auto found =
-        in_registers(site, a.tile, wgmma_a_layout(a.tile.bits(), kRows, k_step), k_step, code);
+    const auto found = in_registers(site, a.tile, wgmma_a_layout(a.tile.bits(), rows, k_step),
+                                    {rows, k_step}, code);
     if (!found) return found.refusal();
     register_a.emplace(*found);
   } else {
-    const auto found = SharedMatrix::of(a, kRows, k_step, TensorCore::wgmma, site.known, code);
+    const auto found = SharedMatrix::of(a, rows, k_step, TensorCore::wgmma, site.known, code);
     if (!found) return found.refusal();
     shared_a = *found;
   }
 
   const std::string types = fmt::format("{}.{}", ptx_type(a.dtype()), ptx_type(b.dtype()));
   for (int64_t k = 0; k < product->k(); k += k_step) {
-    for (int64_t row = 0; row < product->m(); row += kRows) {
+    for (int64_t row = 0; row < product->m(); row += rows) {
       const auto block = d->at(row, 0);
       if (!block) return refuse("{} does not have wgmma_accumulator_layout", c.name());
       Argument left;

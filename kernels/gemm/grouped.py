@@ -10,7 +10,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from warpwright import lang as T
-from warpwright.kernels.common.operands import operand, pair, result
+from warpwright._base.dtypes import BITS
+from warpwright.kernels.common.operands import operand, pair
 from warpwright.kernels.common.ragged import check_bounds, clipped_rows
 from warpwright.kernels.common.tile_store import TileStore
 from warpwright.kernels.gemm.epilogue import Window, rounded
@@ -31,12 +32,17 @@ def matrices(name: str, dtype: str, major: str) -> T.Buffer:
     return T.Buffer(("groups", "N", "K"), dtype, strides=(f"{name}_step: int64", *rows))
 
 
+def padded_result(dtype: str) -> T.Buffer:
+    """The (M, N) result, with its rows padded to whole 16 bytes, since TMA stores no less."""
+    return T.Buffer(("M", "padded_N"), dtype, strides=("MN_pitch: int64", 1))
+
+
 @T.jit
 def grouped_gemm(
     A: operand("M", pair(dtype)[0]),
     B: matrices("B", pair(dtype)[1], b_major),
     ends: T.Buffer(("groups",), "int32", strides=("ends_step",), align=4),
-    D: result(out_dtype or dtype),
+    D: padded_result(out_dtype or dtype),
     tiling: T.constexpr,
     dtype: T.constexpr = "float16",
     out_dtype: T.constexpr = None,
@@ -111,6 +117,10 @@ class GroupedProduct:
         M, N = self._D.shape
         assert self._A.shape[1] > 0, "the first MMA is what clears the accumulator"
         assert M <= MOST_ROWS
+        unit = 128 // BITS[self.out_dtype]
+        assert T.ceildiv(self._Bs[0].shape[1], unit) * unit == N, (
+            "pad the result's rows to 16 bytes"
+        )
         most = (T.ceildiv(M, block_m) + T.min(self._ends.shape[0], M)) * T.ceildiv(N, width)
         return T.min(most, T.max(T.sm_count() // ctas, 1))
 

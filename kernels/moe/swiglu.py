@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from warpwright import lang as T
-from warpwright.kernels.common.operands import operand, result
-from warpwright.kernels.gemm.grouped import GroupedProduct, matrices
+from warpwright.kernels.common.operands import operand
+from warpwright.kernels.gemm.grouped import GroupedProduct, matrices, padded_result
 
 
 @T.inline
@@ -24,7 +24,7 @@ def swiglu(
     gate: matrices("gate", dtype, major),
     up: matrices("up", dtype, major),
     ends: T.Buffer(("groups",), "int32"),
-    hidden: result(dtype),
+    hidden: padded_result(dtype),
     tiling: T.constexpr,
     dtype: T.constexpr = "bfloat16",
     major: T.constexpr = "K",

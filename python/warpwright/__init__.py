@@ -22,6 +22,7 @@ _HOMES = {
     "KernelWarning": "_launch.simulation",
     "Profile": "_tuning.ranges",
     "Run": "_launch.simulation",
+    "Target": "_base.targets",
     "TensorMap": "_launch.load_ptx",
     "Timing": "_tuning.timing",
     "ToolError": "_base.errors",
@@ -55,6 +56,7 @@ if TYPE_CHECKING:
     from warpwright._base.errors import FormatError as FormatError
     from warpwright._base.errors import KernelError as KernelError
     from warpwright._base.errors import ToolError as ToolError
+    from warpwright._base.targets import Target as Target
     from warpwright._jit.compilations import cache_info as cache_info
     from warpwright._jit.compile import compile as compile
     from warpwright._launch.compiled import CompiledKernel as CompiledKernel

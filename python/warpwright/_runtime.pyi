@@ -1,7 +1,16 @@
 """Artifacts and launches. runtime/artifact/ says what each field means."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, overload
+from typing import Any, TypedDict, overload
+
+class _TargetRow(TypedDict):
+    features: frozenset[str]
+    shared_bytes: int
+    registers_per_sm: int
+    sm_count: int
+    mma_shapes: tuple[tuple[str, int, int, int, int, int], ...]
+
+TARGETS: dict[str, _TargetRow]
 
 class Formula:
     @overload
@@ -83,6 +92,7 @@ class TensorMapRecipe:
         swizzle_bytes: int = 0,
         l2_promotion_bytes: int = 128,
         padded: bool = False,
+        stored_columns: int = ...,
     ) -> None: ...
 
 class Frame:

@@ -10,6 +10,9 @@ RULES: tuple[str, ...]
 class PtxError(Exception):
     """Its arguments are the PTX line and the cause."""
 
+def read_entry(ptx: str, name: str | None) -> dict[str, Any]:
+    """The "target", the names of the "entries" and, if it is there, the named or only "entry"."""
+
 class Simulator:
     def __init__(self, artifact: Artifact) -> None: ...
     def run(

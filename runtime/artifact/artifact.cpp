@@ -27,6 +27,13 @@ class Validator {
               symbol.name);
     }
     for (const Requirement& requirement : artifact_.requirements) check(requirement.holds);
+    for (const Disjoint& pair : artifact_.disjoint) {
+      for (const int index : {pair.first, pair.second}) {
+        const auto& [name, kind] = parameter_at(index);
+        require(std::holds_alternative<TensorParameter>(kind),
+                "{} is no tensor, and overlaps nothing", name);
+      }
+    }
     for (const EntryArgument& argument : artifact_.arguments) {
       std::visit([&](const auto& kind) { check(kind); }, argument);
     }

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <limits>
 #include <string>
 #include <variant>
 #include <vector>
@@ -48,6 +49,13 @@ struct Requirement {
   std::string text;  // as the author wrote it, with their message
 };
 
+// Two tensor parameters that may not share a byte.
+struct Disjoint {
+  int first = 0;
+  int second = 0;
+  bool or_same = false;  // unless they are one tensor, element for element
+};
+
 // A tensor's address or a scalar's value.
 struct PassedArgument {
   int parameter = 0;
@@ -71,6 +79,8 @@ struct TensorMapRecipe {
   int swizzle_bytes = 0;         // 0, 32, 64 or 128
   int l2_promotion_bytes = 128;  // 0, 64, 128 or 256
   bool padded = false;           // each 16 four-bit elements take 16 bytes of shared memory
+  // If the tensor is written, stores through this map stay within this many of its first columns.
+  int64_t stored_columns = std::numeric_limits<int64_t>::max();
 };
 
 // What the PTX entry takes.
@@ -171,6 +181,8 @@ struct Artifact {
   // It waits for the stream's previous kernel itself, and so may be launched before that has
   // finished.
   bool starts_early = false;
+
+  std::vector<Disjoint> disjoint;
 };
 
 // Throws std::invalid_argument unless every index, formula and tensor-map box makes sense and the

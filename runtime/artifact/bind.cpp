@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "runtime/artifact/footprint.h"
 #include "runtime/artifact/sizes.h"
 #include "runtime/artifact/tensor_map.h"
 
@@ -73,6 +74,7 @@ class Binder {
     for_each_tensor([&](int i, const TensorParameter& kind) { fill_idle_strides(i, kind); });
     for_each_tensor([&](int i, const TensorParameter& kind) { check(i, kind); });
     for (const Requirement& requirement : artifact_.requirements) check(requirement);
+    for (const Disjoint& pair : artifact_.disjoint) check(pair);
 
     Launch launch{.grid = grid()};
     launch.arguments.reserve(artifact_.arguments.size());
@@ -183,6 +185,15 @@ class Binder {
     if (sizes_.value_of(requirement.holds) != 0) return;
     fail("the call does not meet the requirement {}{}", requirement.text,
          sizes_.where(requirement.holds));
+  }
+
+  void check(const Disjoint& pair) const {
+    const TensorArgument& first = tensor_at(pair.first);
+    const TensorArgument& second = tensor_at(pair.second);
+    if ((pair.or_same && coincide(first, second)) || !overlap(first, second)) return;
+    refuse(pair.first, "overlaps {}, but needs to {}; pass a copy of one",
+           artifact_.parameters[pair.second].name,
+           pair.or_same ? "be the very same tensor or to lie apart from it" : "lie apart from it");
   }
 
   // Working out the launch.

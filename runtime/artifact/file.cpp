@@ -78,10 +78,11 @@ WW_STORE(TensorParameter, dtype, shape, strides, alignment, written, read_early)
 WW_STORE(ScalarParameter, dtype, symbol)
 WW_STORE(Parameter, name, kind)
 WW_STORE(Requirement, holds, text)
+WW_STORE(Disjoint, first, second, or_same)
 WW_STORE(PassedArgument, parameter)
 WW_STORE(ComputedArgument, name, dtype, value)
 WW_STORE(TensorMapRecipe, parameter, dtype, byte_offset, extents, byte_strides, box, swizzle_bytes,
-         l2_promotion_bytes, padded)
+         l2_promotion_bytes, padded, stored_columns)
 WW_STORE(Arrangement::Digit, extent, stride)
 WW_STORE(Arrangement, shape, digits, swizzle_mask, swizzle_shift)
 WW_STORE(SourceNames::Frame, file, function, line, column)
@@ -92,7 +93,7 @@ WW_STORE(SourceNames::Buffer, name, parameter, tensor_memory, shared, allocation
 WW_STORE(SourceNames::Use, site, buffers, is_complete)
 WW_STORE(SourceNames, sites, shared, roles, tensor_memory, buffers, uses)
 WW_STORE(Artifact, entry, target, ptx, cubin, symbols, parameters, requirements, arguments, grid,
-         cluster, block, shared_bytes, names, starts_early)
+         cluster, block, shared_bytes, names, starts_early, disjoint)
 
 // NOLINTEND(misc-use-internal-linkage)
 

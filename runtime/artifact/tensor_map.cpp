@@ -2,6 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <utility>
+
+#include "runtime/artifact/footprint.h"
+
 namespace ww {
 namespace {
 
@@ -103,6 +107,21 @@ TensorMap make_tensor_map(const Artifact& artifact, const TensorMapRecipe& recip
           stride, alignment));
     }
     map.byte_strides[d] = suits ? stride : alignment;  // the driver checks even an unused one
+  }
+
+  const auto& parameter = std::get<TensorParameter>(artifact.parameters[recipe.parameter].kind);
+  if (!parameter.written || recipe.stored_columns == 0) return map;
+  const uint64_t unit = kTmaAlignment * 8 / bits_of(recipe.dtype);
+  if (map.extents[0] % unit != 0 && std::cmp_greater(recipe.stored_columns, map.extents[0])) {
+    throw refusal(fmt::format(
+        "has rows of {} elements, but needs a multiple of {}, since TMA stores whole {} bytes and "
+        "would overwrite what follows each row; pass wider rows, or store them without TMA",
+        map.extents[0], unit, kTmaAlignment));
+  }
+  if (reaches_outside(map, tensor)) {
+    throw refusal(
+        "is stored to through a tensor map that reaches beyond it; give the map the "
+        "tensor's own extents and strides, or pass the tensor that it is a part of");
   }
   return map;
 }

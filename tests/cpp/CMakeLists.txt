@@ -16,6 +16,7 @@ function(warpwright_add_tests name)
   target_compile_options(${name} PRIVATE -O0)
   target_link_libraries(${name} PRIVATE warpwright_test_main ${ARGN})
   add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT WARPWRIGHT_VERIFY_PASSES=1)
 endfunction()
 
 add_subdirectory(runtime)

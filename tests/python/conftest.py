@@ -17,6 +17,7 @@ def pytest_configure(config):
     config.add_cleanup(cache.cleanup)
     os.environ["WARPWRIGHT_CACHE_DIR"] = cache.name
     os.environ.pop("WARPWRIGHT_CACHE_MB", None)
+    os.environ["WARPWRIGHT_VERIFY_PASSES"] = "1"
 
 
 def pytest_runtest_setup(item):

@@ -191,7 +191,8 @@ def decode(
 
             for row, result in merger.finished(part, total, peak, softmax.total):
                 query, q_head = query_and_head(row * cluster + rank)
-                Tx.copy(out[part.sequence, query, q_head, own_columns(dim)], result.output(dtype))
+                place = out[part.sequence, query, q_head, own_columns(dim)]
+                Tx.copy(place, result.output(dtype), unchecked=True)
                 if lse is not None and T.lane_id() == 0:
                     lse()[part.sequence, q_head, query] = result.lse
 

@@ -88,9 +88,10 @@ class Merger:
 
         def pass_on(row, result):
             place = self._by_cta[level, row, _slot(part, member)]
-            Tx.copy(place[own_columns(dim)], result.values)
+            Tx.copy(place[own_columns(dim)], result.values, unchecked=True)
             if lane < TAIL // 2:
-                Tx.copy(place[dim + 2 * lane : dim + 2 * lane + 2], result.weights)
+                tail = place[dim + 2 * lane : dim + 2 * lane + 2]
+                Tx.copy(tail, result.weights, unchecked=True)
 
         for row, result in on_chip.joined(*by_warp):
             if count == 1:

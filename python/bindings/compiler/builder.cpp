@@ -3,7 +3,6 @@
 
 #include "compiler/ir/draft.h"
 #include "compiler/ir/ops.h"
-#include "compiler/passes/vectorize.h"
 #include "compiler/target/instruction.h"
 #include "python/bindings/compiler/module.h"
 
@@ -34,19 +33,33 @@ class Activation {
   std::map<std::pair<int, int>, Location> places_;
 };
 
-Argument to_argument(py::handle value) {
+Argument to_argument(py::handle value, Type floats) {
   if (value.is_none()) return {};
   if (py::isinstance<py::str>(value)) return value.cast<std::string>();
   if (py::isinstance<Region>(value)) return value.cast<Region>();
   if (py::isinstance<py::list>(value)) return to_exprs(value.cast<py::sequence>());
-  return to_expr(value);
+  return py::isinstance<py::float_>(value) ? to_expr(value, floats) : to_expr(value);
 }
 
-CallArguments to_arguments(const py::sequence& positional, const py::dict& named) {
+// A float literal keeps all its digits for a tile operation that can tell them.
+Type literal_type_for(const py::sequence& positional, const py::dict& named) {
+  const auto tells = [](py::handle value) {
+    if (!py::isinstance<Region>(value)) return false;
+    const DType dtype = value.cast<const Region&>().buffer->element.dtype;
+    return dtype == DType::float64 || !is_float(dtype);
+  };
+  bool is_told = false;
+  for (const auto& value : positional) is_told |= tells(value);
+  for (const auto& [name, value] : named) is_told |= tells(value);
+  return is_told ? DType::float64 : DType::float32;
+}
+
+CallArguments to_arguments(const py::sequence& positional, const py::dict& named,
+                           Type floats = kFloat32) {
   CallArguments given;
-  for (const auto& value : positional) given.positional.push_back(to_argument(value));
+  for (const auto& value : positional) given.positional.push_back(to_argument(value, floats));
   for (const auto& [name, value] : named) {
-    given.named.emplace_back(name.cast<std::string>(), to_argument(value));
+    given.named.emplace_back(name.cast<std::string>(), to_argument(value, floats));
   }
   return given;
 }
@@ -82,7 +95,8 @@ void bind_enums(py::module_& module) {
       .value("unspecified", Unroll::unspecified)
       .value("never", Unroll::never)
       .value("hinted", Unroll::hinted)
-      .value("expanded", Unroll::expanded);
+      .value("expanded", Unroll::expanded)
+      .value("vectorized", Unroll::vectorized);
   py::enum_<Jump>(module, "Jump")
       .value("break_loop", Jump::break_loop)
       .value("continue_loop", Jump::continue_loop)
@@ -135,7 +149,8 @@ void bind_statements(py::class_<Self>& builder) {
            [](Self& self, const std::string& name, Scope scope, const py::sequence& positional,
               const py::dict& named) {
              self.end_present();
-             self.tile_op(name, scope, to_arguments(positional, named));
+             self.tile_op(name, scope,
+                          to_arguments(positional, named, literal_type_for(positional, named)));
            })
       .def("branch",
            [](Self& self, py::handle condition, const BlockBox& then, const BlockBox* otherwise) {
@@ -153,8 +168,6 @@ void bind_statements(py::class_<Self>& builder) {
              self.loop(variable, to_expr(bounds[0]), to_expr(bounds[1]), to_expr(bounds[2]), unroll,
                        body.block);
            })
-      .def("vectorize",
-           [](Self& self, const Expr& variable) { self.expand_later(variable, vectorize); })
       .def("loop_while",
            [](Self& self, py::handle condition, const BlockBox& body) {
              self.emit(While{truth(to_expr(condition)), body.block});
@@ -200,6 +213,10 @@ void bind_kernel(py::class_<Self>& builder) {
                                     to_exprs(extents), to_exprs(byte_strides), std::move(box),
                                     swizzle_bytes, l2_promotion_bytes, padded});
           })
+      .def("assert_disjoint",
+           [](Self& self, const BufferBox& first, const BufferBox& second, bool or_same) {
+             self.assert_disjoint({first.buffer, second.buffer, or_same});
+           })
       .def("device_entry", &Self::device_entry)
       .def_property_readonly("on_device", &Self::on_device)
       .def_property_readonly("at_top_level", &Self::at_top_level)

@@ -25,7 +25,7 @@ void translate_errors(std::exception_ptr thrown) {
 py::tuple compile_kernel(const Kernel& kernel, const std::string& target, bool as_llvm) {
   Compilation done = [&] {
     const py::gil_scoped_release unlocked;
-    return compile(kernel, Target::named(target), as_llvm ? Output::llvm : Output::ptx);
+    return compile(kernel, target_named(target), as_llvm ? Output::llvm : Output::ptx);
   }();
   py::list warnings;
   for (const auto& [cause, fix, location] : done.warnings) {
@@ -38,7 +38,7 @@ py::tuple compile_kernel(const Kernel& kernel, const std::string& target, bool a
 std::vector<std::pair<std::string_view, std::string>> stages(const Kernel& kernel,
                                                              const std::string& target) {
   std::vector<std::pair<std::string_view, std::string>> texts;
-  lower(kernel, Target::named(target), [&](const Pass& pass, const Kernel& now) {
+  lower(kernel, target_named(target), [&](const Pass& pass, const Kernel& now) {
     texts.emplace_back(pass.name, to_source(now));
   });
   return texts;
@@ -95,19 +95,14 @@ void bind_instruments(py::module_& module) {
       .def_readonly("roles", &Instrumented::roles);
   module.def("record_events", [](const Kernel& kernel, const std::string& target, int ctas,
                                  int events, bool with_waits) {
-    return record_events(kernel, Target::named(target), ctas, events, with_waits);
+    return record_events(kernel, target_named(target), ctas, events, with_waits);
   });
   module.def("bound_waits", [](const Kernel& kernel, const std::string& target, int microseconds) {
-    return bound_waits(kernel, Target::named(target), microseconds);
+    return bound_waits(kernel, target_named(target), microseconds);
   });
 }
 
 void bind_tables(py::module_& module) {
-  module.def("targets", [] {
-    std::vector<std::string_view> names;
-    for (const Target& target : Target::all()) names.push_back(target.name);
-    return names;
-  });
   module.def("instructions", [] {
     py::list rows;
     for (const Instruction& row : instructions()) {
@@ -151,12 +146,12 @@ PYBIND11_MODULE(_compiler, module) {
       .def("script", [](const Kernel& self) { return to_source(self); })
       .def("fingerprint", [](const Kernel& self) { return py::bytes(fingerprint(self)); })
       .def("suits", [](const Kernel& self,
-                       const std::string& target) { return suits(self, Target::named(target)); })
+                       const std::string& target) { return suits(self, target_named(target)); })
       .def("calls", &calls_in)
       .def("stages", &stages)
       .def("lowered_through",
            [](const Kernel& self, const std::string& last, const std::string& target) {
-             return lower_through(last, self, Target::named(target));
+             return lower_through(last, self, target_named(target));
            })
       .def("compile", &compile_kernel);
   bind_instruments(module);

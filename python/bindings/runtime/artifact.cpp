@@ -120,10 +120,11 @@ void define_entry_arguments(py::module_& module) {
       .def_readonly("dtype", &ComputedArgument::dtype)
       .def_readonly("value", &ComputedArgument::value);
   py::class_<TensorMapRecipe>(module, "TensorMapRecipe")
-      .def(py::init<int, DType, Formula, Formulas, Formulas, std::vector<int>, int, int, bool>(),
+      .def(py::init<int, DType, Formula, Formulas, Formulas, std::vector<int>, int, int, bool,
+                    int64_t>(),
            "parameter"_a, "dtype"_a, py::kw_only(), "byte_offset"_a = 0, "extents"_a,
            "byte_strides"_a, "box"_a, "swizzle_bytes"_a = 0, "l2_promotion_bytes"_a = 128,
-           "padded"_a = false)
+           "padded"_a = false, "stored_columns"_a = TensorMapRecipe().stored_columns)
       .def_readonly("parameter", &TensorMapRecipe::parameter)
       .def_readonly("dtype", &TensorMapRecipe::dtype)
       .def_readonly("byte_offset", &TensorMapRecipe::byte_offset)

@@ -61,5 +61,6 @@ PYBIND11_MODULE(_runtime, module) {
   ww::python::define_launch(module);
   ww::python::define_storage(module);
   ww::python::define_cuda(module);
+  ww::python::define_targets(module);
   ww::python::define_plans(module);
 }

@@ -8,6 +8,7 @@ namespace ww::python {
 void define_artifact(pybind11::module_& module);
 void define_storage(pybind11::module_& module);
 void define_cuda(pybind11::module_& module);
+void define_targets(pybind11::module_& module);
 void define_plans(pybind11::module_& module);
 
 }  // namespace ww::python

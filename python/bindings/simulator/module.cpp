@@ -2,6 +2,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include "runtime/sim/ptx/outline.h"
 #include "runtime/sim/simulator.h"
 
 namespace py = pybind11;
@@ -89,6 +90,25 @@ py::dict run(const Simulator& simulator, const Launch& launch, bool check, bool 
                   "lines"_a = tuple_of(result.lines, line_of), "printed"_a = text(result.printed));
 }
 
+py::dict entry_of(std::string_view source, const std::optional<std::string>& wanted) {
+  const ptx::Module module = ptx::read_outline(source);
+  py::dict found("target"_a = module.target,
+                 "entries"_a = tuple_of(module.kernels,
+                                        [](const ptx::Kernel& kernel) { return kernel.name; }));
+  for (const ptx::Kernel& kernel : module.kernels) {
+    if (wanted ? kernel.name != *wanted : module.kernels.size() > 1) continue;
+    const std::vector<bool> stored = ptx::stored_maps(source, kernel);
+    py::list parameters;
+    for (const ptx::Variable& each : kernel.parameters) {
+      parameters.append(
+          py::make_tuple(each.name, each.bytes, each.type.is_float(), stored[parameters.size()]));
+    }
+    found["entry"] =
+        py::make_tuple(kernel.name, parameters, kernel.required_threads, kernel.required_cluster);
+  }
+  return found;
+}
+
 void translate_errors(std::exception_ptr thrown) {
   try {
     std::rethrow_exception(std::move(thrown));
@@ -110,6 +130,8 @@ PYBIND11_MODULE(_simulator, module) {
   py::list names;
   for (const RuleInfo& rule : all_rules()) names.append(rule.name);
   module.attr("RULES") = py::tuple(names);
+
+  module.def("read_entry", &entry_of, "ptx"_a, "name"_a);
 
   py::class_<Simulator>(module, "Simulator")
       .def(py::init<ww::Artifact>(), "artifact"_a)

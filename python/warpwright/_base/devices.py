@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from warpwright import _runtime
+from warpwright._base.targets import Target
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,11 @@ class Gpu:
     capability: tuple[int, int]
     sm_count: int
     target: str  # the one with all of this GPU's instructions, such as "sm_90a"
+
+    @property
+    def targets(self) -> list[Target]:
+        """Those of ours that it runs, the best first."""
+        return [target for target in reversed(Target.all()) if self.runs(target)]
 
     def runs(self, target: str) -> bool:
         return _runtime.runs(*self.capability, target)
@@ -27,7 +33,8 @@ class Gpu:
 def gpu(index: int) -> Gpu:
     """Raises DriverError, saying why, if there is no such GPU."""
     device = _runtime.describe_device(index)
-    target = f"sm_{device.major}{device.minor}{'a' if device.major >= 9 else ''}"
+    plain = f"sm_{device.major}{device.minor}"
+    target = next((each for each in reversed(Target.all()) if each.rstrip("af") == plain), plain)
     return Gpu(index, device.name, (device.major, device.minor), device.sm_count, target)
 
 

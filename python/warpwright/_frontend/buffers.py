@@ -31,6 +31,9 @@ from warpwright.layout import TileLayout
 class Region:
     """A box within a buffer: what a tile operation works on."""
 
+    _stopped: frozenset[int] = frozenset()  # the dimensions that a slice has given an end
+    _conditions: tuple[Any, ...] = ()  # on which it lies within the slices that it was cut from
+
     def __init__(
         self,
         buffer: _compiler.Buffer,
@@ -162,15 +165,22 @@ class Region:
         if len(keys) > len(self._free):
             self._refuse_indices(len(keys))
         starts, extents, free = list(self._starts), list(self._extents), list(self._free)
+        stopped, conditions = self._stopped, self._conditions
         for dimension, each in zip(self._free, keys, strict=False):
             if isinstance(each, slice):
                 start, extents[dimension] = _bounds(each, extents[dimension])
+                if dimension in stopped:
+                    conditions += start >= 0, start + extents[dimension] <= self._extents[dimension]
+                if each.stop is not None and repr(each.stop) != repr(self._extents[dimension]):
+                    stopped |= {dimension}
             else:
                 start, extents[dimension] = _index(each), 1
                 free.remove(dimension)
             origin = starts[dimension]
             starts[dimension] = start if isinstance(origin, int) and origin == 0 else origin + start
-        return Region(self._buffer, starts, extents, free)
+        part = Region(self._buffer, starts, extents, free)
+        part._stopped, part._conditions = stopped, conditions
+        return part
 
 
 def _index(value: object) -> object:

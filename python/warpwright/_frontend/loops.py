@@ -61,17 +61,6 @@ class Range(Loop):
         ir.loop(index, bounds, self._unroll, ir.close())
 
 
-class Vectorized(Range):
-    def __init__(self, bounds: Sequence[Value]) -> None:
-        super().__init__(bounds, _compiler.Unroll.expanded)
-
-    @contextmanager
-    def _over(self, name: str, bounds: Sequence[Any]) -> Iterator[Expr]:
-        with super()._over(name, bounds) as index:
-            current().ir.vectorize(index._node)
-            yield index
-
-
 class Grid(Loop):
     """A nest of loops, the last index fastest."""
 

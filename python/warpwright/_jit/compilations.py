@@ -14,7 +14,6 @@ from warpwright._base import cache
 from warpwright._base.errors import CompileWarning
 from warpwright._launch.compiled import CompiledKernel
 
-TARGETS = tuple(_compiler.targets())
 BUILD = _runtime.notes_of(_compiler.__file__)
 
 # Kernels keep their own results. This serves one that is defined again, as a factory's is.

@@ -11,6 +11,7 @@ from typing import Any
 
 from warpwright import _compiler
 from warpwright._base import devices
+from warpwright._base.targets import SIMULATED
 from warpwright._frontend.kernels import constexpr, read_kernel
 from warpwright._frontend.source import Source
 from warpwright._jit import compilations
@@ -50,9 +51,8 @@ class Kernel:
 
     def _target_for(self, gpu: devices.Gpu | None) -> str:
         """That of `gpu` if the kernel suits it, and otherwise one for the simulator."""
-        own = [target for target in reversed(compilations.TARGETS) if gpu and gpu.runs(target)]
-        suited = (target for target in (*own, "sm_100a", "sm_90a") if self._ir.suits(target))
-        return next(suited, "sm_100a")
+        candidates = *(gpu.targets if gpu else ()), *SIMULATED
+        return next(filter(self._ir.suits, candidates), SIMULATED[0])
 
     def _compiled_for(self, target: str) -> CompiledKernel:
         if compiled := self._compiled.get(target):

@@ -112,7 +112,7 @@ class CompiledKernel:
             raise ArgumentError(
                 f"{self.name}: the tensors are on GPU {gpu.index} ({gpu.name}, {gpu.target}), but "
                 f"the kernel needs {self.target}; pass CPU tensors to run it in the simulator, "
-                f'or compile it with target="{gpu.target}"'
+                f'or compile it with target="{next(iter(gpu.targets), gpu.target)}"'
             )
         has_cubin = self._artifact.cubin or toolkit.find_tool("ptxas")
         if has_cubin and gpu.runs_cubin(self.target):

@@ -1,17 +1,17 @@
 """Calling PTX that another compiler made, or that was written by hand."""
 
 import ast
+import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
-from warpwright import _runtime
+from warpwright import _runtime, _simulator
 from warpwright._base.dtypes import BITS, dtype_name, is_float
 from warpwright._base.errors import ArgumentError
 from warpwright._base.files import without_byte_order_mark
 from warpwright._launch.compiled import CompiledKernel
-from warpwright._launch.ptx_header import EntryParameter, read_header
 from warpwright._runtime import Formula
 
 _EntryArgument = _runtime.PassedArgument | _runtime.ComputedArgument | _runtime.TensorMapRecipe
@@ -80,23 +80,23 @@ def load_ptx(
         _check_types(Mapping, "a dict from names to types", parameters=parameters)
         _check_types(Integral, "an integer", shared_bytes=shared_bytes, alignment=alignment)
         ptx = without_byte_order_mark(ptx)
-        header = read_header(ptx, entry)
+        found = _read_entry(ptx, entry)
         signature = _Signature(parameters, outputs, alignment)
         sources = list(parameters if arguments is None else arguments)
-        if len(sources) != len(header.parameters):
+        if len(sources) != len(found.parameters):
             raise ValueError(
-                f"got {len(sources)} arguments, but {header.entry} takes {len(header.parameters)}"
+                f"got {len(sources)} arguments, but {found.name} takes {len(found.parameters)}"
             )
-        if block is None and header.block is None:
-            raise ValueError(f"block is needed, since {header.entry} has no .reqntid")
+        if block is None and found.block is None:
+            raise ValueError(f"block is needed, since {found.name} has no .reqntid")
         artifact = _runtime.Artifact(
-            entry=header.entry,
-            target=header.target,
+            entry=found.name,
+            target=found.target,
             ptx=ptx,
-            arguments=list(map(signature.argument, sources, header.parameters)),
+            arguments=list(map(signature.argument, sources, found.parameters)),
             grid=[signature.formula(extent) for extent in _three("grid", grid)],
-            block=_launch_shape("block", block, header.block),
-            cluster=_launch_shape("cluster", cluster, header.cluster),
+            block=_launch_shape("block", block, found.block),
+            cluster=_launch_shape("cluster", cluster, found.cluster),
             shared_bytes=shared_bytes,
             parameters=[_runtime.Parameter(*item) for item in signature.kinds.items()],
             symbols=[_runtime.Symbol(name, "int64") for name in signature.sizes],
@@ -104,6 +104,37 @@ def load_ptx(
     except ValueError as error:
         raise ArgumentError(f"load_ptx: {error}") from None
     return CompiledKernel(artifact)
+
+
+class _Slot(NamedTuple):
+    """One of an entry's own parameters."""
+
+    name: str
+    bytes: int
+    is_float: bool
+    is_stored_map: bool
+
+
+class _Entry(NamedTuple):
+    target: str
+    name: str
+    parameters: list[_Slot]
+    block: Sequence[int] | None
+    cluster: Sequence[int] | None
+
+
+def _read_entry(ptx: str, name: str | None) -> _Entry:
+    _check_types(str | None, "a name", entry=name)
+    try:
+        found = _simulator.read_entry(ptx, name)
+    except _simulator.PtxError as error:
+        raise ValueError("line {}: {}".format(*error.args)) from None
+    if not found["entries"]:
+        raise ValueError("the PTX has no .entry")
+    if "entry" not in found:
+        raise ValueError(f"entry is {name!r}, but needs to be one of {', '.join(found['entries'])}")
+    own_name, slots, block, cluster = found["entry"]
+    return _Entry(found["target"], own_name, [_Slot(*each) for each in slots], block, cluster)
 
 
 class _Signature:
@@ -129,27 +160,25 @@ class _Signature:
         for name in outputs or ():
             self._tensor(name)
 
-    def argument(
-        self, source: str | int | TensorMap | None, slot: EntryParameter
-    ) -> _EntryArgument:
+    def argument(self, source: str | int | TensorMap | None, slot: _Slot) -> _EntryArgument:
         def check_fits(size: int) -> None:
             if size != slot.bytes:
                 raise ValueError(f"{source} has {size} bytes, but {slot.name} takes {slot.bytes}")
 
         if isinstance(source, TensorMap):
             check_fits(_TENSOR_MAP_BYTES)
-            return self._tensor_map(source)
+            return self._tensor_map(source, slot.is_stored_map)
         if isinstance(source, str) and source in self.kinds:
             kind = self.kinds[source]
             is_tensor = isinstance(kind, _runtime.TensorParameter)
             check_fits(_POINTER_BYTES if is_tensor else BITS[kind.dtype] // 8)
-            if slot.kind == "f" and (is_tensor or not is_float(kind.dtype)):
+            if slot.is_float and (is_tensor or not is_float(kind.dtype)):
                 raise ValueError(f"{source} is not a float, but {slot.name} takes one")
             return _runtime.PassedArgument(list(self.kinds).index(source))
         if source is None:
             check_fits(_POINTER_BYTES)
         dtype = f"int{slot.bytes * 8}"
-        if slot.kind == "f" or dtype not in BITS:
+        if slot.is_float or dtype not in BITS:
             raise ValueError(f"{source!r} is an integer, but {slot.name} takes none")
         return _runtime.ComputedArgument(slot.name, dtype, self.formula(source or 0))
 
@@ -171,7 +200,7 @@ class _Signature:
             strides.insert(0, stride)
         return shape, strides
 
-    def _tensor_map(self, source: TensorMap) -> _runtime.TensorMapRecipe:
+    def _tensor_map(self, source: TensorMap, is_stored: bool) -> _runtime.TensorMapRecipe:
         tensor = self._tensor(source.tensor)
         _check_types(tuple | list, "an extent for each dimension", box=source.box)
         _check_types(Integral, "a number of bytes", swizzle=source.swizzle)
@@ -189,6 +218,7 @@ class _Signature:
             box=source.box[::-1],
             swizzle_bytes=source.swizzle,
             padded=source.padded,
+            stored_columns=sys.maxsize if is_stored else 0,
         )
 
     def _tensor(self, name: str) -> _runtime.TensorParameter:

@@ -8,10 +8,11 @@ from time import perf_counter
 from typing import Any
 
 import warpwright as ww
+from warpwright._base.targets import SIMULATED
 from warpwright._base.toolkit import find_tool
 from warpwright.cli._usage import Status
 
-_TARGET = "sm_100a"
+_TARGET = SIMULATED[0]
 _SIMULATED_SMS = 4  # fewer than the tiles need, so that each CTA takes several
 
 

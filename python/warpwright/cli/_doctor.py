@@ -14,6 +14,7 @@ import warpwright as ww
 from warpwright import _runtime
 from warpwright._base import cache, devices, toolkit
 from warpwright._base.errors import DriverError, ToolError
+from warpwright._base.targets import SIMULATED, Target
 from warpwright.cli._usage import Status
 
 if TYPE_CHECKING:
@@ -69,12 +70,11 @@ def _driver_and_gpus() -> Iterator[_Line]:
 
 
 def _gpu(gpu: Gpu) -> _Line:
-    from warpwright._jit.compilations import TARGETS
     from warpwright.ops import matmul
 
     topic, fact = f"GPU {gpu.index}", f"{gpu.name}, {gpu.target}, {gpu.sm_count} SMs"
-    if not (targets := list(filter(gpu.runs, TARGETS))):
-        advice = f"The oldest target is {TARGETS[0]}. Pass CPU tensors to use the simulator."
+    if not (targets := gpu.targets[::-1]):
+        advice = f"The oldest target is {Target.all()[0]}. Pass CPU tensors to use the simulator."
         return _Line(topic, f"{fact}, runs none of our targets", advice, is_broken=True)
     try:
         _probe(targets[-1])._load(gpu)
@@ -92,7 +92,7 @@ def _ptxas() -> _Line:
         if (tool := toolkit.find_tool("ptxas")) is None:
             without = "Without it the driver assembles PTX, and there is no .cubin or .resources"
             return _Line("ptxas", "not found", f"{without}: {toolkit.how_to_get('ptxas')}.")
-        probe = _probe("sm_100a")
+        probe = _probe(SIMULATED[0])
         toolkit.assemble(probe.ptx, entry=probe.name, target=probe.target, dynamic_shared_bytes=0)
         return _Line("ptxas", f"{toolkit.version_of('ptxas')}, {tool}")
     except ToolError as error:

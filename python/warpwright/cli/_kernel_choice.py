@@ -10,13 +10,14 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from warpwright._base.errors import UsageError
+from warpwright._base.targets import SIMULATED, Target
 from warpwright.cli._usage import assignment
 from warpwright.cli._user_code import UserFile, load_file, user_code
 
 if TYPE_CHECKING:
     from warpwright.lang import Kernel
 
-DEFAULT_TARGET = "sm_100a"
+DEFAULT_TARGET = SIMULATED[0]
 _DECORATORS = ("prim_func", "jit")
 
 
@@ -56,11 +57,10 @@ def load_kernel(options: argparse.Namespace) -> tuple[UserFile, Kernel]:
 def load_kernels(
     options: argparse.Namespace, targets: list[str]
 ) -> tuple[UserFile, dict[str, Kernel]]:
-    from warpwright._jit.compilations import TARGETS
 
     for target in targets:
-        if target not in TARGETS:
-            raise UsageError(f"{target} is not a target; they are {', '.join(TARGETS)}")
+        if target not in Target.all():
+            raise UsageError(f"{target} is not a target; they are {', '.join(Target.all())}")
     path, name = _split_name(options.kernel)
     file = load_file(path, options.folders)
     name = name or _only_kernel(file)

@@ -69,6 +69,7 @@ from warpwright.lang._memory import (
     alloc_buffer,
     alloc_local,
     alloc_shared,
+    assert_disjoint,
     decl_buffer,
     match_buffer,
     shared_base,
@@ -117,7 +118,8 @@ i32, f32 = int32, float32
 
 __all__ = [
     "ALL_LANES", "Buffer", "Expr", "JitKernel", "Kernel", "SMEMPool", "Select", "TMEMPool", "Tile",
-    "abs", "address_of", "alloc_buffer", "alloc_local", "alloc_shared", "attr", "bfloat16",
+    "abs", "address_of", "alloc_buffer", "alloc_local", "alloc_shared", "assert_disjoint", "attr",
+    "bfloat16",
     "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "bool", "byte_offset", "cast",
     "ceil", "ceildiv", "cluster_id", "clz", "constexpr", "cos", "cta_id", "cta_id_in_cluster",
     "cuda", "decl_buffer", "device_entry", "erf", "exp", "exp2", "f32", "filter", "float4_e2m1fn",

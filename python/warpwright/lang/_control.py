@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from warpwright._base.errors import CompileError
 from warpwright._compiler import Unroll
-from warpwright._frontend.loops import Grid, Loop, Range, Static, Vectorized
+from warpwright._frontend.loops import Grid, Loop, Range, Static
 from warpwright._frontend.statements import InlineFunction
 from warpwright._frontend.values import Value
 from warpwright.lang._instructions import cuda
@@ -46,8 +46,8 @@ def unroll(*bounds: Value) -> Loop:
 
 def vectorized(*bounds: Value) -> Loop:
     """As T.unroll, but neighbouring elements are loaded before the loop and stored after it, in the
-    widest aligned vectors. No buffer that it writes may overlap another that it uses."""
-    return Vectorized(bounds)
+    widest aligned vectors, wherever that changes no result."""
+    return Range(bounds, Unroll.vectorized)
 
 
 def grid(*extents: Value) -> Loop:

@@ -141,6 +141,16 @@ def match_buffer(
     return parameter.matched(TensorType(shape, dtype, **options))
 
 
+def assert_disjoint(first: Buffer, second: Buffer, *, or_same: bool = False) -> None:
+    """Refuses a call in which two tensors share a byte, unless `or_same` and they are one tensor.
+
+    Tile operations and T.vectorized add those that they need themselves.
+    """
+    if not (isinstance(first, Buffer) and isinstance(second, Buffer)):
+        raise CompileError("T.assert_disjoint takes two of the kernel's tensor parameters")
+    current().ir.assert_disjoint(first._buffer, second._buffer, or_same)
+
+
 def shared_base() -> Expr:
     """The start of the CTA's shared memory, which is aligned to 1024 bytes."""
     return Expr(_compiler.shared_base())

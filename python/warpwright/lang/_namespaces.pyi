@@ -180,7 +180,7 @@ class Ptx:
     clusterlaunchcontrol: PtxClusterlaunchcontrol
     cp_async: PtxCpAsync
     def createpolicy(self, priority: Literal["evict_first", "evict_normal", "evict_last"], *, pred: Value | None = ...) -> Any:
-        """An L2 cache policy for TMA."""
+        """An L2 cache policy for TMA and cp.async."""
     def elect_sync(self, *, pred: Value | None = ...) -> Any:
         """True in one lane of the warp, and always the same one."""
     def exp2(self, x: Any, *, pred: Value | None = ...) -> Any:
@@ -229,6 +229,8 @@ class Ptx:
     wgmma: PtxWgmma
 
 class Cuda:
+    def alloc_barrier(self, count: Any = ..., *, pred: Value | None = ...) -> Any:
+        """The first of `count` consecutive named barriers that nothing else in the kernel uses."""
     def cluster_rank(self) -> Expr:
         """The CTA's linear index within its cluster."""
     def cluster_sync(self, *, pred: Value | None = ...) -> Any:
@@ -251,5 +253,5 @@ class Cuda:
         """Waits for every lane of the warp."""
     def warp_uniform(self, value: Any, *, pred: Value | None = ...) -> Any:
         """The elected lane's `value`, which ptxas then knows to be the same in every lane."""
-    def warpgroup_sync(self, id: Any, *, pred: Value | None = ...) -> Any:
-        """Waits for 128 threads at named barrier `id`."""
+    def warpgroup_sync(self, id: Any = ..., *, pred: Value | None = ...) -> Any:
+        """Waits for 128 threads at named barrier `id`, by default one of the warpgroup's own."""

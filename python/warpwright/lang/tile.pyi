@@ -4,49 +4,49 @@
 from typing import Any
 
 class _Scope:
-    def copy(self, dst: Any, src: Any, dispatch: Any = ...) -> None:
+    def copy(self, dst: Any, src: Any, dispatch: Any = ..., fill: Any = ..., unchecked: Any = ...) -> None:
         """Copies between global memory, shared memory and registers."""
-    def copy_async(self, dst: Any, src: Any, dispatch: Any = ..., mbar: Any = ..., cta_group: Any = ..., cta_mask: Any = ..., use_tma_reduce: Any = ..., cache_hint: Any = ..., prefetch_tensormap: Any = ..., tensormap_l2_promotion: Any = ..., remote_cta_id: Any = ...) -> None:
+    def copy_async(self, dst: Any, src: Any, dispatch: Any = ..., mbar: Any = ..., cta_group: Any = ..., cta_mask: Any = ..., use_tma_reduce: Any = ..., cache_hint: Any = ..., prefetch_tensormap: Any = ..., tensormap_l2_promotion: Any = ..., remote_cta_id: Any = ..., fill: Any = ..., unchecked: Any = ...) -> None:
         """Starts a copy by TMA or cp.async, to a peer CTA, or to or from tensor memory."""
-    def gemm_async(self, C: Any, A: Any, B: Any, SFA: Any = ..., SFB: Any = ..., transA: Any = ..., transB: Any = ..., accum: Any = ..., dispatch: Any = ..., cta_group: Any = ...) -> None:
+    def gemm_async(self, C: Any, A: Any, B: Any, SFA: Any = ..., SFB: Any = ..., transA: Any = ..., transB: Any = ..., accum: Any = ..., dispatch: Any = ..., cta_group: Any = ..., unchecked: Any = ...) -> None:
         """Starts `C = A @ B.T`, or `C += A @ B.T` if `accum`, on the tensor cores. `SFA` and `SFB` scale blocks of the rows of `A` and `B`."""
-    def cast(self, dst: Any, src: Any, dispatch: Any = ...) -> None:
-        """`dst = src`, rounded to the nearest."""
-    def zero(self, dst: Any, dispatch: Any = ...) -> None:
+    def cast(self, dst: Any, src: Any, dispatch: Any = ..., fill: Any = ..., unchecked: Any = ...) -> None:
+        """`dst = src`, rounded to the nearest float, or toward zero to an integer."""
+    def zero(self, dst: Any, dispatch: Any = ..., unchecked: Any = ...) -> None:
         """`dst = 0`"""
-    def fill(self, dst: Any, value: Any, dispatch: Any = ...) -> None:
+    def fill(self, dst: Any, value: Any, dispatch: Any = ..., unchecked: Any = ...) -> None:
         """`dst = value`"""
-    def add(self, dst: Any, a: Any, b: Any, dispatch: Any = ..., rounding_mode: Any = ...) -> None:
+    def add(self, dst: Any, a: Any, b: Any, dispatch: Any = ..., rounding_mode: Any = ..., unchecked: Any = ...) -> None:
         """`dst = a + b`"""
-    def sub(self, dst: Any, a: Any, b: Any, dispatch: Any = ..., rounding_mode: Any = ...) -> None:
+    def sub(self, dst: Any, a: Any, b: Any, dispatch: Any = ..., rounding_mode: Any = ..., unchecked: Any = ...) -> None:
         """`dst = a - b`"""
-    def mul(self, dst: Any, a: Any, b: Any, dispatch: Any = ..., rounding_mode: Any = ...) -> None:
+    def mul(self, dst: Any, a: Any, b: Any, dispatch: Any = ..., rounding_mode: Any = ..., unchecked: Any = ...) -> None:
         """`dst = a * b`"""
-    def fdiv(self, dst: Any, a: Any, b: Any, dispatch: Any = ...) -> None:
+    def fdiv(self, dst: Any, a: Any, b: Any, dispatch: Any = ..., unchecked: Any = ...) -> None:
         """`dst = a / b`"""
-    def maximum(self, dst: Any, a: Any, b: Any, dispatch: Any = ...) -> None:
+    def maximum(self, dst: Any, a: Any, b: Any, dispatch: Any = ..., unchecked: Any = ...) -> None:
         """`dst = max(a, b)`"""
-    def minimum(self, dst: Any, a: Any, b: Any, dispatch: Any = ...) -> None:
+    def minimum(self, dst: Any, a: Any, b: Any, dispatch: Any = ..., unchecked: Any = ...) -> None:
         """`dst = min(a, b)`"""
-    def fma(self, dst: Any, a: Any, b: Any, c: Any, dispatch: Any = ..., rounding_mode: Any = ...) -> None:
+    def fma(self, dst: Any, a: Any, b: Any, c: Any, dispatch: Any = ..., rounding_mode: Any = ..., unchecked: Any = ...) -> None:
         """`dst = a * b + c`, rounded once."""
-    def reciprocal(self, dst: Any, src: Any, dispatch: Any = ...) -> None:
+    def reciprocal(self, dst: Any, src: Any, dispatch: Any = ..., unchecked: Any = ...) -> None:
         """`dst = 1 / src`"""
-    def silu(self, dst: Any, src: Any, dispatch: Any = ...) -> None:
+    def silu(self, dst: Any, src: Any, dispatch: Any = ..., unchecked: Any = ...) -> None:
         """`dst = src / (1 + exp(-src))`"""
-    def exp(self, dst: Any, src: Any, bias: Any = ..., scale: Any = ..., dispatch: Any = ...) -> None:
+    def exp(self, dst: Any, src: Any, bias: Any = ..., scale: Any = ..., dispatch: Any = ..., unchecked: Any = ...) -> None:
         """`dst = exp(src * scale + bias)`"""
-    def exp2(self, dst: Any, src: Any, bias: Any = ..., scale: Any = ..., dispatch: Any = ...) -> None:
+    def exp2(self, dst: Any, src: Any, bias: Any = ..., scale: Any = ..., dispatch: Any = ..., unchecked: Any = ...) -> None:
         """`dst = 2 ** (src * scale + bias)`"""
-    def log2(self, dst: Any, src: Any, bias: Any = ..., scale: Any = ..., dispatch: Any = ...) -> None:
+    def log2(self, dst: Any, src: Any, bias: Any = ..., scale: Any = ..., dispatch: Any = ..., unchecked: Any = ...) -> None:
         """`dst = log2(src * scale + bias)`"""
-    def sqrt(self, dst: Any, src: Any, bias: Any = ..., scale: Any = ..., dispatch: Any = ...) -> None:
+    def sqrt(self, dst: Any, src: Any, bias: Any = ..., scale: Any = ..., dispatch: Any = ..., unchecked: Any = ...) -> None:
         """`dst = sqrt(src * scale + bias)`"""
-    def sum(self, dst: Any, src: Any, axes: Any = ..., accum: Any = ..., thread_reduce: Any = ..., dispatch: Any = ...) -> None:
+    def sum(self, dst: Any, src: Any, axes: Any = ..., accum: Any = ..., thread_reduce: Any = ..., dispatch: Any = ..., unchecked: Any = ...) -> None:
         """Adds up `src` along `axes`, by default the last."""
-    def max(self, dst: Any, src: Any, axes: Any = ..., accum: Any = ..., thread_reduce: Any = ..., dispatch: Any = ...) -> None:
+    def max(self, dst: Any, src: Any, axes: Any = ..., accum: Any = ..., thread_reduce: Any = ..., dispatch: Any = ..., unchecked: Any = ...) -> None:
         """The largest of `src` along `axes`, by default the last."""
-    def min(self, dst: Any, src: Any, axes: Any = ..., accum: Any = ..., thread_reduce: Any = ..., dispatch: Any = ...) -> None:
+    def min(self, dst: Any, src: Any, axes: Any = ..., accum: Any = ..., thread_reduce: Any = ..., dispatch: Any = ..., unchecked: Any = ...) -> None:
         """The smallest of `src` along `axes`, by default the last."""
 
 thread: _Scope

@@ -6,7 +6,7 @@
 #include "runtime/sim/message.h"
 #include "runtime/sim/ptx/error.h"
 #include "runtime/sim/ptx/lexer.h"
-#include "runtime/sim/ptx/syntax.h"
+#include "runtime/sim/ptx/outline.h"
 
 namespace ww::sim::ptx {
 namespace {
@@ -75,6 +75,19 @@ class Reader {
     in_.expect(".version");
     in_.expect(number, "a version");
     while (!in_.at(end)) read_declaration();
+    if (module_.target.empty()) in_.fail("the PTX has no .target");
+    return std::move(module_);
+  }
+
+  Module read_outline() {
+    while (!in_.at(end)) {
+      if (in_.at(".target")) {
+        read_declaration();
+      } else if (in_.take().text == ".entry") {
+        Kernel kernel = read_heading();
+        if (in_.at("{")) module_.kernels.push_back(std::move(kernel));
+      }
+    }
     if (module_.target.empty()) in_.fail("the PTX has no .target");
     return std::move(module_);
   }
@@ -215,7 +228,7 @@ class Reader {
     return variables;
   }
 
-  void read_kernel() {
+  Kernel read_heading() {
     Kernel kernel{.name = in_.expect(word, "the kernel's name").text};
     if (in_.accept("(") && !in_.accept(")")) {
       do {
@@ -225,6 +238,11 @@ class Reader {
       in_.expect(")");
     }
     while (in_.at(directive)) read_launch_bound(kernel);
+    return kernel;
+  }
+
+  void read_kernel() {
+    Kernel kernel = read_heading();
     if (in_.accept(";")) return;
     loc_ = {};
     read_block(kernel, -1, 0);
@@ -246,7 +264,9 @@ class Reader {
       read_count();
     else if (in_.accept(".pragma"))
       skip_pragma();
-    else if (!in_.accept(".explicitcluster"))
+    else if (in_.accept(".maxnctapersm"))
+      read_count();
+    else if (!in_.accept(".explicitcluster") && !in_.accept(".blocksareclusters"))
       in_.fail_expecting("the kernel's body");
   }
 
@@ -355,5 +375,7 @@ class Reader {
 }  // namespace
 
 Module read(std::string_view text) { return Reader(text).read_module(); }
+
+Module read_outline(std::string_view text) { return Reader(text).read_outline(); }
 
 }  // namespace ww::sim::ptx

@@ -1,7 +1,8 @@
 """Random chains of tile operations over random layouts and views, with what NumPy makes of them.
 
 Each group of threads takes a tile of its own from global memory, hands it on through shared
-memory, registers and tensor memory, and writes it to a window of the output.
+memory, registers and tensor memory, and writes it to a window of the output. The first and last
+windows may pass their tensors' edges, and a step's result may overlap its source.
 """
 
 import random
@@ -114,6 +115,37 @@ class TileProgram:
             name = self.named("view", f"{name}.permute(0, 2, 1)")
         return Tile(f"{name}[group, {text}]", values, dtype, "global")
 
+    def over_edges(self, values, dtype, is_output=False, fill=0):
+        """A window that may pass any edge of a view, and the elements of it that are inside."""
+        vector = 128 // BITS[dtype]
+        steps = 1, self.pick(1, vector, vector)
+        whole, sizes, texts, indices = [], [], [], []
+        for extent, step in zip(values.shape[1:], steps, strict=True):
+            start = step * self.pick(-1, 0, 0, 1)
+            size = max(start + extent - self.pick(0, 1, 3, step, extent // 2), 1)
+            whole.append(size + -size % step + step)
+            sizes.append(self.pick(f"{size}", f"shift * {size}"))
+            text = f"shift * {start}" if start < 0 or self.chance(0.3) else f"{start}"
+            texts.append(f"{text} : {text} + {extent}")
+            indices.append(
+                np.array([i if 0 <= i < size else -1 for i in range(start, start + extent)])
+            )
+        rows, columns = np.broadcast_arrays(*np.ix_(*indices))
+        inside = (rows >= 0) & (columns >= 0)
+        before = self.numbers(whole, dtype)
+        after = before.copy()
+        after[:, rows[inside], columns[inside]] = values[:, inside]
+        name = f"G{len(self.tensors)}"
+        self.parameters.append(f'{name}: T.Buffer({after.shape}, "{dtype}")')
+        self.tensors.append(before if is_output else after)
+        self.expected.append(after)
+        shape = f"({self.groups}, {', '.join(sizes)})"
+        name = self.named(
+            "view", f'T.decl_buffer({shape}, "{dtype}", {name}.data, strides={name}.strides)'
+        )
+        seen = np.where(inside, values, np.array(fill, values.dtype))
+        return Tile(f"{name}[group, {', '.join(texts)}]", seen, dtype, "global")
+
     def shared(self, values, dtype, is_plain=False):
         vector = 128 // BITS[dtype]
         kind = self.pick("mma", "mma", "rows", *[] if is_plain else ["digits", "retyped"])
@@ -216,9 +248,9 @@ class TileProgram:
 
     # Steps, each of which gives the tile that it made
 
-    def copy(self, dst, src, rule=None):
+    def copy(self, dst, src, rule=None, *options):
         rule = rule or ("registers" if "local" in (dst.space, src.space) else "memory")
-        self.call("copy", rule, "copy", dst.text, src.text)
+        self.call("copy", rule, "copy", dst.text, src.text, *options)
         self.emit("T.cuda.cta_sync()")
         return dst
 
@@ -230,10 +262,20 @@ class TileProgram:
     def in_memory(self, tile):
         return self.moved(tile) if tile.space == "local" else tile
 
+    def filled(self, values, dtype):
+        fill = self.pick(0, 7)
+        source = self.over_edges(values, dtype, fill=fill)
+        place = self.pick(self.registers, self.shared)
+        return self.copy(place(source.values, dtype), source, None, f"fill={fill}")
+
     def by_cp_async(self, values, dtype):
-        source = self.tensor(values, dtype, is_plain=True)
-        tile = self.shared(values, dtype, is_plain=self.chance(0.7))
-        self.call("copy_async", "ldgsts", "copy_async", tile.text, source.text)
+        fill = self.pick(None, 0, 7)
+        if fill is None:
+            source = self.tensor(values, dtype, is_plain=True)
+        else:
+            source = self.over_edges(values, dtype, fill=fill)
+        tile = self.shared(source.values, dtype, is_plain=self.chance(0.7))
+        self.call("copy_async", "ldgsts", "copy_async", tile.text, source.text, f"fill={fill}")
         self.emit("T.ptx.cp_async.commit_group()", "T.ptx.cp_async.wait_group(0)")
         self.emit("T.cuda.cta_sync()")
         return tile
@@ -318,8 +360,9 @@ class TileProgram:
             text, other = f"T.{tile.dtype}({text})", np.array(other, tile.values.dtype)
         else:
             shape = self.pick((rows, columns), (1, columns), (rows, 1))
-            other = self.numbers(shape, tile.dtype, 4)
-            text = self.tensor(other, tile.dtype).text
+            place = self.pick(self.tensor, self.over_edges)
+            operand = place(self.numbers(shape, tile.dtype, 4), tile.dtype)
+            text, other = operand.text, operand.values
         values = OPERATIONS[name](tile.values, other)
         result, rule = self.like(tile, values, tile.dtype)
         self.call("elementwise", rule, name, result.text, tile.text, text)
@@ -332,28 +375,42 @@ class TileProgram:
         self.call("elementwise", rule, "cast", result.text, tile.text)
         return result
 
-    def reduced(self, tile):
-        tile, axis = self.in_memory(tile), self.pick(0, 1)
-        # A sum of floats depends on its order.
-        name = self.pick("max", "min", *(["sum"] if "int" in tile.dtype else []))
-        values = getattr(tile.values, name)(axis + 1, keepdims=True).astype(tile.values.dtype)
+    def overlapped(self, tile):
+        """Moves the tile a little way within one buffer, which is reached through two views."""
+        rows, columns = tile.values.shape[1:]
+        whole = self.groups, rows + 2, columns + 8
+        name = self.named("both", f'T.alloc_shared({whole}, "{tile.dtype}")')
+        places = []
+        for view in (name, self.pick(name, f"{name}.view({whole})")):
+            row, column = self.pick(0, 1, "shift", "2 * shift"), self.pick(0, 0, 1, 8, "8 * shift")
+            text = f"{view}[group, {row} : {row} + {rows}, {column} : {column} + {columns}]"
+            places.append(Tile(text, tile.values, tile.dtype, "shared"))
+        source, result = self.copy(places[0], tile), places[1]
         if self.chance(0.5):
-            result = self.shared(values, tile.dtype)
-            self.call("reduction", "memory", name, result.text, tile.text, f"axes={axis - 2}")
-            return result
-        lanes = [("laneid", 32)] if self.scope != "thread" else []
-        dimensions, replicas = self.spread(tile.values.shape[1:], lanes)
-        if self.size > 32:
-            replicas.append((self.size // 32, 1, "wid_in_wg" if self.scope == "wg" else "warpid"))
-        if prod(n for digits in dimensions for n, _, its in digits if its == "m") > 128:
-            return tile
-        layout = self.register_layout(dimensions, replicas)
-        source = self.copy(self.registers(tile.values, tile.dtype, layout), tile)
-        replicas += [digit for digit in dimensions[axis] if digit[2] != "m"]
-        layout = self.register_layout([dimensions[1 - axis]], replicas)
-        result = self.registers(values, tile.dtype, layout)
-        arguments = result.text, source.text, f"axes={axis}", "thread_reduce=True"
-        self.call("reduction", "registers", name, *arguments)
+            return self.copy(result, source)
+        result.values = tile.values + tile.values
+        self.call("elementwise", "memory", "add", result.text, source.text, source.text)
+        return result
+
+    def reduced(self, tile):
+        """The terms are small integers, so a wide sum of them is exact in any order."""
+        if self.chance(0.6) and tile.space != "local":
+            tile = self.copy(self.registers(tile.values, tile.dtype), tile)
+        name, axes = self.pick("sum", "sum", "max", "min"), self.pick((0,), (1,), (1,), (0, 1))
+        wide = tile.values.astype("int64" if "int" in tile.dtype else "float32")
+        totals = getattr(wide, name)(tuple(axis + 1 for axis in axes), keepdims=True)
+        result = self.pick(self.shared, self.registers)(
+            totals.astype(tile.values.dtype), tile.dtype
+        )
+        accumulates = self.chance(0.3)
+        if accumulates:
+            self.emit(f"Tx.{self.scope}.fill({result.text}, 5)")
+            combine = {"sum": np.add, "max": np.maximum, "min": np.minimum}[name]
+            result.values = combine(totals, 5).astype(tile.values.dtype)
+        rule = "registers" if tile.space == "local" else "memory"
+        self.call(
+            "reduction", rule, name, result.text, tile.text, f"axes={axes}", f"accum={accumulates}"
+        )
         return result
 
     # Whole programs
@@ -361,12 +418,13 @@ class TileProgram:
     def chain(self):
         dtype = self.pick(*DTYPES)
         steps = [self.moved, self.moved, self.computed, self.computed, self.converted]
+        steps.append(self.overlapped)
         steps = self.random.choices(steps, k=self.pick(0, 1, 2))
         shape = {
             "thread": (self.pick(1, 2, 3, 8), self.pick(1, 4, 6, 8)),
             "warp": (self.pick(1, 5, 8, 16), self.pick(3, 8, 16, 24, 64)),
         }.get(self.scope, (self.pick(7, 16, 32), self.pick(8, 16, 20, 32)))
-        kind = self.pick("plain", "async", "async", "matrix", "reduction", "tmem")
+        kind = self.pick("plain", "async", "async", "matrix", "reduction", "reduction", "tmem")
         load = self.pick(self.by_cp_async, self.by_tma) if kind == "async" else None
         if kind == "async":
             shape = self.pick(8, shape[0]), 128 // BITS[dtype] * self.pick(1, 1, 2)
@@ -384,14 +442,15 @@ class TileProgram:
             by_copy = shape[0] == 128 and self.chance(0.6)
             steps = [self.by_tcgen05_cp if by_copy else self.through_tensor_memory]
         values = self.numbers(shape, dtype)
-        tile = (load or self.tensor)(values, dtype)
+        tile = (load or self.pick(self.tensor, self.filled))(values, dtype)
         for step in steps:
             with np.errstate(all="ignore"):
                 tile = step(tile)
         if kind == "async" and self.chance(0.5) and tile.values[0, 0].nbytes % 16 == 0:
             self.out_by_tma(tile)
         else:
-            self.copy(self.tensor(tile.values, tile.dtype, is_output=True), tile)
+            place = self.pick(self.tensor, self.over_edges)
+            self.copy(place(tile.values, tile.dtype, is_output=True), tile)
 
     def operand(self, values, dtype, is_transposed):
         values = values.transpose(0, 2, 1) if is_transposed else values

@@ -20,7 +20,7 @@ def reverse(x: T.Buffer((2, 256), "int32"), group: T.constexpr):
     if group == 32:
         T.cuda.warp_sync()
     elif group == 64:
-        T.ptx.bar.sync(1 + thread // 64, 64)
+        T.ptx.bar.sync(T.cuda.alloc_barrier(4) + thread // 64, 64)
     elif group == 128:
         T.cuda.warpgroup_sync(1 + T.warpgroup_id())
     else:

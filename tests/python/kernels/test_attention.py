@@ -25,7 +25,7 @@ attend = on_every_machine(ops.attention)
 @pytest.fixture(autouse=True)
 def three_sms(monkeypatch):
     """So that each persistent CTA works through several tasks."""
-    monkeypatch.setattr(running, "_SM_COUNTS", {"sm_90a": 3, "sm_100a": 3})
+    monkeypatch.setattr(running, "_typical_sm_count", lambda target: 3)
 
 
 @T.inline

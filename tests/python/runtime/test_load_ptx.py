@@ -124,3 +124,27 @@ def test_ptx_may_start_with_a_byte_order_mark(device, newline):
     scale(x, 2.0)
     assert x.tolist() == [2, 2, 2]
     assert scale.ptx.isascii()  # as ptxas and the driver demand
+
+
+def test_ptx_that_the_simulator_cannot_read_still_loads():
+    assert load_scale(SCALE + ".global .u64 table[1] = {generic(scale)};").name == "scale"
+
+
+TWO_MAPS = """.version 8.0 .target sm_90a .address_size 64
+.entry both(.param .align 64 .b8 from[128], .param .align 64 .b8 to[128]) .reqntid 1 {
+  .reg .b64 %from, %to, %generic; .reg .b32 %zero;
+  mov.b64 %from, from; mov.b64 %to, to; cvta.param.u64 %generic, %to;
+  cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes
+    [%zero], [%from, {%zero, %zero}], [%zero];
+  cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%generic, {%zero, %zero}], [%zero];
+}"""
+
+
+def test_only_a_map_that_the_ptx_stores_through_needs_rows_of_whole_16_bytes():
+    parameters = {"x": "float32[8:32, n]", "y": "float32[8:32, m]"}
+    maps = [ww.TensorMap(name, (8, 32)) for name in "xy"]
+    artifact = ww.load_ptx(TWO_MAPS, parameters, arguments=maps)._artifact
+    x, y = np.zeros((2, 8, 32), "float32")
+    assert _runtime.bind(artifact, [x[:, :30], y[:, :28]], 1).grid == [1, 1, 1]
+    with pytest.raises(ww.ArgumentError, match="y has rows of 30 elements"):
+        _runtime.bind(artifact, [x[:, :28], y[:, :30]], 1)

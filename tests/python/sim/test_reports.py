@@ -270,7 +270,15 @@ def test_a_tma_store_writes_whole_chunks_past_a_ragged_row_as_an_h100_does():
         T.ptx.cp_async.bulk.wait_group(0)
 
     whole = np.zeros((2, 16), np.float16)
-    [error] = ww.compile(fill, "sm_90a").simulate(whole[:, :5], on_error="continue").findings
+    # Such a call is refused where the map is known to be stored through.
+    known = ww.compile(fill, "sm_90a")._artifact
+    recipe = _runtime.TensorMapRecipe(
+        0, "float16", extents=[5, 2], byte_strides=[32], box=[16, 1], stored_columns=0
+    )
+    same = {name: getattr(known, name) for name in ("entry", "target", "ptx", "parameters")}
+    arguments = [known.arguments[0], recipe]
+    unchecked = ww.CompiledKernel(_runtime.Artifact(**same, arguments=arguments, shared_bytes=32))
+    [error] = unchecked.simulate(whole[:, :5], on_error="continue").findings
     assert error.message == "a TMA store writes 6 bytes past out[0, 4], the end of a row"
     assert whole[0].tolist() == [1] * 8 + [0] * 8
 

@@ -126,10 +126,10 @@ def test_rows_are_reduced_across_lanes_and_broadcast_back(run, random, poisoned)
         a = T.alloc_local(SHAPE, layout=FRAGMENT)
         row = T.alloc_local((64, 1), layout=ROWS)
         Tx.wg.copy(a, A)
-        Tx.wg.max(row, a, thread_reduce=True)
+        Tx.wg.max(row, a)
         Tx.wg.sub(a, a, row)
         Tx.wg.add(a, a, bias)
-        Tx.wg.sum(row, a, accum=True, thread_reduce=True)
+        Tx.wg.sum(row, a, accum=True)
         Tx.wg.copy(out, a)
         Tx.wg.copy(sums, row)
 
@@ -193,6 +193,31 @@ def test_booleans_are_reduced_to_booleans(hopper):
     out = np.ones(3, bool)
     hopper(kernel, np.array([[0, 1], [0, 0], [1, 1]], bool), out)
     assert out.tolist() == [True, False, True]
+
+
+@pytest.mark.parametrize(
+    ("operation", "a", "dtype", "result_dtype", "expected"),
+    [
+        (lambda d, a: Tx.mul(d, a, 0.1), 1, "float64", "float64", 0.1),
+        (lambda d, a: Tx.mul(d, a, 3.0), 2**24 + 1, "int32", "int32", 3 * 2**24 + 3),
+        (lambda d, a: Tx.fill(d, 1e9 + 1), 0, "int32", "int32", 10**9 + 1),
+        (lambda d, a: Tx.maximum(d, a, 0), -5, "int32", "uint32", 0),
+        (lambda d, a: Tx.sub(d, a, a), 70000, "int32", "float16", 0),
+        (lambda d, a: Tx.mul(d, a, 0.5), 5, "int32", "float32", 2.5),
+        (lambda d, a: Tx.cast(d, a), -2.75, "float32", "int32", -2),
+        (lambda d, a: Tx.add(d, a, 1), True, "bool", "float16", 2),
+    ],
+)
+def test_mixed_types_lose_nothing_on_the_way(hopper, operation, a, dtype, result_dtype, expected):
+    @T.prim_func
+    def kernel(A: T.Buffer((16,), dtype), out: T.Buffer((16,), result_dtype)):
+        T.device_entry()
+        T.thread_id([1])
+        operation(out, A)
+
+    out = np.ones(16, result_dtype)
+    hopper(kernel, np.full(16, a, dtype), out)
+    assert out.tolist() == [expected] * 16
 
 
 def test_a_rounding_mode_is_honoured(run):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
 import pytest
 
 import warpwright as ww
@@ -34,6 +33,8 @@ def refusal_of(operation):
         ("tma", "remote_cta_id", 1),
         ("dsmem", "use_tma_reduce", "add"),
         ("dsmem", "cta_mask", 3),
+        ("dsmem", "cache_hint", "evict_last"),
+        ("ldgsts", "cta_group", 2),
     ],
 )
 def test_a_copy_never_drops_an_option_that_changes_its_meaning(rule, option, value):
@@ -45,28 +46,36 @@ def test_a_copy_never_drops_an_option_that_changes_its_meaning(rule, option, val
 
 
 @pytest.mark.parametrize(
-    "operation",
+    ("operation", "cause"),
     [
-        lambda A, *_: Tx.copy(A[1:8], A[0:7]),
-        lambda A, *_: Tx.add(A[:, 0:31], 1, A[:, 1:32]),
-        lambda A, *_: Tx.sub(A, A, A[:, 0:1]),
-        lambda _, tile, bar: Tx.sum(tile[0, :, 0], tile[0, :, 0:8], axes=0),
+        (lambda whole, A: Tx.mul(whole, A, 2), "fractions of A"),
+        (lambda whole, A: Tx.fill(whole, A), "fractions of A"),
+        (lambda whole, A: Tx.exp(whole, A), "fractions of A"),
+        (lambda whole, A: Tx.sum(whole[:, 0], A), "fractions of A"),
+        (lambda whole, A: Tx.max(T.alloc_local(8, "bool"), A), "fractions of A"),
+        (lambda whole, A: Tx.mul(whole, whole, 0.5), "fraction of"),
+        (lambda whole, A: Tx.add(whole, whole, A[0, 0]), "fraction of"),
+        (lambda whole, A: Tx.fill(whole, float("-inf")), "fraction of"),
+        (lambda whole, A: Tx.copy(whole[0], whole[1], fill=0.5), "fraction of"),
+        (lambda whole, A: Tx.maximum(whole, whole, -1), "-1 does not fit in uint8"),
+        (lambda whole, A: Tx.fill(whole, 256.0), "256 does not fit in uint8"),
     ],
 )
-def test_a_result_in_memory_may_not_overwrite_what_is_still_to_be_read(operation):
-    assert "which overlaps it" in refusal_of(operation).cause
+def test_only_a_cast_loses_part_of_a_value(operation, cause):
+    assert cause in refusal_of(lambda A, *_: operation(T.alloc_shared((8, 32), "uint8"), A)).cause
 
 
-def test_a_result_in_memory_may_be_its_own_source_or_lie_beside_one(hopper):
+def test_a_tile_that_its_scope_shares_needs_all_of_its_threads():
     @T.prim_func
-    def kernel(A: T.Buffer((8,), "int32")):
+    def kernel(A: T.Buffer((256,))):
         T.device_entry()
-        T.thread_id([1])
-        Tx.add(A[0:4], A[0:4], A[4:8])
+        with T.role("first"):
+            Tx.cta.copy(T.alloc_shared(256), A)
+        with T.role("second"):
+            pass
 
-    a = np.arange(8, dtype="int32")
-    hopper(kernel, a)
-    assert a.tolist() == [4, 6, 8, 10, 4, 5, 6, 7]
+    with pytest.raises(ww.CompileError, match="shared by 64 threads, but at most 32 get here"):
+        ww.compile(kernel, "sm_90a")
 
 
 @pytest.mark.parametrize(

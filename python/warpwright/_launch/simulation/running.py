@@ -12,11 +12,11 @@ from weakref import WeakKeyDictionary
 
 from warpwright import _runtime, _simulator
 from warpwright._base.errors import ArgumentError, CompileError, Frame, KernelError
+from warpwright._base.targets import SIMULATED, Target
 from warpwright._launch.simulation.findings import Finding, KernelWarning, Place
 from warpwright._launch.simulation.progress import Progress, progress_display
 from warpwright._launch.simulation.results import Activity, Counters, Line, Run
 
-_SM_COUNTS = {"sm_90a": 132, "sm_100a": 148}  # an H100 SXM's and a B200's
 _LONGEST_PTX_LINE = 160
 
 _recorders: ContextVar[tuple[list[Run], ...]] = ContextVar("recorders", default=())
@@ -71,7 +71,7 @@ def simulate(
     """
     if on_error not in ("raise", "continue"):
         raise ArgumentError(f'on_error is {on_error!r}, but must be "raise" or "continue"')
-    sm_count = _SM_COUNTS.get(artifact.target, 132) if sm_count is None else sm_count
+    sm_count = _typical_sm_count(artifact.target) if sm_count is None else sm_count
     seed = _integer("seed", seed, 0, 2**64 - 1)
     sm_count = _integer("sm_count", sm_count, 1, 2**16)
     threads = 0 if threads is None else _integer("threads", threads, 1, 2**16)
@@ -183,3 +183,8 @@ def _rule_number(name: str) -> int:
     near = difflib.get_close_matches(str(name), _simulator.RULES, n=1)
     hint = f"did you mean {near[0]!r}?" if near else f"they are {', '.join(_simulator.RULES)}"
     raise ArgumentError(f"ignore names {name!r}, which is no finding; {hint}")
+
+
+def _typical_sm_count(target: str) -> int:
+    """Another compiler's PTX may name a target that is none of ours."""
+    return (Target(target) if target in _runtime.TARGETS else SIMULATED[-1]).sm_count

@@ -12,14 +12,14 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from warpwright._base.errors import ArgumentError
-from warpwright._jit.compilations import TARGETS
+from warpwright._base.targets import Target
 from warpwright.ops._core.arrays import Array
 
 # As annotations of an op's parameters, these are rules too.
 Tensor: TypeAlias = Any  # an array of any library, of which the declaration sees an Array
 Function: TypeAlias = Any  # a user's inline function, or None
 
-HOPPER, BLACKWELL = ("sm_90a",), ("sm_100a", "sm_103a")
+HOPPER, BLACKWELL = Target.all("wgmma"), Target.all("tcgen05")
 SUM = None
 
 _Part = TypeVar("_Part", bound=Callable[..., Any])
@@ -80,7 +80,7 @@ class Declaration:
         self.plans: OrderedDict[object, Any] = OrderedDict()
 
     def variant(
-        self, targets: Sequence[str] = TARGETS, **known: object
+        self, targets: Sequence[str] = Target.all(), **known: object
     ) -> Callable[[_Part], _Part]:
         """It fills in a `plan` for the `result` or `results`, or returns why it cannot. The first
         that accepts a call is taken. It may also name what is `known` here."""

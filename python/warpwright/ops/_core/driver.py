@@ -10,7 +10,7 @@ from typing import Any
 
 from warpwright._base import devices
 from warpwright._base.devices import Gpu
-from warpwright._jit.compilations import TARGETS
+from warpwright._base.targets import SIMULATED, Target
 from warpwright._runtime import key_of_call
 from warpwright.ops._core import tuning
 from warpwright.ops._core.arrays import Array
@@ -157,17 +157,15 @@ def _planned(call: Call, gpu: Gpu | None, keeps: bool, apart: bool) -> tuple[Pla
                     results[0] = plan.copy(out, results[0])
                 return plan, results
             reasons.append(reason)
-    known, here = ", ".join(filter(op.variants.get, TARGETS)), asked or (gpu and gpu.target)
+    known, here = ", ".join(filter(op.variants.get, Target.all())), asked or (gpu and gpu.target)
     cause = "; ".join(dict.fromkeys(reasons)) or f"runs on {known}, but not on {here}"
     raise op.error(cause + ("; pass CPU tensors to run it in the simulator" if gpu else ""))
 
 
 @cache
-def _targets(gpu: Gpu | None) -> list[str]:
+def _targets(gpu: Gpu | None) -> list[Target]:
     """Those to try, in order."""
-    if gpu is None:
-        return ["sm_100a", "sm_90a"]
-    return sorted(filter(gpu.runs, TARGETS[::-1]), key=lambda target: target != gpu.target)
+    return gpu.targets if gpu else list(SIMULATED)
 
 
 @tuning.MEMO_CLEARERS.append

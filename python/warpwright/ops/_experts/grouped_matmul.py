@@ -79,10 +79,11 @@ def _plan(plan: Plan, call: Any, result: Array, a: Array, b: Array, ends: Array)
     scales = (call.scale_a, call.scale_b) if call.scale_a else ()
     b_major = not scales and major_of(b)  # Hopper's tensor cores take fp8 only along K
     problem = Groups(rows, groups, depth, columns, a.dtype, chunk=call.epilogue_columns)
+    d = plan.writable(result, has_whole_rows)
     plan.launch(
         grouped_gemm,
         *(plan.readable(a), b if b_major else plan.readable(b), ends),
-        *(plan.writable(result, has_whole_rows), *scales, *plan.own),
+        *(d if d is result else d.root, *scales, *plan.own),
         tiling=choose_tiling(plan, problem, bool(call.fast_accum and scales)),
         dtype=(a.dtype, b.dtype),
         out_dtype=result.dtype,

@@ -111,11 +111,13 @@ def _plan(plan: Plan, call: Any, result: Array, x: Array, scores: Array, gate: A
         gate, up, major = plan.readable(gate), plan.readable(up), "K"
     activations = Array((rows.shape[0], intermediate), dtype).padded_like()
     tiling = choose_tiling(plan, Groups(likely_rows, held, hidden, intermediate, dtype, parts=2))
-    plan.launch(swiglu, rows, gate, up, ends, activations, tiling=tiling, dtype=dtype, major=major)
+    plan.launch(
+        swiglu, rows, gate, up, ends, activations.root, tiling=tiling, dtype=dtype, major=major
+    )
     major = major_of(call.down)
     plan.launch(
         *(grouped_gemm, activations, call.down if major else plan.readable(call.down), ends),
-        rows,  # the tokens' copies have served
+        rows.root,  # the tokens' copies have served
         tiling=choose_tiling(plan, Groups(likely_rows, held, intermediate, hidden, dtype)),
         dtype=dtype,
         b_major=major or "K",

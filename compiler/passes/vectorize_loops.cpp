@@ -1,14 +1,27 @@
-#include "compiler/passes/vectorize.h"
-
+// Turns a vectorized loop into an unrolled one and tile copies, which move the widest vectors that
+// are provably aligned.
+//
+// After: no loop is Unroll::vectorized.
+//
+//   for i in T.vectorized(4):        a = T.alloc_local((4,)); Tx.copy(a, A[j : j + 4])
+//       B[j + i] = 2 * A[j + i]  =>  b = T.alloc_local((4,))
+//                                    for i in T.unroll(4): b[i] = 2 * a[i]
+//                                    Tx.copy(B[j : j + 4], b)
+//
+// An access stays as it is unless it is unconditional, steps by one element, and cannot meet a
+// write by another. Where that depends on the call's tensors, the call is checked.
 #include <algorithm>
+#include <climits>
 #include <unordered_map>
 #include <unordered_set>
 
+#include "compiler/analysis/overlap.h"
 #include "compiler/analysis/simplify.h"
 #include "compiler/ir/buffer.h"
 #include "compiler/ir/builder.h"
 #include "compiler/ir/ops.h"
 #include "compiler/ir/walk.h"
+#include "compiler/passes/context.h"
 #include "compiler/passes/passes.h"
 #include "compiler/target/instruction.h"
 
@@ -24,8 +37,10 @@ struct Stream {
   Location location;
   bool is_read_first = false;
   bool is_written = false;
-  bool is_plain = true;  // every access is unconditional, and of the element's own type
-  std::optional<Region> region;
+  bool is_plain = true;       // every access is unconditional, and of the element's own type
+  int first_write = INT_MAX;  // counting all the body's accesses in order
+  int last_access = 0;
+  std::optional<Region> region;  // of all the iterations, if they make a run
   Buffer registers;
 };
 
@@ -41,33 +56,39 @@ bool is_straight(const Block& body) {
   return straight;
 }
 
+// An index out of bounds is a mistake here as in any loop, so nothing is clipped.
+void copy(Builder& code, const Region& dst, const Region& src) {
+  code.tile_op("copy", Scope::thread, {{dst, src}, {{"unchecked", boolean(true)}}});
+}
+
 class Vectorizer {
  public:
-  Vectorizer(For loop, int64_t lanes) : loop_(std::move(loop)), lanes_(integer(lanes)) {
+  Vectorizer(For loop, int64_t lanes, const Analyzer& known, Kernel& kernel)
+      : loop_(std::move(loop)), lanes_(integer(lanes)), known_(known), kernel_(kernel) {
     varying_.insert(loop_.variable.get());
     survey(loop_.body, true);
+    for (Stream& stream : streams_) {
+      if (stream.is_plain) stream.region = region_of(stream);
+    }
   }
 
   Block build(const Location& location) && {
     Builder code;
     for (Stream& stream : streams_) {
-      if (stream.is_plain && !is_contested(stream)) stream.region = region_of(stream);
-      if (!stream.region) continue;
+      if (!stream.region || !claim(stream)) continue;
       code.location = stream.location;
       stream.registers = code.allocate(
           make_buffer({stream.buffer->name, stream.buffer->element, Space::local, {lanes_}}));
-      if (stream.is_read_first) {
-        code.tile_op("copy", Scope::thread, {{whole(stream.registers), *stream.region}});
-      }
+      if (stream.is_read_first) copy(code, whole(stream.registers), *stream.region);
     }
     code.location = location;
     loop_.body =
         rewrite(loop_.body, [&](const Stmt& stmt, Block& out) { out.push_back(staged(stmt)); });
     code.emit(loop_);
     for (const Stream& stream : streams_) {
-      if (!stream.region || !stream.is_written) continue;
+      if (!stream.registers || !stream.is_written) continue;
       code.location = stream.location;
-      code.tile_op("copy", Scope::thread, {{*stream.region, whole(stream.registers)}});
+      copy(code, *stream.region, whole(stream.registers));
     }
     return code.close();
   }
@@ -79,7 +100,7 @@ class Vectorizer {
       if (const auto* store = stmt.as<Store>()) {
         note({store->buffer, store->indices, stmt->location, false, true,
               is_certain && store->value.type() == store->buffer->element});
-        varying_.insert(store->buffer.get());
+        written_.push_back(store->buffer);
       }
       if (const auto* let = stmt.as<Let>()) definitions_[let->variable.get()] = let->value;
       varying_.insert(bound_variable(stmt).get());
@@ -110,21 +131,39 @@ class Vectorizer {
 
   void note(Stream access) {
     const Buffer& buffer = access.buffer;
-    if (buffer->space != Space::global && buffer->space != Space::shared) return;
-    access.is_plain &= buffer->element.is_scalar() && !buffer->element.is_bool();
+    if (buffer->space == Space::local) return;
+    access.is_plain &= buffer->element.is_scalar() && !buffer->element.is_bool() &&
+                       buffer->space != Space::cluster;
+    access.last_access = ++accesses_;
+    if (access.is_written) access.first_write = accesses_;
     if (Stream* earlier = find(buffer, access.indices)) {
       earlier->is_written |= access.is_written;
       earlier->is_plain &= access.is_plain;
+      earlier->first_write = std::min(earlier->first_write, access.first_write);
+      earlier->last_access = access.last_access;
     } else {
       streams_.push_back(std::move(access));
     }
   }
 
-  bool is_contested(const Stream& stream) const {
-    return std::ranges::any_of(streams_, [&](const Stream& other) {
-      return &other != &stream && other.buffer == stream.buffer &&
-             (other.is_written || stream.is_written);
-    });
+  // Whether `stream` may be moved out of the loop, past all the others.
+  bool claim(const Stream& stream) {
+    const auto reach = [](const Stream& each) { return each.region.value_or(whole(each.buffer)); };
+    std::vector<std::pair<Aliasing, bool>> rivals;
+    for (const Stream& other : streams_) {
+      if (&other == &stream || !(other.is_written || stream.is_written)) continue;
+      const Stream& reader = stream.is_written ? other : stream;
+      const Stream& writer = stream.is_written ? stream : other;
+      // In place, each element must have been read for the last time before it is written.
+      const bool may_be_same =
+          !reader.is_written && reader.last_access < writer.first_write && other.region;
+      const Aliasing aliasing = aliasing_of(reach(writer), reach(reader), known_);
+      if (aliasing.first == nullptr && !aliasing.is_harmless(may_be_same)) return false;
+      rivals.emplace_back(aliasing, may_be_same);
+    }
+    for (const auto& [aliasing, may_be_same] : rivals)
+      needs_ordering(aliasing, may_be_same, kernel_);
+    return true;
   }
 
   Expr expanded(const Expr& expr) const {
@@ -134,12 +173,20 @@ class Vectorizer {
     });
   }
 
+  // Through any view, or through another parameter unless the call is checked.
+  bool may_change(const Buffer& buffer) const {
+    return varying_.contains(buffer.get()) ||
+           std::ranges::any_of(written_, [&](const Buffer& other) {
+             return needs_ordering(aliasing_of(whole(other), whole(buffer), known_), false,
+                                   kernel_);
+           });
+  }
+
   bool varies(const Expr& expr) const {
     bool found = false;
     walk(expr, [&](const Expr& node) {
       const auto* read = node.as<Load>();
-      found |= varying_.contains(read != nullptr ? static_cast<const void*>(read->buffer.get())
-                                                 : node.get());
+      found |= read != nullptr ? may_change(read->buffer) : varying_.contains(node.get());
     });
     return found;
   }
@@ -180,22 +227,35 @@ class Vectorizer {
 
   For loop_;
   Expr lanes_;
+  const Analyzer& known_;
+  Kernel& kernel_;
   std::vector<Stream> streams_;
+  int accesses_ = 0;
+  std::vector<Buffer> written_;
   std::unordered_map<const ExprNode*, Expr> definitions_;
-  std::unordered_set<const void*> varying_;  // what the body binds or writes
+  std::unordered_set<const void*> varying_;  // what the body binds
 };
+
+bool is_vectorized(const Stmt& stmt) {
+  return stmt.as<For>() != nullptr && stmt.as<For>()->unroll == Unroll::vectorized;
+}
 
 }  // namespace
 
-Block vectorize(const For& loop, const Location& location) {
-  const int64_t lanes = simplify(loop.end - loop.begin).constant().value_or(0);
-  if (lanes < 2 || lanes > kMostLanes || loop.step.constant() != 1 || loop.begin->reads_memory ||
-      !is_straight(loop.body)) {
-    return {Stmt(loop, location)};
-  }
-  For promoted = loop;
-  promoted.body = with_scalars_promoted(loop.body);
-  return Vectorizer(std::move(promoted), lanes).build(location);
+void vectorize_loops(Kernel& kernel, const Target& /*target*/) {
+  if (!has_any(kernel.body, is_vectorized)) return;
+  kernel.body = Context::rewrite(kernel, [&](const Stmt& stmt, Context& context) {
+    if (!is_vectorized(stmt)) return context.emit(stmt);
+    For loop = *stmt.as<For>();
+    loop.unroll = Unroll::expanded;
+    const int64_t lanes = constant_value(loop.end - loop.begin, context.known()).value_or(0);
+    if (lanes < 2 || lanes > kMostLanes || loop.step.constant() != 1 || loop.begin->reads_memory ||
+        !is_straight(loop.body)) {
+      return context.emit(Stmt(loop, stmt->location));
+    }
+    context.visit(
+        Vectorizer(std::move(loop), lanes, context.known(), kernel).build(stmt->location));
+  });
 }
 
 }  // namespace ww::compiler

@@ -1,0 +1,96 @@
+#include "runtime/artifact/target.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+#include <stdexcept>
+
+namespace ww {
+namespace {
+
+using enum Feature;
+
+constexpr uint32_t set_of(auto... features) { return ((1U << static_cast<int>(features)) | ...); }
+
+constexpr uint32_t kAmpere = set_of(portable, mma_sync);
+constexpr uint32_t kAda = kAmpere | set_of(fp8);
+constexpr uint32_t kHopperAndLater =
+    kAda | set_of(clusters, tma, mbarrier_waits, election, stmatrix, dependent_launch);
+constexpr uint32_t kBlackwell =
+    kHopperAndLater | set_of(register_budgets, packed_float32, launch_control, fp4, tcgen05);
+
+// A GPU takes the last that it runs, so one that is for a single chip follows its portable twin.
+constexpr auto kTargets = std::to_array<Target>({
+    {"sm_80", 166'912, 108, kAmpere},                                             // A100
+    {"sm_89", 101'376, 128, kAda},                                                // RTX 4090
+    {"sm_90a", 232'448, 132, kHopperAndLater | set_of(register_budgets, wgmma)},  // H100 SXM
+    {"sm_100a", 232'448, 148, kBlackwell},                                        // B200
+    {"sm_103a", 232'448, 148, kBlackwell},                                        // B300
+    {"sm_120", 101'376, 170, kHopperAndLater | set_of(launch_control)},           // RTX 5090
+});
+
+constexpr auto kMmaShapes = std::to_array<MmaShape>({
+    {mma_sync, 1, 16, 8, 8, 32},
+    {wgmma, 1, 64, 8, 256, 32},
+    {tcgen05, 1, 64, 8, 256, 32},
+    {tcgen05, 1, 128, 8, 256, 32},
+    {tcgen05, 2, 64, 16, 256, 32},
+    {tcgen05, 2, 128, 16, 256, 32},
+});
+
+// In the order of Feature.
+constexpr auto kFeatureNames = std::to_array<std::string_view>(
+    {"portable", "fp8", "clusters", "tma", "mbarrier_waits", "election", "stmatrix",
+     "dependent_launch", "register_budgets", "packed_float32", "launch_control", "fp4", "mma_sync",
+     "wgmma", "tcgen05"});
+static_assert(kFeatureNames.size() == kFeatureCount);
+
+}  // namespace
+
+std::string_view name_of(Feature feature) { return kFeatureNames[static_cast<size_t>(feature)]; }
+
+std::optional<Feature> parse_feature(std::string_view name) {
+  const auto position = std::ranges::find(kFeatureNames, name) - kFeatureNames.begin();
+  return position < kFeatureCount ? std::optional(static_cast<Feature>(position)) : std::nullopt;
+}
+
+std::vector<MmaShape> Target::mma_shapes() const {
+  std::vector<MmaShape> shapes;
+  std::ranges::copy_if(kMmaShapes, std::back_inserter(shapes),
+                       [&](const MmaShape& shape) { return has(shape.unit); });
+  return shapes;
+}
+
+MmaShape Target::mma_shape(Feature unit, int ctas, int64_t m) const {
+  MmaShape best;
+  for (const MmaShape& shape : mma_shapes()) {
+    if (shape.unit == unit && (best.m == 0 || (shape.ctas == ctas && shape.m == m))) best = shape;
+  }
+  return best;
+}
+
+std::span<const Target> Target::all() { return kTargets; }
+
+const Target* Target::find(std::string_view name) {
+  const auto* found = std::ranges::find(kTargets, name, &Target::name);
+  return found != kTargets.end() ? found : nullptr;
+}
+
+const Target& Target::named(std::string_view name) {
+  if (const Target* target = find(name)) return *target;
+  throw std::invalid_argument(
+      fmt::format("there is no target '{}'; choose {}", name, targets_with(portable)));
+}
+
+std::string targets_with(Feature feature) {
+  std::vector<std::string_view> names;
+  for (const Target& target : kTargets) {
+    if (target.has(feature)) names.push_back(target.name);
+  }
+  if (names.size() == 1) return std::string(names[0]);
+  return fmt::format("{} or {}", fmt::join(names.begin(), names.end() - 1, ", "), names.back());
+}
+
+}  // namespace ww

@@ -1,0 +1,14 @@
+// What a launch needs to know of PTX, which may hold much that the simulator cannot run.
+#pragma once
+
+#include "runtime/sim/ptx/syntax.h"
+
+namespace ww::sim::ptx {
+
+// The target and the kernels' headings, without their bodies. Throws PtxError.
+Module read_outline(std::string_view text);
+
+// Whether a TMA store or reduction may go through the tensor map in each of `kernel`'s parameters.
+std::vector<bool> stored_maps(std::string_view text, const Kernel& kernel);
+
+}  // namespace ww::sim::ptx

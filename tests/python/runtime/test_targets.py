@@ -1,0 +1,38 @@
+"""Python asks the one table of targets what each has."""
+
+import pickle
+
+import pytest
+
+import warpwright as ww
+from warpwright import lang as T
+
+
+def test_a_target_is_its_name_and_knows_its_features():
+    hopper = ww.Target("sm_90a")
+    assert hopper == "sm_90a"
+    assert pickle.loads(pickle.dumps(hopper)).has("wgmma", "tma")
+    assert not hopper.has("wgmma", "tcgen05")
+    assert ww.Target.all("tma", "launch_control") == ("sm_100a", "sm_103a", "sm_120")
+    assert {shape.unit for shape in hopper.mma_shapes} == {"mma_sync", "wgmma"}
+
+
+def test_an_unknown_name_is_an_error_that_lists_the_known():
+    with pytest.raises(ValueError, match="sm_90 is not a target; they are sm_80"):
+        ww.Target("sm_90")
+    with pytest.raises(ValueError, match=r"no feature 'wgma'; they are .*wgmma"):
+        ww.Target("sm_90a").has("wgma")
+
+
+@pytest.mark.parametrize("target", ww.Target.all())
+def test_a_kernel_may_have_all_of_a_targets_shared_memory_and_no_more(target):
+    @T.jit
+    def kernel(size: T.constexpr):
+        T.device_entry()
+        T.thread_id([1])
+        T.alloc_shared(size, "uint8")[0] = 1
+
+    resources = ww.compile(kernel.specialize(size=target.shared_bytes), target).resources
+    assert resources.shared_bytes == target.shared_bytes
+    with pytest.raises(ww.CompileError, match="bytes of shared memory"):
+        ww.compile(kernel.specialize(size=target.shared_bytes + 1), target)
