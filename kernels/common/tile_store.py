@@ -26,26 +26,26 @@ class TileStore:
 
     @T.inline
     def store(self, destination: T.Tile, tile: T.Tile, warpgroup: T.Expr | int) -> None:
-        """A whole warpgroup calls it, and meets at named barrier `warpgroup + 1`."""
+        """A whole warpgroup calls it."""
         staging = self._buffer(warpgroup, self.turn, tile.shape)
         Tx.wg.copy(staging, tile)
         T.ptx.fence.proxy_async("shared::cta")
 
         # Once the last store has read its buffer, one barrier both frees that and publishes this.
         self.finish()
-        _start_stores([(destination, staging)], warpgroup)
+        _start_stores([(destination, staging)])
         self.turn ^= 1
 
     @T.inline
     def store_all(self, pairs: Sequence[tuple[T.Tile, T.Tile]], warpgroup: T.Expr | int) -> None:
         """Stores a (destination, tile) through each buffer at once. Do not mix with `store`."""
         self.finish()
-        T.cuda.warpgroup_sync(warpgroup + 1)
+        T.cuda.warpgroup_sync()
         buffers = [self._buffer(warpgroup, i, tile.shape) for i, (_, tile) in enumerate(pairs)]
         for staging, (_, tile) in T.static(zip(buffers, pairs, strict=True)):
             Tx.wg.copy(staging, tile)
         T.ptx.fence.proxy_async("shared::cta")
-        _start_stores(list(zip((each for each, _ in pairs), buffers, strict=True)), warpgroup)
+        _start_stores(list(zip((each for each, _ in pairs), buffers, strict=True)))
 
     @T.inline
     def finish(self) -> None:
@@ -68,9 +68,9 @@ class TileStore:
 
 
 @T.inline
-def _start_stores(pairs: Sequence[tuple[T.Tile, T.Tile]], warpgroup: T.Expr | int) -> None:
+def _start_stores(pairs: Sequence[tuple[T.Tile, T.Tile]]) -> None:
     """Once the warpgroup has met, one of its threads stores each (destination, staging)."""
-    T.cuda.warpgroup_sync(warpgroup + 1)
+    T.cuda.warpgroup_sync()
     if T.warp_id_in_wg() == 0:
         if T.ptx.elect_sync():
             for destination, staging in T.static(pairs):

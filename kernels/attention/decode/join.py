@@ -15,7 +15,6 @@ from warpwright.lang import tile as Tx
 from warpwright.pipeline import PipelineState, Signal, TMABar, Warps
 
 TAIL = 8  # a whole sector, since L2 reads one that is partly written from DRAM
-_BARRIER = 1
 
 
 class Result(NamedTuple):
@@ -79,6 +78,7 @@ class CtaJoin:
         self.warps = row_warps * key_warps
         self._row_warps, self._key_warps = row_warps, key_warps
         self._by_warp = pool.alloc((key_warps, self.room, dim + TAIL))
+        self._barrier = T.cuda.alloc_barrier()
 
     def prepare(self) -> None:
         """Comes before the work on each part, and waits until the one before has been read."""
@@ -100,7 +100,7 @@ class CtaJoin:
             yield row, join(self._by_warp[:, row], self._key_warps)
 
     def meet(self) -> None:
-        T.ptx.bar.sync(_BARRIER, 32 * self.warps)
+        T.ptx.bar.sync(self._barrier, 32 * self.warps)
 
 
 class ClusterJoin:

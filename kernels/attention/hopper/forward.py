@@ -189,6 +189,7 @@ class _Turns:
 
     def __init__(self, warpgroup: T.Expr, count: int) -> None:
         self._warpgroup, self._count = warpgroup, count
+        self._barriers = T.cuda.alloc_barrier(count)
         self._start()
 
     @T.inline
@@ -197,10 +198,10 @@ class _Turns:
             self.pass_on()
 
     def take(self) -> None:
-        T.ptx.bar.sync(1 + self._warpgroup, 256)
+        T.ptx.bar.sync(self._barriers + self._warpgroup, 256)
 
     def pass_on(self) -> None:
-        T.ptx.bar.arrive(1 + (self._warpgroup + 1) % self._count, 256)
+        T.ptx.bar.arrive(self._barriers + (self._warpgroup + 1) % self._count, 256)
 
     @T.inline
     def finish(self) -> None:

@@ -16,7 +16,6 @@ from warpwright.layout import wgmma_accumulator_layout
 from warpwright.pipeline import Ring, Slot, Tma, Warps
 
 WGMMA_ROWS = 64
-MATH_BARRIER = 7
 
 
 class HopperMainLoop:
@@ -54,6 +53,7 @@ class HopperMainLoop:
             for major, ctas, hint, n in zip(*sides, strict=True)
         ]
         self.warpgroups, self._swap = warpgroups, swap
+        self._math_barrier = T.cuda.alloc_barrier()
         rows, self.columns = self.oriented(block_m, block_n)
         self.rows = rows // warpgroups
         self.a, self.b = operand_stages(pool, stages, (block_m, block_n), block_k, dtype, major)
@@ -144,7 +144,7 @@ class HopperMainLoop:
 
     def leave_stages(self) -> None:
         """Waits until every warpgroup has finished, so that the stages may serve another use."""
-        T.ptx.bar.sync(MATH_BARRIER, 128 * self.warpgroups)
+        T.ptx.bar.sync(self._math_barrier, 128 * self.warpgroups)
 
     def promote(
         self,
