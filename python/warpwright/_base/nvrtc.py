@@ -2,28 +2,23 @@
 
 import ctypes
 import os
-import sys
-from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
+from warpwright._base import toolkit
 from warpwright._base.errors import CompileError
+from warpwright._base.targets import Target
 
 # The oldest target, since source is compiled before its kernel's target is chosen.
-_OPTIONS = ("--gpu-architecture=compute_80", "--std=c++17", "--device-as-default-execution-space")
-
-
-def _folders() -> Iterator[Path]:
-    for packages in filter(None, sys.path):
-        yield from sorted(Path(packages).glob("nvidia/cu[0-9]*/lib"), reverse=True)
-        yield Path(packages, "nvidia/cuda_nvrtc/lib")
-    toolkits = os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"
-    yield from (Path(toolkit, "lib64") for toolkit in toolkits if toolkit)
+_OPTIONS = (
+    f"--gpu-architecture={Target.all()[0].replace('sm', 'compute')}",
+    "--std=c++17",
+    "--device-as-default-execution-space",
+)
 
 
 def find_library() -> Path | None:
-    """NVRTC from PyPI, else from the CUDA toolkit."""
-    return next((path for folder in _folders() for path in folder.glob("libnvrtc.so.*")), None)
+    return toolkit.find_library("libnvrtc.so.*")
 
 
 @cache

@@ -1,4 +1,4 @@
-"""NVIDIA's assembler and disassembler: finding them, running them and reading their reports."""
+"""The CUDA toolkit: finding its parts, and running its assembler and disassembler."""
 
 import os
 import re
@@ -39,7 +39,7 @@ def find_tool(name: str) -> Path | None:
         if found := shutil.which(chosen):
             return Path(found)
         raise ToolError(f"{variable} is {chosen!r}, which is not a program")
-    found = shutil.which(name, path=os.pathsep.join(_tool_folders()))
+    found = shutil.which(name, path=os.pathsep.join(_folders("bin")))
     return Path(found) if found else None
 
 
@@ -58,13 +58,23 @@ def version_of(name: str) -> str:
     return f"CUDA {release[1]}" if release else "of an unknown version"
 
 
-def _tool_folders() -> Iterator[str]:
+def find_library(pattern: str) -> Path | None:
+    """A library from PyPI, else from the CUDA toolkit."""
+    return next(
+        (path for each in _folders("lib", "lib64") for path in Path(each).glob(pattern)), None
+    )
+
+
+def _folders(*names: str) -> Iterator[str]:
+    """Those of these names in each place where the toolkit may be, the best first."""
     for packages in filter(None, sys.path):
-        yield from map(str, sorted(Path(packages).glob("nvidia/cu[0-9]*/bin"), reverse=True))
-    yield from os.get_exec_path()
-    for variable in ("CUDA_HOME", "CUDA_PATH"):
-        if toolkit := os.environ.get(variable):
-            yield os.path.join(toolkit, "bin")
+        nvidia = Path(packages, "nvidia")
+        for root in (*sorted(nvidia.glob("cu[0-9]*"), reverse=True), nvidia / "cuda_nvrtc"):
+            yield from (str(root / name) for name in names)
+    if "bin" in names:
+        yield from os.get_exec_path()
+    for home in (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"):
+        yield from (os.path.join(home, name) for name in names if home)
 
 
 def assemble(ptx: str, *, entry: str, target: str, dynamic_shared_bytes: int) -> Assembly:

@@ -58,7 +58,7 @@ def test_a_driver_or_gpu_that_falls_short_is_explained(
 
 def test_a_missing_or_old_ptxas_is_explained(cli, machine, monkeypatch, tmp_path):
     machine(13000)
-    monkeypatch.setattr("warpwright._base.toolkit._tool_folders", list)
+    monkeypatch.setattr("warpwright._base.toolkit._folders", lambda *names: [])
     monkeypatch.delenv("WARPWRIGHT_PTXAS", raising=False)
     status, out, _ = cli("doctor")
     assert (status, "run `pip install nvidia-cuda-nvcc`" in out) == (0, True)

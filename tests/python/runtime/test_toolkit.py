@@ -50,7 +50,7 @@ def test_what_ptxas_refuses_raises_with_its_words():
 
 def test_a_missing_ptxas_says_how_to_get_one(monkeypatch):
     scale = load_scale()
-    monkeypatch.setattr("warpwright._base.toolkit._tool_folders", list)
+    monkeypatch.setattr("warpwright._base.toolkit._folders", lambda *names: [])
     monkeypatch.delenv("WARPWRIGHT_PTXAS", raising=False)
     with pytest.raises(ww.ToolError, match="pip install nvidia-cuda-nvcc"):
         _ = scale.cubin
