@@ -13,6 +13,7 @@ from math import prod
 
 from warpwright import lang as T
 from warpwright._base.dtypes import BITS
+from warpwright._base.targets import Target
 from warpwright._frontend.build import current
 from warpwright.kernels.common.barriers import follow_previous_kernel, synchronise_cluster
 from warpwright.kernels.common.formats import (
@@ -34,7 +35,8 @@ from warpwright.lang import tile as Tx
 from warpwright.layout import scale_shared_layout, scale_tmem_layout
 from warpwright.pipeline import Ring, Slot, TensorCore, Warps
 
-_TILE_BYTES = 225 * 1024  # of shared memory, once barriers and alignment have theirs
+# The shared memory that barriers and alignment leave.
+_TILE_BYTES = min(target.shared_bytes for target in Target.all("tcgen05")) - 2048
 _TMEM_COLUMNS = 512
 _SCALE_ROOM = 64  # columns, which hold the most scales that a step has
 _MMAS_PER_STEP = 4  # which makes the rows of a stage 128 bytes, the widest swizzle

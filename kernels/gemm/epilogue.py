@@ -43,7 +43,7 @@ class Window:
         return self.row + i, self.column + j
 
     def of(self, matrix: T.Tile) -> T.Tile:
-        """The slice of `matrix` that the tile covers, which only TMA clips."""
+        """The slice of `matrix` that the tile covers. It may pass the matrix's edges."""
         rows, columns = self._tile.shape
         return matrix[self.row : self.row + rows, self.column : self.column + columns]
 

@@ -7,5 +7,5 @@ from warpwright.kernels.gemm import blackwell, hopper
 
 def gemm(target, dtype):
     """D = relu(A @ B.T). The build calls this once for each target."""
-    chip = hopper if target == "sm_90a" else blackwell
+    chip = hopper if target.has("wgmma") else blackwell
     return chip.gemm.specialize(dtype=dtype, epilogue=relu)

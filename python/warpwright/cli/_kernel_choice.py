@@ -84,6 +84,9 @@ def _kernel_for(target: str, file: UserFile, name: str, defines: dict[str, objec
         raise UsageError(f"{name} takes no -D {unknown[0]}; {known}")
     if isinstance(found, Kernel):
         return found
+    wanted = inspect.signature(found).parameters.get("target")
+    if "target" in constexprs and wanted and wanted.default is wanted.empty:
+        defines.setdefault("target", Target(target))
     with user_code(file.path):
         try:
             return found.specialize(**defines)
@@ -149,7 +152,7 @@ def _call_factory(
     try:
         signature = inspect.signature(factory)
         if "target" in signature.parameters:
-            defines.setdefault("target", target)
+            defines.setdefault("target", Target(target))
         takes_any = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
         taken = [key for key in defines if takes_any or key in signature.parameters]
         bound = signature.bind(**{key: defines.pop(key) for key in taken})

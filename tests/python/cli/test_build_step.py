@@ -33,7 +33,7 @@ def fill(target, wide="none"):
     @T.prim_func
     def fill(x: T.Buffer((32,), "int64" if target == wide else "int32")):
         T.device_entry()
-        x[T.thread_id([32])] = 90 if target == "sm_90a" else 100
+        x[T.thread_id([32])] = 90 if target.has("wgmma") else 100
 
     return fill
 """
@@ -129,6 +129,21 @@ def test_one_file_holds_a_kernel_for_each_target(cli, save):
 
     status, _, err = cli(*argv, "-Dwide=sm_100a")
     assert (status, "sm_100a's (int64 tensor of rank 1)" in err) == (1, True)
+
+
+def test_a_constexpr_is_given_the_target_unless_it_has_a_default(cli, save):
+    source = """
+@T.jit
+def limit(x: T.Buffer((1,), "int32"), *, target: T.constexpr{}):
+    T.device_entry()
+    T.thread_id([1])
+    x[0] = {}
+"""
+    save("asks.py", source.format("", "target.shared_bytes"))
+    for target in map(ww.Target, ("sm_80", "sm_90a")):
+        assert str(target.shared_bytes) in cli("compile", "asks.py", "--target", target).out
+    save("own.py", source.format("=54321", "target"))
+    assert "54321" in cli("compile", "own.py").out
 
 
 def test_a_header_keeps_names_from_becoming_cpp(cli, project):

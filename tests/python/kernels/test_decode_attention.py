@@ -183,7 +183,7 @@ def test_the_cache_is_read_once_and_only_where_a_query_sees_it():
 @pytest.mark.parametrize("target", ["sm_90a", "sm_100a"])
 @pytest.mark.parametrize(("batch", "rows"), [(1, 4), (8, 32), (8, 64)])
 def test_nothing_is_spilled(target, batch, rows):
-    problem = decode_tiling.Problem(batch, 4096, 8, rows, 128, True, target, 132)
+    problem = decode_tiling.Problem(batch, 4096, 8, rows, 128, True, ww.Target(target), 132)
     tiling = decode_tiling.by_rule(problem).tiling
     tables = {"length_of": kernel.listed_length, "page_of": kernel.listed_page}
     paged = kernel.decode.specialize(**tiling._asdict(), **tables, lse=tasks.with_lse)

@@ -19,7 +19,7 @@ def test_every_tiling_joins_gate_and_up_over_many_ragged_groups(run, random, poi
     gate, up = random((2, len(SIZES), 136, 72), "float16")
     groups = zip(np.split(rows.astype("float64"), ends), gate, up, strict=False)
     gated, plain = np.concatenate([[x @ g.T, x @ u.T] for x, g, u in groups], axis=1)
-    for tiling in tilings(run.target, least_block_n=128):
+    for tiling in tilings(ww.Target(run.target), least_block_n=128):
         hidden = poisoned((len(rows), 136), "float16")
         run(swiglu.specialize(tiling=tiling, dtype="float16"), rows, gate, up, ends, hidden)
         expected = gated / (1 + np.exp(-gated)) * plain
@@ -30,7 +30,7 @@ def test_every_tiling_joins_gate_and_up_over_many_ragged_groups(run, random, poi
 @pytest.mark.parametrize("target", ["sm_90a", "sm_100a"])
 def test_ptxas_neither_spills_nor_serialises(target):
     fp8 = {"dtype": "float8_e4m3fn", "out_dtype": "bfloat16", "scaling": scale_rows}
-    tall = tilings(target)[0]
+    tall = tilings(ww.Target(target))[0]
     kernels = [
         swiglu.specialize(tiling=tall),
         grouped_gemm.specialize(tiling=tall, b_major="MN"),

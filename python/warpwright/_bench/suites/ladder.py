@@ -8,11 +8,16 @@ import torch
 
 from warpwright._base.devices import current_gpu
 from warpwright._base.errors import UsageError
+from warpwright._base.targets import Target
 from warpwright._bench.suites import Case
 from warpwright._bench.suites._torch import error_of
 from warpwright.kernels.gemm import hopper_ladder, ladder
 
-_LADDERS = {"sm_90a": hopper_ladder, "sm_100a": ladder, "sm_103a": ladder}
+_LADDERS: dict[str, Any] = {
+    target: rungs
+    for feature, rungs in (("wgmma", hopper_ladder), ("tcgen05", ladder))
+    for target in Target.all(feature)
+}
 
 
 def cases(

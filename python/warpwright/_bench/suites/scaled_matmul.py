@@ -32,7 +32,7 @@ def cases(
     gpu = current_gpu()
     assert gpu is not None
     for first, second, fast in _PRODUCTS:
-        if gpu.target in TARGETS[first, second] and (not fast or gpu.target == "sm_90a"):
+        if gpu.target in TARGETS[first, second] and (not fast or gpu.targets[0].has("wgmma")):
             for shape in shapes:
                 yield _case(shape, (first, second), fast, getattr(torch, dtype))
 

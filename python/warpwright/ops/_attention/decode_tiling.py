@@ -6,9 +6,10 @@ from itertools import product
 from typing import NamedTuple
 
 from warpwright._base.devices import Gpu
+from warpwright._base.targets import Target
 from warpwright.kernels.attention.decode import merge
 from warpwright.kernels.attention.decode.products import ROWS
-from warpwright.ops._core import HOPPER, tuning
+from warpwright.ops._core import tuning
 from warpwright.ops._matmul.cost import ctas_at_once
 
 _MATH_WARPS = 4
@@ -27,7 +28,7 @@ class Problem(NamedTuple):
     rows: int  # queries times heads, for each head of the cache
     dim: int
     is_paged: bool
-    target: str
+    target: Target
     sm_count: int
 
     def tiles(self, row_warps: int) -> int:
@@ -60,7 +61,7 @@ def choose(problem: Problem, gpu: Gpu | None) -> Choice:
 
 
 def by_rule(problem: Problem) -> Choice:
-    row_warps, is_hopper = _row_warps(problem), problem.target in HOPPER
+    row_warps, is_hopper = _row_warps(problem), problem.target.has("wgmma")
     tiles = problem.tiles(row_warps)
     # More in flight than an H100 needs lets some SMs starve others. A B200 has twice its bandwidth.
     kilobytes = 48 if is_hopper else 128

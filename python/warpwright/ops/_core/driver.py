@@ -141,7 +141,7 @@ def _planned(call: Call, gpu: Gpu | None, keeps: bool, apart: bool) -> tuple[Pla
     asked, reasons = values.get("target"), []
     for target in [str(asked)] if asked else _targets(gpu):
         for variant in op.variants.get(target, ()):
-            plan = values["plan"] = Plan(call, target, gpu)
+            plan = values["plan"] = Plan(call, Target(target), gpu)
             try:
                 reason = variant(values) if has_work else None
             except Refusal as refusal:

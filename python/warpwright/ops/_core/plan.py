@@ -10,6 +10,7 @@ from random import SystemRandom
 from typing import Any
 
 from warpwright._base.devices import Gpu
+from warpwright._base.targets import Target
 from warpwright._jit.compile import compile
 from warpwright._launch.compiled import CompiledKernel
 from warpwright._runtime import Views
@@ -48,9 +49,9 @@ _kernel = lru_cache(maxsize=1024)(Kernel)
 class Plan:
     """A variant records its steps here, in order. New Arrays are allocated at their first use."""
 
-    def __init__(self, call: Call, target: str, gpu: Gpu | None) -> None:
+    def __init__(self, call: Call, target: Target, gpu: Gpu | None) -> None:
         self.target, self.gpu = target, gpu
-        self.sm_count = gpu.sm_count if gpu else 132  # to simulate, work is cut up as for an H100
+        self.sm_count = (gpu or target).sm_count
         self.own = call.own  # the arguments of the user's functions, which a kernel takes last
         self.kernels: list[Kernel] = []
         self.steps: list[Step] = []

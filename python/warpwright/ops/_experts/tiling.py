@@ -4,9 +4,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+from warpwright._base.targets import Target
 from warpwright.kernels.gemm.blackwell.grouped import BlackwellTiling
 from warpwright.kernels.gemm.hopper.grouped import HopperTiling
-from warpwright.ops._core import HOPPER, Plan, tuning
+from warpwright.ops._core import Plan, tuning
 
 _CLUSTERED = HopperTiling(128, 256, 4, cluster=2)
 _TALL = HopperTiling(128, 256, 4)
@@ -32,8 +33,8 @@ class Groups(NamedTuple):
     chunk: int = 64  # the columns that an epilogue takes at a time
 
 
-def tilings(target: str, least_block_n: int = 64) -> list[Any]:
-    if target not in HOPPER:
+def tilings(target: Target, least_block_n: int = 64) -> list[Any]:
+    if target.has("tcgen05"):
         return [_PAIR, _SINGLE, _SINGLE_NARROW]
     return [_CLUSTERED, _TALL, _STREAMED, _SHORT, *([_NARROW] if least_block_n <= 64 else [])]
 
@@ -42,14 +43,14 @@ def choose_tiling(plan: Plan, groups: Groups, fast_accum: bool = False) -> Any:
     by_rule = _by_rule(groups, plan.target, plan.sm_count)
     candidates = partial(tilings, plan.target, groups.parts * groups.chunk)
     tiling = tuning.choose("grouped", plan.gpu, groups, by_rule, candidates)
-    return replace(tiling, fast_accum=True) if fast_accum and plan.target in HOPPER else tiling
+    return replace(tiling, fast_accum=True) if fast_accum and plan.target.has("wgmma") else tiling
 
 
-def _by_rule(groups: Groups, target: str, sm_count: int) -> Any:
+def _by_rule(groups: Groups, target: Target, sm_count: int) -> Any:
     """A group that outgrows a tile reads its B twice, so the mean is kept well below the height."""
     mean = groups.rows / groups.number
     columns_per_sm = min(groups.rows, groups.number) * groups.columns * groups.parts / sm_count
-    if target not in HOPPER:
+    if target.has("tcgen05"):
         return _PAIR if mean > 96 else _SINGLE if columns_per_sm > 128 else _SINGLE_NARROW
     if mean > 64:
         return _CLUSTERED if mean >= 512 else _TALL
