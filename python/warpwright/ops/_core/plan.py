@@ -111,7 +111,11 @@ class Plan:
 
     def copy(self, to: Array, source: Array | float) -> Array:
         """Copies an array, or fills with a number. It gives `to`."""
-        both = [x.as_bytes() if type(x) is Array and to.itemsize == 1 else x for x in (to, source)]
+        both: list[Any] = [
+            x.as_bytes() if type(x) is Array and to.itemsize == 1 else x for x in (to, source)
+        ]
+        if to.ndim == 0:  # torch would copy a number from the host, which no CUDA graph can capture
+            both[0] = both[0][None]
         self.compute(setitem, both[0], ..., both[1])
         return to
 
@@ -160,8 +164,13 @@ class Plan:
         self.constants.append(x)
         if type(x) is Array:
             self._slots[x] = slot
-            allocate, first = self._call.library.allocator(x), self._call.first
-            self.steps.append(lambda values: setitem(values, slot, allocate(values[first])))
+            first = self._call.first
+            allocate, beside = self._call.library.allocator(x, first.dtype), self._slots[first]
+
+            def step(values: list[Any]) -> None:
+                values[slot] = allocate(values[beside])
+
+            self.steps.append(step)
         elif callable(x):
             self.steps.append(lambda values: setitem(values, slot, x()))
         return slot
