@@ -15,7 +15,6 @@ from warpwright._bench.suites._expert_layer import ExpertLayer
 from warpwright.ops._core import tuning
 
 _ROWS = 4096
-_CALLS = 40  # in a round
 _FP8 = torch.float8_e4m3fn
 
 
@@ -31,7 +30,7 @@ def cases() -> Iterator[Case]:
         columns, depth = 64 * (n * 7 % 96 + 1), 64 * (n * 11 % 37 + 4)
         return x[:n, :depth], weight[:columns, :depth].T
 
-    yield _case("matmul, with new N and K too", ops.matmul, torch.matmul, anew)
+    yield _case("matmul, with new N and K too", ops.matmul, torch.matmul, anew, count=40)
 
     a, b, ones = x.to(_FP8), weight.to(_FP8).T, torch.ones(1, 6144, device="cuda")
     scaled = partial(torch._scaled_mm, out_dtype=torch.bfloat16)
@@ -47,27 +46,35 @@ def cases() -> Iterator[Case]:
         lambda n: (x[:n], groups, eighths * n // 8),
     )
     heads = normal(3, 1, _ROWS, 8, 128)
-    yield _case("attention", ops.attention, _attention, lambda n: tuple(heads[:, :, :n]))
+    yield _case("attention", ops.attention, _attention, lambda n: tuple(heads[:, :, :n]), count=4)
     yield _case(
         "decode_attention",
         ops.decode_attention,
         _attention,
         lambda n: (heads[0, :, :1], *heads[1:, :, :n]),
+        count=4,  # torch takes tens of milliseconds for each
     )
     layer = ExpertLayer((_ROWS, 256, 128, 8, 2), "bfloat16")
-    yield _case("moe", ops.moe, layer.from_torch, layer.arguments)
+    yield _case("moe", ops.moe, layer.from_torch, layer.arguments, count=100)
     yield _case("quantize", ops.quantize, _quantize, lambda n: (x[:n],), format="fp8_row")
     yield _case("to_blocked", ops.to_blocked, _to_blocked, lambda n: (a[:n, :80],))
 
 
 def _case(
-    name: str, op: Any, peer: Callable[..., Any], arguments: Callable[[int], Any], **options: Any
+    name: str,
+    op: Any,
+    peer: Callable[..., Any],
+    arguments: Callable[[int], Any],
+    count: int = 400,
+    **options: Any,
 ) -> Case:
+    """A round has `count` calls, and starts with nothing remembered of any weight."""
+
     def timed(function: Callable[..., Any], is_ours: bool) -> Callable[[], float]:
         sizes = random.Random(0).sample(range(1, _ROWS), _ROWS - 1)
 
         def seconds_each() -> float:
-            calls = [arguments(sizes.pop()) for _ in range(_CALLS)]
+            calls = [arguments(sizes.pop()) for _ in range(count)]
             if is_ours:
                 ops.prepare(op, calls, **options)
                 tuning.forget()
@@ -75,7 +82,7 @@ def _case(
             start = time.perf_counter()
             for each in calls:
                 function(*each)
-            return (time.perf_counter() - start) / _CALLS
+            return (time.perf_counter() - start) / count
 
         return seconds_each
 

@@ -64,7 +64,7 @@ class Call:
     def _array(self, library: Any, name: str, value: Any) -> Any:
         array, place = library.describe(name, value)
         if self.library is None:
-            self.library, self.first, self._first = library, len(self.values), (name, place)
+            self.library, self.first, self._first = library, array, (name, place)
         elif place != self._first[1]:
             ours, theirs = (
                 x if type(x) is str else f"a torch tensor on {x}" for x in (place, self._first[1])

@@ -128,7 +128,7 @@ def _plain(value: Any) -> Any:
 
 
 def runner_for(call: Call, for_operator: bool = False) -> Runner:
-    return Runner(call, devices.gpu_of((call.values[call.first],)), for_operator)
+    return Runner(call, devices.gpu_of((call.values[call.slots[call.first]],)), for_operator)
 
 
 def _planned(call: Call, gpu: Gpu | None, keeps: bool, apart: bool) -> tuple[Plan, list[Array]]:

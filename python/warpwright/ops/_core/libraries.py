@@ -37,8 +37,8 @@ class NumPy:
     def report_write(self, array: Any) -> None:
         pass
 
-    def allocator(self, new: Array) -> Callable[[Any], Any]:
-        """A function that allocates beside the array that it is given."""
+    def allocator(self, new: Array, beside: str = "") -> Callable[[Any], Any]:
+        """A function that allocates beside the array that it is given, whose dtype may be known."""
         return lambda like: self.view(self._bytes(new.span, like), new, 0)
 
     def view(self, array: Any, view: Array, offset: int) -> Any:
@@ -103,11 +103,12 @@ class Torch(NumPy):
     def report_write(self, array: Any) -> None:
         self.internals.increment_versions((array,))  # autograd may have saved what it held
 
-    def allocator(self, new: Array) -> Callable[[Any], Any]:
-        # new_empty takes twice as long to read its arguments.
+    def allocator(self, new: Array, beside: str = "") -> Callable[[Any], Any]:
+        # new_empty takes twice as long to read its arguments, and a keyword takes time too.
         dtype = self._dtype(new)
         if new.dtype != FP4_PAIRS:
-            return methodcaller("new_empty_strided", new.shape, new.strides, dtype=dtype)
+            options = {} if new.dtype == beside else {"dtype": dtype}
+            return methodcaller("new_empty_strided", new.shape, new.strides, **options)
         allocate = self.allocator(new.as_bytes())  # deterministic mode fills it, but cannot as fp4
         return lambda like: allocate(like).view(dtype)
 
