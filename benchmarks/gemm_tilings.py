@@ -1,20 +1,22 @@
 """Fits the rates by which the ops choose a GEMM's tiling.
 
-    python benchmarks/gemm_tilings.py measure times.json   # on a Hopper or Blackwell GPU
-    python benchmarks/gemm_tilings.py fit times.json       # anywhere, with SciPy
+    python benchmarks/gemm_tilings.py measure times.jsonl   # on a Hopper or Blackwell GPU
+    python benchmarks/gemm_tilings.py fit times.jsonl       # anywhere, with SciPy
 
-The first times the likeliest tilings of random products. The second prints a `Chip` for
-ops/_matmul/cost.py, and how much slower than the best tiling the one that it picks is.
+The first times the likeliest tilings of random products, in about a minute on 16 cores. The second
+prints `Rates` for ops/_matmul/cost.py, and how their choices compare with cuBLAS and with the best.
 """
 
 import argparse
 import json
 import multiprocessing
 import random
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import count, groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,143 +24,235 @@ import warpwright as ww
 from warpwright import _runtime
 from warpwright._base.devices import current_gpu
 from warpwright._launch.compiled import CompiledKernel
-from warpwright.kernels.gemm.hopper.slabs import LOADS, add_up
-from warpwright.ops._matmul.cost import B200, H100, Problem, Tiling, duration
-from warpwright.ops._matmul.tilings import kernel_of, tilings
+from warpwright.kernels.gemm.hopper.slabs import add_up
+from warpwright.kernels.gemm.stream_k import workspace_size
+from warpwright.ops._matmul import gemm
+from warpwright.ops._matmul.cost import B200, H100, Costs, slabs_for, stream_for
+from warpwright.ops._matmul.tilings import Kind, Tiling, kernel_of
 
-TILINGS_EACH = 8
-LAUNCH = 5600  # about how many nanoseconds any kernel takes beyond the model's
+TILINGS_EACH, OF_ONE_DESIGN = 40, 5
+SAMPLES = 3
 
 
-def random_products(count: int) -> Iterator[dict]:
-    """In turn like a model's layers, and irregular. Some have a long K, and some are of fp8."""
-    generator = random.Random(0)
+class Product(NamedTuple):
+    m: int
+    n: int
+    k: int
+    is_fp8: bool = False
+
+    @property
+    def depth(self) -> int:
+        return self.k * (1 if self.is_fp8 else 2)
+
+    def kind(self, has_wgmma: bool) -> Kind:
+        kind = Kind(
+            has_wgmma, straddles=(self.depth % 128 != 0,) * 2, lines=gemm.lines_in(self.depth)
+        )
+        sums = "promoted" if has_wgmma else "plain"
+        return kind._replace(dtype=("float8_e4m3fn",) * 2, sums=sums) if self.is_fp8 else kind
+
+
+def random_products(total: int) -> Iterator[Product]:
+    """In turn like a model's layers, and irregular. Some are large, and some are of fp8."""
+    generator = random.Random(1)
 
     def size(least: float, most: float, unit: int) -> int:
         return unit * round(least / unit * (most / least) ** generator.random())
 
-    for i in range(count):
-        if i % 2:
-            m, n, k = size(8, 4096, 8), size(1024, 32768, 1024), size(1024, 16384, 1024)
-            m = 1 << m.bit_length() - 1 if i % 4 == 1 else m
-        elif i % 8:
-            m, n, k = size(8, 6000, 8), size(64, 12000, 8), size(256, 16384, 8 if i % 4 else 64)
+    for i in range(total):
+        if i % 10 == 0:
+            product = Product(size(1024, 8192, 128), size(2048, 12288, 128), size(2048, 8192, 128))
+        elif i % 2:
+            product = Product(
+                size(2, 5000, 1), size(256, 24576, 256), size(256, 20480, 256), i % 14 == 1
+            )
         else:
-            m, n, k = size(32, 1024, 8), size(64, 2048, 64), size(4096, 131072, 64)
-        facts = {"m": m, "n": n, "k": k, "straddles": (k % 64 != 0,) * 2}
-        yield facts | ({"dtype": ("float8_e4m3fn",) * 2, "sums": "promoted"} if i % 14 == 1 else {})
+            product = Product(size(8, 6000, 8), size(64, 16384, 8), size(64, 65536, 8))
+        if product.m * product.n * product.k < 4e11:
+            yield product
 
 
-def likeliest(problem: Problem) -> list[Tiling]:
-    """The best by the model, but no more than three of a kind, lest it misjudge the kind."""
-    kinds: dict[object, list[Tiling]] = {}
-    for each in sorted(tilings(problem), key=partial(duration, problem)):
-        kind = each.persistent, each.splits, each.slabs > 1, each.cluster, each.last_n is None
-        kinds.setdefault(kind, []).append(each)
-    chosen = (each for kind in kinds.values() for each in kind[:3])
-    return sorted(chosen, key=partial(duration, problem))[:TILINGS_EACH]
+def likeliest(product: Product, has_wgmma: bool, sms: int) -> list[Tiling]:
+    """The rule's menu, and the best by the model but few of each design, lest it misjudge that."""
+    kind, (m, n), depth = product.kind(has_wgmma), product[:2], product.depth
+    costs, designs = gemm.all_costs(kind, sms), Counter()
+    times = dict(zip(costs.tilings, costs(m, n, depth), strict=True))
+    limit, chosen = 1.3 * min(times.values()), []
+    for each in sorted(times, key=times.get):
+        designs[each.design, each.cluster, each.splits] += 1
+        if designs[each.design, each.cluster, each.splits] <= OF_ONE_DESIGN:
+            chosen.append(each)
+    most = TILINGS_EACH if times[chosen[0]] < 200_000 else TILINGS_EACH // 3
+    chosen = [*chosen[:most], *gemm.menu(kind, *gemm.class_of(n, depth, 1), sms).tilings]
+    return [each for each in dict.fromkeys(chosen) if times[each] < limit]
 
 
-def compiled(target: str, choice: tuple[Problem, Tiling]) -> bytes:
-    kernel, constexprs = kernel_of(*choice)
+def compiled(target: str, kind: Kind, tiling: Tiling, n: int, sms: int) -> bytes:
+    kernel, constexprs = kernel_of(kind, tiling, n, sms)
     artifact = ww.compile(kernel.specialize(**constexprs), target)._exported()
     return _runtime.write_artifacts([artifact])
 
 
-def measure(count: int) -> dict:
-    gpu = current_gpu()
-    chip = (H100 if gpu.target == "sm_90a" else B200)._replace(sms=gpu.sm_count)
-    wanted = [each for each in random_products(count) if chip.has_wgmma or "sums" not in each]
-    problems = [Problem(**facts, chip=chip) for facts in wanted]
-    with multiprocessing.get_context("spawn").Pool() as pool:
-        candidates = pool.map(likeliest, problems)
-        choices = [(p, t) for p, each in zip(problems, candidates, strict=True) for t in each]
-        distinct = {repr(kernel_of(*choice)): choice for choice in choices}
-        files = pool.map(partial(compiled, gpu.target), distinct.values(), chunksize=4)
-    kernels = {
-        key: CompiledKernel(_runtime.read_artifacts(file)[0])
-        for key, file in zip(distinct, files, strict=True)
-    }
-
-    def call(problem: Problem, tiling: Tiling, *arrays: Any) -> Callable[[], object]:
-        gemm = kernels[repr(kernel_of(problem, tiling))]
-        if tiling.slabs == 1:
-            return partial(gemm, *arrays)
-        a, b, d = arrays
-        products = d.new_empty(tiling.slabs, *d.shape).float()
-        lanes = 1 if tiling.slabs <= 2 * LOADS else 8
-        return lambda: (gemm(a, b, products), add_up(d, products, dtype="bfloat16", lanes=lanes))
-
-    products = []
-    for facts, problem, each in zip(wanted, problems, candidates, strict=True):
-        arrays = random_arrays(problem)
-        times = timed([call(problem, tiling, *arrays) for tiling in each])
-        products.append([facts, list(zip(each, times, strict=True))])
-    return {"has_wgmma": chip.has_wgmma, "sms": chip.sms, "products": products}
-
-
-def random_arrays(problem: Problem) -> tuple[Any, Any, Any]:
+def measure(products: list[Product], file: Path) -> None:
+    pool = multiprocessing.Pool()  # before the driver starts
     import torch
 
-    m, n, k = problem[:3]
-    dtype = getattr(torch, problem.dtype[0])
-    a, b = (torch.randn(rows, k, device="cuda").to(dtype) for rows in (m, n))
-    return a, b, a.new_empty(m, n, dtype=torch.bfloat16)
+    gpu, builds, kernels = current_gpu(), {}, {}
+    has_wgmma, sms = gpu.target == "sm_90a", gpu.sm_count
+    candidates = pool.map(partial(likeliest, has_wgmma=has_wgmma, sms=sms), products)
+    names = [[] for _ in products]
+    for product, tilings, own in zip(products, candidates, names, strict=True):
+        for tiling in tilings:
+            facts = product.kind(has_wgmma), tiling, product.n, sms
+            own.append(repr((tiling.design, kernel_of(*facts))))
+            if own[-1] not in builds:
+                builds[own[-1]] = pool.apply_async(compiled, (gpu.target, *facts))
+
+    bench = Bench(torch, sms)
+    with file.open("w") as lines:
+        for product, tilings, own in zip(products, candidates, names, strict=True):
+            for name in {*own} - kernels.keys():
+                kernels[name] = CompiledKernel(_runtime.read_artifacts(builds[name].get())[0])
+            cublas, times = bench.timed(product, tilings, [kernels[name] for name in own])
+            record = has_wgmma, sms, product, cublas, list(zip(tilings, times, strict=True))
+            print(json.dumps(record), file=lines, flush=True)
+    pool.terminate()
 
 
-def timed(calls: list[Callable[[], object]]) -> list[float]:
-    """Each is timed beside the first alone, since many kernels in turn disturb each other."""
-    pairs = [ww.benchmark({"it": call, "first": calls[0]}, rounds=8) for call in calls[1:]]
-    unit = np.median([pair["first"].median for pair in pairs]) * 1e9
-    return [unit, *(unit * pair["it"].median / pair["first"].median for pair in pairs)]
+class Bench:
+    """Times each tiling a few times running, with a cold L2. Many kernels in turn would disturb
+    each other, and `ww.benchmark` would take an hour."""
 
+    def __init__(self, torch: Any, sms: int) -> None:
+        self._torch, self._sms, self._marks = torch, sms, count(2**50)
+        self._ballast = torch.zeros(50 * 2**20, device="cuda")
+        self._events = [torch.cuda.Event(enable_timing=True) for _ in range(500 * SAMPLES)]
 
-def fit(measured: dict) -> None:
-    from scipy.optimize import least_squares
-
-    known = (H100 if measured["has_wgmma"] else B200)._replace(sms=measured["sms"])
-    products = [
-        (
-            Problem(**facts),
-            [Tiling(*(tuple(x) if type(x) is list else x for x in each)) for each, _ in timed],
-            np.array([time for _, time in timed]),
+    def timed(self, product: Product, tilings: list[Tiling], kernels: list[Any]) -> Any:
+        """cuBLAS's time and each tiling's, in nanoseconds."""
+        torch, (m, n, k, is_fp8) = self._torch, product
+        dtype = torch.float8_e4m3fn if is_fp8 else torch.bfloat16
+        a, b = (
+            torch.randn(rows, k, device="cuda", dtype=torch.bfloat16).to(dtype) for rows in (m, n)
         )
-        for facts, timed in measured["products"]
-    ]
+        d, one = a.new_empty(m, n, dtype=torch.bfloat16), torch.ones((), device="cuda")
+        cublas = partial(torch.mm, a, b.T, out=d)
+        if is_fp8:
+            cublas = partial(torch._scaled_mm, a, b.T, one, one, out_dtype=d.dtype, out=d)
+        expected = cublas().clone()
+        calls = [self._call(*each, a, b, d) for each in zip(tilings, kernels, strict=True)]
+        errors = []
+        for call in calls:
+            d.fill_(torch.nan)
+            call()
+            errors.append(torch.dist(d, expected))
+        assert torch.stack(errors).max() < 0.01 * expected.norm(), product
 
-    def predictions(logs):
-        chip = known._make((*known[:2], *np.exp(logs).tolist()))
-        for problem, candidates, times in products:
-            yield np.array([duration(problem._replace(chip=chip), t) for t in candidates]), times
+        torch.cuda._sleep(2_000_000)  # so that the host gets ahead
+        calls = [cublas, *calls[: len(calls) // 2], cublas, *calls[len(calls) // 2 :], cublas]
+        events = iter(self._events)
+        laps = [
+            [self._lap(call, next(events), next(events)) for _ in range(SAMPLES + 1)]
+            for call in calls
+        ]
+        torch.cuda.synchronize()
+        times = [1e6 * np.median([a.elapsed_time(b) for a, b in each[1:]]) for each in laps]
+        theirs = [times.pop(i) for i in (-1, 1 + len(tilings) // 2, 0)]
+        return np.median(theirs), times
 
-    def errors(logs):
+    def _lap(self, call: Callable[[], object], start: Any, end: Any) -> tuple[Any, Any]:
+        self._ballast.sum()
+        start.record()
+        call()
+        end.record()
+        return start, end
+
+    def _call(self, tiling: Tiling, kernel: Any, a: Any, b: Any, d: Any) -> Callable[[], object]:
+        (m, k), n, empty = a.shape, len(b), self._ballast.new_empty
+        if tiling.design == "slabs":
+            slabs, lanes = slabs_for(tiling, m, n, k * a.itemsize, self._sms)
+            products = empty(slabs, m, n)
+            add = ww.compile(add_up.specialize(dtype="bfloat16", lanes=lanes))
+            return lambda: (kernel(a, b, products), add(d, products))
+        if tiling.design == "streamed":
+            ctas, *schedule = stream_for(tiling, tiling.blocks(m, n), k, self._sms)
+            workspace = empty(workspace_size(ctas, tiling[:2]))
+            return lambda: kernel(a, b, d, workspace, next(self._marks), *schedule)
+        return partial(kernel, a, b, d)
+
+
+def fit(file: Path) -> None:
+    from scipy.optimize import minimize
+
+    records = [json.loads(line) for line in file.read_text().splitlines()]
+    has_wgmma, sms, *_ = records[0]
+    known = H100 if has_wgmma else B200
+    trials = sorted(
+        (Product(*product).kind(has_wgmma), i, Tiling(*x[:5], tuple(x[5]), *x[6:]), time)
+        for i, (_, _, product, _, timed) in enumerate(records)
+        for x, time in timed
+    )
+    kinds = {kind: list(own) for kind, own in groupby(trials, lambda each: each[0])}
+    distinct = {
+        kind: np.unique(np.fromiter((x[2] for x in own), object), return_inverse=True)
+        for kind, own in kinds.items()
+    }
+    places = {kind: [x[1] for x in own] for kind, own in kinds.items()}
+    owners, times = np.array([each[1] for each in trials]), np.log([each[3] for each in trials])
+    sizes = np.array(
+        [(m, n, Product(m, n, *rest).depth) for _, _, (m, n, *rest), _, _ in records], float
+    )
+
+    def least(values: Any) -> Any:
+        found = np.full(len(records), np.inf)
+        np.minimum.at(found, owners, values)
+        return found
+
+    def predicted(logs: Any) -> Any:
+        rates = known._make(np.exp(logs).tolist())
+        costs = {kind: Costs(kind, own, sms, rates).only(i) for kind, (own, i) in distinct.items()}
+        times = np.concatenate([each(*sizes[places[kind]].T) for kind, each in costs.items()])
+        return np.log(np.minimum(times, 1e9))
+
+    def mean(values: Any, weights: Any) -> Any:
+        return np.bincount(owners, values * weights) / np.bincount(owners, weights)
+
+    losses = times - least(times)[owners]
+    trust = 1 + 3 * np.minimum(np.exp(least(times)) / 100_000, 1)  # short times are noisy
+
+    def objective(logs: Any) -> float:
         """What matters is the order of each product's fastest tilings, more than their times."""
-        parts = [0.2 * (logs - start)]
-        for predicted, times in predictions(logs):
-            error, weight = np.log((predicted + LAUNCH) / times), (times.min() / times) ** 4
-            common = np.average(error, weights=weight)
-            odds = (predicted.min() / predicted) ** 30  # of being chosen, softened
-            trust = times.min() / (times.min() + 2 * LAUNCH)  # short times are noisy
-            loss = np.average(np.log(times / times.min()), weights=odds)
-            parts.append(trust * (error - common) * np.sqrt(weight))
-            parts.append([common / 3, trust * np.sqrt(loss + 1e-4)])
-        return np.concatenate(parts)
+        guesses = predicted(logs)
+        errors, weights = guesses - times, np.exp(-4 * losses)
+        common = mean(errors, weights)
+        odds = np.exp(-50 * (guesses - least(guesses)[owners]))  # of being chosen, softened
+        parts = (
+            mean(losses + 2 * losses**2, odds)
+            + 4 * mean((errors - common[owners]) ** 2, weights)
+            + common**2 / 3
+        )
+        return np.average(parts, weights=trust) + 1e-4 * np.sum((logs - np.log(known)) ** 2)
 
-    start = np.log(known[2:])
-    logs = least_squares(errors, start, max_nfev=20).x
-    print(known._make((*known[:2], *(float(f"{each:.3g}") for each in np.exp(logs)))))
-    losses = [times[each.argmin()] / times.min() for each, times in predictions(logs)]
-    mean = np.exp(np.log(losses).mean())
-    print(f"its choices take {mean:.3f} of the best time, and at worst {max(losses):.2f}")
+    logs = minimize(
+        objective, np.log(known), method="L-BFGS-B", options={"maxiter": 25, "eps": 1e-3}
+    ).x
+    print(known._make(float(f"{each:.3g}") for each in np.exp(logs)))
+    guesses = predicted(logs)
+    chosen = least(np.where(guesses == least(guesses)[owners], times, np.inf))
+    for name, theirs in ("cuBLAS", np.log([x[3] for x in records])), ("the best", least(times)):
+        ratios = theirs - chosen
+        print(
+            f"beside {name}: {np.exp(ratios.mean()):.3f}, and at least {np.exp(ratios.min()):.2f}"
+        )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("action", choices=["measure", "fit"])
     parser.add_argument("file", type=Path)
-    parser.add_argument("--products", type=int, default=200)
+    parser.add_argument("--products", type=int, default=500)
     options = parser.parse_args()
     if options.action == "measure":
-        options.file.write_text(json.dumps(measure(options.products)))
+        measure(list(random_products(options.products)), options.file)
     else:
-        fit(json.loads(options.file.read_text()))
+        fit(options.file)

@@ -54,10 +54,8 @@ class StreamedGrid(TileGrid):
         whole: T.Expr,
         team: T.Expr,
         share: T.Expr,
-        band: T.Expr,
     ) -> None:
         super().__init__(result, tile, cluster)
-        self._band = band
         self._depth, self._whole, self._team, self._share = depth, whole, team, share
         self._tiles = prod(self._counts)
         self._steps = T.ceildiv(self._tiles - whole, team) * depth
@@ -70,7 +68,7 @@ class StreamedGrid(TileGrid):
     def pieces(self, rank: Index) -> Iterator[Piece]:
         """Declares the grid, and gives this CTA's pieces."""
         cluster: T.let = T.cluster_id([self._clusters])
-        own_share: T.let = cluster // self._team
+        own_share: T.let = T.int32(T.uint32(cluster) // T.uint32(self._team))
         low: T.let = own_share * self._share
         work, high = cluster, T.min(low + self._share, self._steps)
         while work < self._whole or high > low:

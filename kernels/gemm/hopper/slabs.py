@@ -31,7 +31,7 @@ def gemm(
     B: storage.b(dtype),
     products: Workspace,
     dtype: T.constexpr = "float16",
-    storage: T.constexpr = Storage(),
+    storage: T.constexpr = Storage(out_dtype="float32"),
     block_m: T.constexpr = 128,
     block_n: T.constexpr = 128,
     stages: T.constexpr = 6,
@@ -39,7 +39,7 @@ def gemm(
     steps: T.constexpr = Steps(),
 ) -> None:
     """products[i] = A @ B.T over slab `i` of K."""
-    assert storage == Storage(storage.majors), "the result is the workspace"
+    assert storage == Storage(storage.majors, out_dtype="float32"), "the result is the workspace"
     slabs, M, padded_N = products.shape
     all_steps = T.ceildiv(A.shape[1], steps.block_k)
     assert all_steps >= slabs, "each CTA needs a step of K"

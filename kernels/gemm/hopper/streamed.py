@@ -23,7 +23,6 @@ def gemm(
     whole: T.int32,
     team: T.int32,
     share: T.int32,
-    band: T.int32,
     dtype: T.constexpr = "float16",
     storage: T.constexpr = Storage(),
     block_m: T.constexpr = 128,
@@ -38,11 +37,11 @@ def gemm(
 ) -> None:
     """D = A @ B.T. `whole`, `team` and `share` are a StreamedGrid's, and `mark` a Handover's."""
     check_product(A, B, D, storage.store)
-    for count in T.static((whole + 1, team, share, band)):
+    for count in T.static((whole + 1, team, share)):
         assert count > 0
     tile, ctas = (block_m, block_n), max(schedule.cluster)
     depth = T.ceildiv(A.shape[-1], steps.block_k)
-    grid = StreamedGrid(D, tile, schedule.cluster, depth, whole, team, share, band)
+    grid = StreamedGrid(D, tile, schedule.cluster, depth, whole, team, share)
     assert workspace.shape[0] == workspace_size(grid.sharers * ctas, tile)
 
     T.device_entry()

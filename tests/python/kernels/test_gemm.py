@@ -15,11 +15,9 @@ from warpwright.kernels.gemm.hopper.options import Schedule, Steps
 from warpwright.kernels.gemm.storage import Storage
 from warpwright.kernels.gemm.stream_k import workspace_size
 from warpwright.lang import tile as Tx
-from warpwright.ops._matmul.cost import B200, H100, Problem
-from warpwright.ops._matmul.tilings import kernel_of, tilings
+from warpwright.ops._matmul.tilings import Kind, kernel_of, tilings
 
 GEMMS = {"sm_90a": hopper.gemm, "sm_100a": blackwell.gemm}
-CHIPS = {"sm_90a": H100, "sm_100a": B200}
 MAJORS = [(a, b) for a in ("K", "MN") for b in ("K", "MN")]
 FP8 = "float8_e4m3fn", "float8_e5m2"
 
@@ -27,15 +25,13 @@ FP8 = "float8_e4m3fn", "float8_e5m2"
 def kernels(run, shape, count, constexprs=None, **facts):
     """`count` kernels for the shape, or more on a GPU, and as unlike each other as can be.
 
-    They are chosen as if for a small GPU and for a large one, so that some are persistent.
+    Slabs and stream-K take further arguments, and have tests of their own.
     """
-    kinds = {}
-    for sms in (2, 1000):
-        problem = Problem(*shape, chip=CHIPS[run.target]._replace(sms=sms), **facts)
-        for tiling in (each for each in tilings(problem) if each.slabs == 1):
-            kind = tiling.persistent, tiling.splits > 1, tiling.swap, tiling.cluster, tiling.drain
-            kind += (tiling.last_n is None,)
-            kinds.setdefault(kind, []).append(kernel_of(problem, tiling))
+    kinds, kind = {}, Kind(run.target == "sm_90a", **facts)
+    for tiling in tilings(kind):
+        has_steps = tiling.splits <= -(-shape[2] // tiling.block_k)
+        if tiling.design in ("persistent", "one tile") and has_steps:
+            kinds.setdefault(tiling[3:8], []).append(kernel_of(kind, tiling, shape[1], 132))
     generator = np.random.default_rng(list(repr(facts).encode()))
     groups = [kinds[list(kinds)[i]] for i in generator.permutation(len(kinds))]
     for i in range(count * (3 if run.gpu else 1)):
@@ -61,7 +57,7 @@ def test_tilings_are_right_at_ragged_edges_over_several_tiles(run, majors, opera
     dtype = "float16" if majors[0] == majors[1] else "bfloat16"
     shape = 328, 264, 520
     a, b, exact = operands(*shape, (dtype, dtype), majors)
-    facts = {"dtype": (dtype, dtype), "out_dtype": dtype, "majors": majors}
+    facts = {"dtype": (dtype, dtype), "storage": Storage(majors, out_dtype=dtype)}
     count = 6 if run.target == "sm_90a" else 3
     for kernel, choices in kernels(run, shape, count, straddles=(True, True), **facts):
         d = poisoned(exact.shape, dtype)
@@ -111,7 +107,7 @@ def test_stream_k_adds_up_whatever_the_workspace_held(
     workspace = poisoned(workspace_size(ctas, (64, 64)), "float32")
     for sign in (1, -1):  # with one mark, as a CUDA graph replays it
         d = poisoned(exact.shape, "float16")
-        hopper(kernel, a * np.float16(sign), b, d, workspace, 2**50, whole, team, share, 2)
+        hopper(kernel, a * np.float16(sign), b, d, workspace, 2**50, whole, team, share)
         np.testing.assert_array_equal(d, sign * exact)
 
 
@@ -150,7 +146,7 @@ def test_one_epilogue_serves_every_kernel(run, operands, random, poisoned):
     swapped = np.pad(exact, [(0, 0), (0, 256 - n)]).reshape(m, 2, 2, 64)[:, :, ::-1]
     expected = swapped.reshape(m, 256)[:, :n] * gain[:, None] + bias + residual.astype("float64")
     expected = np.clip(expected, -3, 448)  # fp8 saturates
-    facts = {"out_dtype": FP8[0], "epilogue_columns": 128}
+    facts = {"storage": Storage(out_dtype=FP8[0]), "epilogue_columns": 128}
     for kernel, choices in kernels(run, shape, 3, {"epilogue": mixed}, **facts):
         d, before = poisoned((m, n), FP8[0]), poisoned((m, n), "float32")
         run(kernel, a, b, d, gain, bias, residual, before, -3.0)
@@ -170,7 +166,7 @@ def test_row_scales_reach_their_rows_and_padding_reaches_nothing(run, operands, 
     a, b, exact = operands(*shape, FP8)
     scale_a, scale_b = (with_nan_around(random(rows, "float32")) for rows in (m, n))
     sums = "promoted" if run.target == "sm_90a" else "plain"
-    facts = {"dtype": FP8, "out_dtype": "float32", "sums": sums}
+    facts = {"dtype": FP8, "storage": Storage(out_dtype="float32"), "sums": sums}
     for kernel, choices in kernels(run, shape, 4, {"scaling": scaling.by_row}, **facts):
         d = poisoned((m, n), "float32")
         run(kernel, a, b, d, scale_a, scale_b)
@@ -185,7 +181,8 @@ def test_block_scales_reach_their_blocks_and_padding_reaches_nothing(
     scale_a, scale_b = (with_nan_around(random((rows, 6), "float32")) for rows in (m, 3))
     left = a.astype("float64") * scale_a.repeat(128, 1)[:, :k]
     right = b.astype("float64") * scale_b.repeat(128, 0).repeat(128, 1)[:n, :k]
-    for kernel, choices in kernels(hopper, shape, 4, dtype=FP8, out_dtype="float32", sums="blocks"):
+    facts = {"dtype": FP8, "storage": Storage(out_dtype="float32"), "sums": "blocks"}
+    for kernel, choices in kernels(hopper, shape, 4, **facts):
         d = poisoned((m, n), "float32")
         hopper(kernel, a, b, d, scale_a, scale_b)
         np.testing.assert_array_equal(d, left @ right.T, str(choices))
@@ -213,21 +210,19 @@ def test_promotion_keeps_what_the_tensor_cores_would_drop():
     ("target", "facts"),
     [
         ("sm_90a", {}),
-        ("sm_90a", {"majors": ("MN", "MN"), "out_dtype": "float32", "store": "threads"}),
+        ("sm_90a", {"storage": Storage(("MN", "MN"), out_dtype="float32", store="threads")}),
         ("sm_90a", {"dtype": FP8, "sums": "promoted"}),
         ("sm_90a", {"dtype": FP8, "sums": "blocks"}),
         ("sm_100a", {}),
-        ("sm_103a", {"majors": ("MN", "MN")}),
+        ("sm_103a", {"storage": Storage(("MN", "MN"), out_dtype="bfloat16")}),
     ],
     ids=str,
 )
 def test_ptxas_neither_spills_nor_serialises_the_largest_tiles(target, facts):
-    largest = {}
-    for size in (256, 8192):
-        problem = Problem(size, size, 4096, chip=CHIPS.get(target, B200), **facts)
-        for tiling in sorted(tilings(problem), key=lambda each: each.block_m * each.block_n):
-            kernel, constexprs = kernel_of(problem, tiling)
-            largest[kernel, tiling.splits > 1, tiling.drain, tiling.last_n is None] = constexprs
+    largest, kind = {}, Kind(target == "sm_90a", **facts)
+    for tiling in sorted(tilings(kind), key=lambda each: each.block_m * each.block_n):
+        kernel, constexprs = kernel_of(kind, tiling, 8192, 132)
+        largest[kernel, tiling.splits > 1, tiling.drain] = constexprs
     for (kernel, *_), constexprs in largest.items():
         compiled = ww.compile(kernel.specialize(**constexprs), target)
         assert (compiled.resources.spill_bytes, compiled.resources.notices) == (0, ()), constexprs

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from collections.abc import Sequence
+from copy import copy
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from warpwright._base.dtypes import BITS
-from warpwright.kernels.gemm.hopper.options import warpgroups_for
-from warpwright.kernels.gemm.main_loop.hopper import piece_rows, promoted_columns
-from warpwright.kernels.gemm.tile_grid import one_wave_band, persistent_band
+from warpwright.kernels.gemm.hopper.slabs import LOADS
+from warpwright.ops._matmul.tilings import Kind, Tiling
+
+_LEAST_SLAB_BYTES = 1024  # of K
+_MOST_SHARES = 4  # of one tile's steps
 
 
 def ctas_at_once(sms: int, cluster: int) -> int:
@@ -18,238 +23,152 @@ def ctas_at_once(sms: int, cluster: int) -> int:
     return int(sms * {1: 1, 2: 1, 3: 0.87}.get(cluster, 0.91))
 
 
-class Chip(NamedTuple):
+class Rates(NamedTuple):
     """Times are in nanoseconds, and rates in bytes or multiply-adds for each.
 
     They are fitted together, by benchmarks/gemm_tilings.py, so no one of them is a measurement.
     """
 
-    has_wgmma: bool
-    sms: int
-    mma_rate: float  # of one SM alone, in 16-bit values
-    throttle: float  # how much longer MMAs take when every SM draws power
-    step_time: float  # for a step's barriers
-    promotion: float  # the MMA columns that adding up a partial product is worth
-    promotion_gap: float  # and for how many its warpgroup issues no MMA
-    sm_rate: float  # from L2 into one SM
-    l2_rate: float  # from L2 into all
-    memory_rate: float
-    latency: float  # of a load, under load
-    sharers: float  # how many neighbouring CTAs share L2's answers
-    stray_sharers: float  # and how many if clusters, or rows that straddle lines, hinder that
-    pairing: float  # what a load of B costs if the TPC's other SM makes it too
-    straddle: float  # what a row costs TMA if it lies in two lines of L2
-    zero_fill: float  # and if it lies past the tensor's edge
-    store_rate: float  # out of one SM
-    chunk_time: float  # to start the store of a chunk
-    sliver_time: float  # more for a tile whose rows do not end on whole sectors
-    tile_time: float  # to move on to the next tile
-    taper_time: float  # and on to a narrow one
-    cluster_time: float  # to start a cluster, and to meet in it
-    peer_time: float  # to fetch partial sums from one more of its CTAs
-    slab_time: float  # for a second launch to start adding up slabs
-    slab_rate: float  # at which it reads them
-    sum_rate: float  # at which a cluster's partial sums move
-    overlap: float  # the exponent of the norm that joins the limits; the larger, the nearer to max
-
-    def room(self, cluster: int) -> int:
-        return ctas_at_once(self.sms, cluster)
+    mma: float = 3900  # of one SM, in 16-bit values
+    narrow: float = 38  # a narrow MMA waits for shared memory, as if it had this many more columns
+    tall: float = 0.0654  # how much longer MMAs take if a warpgroup has 128 rows
+    thin: float = 0.0754  # or if there are only three stages
+    step: float = 59.3  # for a step's barriers
+    promotion: float = 17  # the MMA columns that adding up a partial product is worth
+    promotion_gap: float = 82.3  # and for how many its warpgroup issues no MMA
+    sm: float = 194  # from L2 into one SM
+    straddle: float = 2.01  # what a row costs TMA if it lies in two lines of L2
+    zero_fill: float = 0.925  # and how much more if it lies past the tensor's edge
+    l2: float = 10300  # from L2 into all
+    a_weight: float = 1.76  # what a load of A costs L2, since neighbours more often share B
+    sharers: float = 2.33  # how many neighbouring CTAs share L2's answers
+    odd_sharers: float = 2  # and how many if they form no band of four
+    memory: float = 3360
+    latency: float = 582  # of a load, under load
+    store: float = 21  # out of one SM
+    tile: float = 508  # to move on to the next tile
+    start: float = 4080
+    fill: float = 351  # at which the first stage arrives
+    persistent: float = 452  # more to start persistent CTAs
+    cluster: float = 228  # to start a cluster, and to meet in it
+    peer: float = 61.9  # to fetch partial sums from one more of its CTAs
+    sums: float = 17.1  # at which they move
+    slab: float = 1810  # for a second launch to start adding up slabs
+    slab_rate: float = 3210  # at which it reads them
+    stream: float = 1710  # more to start a kernel that can share out its last wave
+    handover: float = 11800  # and to do so
 
 
-H100 = Chip(
-    has_wgmma=True,
-    sms=132,
-    mma_rate=3850,
-    throttle=0.132,
-    step_time=1.74,
-    promotion=6.79,
-    promotion_gap=76.7,
-    sm_rate=133,
-    l2_rate=6840,
-    memory_rate=3590,
-    latency=671,
-    sharers=11.5,
-    stray_sharers=1.22,
-    pairing=0.625,
-    straddle=1.58,
-    zero_fill=1.82,
-    store_rate=24.5,
-    chunk_time=5.41,
-    sliver_time=1030,
-    tile_time=330,
-    taper_time=1510,
-    cluster_time=68.1,
-    peer_time=141,
-    slab_time=2650,
-    slab_rate=4300,
-    sum_rate=27.2,
-    overlap=4.04,
-)
-B200 = H100._replace(
-    has_wgmma=False,
-    sms=148,
-    mma_rate=2 * H100.mma_rate,
-    l2_rate=1.5 * H100.l2_rate,
-    memory_rate=2.4 * H100.memory_rate,
-)
+H100 = Rates()
+B200 = Rates(mma=2 * H100.mma, l2=1.5 * H100.l2, memory=2.4 * H100.memory)
 
 
-class Problem(NamedTuple):
-    m: int
-    n: int
-    k: int
-    batch: int = 1
-    dtype: tuple[str, str] = ("bfloat16", "bfloat16")
-    out_dtype: str = "bfloat16"
-    majors: tuple[str, str] = ("K", "K")
-    straddles: tuple[bool, bool] = (False, False)
-    store: str = "tma"
-    sums: str = "plain"
-    epilogue_columns: int | None = None  # if a user's epilogue fixes them
-    chip: Chip = H100
-
-    @property
-    def itemsize(self) -> int:
-        return BITS[self.dtype[0]] // 8
+def slabs_for(tiling: Tiling, m: int, n: int, depth: int, sms: int) -> tuple[int, int]:
+    """How many slabs fill the GPU, and how many lanes add up each vector of them."""
+    slabs = max(min(sms // tiling.blocks(m, n), depth // _LEAST_SLAB_BYTES), 1)
+    return slabs, 1 if slabs <= 2 * LOADS else 8
 
 
-class Tiling(NamedTuple):
-    block_m: int
-    block_n: int
-    block_k: int
-    stages: int = 0
-    swap: bool = False
-    cluster: tuple[int, int] = (1, 1)
-    splits: int = 1  # of K, among the CTAs of a cluster
-    persistent: bool = True
-    drain: str = "chunks"
-    chunk: int = 64  # the accumulator's columns that are stored at a time
-    slabs: int = 1  # of K, whose products a second launch adds up
-    last_n: int | None = None  # the columns of the last wave's tiles, if they have fewer
+def stream_for(tiling: Tiling, tiles: int, k: int, sms: int) -> tuple[int, int, int, int]:
+    """How many CTAs share out the last wave, and StreamedGrid's `whole`, `team` and `share`.
 
-    @property
-    def accumulator(self) -> tuple[int, int]:
-        return (self.block_n, self.block_m) if self.swap else (self.block_m, self.block_n)
+    Teams are as large as can be, with at least one more of them than there are runs of tiles.
+    """
+    ctas, steps = prod(tiling.cluster), -(-k // tiling.block_k)
+    room = sms // ctas
+    if rest := tiles % room:
+        team = -(-rest // -(-rest // (room - rest)))
+        runs = -(-rest // team)
+        share = -(-runs * steps // min(room // team, _MOST_SHARES * runs))
+        if (steps - share) * prod(tiling[:3]) / H100.mma > H100.handover:
+            return -(-runs * steps // share) * team * ctas, tiles - rest, team, share
+    return 0, tiles, 1, 1
 
-    @property
-    def warpgroups(self) -> int:
-        return int(warpgroups_for(self.accumulator[0]))
 
-    def stored_bits(self, problem: Problem) -> int:
-        return 32 if self.slabs > 1 else BITS[problem.out_dtype]
+class Costs:
+    """Each array has an element for each of the `tilings`. Work is for each byte of K."""
 
-    def overhang(self, problem: Problem) -> tuple[bool, bool]:
-        """For each operand, whether to spare its last tile the zeros past the edge. A large tile's
-        MMAs hide them, and a user's epilogue may sum along a row, so it needs B's."""
-        if not problem.chip.has_wgmma or self.block_m * self.block_n > 128 * 160:
-            return False, False
-        a, b = (
-            major == "K" and block % 16 == 0 and size >= 32 and -size % (block * ctas) >= 32
-            for major, size, block, ctas in zip(
-                problem.majors, problem[:2], self[:2], self.cluster, strict=True
-            )
+    def __init__(self, kind: Kind, tilings: Sequence[Tiling], sms: int, rates: Rates) -> None:
+        self.sms, self.rates, self.tilings = sms, rates, np.fromiter(tilings, object)
+        listed = [
+            (*x[:3], *x.cluster, x.splits, x.stages, *x.accumulator, x.warpgroups) for x in tilings
+        ]
+        m, n, k, high, wide, splits, stages, rows, columns, warpgroups = np.array(listed, "f4").T
+        design, drain = np.array([(x.design, x.drain) for x in tilings]).T
+        self.has_slabs, self.streams = design == "slabs", design == "streamed"
+        self.is_persistent = self.streams | (design == "persistent")
+        self.high, self.wide, self.cluster, self.splits = m * high, n * wide, high * wide, splits
+        self.room = np.array([ctas_at_once(sms, int(x)) for x in self.cluster * splits], "f4")
+        self.step_bytes = k * kind.itemsize
+
+        width = np.maximum(columns, rates.narrow + columns / 2)
+        if kind.sums != "plain":
+            parts = np.ceil(columns / 208)
+            alone = (width + rates.promotion_gap * parts) / warpgroups
+            width = np.maximum(width + rates.promotion * parts, alone)
+        mma = rows * width / 2 / rates.mma + rates.step / self.step_bytes
+        mma *= 1 + rates.tall * (rows == 256) + rates.thin * (stages < 4)
+        self.own_limits = mma**4 + (rates.latency / stages / self.step_bytes) ** 4
+        self.a, self.b = m / wide, n / high  # the rows that a CTA loads
+        a, b = (rates.straddle if straddles else 1 for straddles in kind.straddles)
+        self.loads = a * self.a + b * self.b
+        self.can_share = (splits == 1) & (not any(kind.straddles))
+        is_spared = (m * n <= 128 * 160) & (kind.lines >= 16)
+        self.a_piece, self.b_piece = (
+            np.where(is_spared & (m >= 64), 32, m),
+            np.where(is_spared, 32, n),
         )
-        return a, b and problem.epilogue_columns is None
+        self.wave_rows = 2 * np.sqrt(m * n / sms)  # a CTA's part of what a wave reads
 
-    def grid(self, problem: Problem) -> tuple[int, int]:
-        """How many clusters' tiles a result has, down and across."""
-        high, wide = self.cluster
-        return -(-problem.m // (self.block_m * high)), -(-problem.n // (self.block_n * wide))
+        size = (4 * self.has_slabs + BITS[kind.storage.out_dtype] / 8 * ~self.has_slabs) * m * n
+        store = size / rates.store / splits + (self.cluster * splits > 1) * rates.cluster
+        store += (splits > 1) * (splits * rates.peer + 4 * m * n / rates.sums)
+        is_hidden = self.is_persistent & ((drain != "chunks") | (not kind.has_wgmma))
+        self.each_wave = np.float32(rates.tile + ~is_hidden * store)
+        once = rates.start + (m + n) * self.step_bytes / rates.fill + is_hidden * store
+        once += self.is_persistent * rates.persistent + self.streams * rates.stream
+        self.once = np.float32(once + self.has_slabs * rates.slab)
 
-    def ctas(self, problem: Problem) -> int:
-        """How many CTAs' worth of work there is."""
-        tiles = problem.batch * prod(self.grid(problem)) * prod(self.cluster)
-        return tiles * self.splits * self.slabs
-
-
-def duration(problem: Problem, tiling: Tiling) -> float:
-    """SMs work in waves. Each lasts as long as its slowest limit, and a little longer."""
-    chip = problem.chip
-    ctas = tiling.ctas(problem)
-    steps = -(-problem.k // (tiling.block_k * tiling.splits * tiling.slabs))
-    depth = steps * tiling.block_k * problem.itemsize
-    own, from_l2 = (depth * each for each in _rows_loaded(problem, tiling))
-    inputs = (problem.m + problem.n) * problem.k * problem.itemsize
-    from_memory = problem.batch * inputs / ctas
-    between, last = _output_times(problem, tiling)
-
-    def wave(busy: int, tiling: Tiling = tiling) -> float:
-        mma = _mma_time(problem, tiling, depth) + steps * chip.step_time
-        limits = (
-            mma * (1 + chip.throttle * busy / chip.sms),
-            own / chip.sm_rate,
-            steps * chip.latency / tiling.stages,
-            busy * from_l2 / chip.l2_rate,
-            busy * from_memory / chip.memory_rate,
+    def only(self, indices: Any) -> Costs:
+        part = copy(self)
+        vars(part).update(
+            {name: x[indices] for name, x in vars(self).items() if type(x) is np.ndarray}
         )
-        return float(sum(each**chip.overlap for each in limits) ** (1 / chip.overlap)) + between
+        return part
 
-    slots = chip.room(tiling.splits)
-    full, rest = divmod(ctas - 1, slots)
-    if tiling.last_n:
-        last += chip.taper_time + wave(slots, tiling._replace(block_n=tiling.last_n))
-    else:
-        last += wave(rest + 1)
-    return full * wave(slots) + last
+    def __call__(self, m: Any, n: Any, depth: Any, batch: int = 1) -> Any:
+        """For `depth` bytes of K. SMs work in waves, and each lasts a little longer than its
+        slowest limit. `m` may be a column, for a row of times each."""
+        rates, least, most = self.rates, np.minimum, np.maximum
+        down, across = np.ceil(m / self.high), np.ceil(n / self.wide)
+        tiles = down * (across * batch * self.cluster)
+        slabs = (
+            most(least(np.floor(self.sms / tiles), depth // _LEAST_SLAB_BYTES), 1) * self.has_slabs
+        )
+        parts, steps = most(slabs, self.splits), np.ceil(depth / self.step_bytes)
+        full = np.ceil(tiles * parts / self.room) - 1
+        rest = tiles * parts - full * self.room
 
-
-def _mma_time(problem: Problem, tiling: Tiling, depth: int) -> float:
-    rows, columns = tiling.accumulator
-    # A narrow MMA waits for shared memory, since it reads all of its rows for few columns.
-    width = max(columns, 32 + columns / 2)
-    if problem.sums != "plain":
-        parts = columns // promoted_columns(columns)
-        alone = (width + problem.chip.promotion_gap * parts) / tiling.warpgroups
-        width = max(width + problem.chip.promotion * parts, alone)
-    return rows * width * depth / 2 / problem.chip.mma_rate
-
-
-def _rows_loaded(problem: Problem, tiling: Tiling) -> tuple[float, float]:
-    """The rows' worth of work in a step: for the slowest SM's TMA, and for L2."""
-    chip = problem.chip
-    down, across = tiling.grid(problem)
-    band = _band(problem.batch * down, tiling.cluster, tiling.persistent, tiling.slabs > 1)
-    sharing_a = min(max(chip.sharers / band, 1), across)
-    neighbours = sharing_a, min(chip.sharers / sharing_a, down)
-    own = from_l2 = 0.0
-    for side, is_spared in enumerate(tiling.overhang(problem)):
-        size, block = (problem.m, problem.n)[side], (tiling.block_m, tiling.block_n)[side]
-        zeros = -size % (piece_rows(block) if is_spared else block)
-        multicast, cost = tiling.cluster[1 - side], chip.straddle if problem.straddles[side] else 1
-        is_hindered = problem.straddles[side] or tiling.splits * max(tiling.cluster) > 1
-        if side == 1 and down > 1 and band % 2 == 0 and not is_hindered:
-            cost = chip.pairing
-        own += ((block - zeros) * cost + zeros * chip.zero_fill) / multicast
-        sharers = multicast * chip.stray_sharers if is_hindered else neighbours[side]
-        from_l2 += min(block, size) / sharers
-    return own, from_l2
+        zeros = np.ceil(m / self.a_piece) * self.a_piece - m + (-n % self.b_piece)
+        own_limits = self.own_limits + _fourth((self.loads + rates.zero_fill * zeros) / rates.sm)
+        in_fours = np.floor(down / 4) * 4 == down
+        sharers = most(
+            np.where(in_fours, np.float32(rates.sharers), rates.odd_sharers) * self.can_share, 1
+        )
+        from_l2 = rates.a_weight * self.a / least(sharers, across) + self.b / least(sharers, down)
+        from_memory = most(batch * (m + n) / tiles, self.wave_rows * (full > 1))
+        shared_limits = _fourth(from_l2 / rates.l2) + _fourth(from_memory / rates.memory)
+        own_depth = np.ceil(steps / parts) * self.step_bytes
+        whole, last = (
+            np.sqrt(np.sqrt(own_limits + _fourth(busy) * shared_limits)) * own_depth
+            + self.each_wave
+            for busy in (self.room, rest)
+        )
+        shared_out = whole * most(rest / self.room, 1 / _MOST_SHARES) + rates.handover
+        last = np.where(self.streams, least(last, shared_out), last)
+        times = self.once + full * whole + last + slabs * (4 * n / rates.slab_rate * m)
+        return np.where((steps < parts) | ((full > 2) & ~self.is_persistent), np.inf, times)
 
 
-@lru_cache(maxsize=1024)
-def _band(rows: int, cluster: tuple[int, int], is_persistent: bool, has_slabs: bool) -> int:
-    """How many of `rows` tiles down a column follow each other."""
-    if is_persistent:
-        return min(int(persistent_band(rows, cluster)), rows)
-    return rows if has_slabs else int(one_wave_band(rows))
-
-
-def _output_times(problem: Problem, tiling: Tiling) -> tuple[float, float]:
-    """What storing adds to each wave, and then to the last."""
-    chip = problem.chip
-    rows, columns = tiling.accumulator
-    tile_bytes = rows * columns * tiling.stored_bits(problem) // 8
-    chunks = -(-columns // tiling.chunk) * rows / (64 * tiling.warpgroups)
-    store = (tile_bytes / chip.store_rate + chunks * chip.chunk_time) / tiling.splits
-    if tiling.splits > 1:
-        store += chip.cluster_time + tiling.splits * chip.peer_time
-        store += 4 * rows * columns / chip.sum_rate
-    elif tiling.slabs > 1:
-        store += chip.slab_time + 4 * problem.m * problem.n * tiling.slabs / chip.slab_rate
-    elif tiling.cluster != (1, 1):
-        store += chip.cluster_time
-    sliver = chip.sliver_time if columns % 16 and columns > 8 and not tiling.swap else 0.0
-    if not tiling.persistent:
-        return store + sliver, 0.0
-    is_hidden = tiling.drain != "chunks" or not chip.has_wgmma
-    between = chip.tile_time + sliver
-    return (between, store) if is_hidden else (between + store, 0.0)
+def _fourth(x: Any) -> Any:
+    return np.square(np.square(x))

@@ -1,249 +1,251 @@
-"""The tilings that can do a dense product, within registers and shared memory."""
+"""The tilings that can do a kind of dense product, within registers and shared memory.
+
+Nothing here depends on M, so that a few kernels serve every number of rows.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from math import gcd, prod
-from typing import Any
+from math import gcd
+from typing import Any, NamedTuple
 
 from warpwright._base.dtypes import BITS
 from warpwright.kernels.gemm import blackwell, hopper
 from warpwright.kernels.gemm.blackwell import one_tile as blackwell_one_tile
-from warpwright.kernels.gemm.hopper import block_scaled, one_tile, slabs
-from warpwright.kernels.gemm.hopper.options import Schedule, Steps
+from warpwright.kernels.gemm.hopper import block_scaled, one_tile, slabs, streamed
+from warpwright.kernels.gemm.hopper.options import Schedule, Steps, warpgroups_for
 from warpwright.kernels.gemm.main_loop.hopper import promoted_columns
 from warpwright.kernels.gemm.storage import Storage
-from warpwright.kernels.gemm.tile_grid import taper
-from warpwright.ops._matmul.cost import Problem, Tiling
 
-_SHARED_BYTES = 232_448
-_BARRIER_BYTES = 1024  # with the padding that aligns the next tile
+_SHARED_BYTES = 232_448 - 1024  # less the barriers, and the padding that aligns the next tile
 _MOST_STAGES = 9
 _UNEVEN_QUEUE_BYTES = 160 * 1024
 # What a math thread has left once addresses and counters have theirs, by how many warpgroups.
 _FREE_REGISTERS = {1: 208, 2: 208, 3: 128}
-
-# Hopper's accumulators, as (rows, columns).
-_HOPPER_TILES = (
-    *((64, n) for n in (8, *range(16, 257, 16))),
-    *((128, n) for n in (8, *range(16, 128, 16), *range(128, 257, 8))),
-    *((192, n) for n in (8, 16, 32, 64, 96, 128, 160, 192)),
-    *((256, n) for n in (8, 16, 32, 64, 96, 112, 128, 144, 160, 176, 192)),
-)
-_BLACKWELL_COLUMNS = (32, 64, 128, 192, 256)
-_SPLITS = (1, 2, 3, 4, 8)
-_LEAST_SLAB = 512
+# Hopper's accumulators: the columns for each number of rows.
+_HOPPER_COLUMNS = {
+    64: (8, *range(16, 257, 16)),
+    128: (8, *range(16, 257, 16)),
+    192: (8, 16, 32, 64, 96, 128, 160, 192),
+    256: (8, 16, 32, 64, 96, 112, 128, 144, 160, 176, 192),
+}
+_SPLITS = (2, 3, 4, 8)
 
 
-def tilings(problem: Problem) -> Iterator[Tiling]:
-    """Every tiling that can do the product."""
-    shapes = _hopper_shapes(problem) if problem.chip.has_wgmma else _blackwell_shapes(problem)
-    for shape in shapes:
-        tiling = _fitted(problem, shape)
-        stage_bytes = tiling.stages * _stage_bytes(problem, tiling)
-        fits_over_stages = tiling.persistent or _output_bytes(problem, tiling) <= stage_bytes
-        has_steps = problem.k > (tiling.splits * tiling.slabs - 1) * tiling.block_k
-        if tiling.stages >= 3 and fits_over_stages and has_steps:
+class Kind(NamedTuple):
+    """All about a product but its sizes."""
+
+    has_wgmma: bool = True
+    dtype: tuple[str, str] = ("bfloat16", "bfloat16")
+    storage: Storage = Storage(out_dtype="bfloat16")
+    straddles: tuple[bool, bool] = (False, False)  # whether rows may lie in two lines of L2
+    sums: str = "plain"  # or "promoted", or "blocks"
+    epilogue_columns: int | None = None  # if a user's epilogue fixes them
+    lines: int = 16  # 1, 4 or 16: K has at least this many times 128 bytes
+
+    @property
+    def itemsize(self) -> int:
+        return BITS[self.dtype[0]] // 8
+
+
+class Tiling(NamedTuple):
+    block_m: int
+    block_n: int
+    block_k: int
+    swap: bool = False
+    design: str = "persistent"  # or "streamed", "one tile" or "slabs"
+    cluster: tuple[int, int] = (1, 1)
+    splits: int = 1  # of K, among the CTAs of a cluster
+    drain: str = "chunks"
+    stages: int = 0
+    chunk: int = 64  # the accumulator's columns that are stored at a time
+
+    @property
+    def accumulator(self) -> tuple[int, int]:
+        return (self.block_n, self.block_m) if self.swap else (self.block_m, self.block_n)
+
+    @property
+    def warpgroups(self) -> int:
+        return int(warpgroups_for(self.accumulator[0]))
+
+    @property
+    def is_persistent(self) -> bool:
+        return self.design in ("persistent", "streamed")
+
+    def blocks(self, m: int, n: int) -> int:
+        """How many clusters' tiles a result has."""
+        return -(-m // (self.block_m * self.cluster[0])) * -(-n // (self.block_n * self.cluster[1]))
+
+
+def tilings(kind: Kind) -> Iterator[Tiling]:
+    for shape in _hopper_shapes(kind) if kind.has_wgmma else _blackwell_shapes(kind):
+        tiling = _fitted(kind, shape)
+        stage_bytes = tiling.stages * _stage_bytes(kind, tiling)
+        if tiling.stages >= 3 and (
+            tiling.is_persistent or _output_bytes(kind, tiling) <= stage_bytes
+        ):
             yield tiling
 
 
-def _hopper_shapes(problem: Problem) -> Iterator[Tiling]:
-    for swap in (False,) if problem.epilogue_columns else (False, True):
-        for rows, columns in _HOPPER_TILES:
-            down, across = (problem.n, problem.m) if swap else (problem.m, problem.n)
-            if rows > max(2 * down, 64) or columns > max(
-                2 * across, problem.epilogue_columns or 32
-            ):
-                continue  # mostly outside the result
-            block_m, block_n = (columns, rows) if swap else (rows, columns)
-            shape = Tiling(block_m, block_n, 128 // problem.itemsize, swap=swap)
-            registers = _sum_registers(problem, shape)
+def _hopper_shapes(kind: Kind) -> Iterator[Tiling]:
+    for rows, columns in [(rows, n) for rows, each in _HOPPER_COLUMNS.items() for n in each]:
+        warpgroups = warpgroups_for(rows)
+        sums = registers = rows * columns // (128 * warpgroups)
+        if kind.sums == "plain":  # a small tile takes longer steps, and so has fewer barriers
+            lines = (
+                4
+                if rows + columns <= 80 and kind.lines >= 16
+                else 2
+                if rows + columns <= 160 and kind.lines >= 4
+                else 1
+            )
+        else:
+            lines, registers = 1, sums + promoted_columns(columns) // 2
+        for swap in (False,) if kind.epilogue_columns else (False, True):
+            block = (columns, rows) if swap else (rows, columns)
             # Threads that store for themselves need room for the addresses.
-            free = _FREE_REGISTERS[shape.warpgroups] - (32 if problem.store == "threads" else 0)
-            if registers > free or not _suits(problem, *shape[:2]):
-                continue
-            if problem.sums == "plain":  # promotion is by 128 values
-                shape = shape._replace(
-                    block_k=shape.block_k * _step_length(problem, rows + columns)
-                )
-            elif columns % 16 != 0 and columns > 8:
-                continue
-            yield from _hopper_schedules(problem, shape, registers)
+            spare = _FREE_REGISTERS[warpgroups] - registers - 32 * (kind.storage.store == "threads")
+            if swap and kind.itemsize == 1 and kind.sums != "promoted":
+                spare -= columns // 4  # for a scale to each column
+            if spare >= 0 and _suits(kind, *block):
+                can_defer = sums * BITS[kind.storage.out_dtype] // 32 <= spare
+                shape = Tiling(block[0], block[1], lines * 128 // kind.itemsize, swap)
+                yield from _hopper_designs(kind, shape, registers, can_defer)
 
 
-def _hopper_schedules(problem: Problem, shape: Tiling, registers: int) -> Iterator[Tiling]:
+def _hopper_designs(kind: Kind, shape: Tiling, registers: int, can_defer: bool) -> Iterator[Tiling]:
     rows, columns = shape.accumulator
-    tiles = shape.ctas(problem)
-    clusters = [(1, 1)] if tiles > problem.chip.sms or problem.sums == "blocks" else []
+    is_wide = columns >= 64 and rows != 192
     # Multicast pays only where L2 is the limit, which is where rows straddle its lines.
-    if any(problem.straddles) and columns >= 64 and columns % 16 == 0 and rows != 192:
-        clusters.append((1, 2) if shape.block_m > shape.block_n else (2, 1))
-    for each in (shape._replace(cluster=cluster) for cluster in clusters):
-        for drain in _drains(problem, each):
-            yield each._replace(drain=drain)
-            if drain != "whole" and (last_n := _last_n(problem, each)):
-                yield each._replace(drain=drain, last_n=last_n)
-    if problem.sums == "blocks":
-        return
-    # CTAs that split K do not trade registers, and each adds up whole chunks.
-    can_split = registers <= 128 and shape.warpgroups < 3 and (columns % 16 == 0 or columns == 8)
-    for splits in _SPLITS if can_split else (1,):
-        if tiles * splits <= problem.chip.room(splits):
-            drain = "whole" if splits == 1 else "chunks"
-            yield shape._replace(splits=splits, persistent=False, drain=drain)
-    # What adds up slabs has no scaling and no epilogue.
-    is_bare = problem.itemsize == 2 and problem.epilogue_columns is None and problem.batch == 1
-    count = min(problem.chip.sms // tiles, problem.k // _LEAST_SLAB)
-    if is_bare and count > 1:
-        yield shape._replace(slabs=count, persistent=False, drain="whole")
-
-
-def _last_n(problem: Problem, tiling: Tiling) -> int | None:
-    """The fewest columns to which the last wave's tiles can shrink, if that is worth its code."""
-    is_bare = (
-        problem.epilogue_columns is None and problem.sums != "blocks" and problem.store == "tma"
+    pairs = (
+        [(1, 2) if shape.block_m > shape.block_n else (2, 1)]
+        if is_wide and any(kind.straddles)
+        else []
     )
-    if not is_bare or tiling.swap or max(tiling.cluster) > 1 or prod(tiling[:2]) < 128 * 192:
-        return None
-    sms, (down, across) = problem.chip.sms, tiling.grid(problem)
-    wide, columns, rows = map(int, taper(problem.batch * down, across, sms))
-    places = (-(-tiling.ctas(problem) // sms) * sms - wide) // rows
-    is_fine = problem.sums == "plain" and BITS[problem.out_dtype] > 8
-    unit = 64 if problem.majors[1] == "MN" else 8 if is_fine else 16
-    last_n = -(-(problem.n - columns * tiling.block_n) // (places * unit)) * unit
-    return max(last_n, 64) if last_n < tiling.block_n else None
+    drains = (
+        ["chunks"]
+        if kind.storage.store != "tma"
+        else ["deferred"]
+        if can_defer
+        else ["chunks", "whole"]
+    )
+    for cluster in [(1, 1), *pairs]:
+        for drain in drains:
+            yield shape._replace(cluster=cluster, drain=drain)
+        if kind.sums == "plain" and shape[:2] == (128, 256) and not shape.swap:
+            yield shape._replace(design="streamed", cluster=cluster, drain=drains[0])
+    if kind.sums == "blocks":
+        return
+    yield (whole := shape._replace(design="one tile", drain="whole"))
+    if registers <= 128 and shape.warpgroups < 3:  # CTAs that split K do not trade registers
+        yield from (whole._replace(splits=splits, drain="chunks") for splits in _SPLITS)
+    # What adds up slabs has no scaling and no epilogue.
+    if kind.itemsize == 2 and kind.epilogue_columns is None and kind.storage.batch_dims == 0:
+        yield whole._replace(design="slabs")
 
 
-def _step_length(problem: Problem, rows: int) -> int:
-    """How many times 128 bytes of K to take at once, so that a small tile has fewer barriers."""
-    lines = problem.k * problem.itemsize // 128
-    return 4 if rows <= 80 and lines >= 16 else 2 if rows <= 160 and lines >= 4 else 1
+def _blackwell_shapes(kind: Kind) -> Iterator[Tiling]:
+    for block_n in (32, 64, 128, 192, 256):
+        if _suits(kind, 128, block_n):
+            yield (shape := Tiling(128, block_n, 128 // kind.itemsize))
+            if kind.storage.majors[1] == "K" or block_n != 192:
+                yield shape._replace(cluster=(2, 1))
+            for splits in _SPLITS if block_n <= 128 else ():
+                yield shape._replace(design="one tile", splits=splits)
 
 
-def _sum_registers(problem: Problem, tiling: Tiling) -> int:
-    rows, columns = tiling.accumulator
-    own = rows * columns // (128 * tiling.warpgroups)
-    if problem.sums == "plain":
-        return own
-    factors = columns // 4 if problem.sums == "blocks" and tiling.swap else 0
-    return own + int(promoted_columns(columns)) // 2 + factors
-
-
-def _blackwell_shapes(problem: Problem) -> Iterator[Tiling]:
-    for block_n in _BLACKWELL_COLUMNS:
-        shape = Tiling(128, block_n, 128 // problem.itemsize)
-        if not _suits(problem, 128, block_n):
-            continue
-        yield shape
-        if problem.majors[1] == "K" or block_n != 192:
-            yield shape._replace(cluster=(2, 1))
-        for splits in _SPLITS[1:] if block_n <= 128 else ():
-            if shape.ctas(problem) * splits <= problem.chip.room(splits):
-                yield shape._replace(splits=splits, persistent=False)
-
-
-def _suits(problem: Problem, block_m: int, block_n: int) -> bool:
-    sides = zip((block_m, block_n), problem.majors, strict=True)
+def _suits(kind: Kind, block_m: int, block_n: int) -> bool:
+    sides = zip((block_m, block_n), kind.storage.majors, strict=True)
     # Along a contiguous dimension, TMA moves whole swizzled rows.
     has_whole_rows = all(major == "K" or n in (8, 16, 32) or n % 64 == 0 for n, major in sides)
-    has_whole_blocks = problem.sums != "blocks" or 128 % block_n == 0 or block_n == 256
-    stores_rows = block_n * BITS[problem.out_dtype] % 128 == 0
-    holds_epilogue = block_n % (problem.epilogue_columns or 1) == 0
+    has_whole_blocks = kind.sums != "blocks" or 128 % block_n == 0 or block_n == 256
+    stores_rows = block_n * BITS[kind.storage.out_dtype] % 128 == 0
+    holds_epilogue = block_n % (kind.epilogue_columns or 1) == 0
     return has_whole_rows and has_whole_blocks and stores_rows and holds_epilogue
 
 
-def _store(problem: Problem, tiling: Tiling) -> str:
-    if tiling.slabs > 1:
-        return "tma"
-    # A few values are out sooner straight from registers.
-    is_narrow = tiling.accumulator[1] <= 16 and not tiling.persistent
-    return "threads" if is_narrow else problem.store
+def _storage(kind: Kind, tiling: Tiling) -> Any:
+    """Of what the tile is stored to. A few values are out sooner straight from registers."""
+    if tiling.design == "slabs":
+        return Storage(kind.storage.majors, out_dtype="float32")
+    is_narrow = tiling.accumulator[1] <= 16 and not tiling.is_persistent
+    return kind.storage._replace(store="threads") if is_narrow else kind.storage
 
 
-def _output_bytes(problem: Problem, tiling: Tiling) -> int:
+def _output_bytes(kind: Kind, tiling: Tiling) -> int:
     """The shared memory that a tile passes through on its way out."""
-    rows, columns = tiling.accumulator
-    sums = 4 * rows * columns if tiling.splits > 1 else 0
-    chunk = tiling.chunk
-    buffers = (
-        rows // 64 * -(-columns // chunk) if tiling.drain == "whole" else 2 * tiling.warpgroups
-    )
-    staged = buffers * 64 * chunk * tiling.stored_bits(problem) // 8
-    return sums + (staged if _store(problem, tiling) == "tma" else 0)
+    (rows, columns), storage = tiling.accumulator, _storage(kind, tiling)
+    whole = rows // 64 * -(-columns // tiling.chunk)
+    buffers = whole if tiling.drain == "whole" else 2 * tiling.warpgroups
+    staged = buffers * 64 * tiling.chunk * BITS[storage.out_dtype] // 8 * (storage.store == "tma")
+    return int(staged + (4 * rows * columns if tiling.splits > 1 else 0))
 
 
-def _stage_bytes(problem: Problem, tiling: Tiling) -> int:
-    shared_by = 1 if problem.chip.has_wgmma else tiling.cluster[0]
-    return (tiling.block_m + tiling.block_n // shared_by) * tiling.block_k * problem.itemsize
+def _stage_bytes(kind: Kind, tiling: Tiling) -> int:
+    shared_by = 1 if kind.has_wgmma else tiling.cluster[0]
+    return (tiling.block_m + tiling.block_n // shared_by) * tiling.block_k * kind.itemsize
 
 
-def _fitted(problem: Problem, shape: Tiling) -> Tiling:
+def _fitted(kind: Kind, shape: Tiling) -> Tiling:
     """With as many stages as fit, and the widest chunk that does not cost one of the first four."""
     columns = shape.accumulator[1]
-    free = _SHARED_BYTES - _BARRIER_BYTES
-    if problem.sums == "blocks":
-        free -= block_scaled.scale_bytes(shape.block_m, shape.block_n)
-    # Where memory is the limit and CTAs are spread unevenly, longer queues only hold some back.
-    is_uneven = 0.5 < shape.ctas(problem) / problem.chip.sms < 0.9
-    if problem.chip.has_wgmma and columns <= 32 and is_uneven:
-        free = min(free, _UNEVEN_QUEUE_BYTES)
+    free = _SHARED_BYTES - (block_scaled.scale_bytes(*shape[:2]) if kind.sums == "blocks" else 0)
 
     def with_chunk(chunk: int) -> Tiling:
-        tiling = shape._replace(chunk=chunk)
-        room = free - (_output_bytes(problem, tiling) if shape.persistent else 0)
-        return tiling._replace(stages=min(room // _stage_bytes(problem, shape), _MOST_STAGES))
+        room = free - (
+            _output_bytes(kind, shape._replace(chunk=chunk)) if shape.is_persistent else 0
+        )
+        return shape._replace(
+            chunk=chunk, stages=min(room // _stage_bytes(kind, shape), _MOST_STAGES)
+        )
 
-    if shape.slabs > 1:
+    if shape.design == "slabs":
         return with_chunk(min(columns, 32))
-    if problem.epilogue_columns or shape.splits > 1:
-        return with_chunk(problem.epilogue_columns or gcd(columns, 32))
+    if kind.epilogue_columns or shape.splits > 1:
+        return with_chunk(kind.epilogue_columns or gcd(columns, 32))
     widest = with_chunk(min(columns, 64))
     if widest.stages >= 4 or shape.drain == "whole":
         return widest
     return max(widest, with_chunk(32), with_chunk(16), key=lambda each: each.stages)
 
 
-def _drains(problem: Problem, tiling: Tiling) -> tuple[str, ...]:
-    """The ways worth considering for a persistent CTA to get a tile out of the next one's way."""
-    if problem.store != "tma" or tiling.ctas(problem) <= problem.chip.sms:
-        return ("chunks",)
-    held = prod(tiling.accumulator) // (128 * tiling.warpgroups) * BITS[problem.out_dtype] // 32
-    fits = _sum_registers(problem, tiling) + held <= _FREE_REGISTERS[tiling.warpgroups]
-    return ("deferred",) if fits else ("chunks", "whole")
+def kernel_of(kind: Kind, tiling: Tiling, n: int, sms: int) -> tuple[Any, dict[str, Any]]:
+    """The kernel that has the tiling, and its constexprs for a B of `n` rows."""
+    block_m, block_n, block_k, swap, design, cluster, splits, drain, stages, chunk = tiling
+    own = {
+        "dtype": kind.dtype,
+        "storage": _storage(kind, tiling),
+        "block_n": block_n,
+        "stages": stages,
+    }
+    if design != "slabs":
+        own["epilogue_columns"] = chunk
+    if not kind.has_wgmma:
+        if design == "persistent":
+            return blackwell.gemm, own | {"block_k": block_k, "cta_group": cluster[0]}
+        return blackwell_one_tile.gemm, own | {"block_k": block_k, "splits": splits}
 
-
-def _cache_hints(problem: Problem, tiling: Tiling) -> tuple[str | None, str | None]:
-    """Over several waves, an operand that is read once should leave the other in L2."""
-    if tiling.ctas(problem) <= problem.chip.sms or (problem.m <= 256) == (problem.n <= 256):
-        return None, None
-    return (None, "evict_first") if problem.m <= 256 else ("evict_first", None)
-
-
-def kernel_of(problem: Problem, tiling: Tiling, batch_dims: int = 0) -> tuple[Any, dict[str, Any]]:
-    """The kernel that has the tiling, and its constexprs."""
-    storage = Storage(problem.majors, batch_dims, problem.out_dtype, _store(problem, tiling))
-    own = {"dtype": problem.dtype, "block_n": tiling.block_n, "stages": tiling.stages}
-    output = {"storage": storage, "epilogue_columns": tiling.chunk}
-    if not problem.chip.has_wgmma:
-        own |= {"block_k": tiling.block_k, **output}
-        if tiling.persistent:
-            return blackwell.gemm, own | {"cta_group": tiling.cluster[0]}
-        return blackwell_one_tile.gemm, own | {"splits": tiling.splits}
-
-    steps = Steps(
-        tiling.block_k,
-        problem.sums != "plain",
-        tiling.overhang(problem),
-        (None, None) if problem.sums == "blocks" else _cache_hints(problem, tiling),
-        # Memory gives two lines together faster, but rows that straddle them waste the second.
-        tuple(128 if straddles else 256 for straddles in problem.straddles),
+    # Where memory is the limit and CTAs are spread unevenly, longer queues only hold some back.
+    if swap and block_m <= 32 and splits == 1 and 0.5 < -(-n // block_n) / sms < 0.9:
+        own["stages"] = min(stages, _UNEVEN_QUEUE_BYTES // _stage_bytes(kind, tiling))
+    # TMA is slow to make the zeros past an edge, unless a large tile's MMAs hide it. A user's
+    # epilogue may sum along a row, so it needs B's.
+    is_slow = block_m * block_n <= 128 * 160 and kind.lines >= 16
+    has_zeros = n >= 32 and -n % (block_n * cluster[1]) >= 32 and not kind.epilogue_columns
+    spares = is_slow and block_m >= 64, is_slow and has_zeros and block_n % 16 == 0
+    overhang = tuple(
+        x and major == "K" for x, major in zip(spares, kind.storage.majors, strict=True)
     )
-    own |= {"block_m": tiling.block_m, "swap": tiling.swap, "steps": steps}
-    if tiling.slabs > 1:
-        return slabs.gemm, own | {"storage": Storage(problem.majors)}
-    if not tiling.persistent:
-        return one_tile.gemm, own | output | {"splits": tiling.splits}
-    own |= output | {"schedule": Schedule(tiling.cluster, tiling.drain)}
-    if problem.sums == "blocks":
-        return block_scaled.gemm, own
-    return hopper.gemm, own | {"last_n": tiling.last_n}
+    # Over several waves, an operand that is read once should leave the other in L2.
+    read_once = n <= block_n, block_m <= 32
+    hints = tuple("evict_first" if x and tiling.is_persistent else None for x in read_once)
+    # Memory gives two lines together faster, but rows that straddle them waste the second.
+    promotions = tuple(128 if straddles else 256 for straddles in kind.straddles)
+    steps = Steps(block_k, kind.sums != "plain", overhang, hints, promotions)
+    own |= {"block_m": block_m, "swap": swap, "steps": steps}
+    if design == "slabs":
+        return slabs.gemm, own
+    if design == "one tile":
+        return one_tile.gemm, own | {"splits": splits}
+    kernel = block_scaled if kind.sums == "blocks" else streamed if design == "streamed" else hopper
+    return kernel.gemm, own | {"schedule": Schedule(cluster, drain)}
