@@ -18,8 +18,9 @@ constexpr uint32_t kAmpere = set_of(portable, mma_sync);
 constexpr uint32_t kAda = kAmpere | set_of(fp8);
 constexpr uint32_t kHopperAndLater =
     kAda | set_of(clusters, tma, mbarrier_waits, election, stmatrix, dependent_launch);
+constexpr uint32_t kBlackwellAndLater = kHopperAndLater | set_of(launch_control, bulk_zeroing);
 constexpr uint32_t kBlackwell =
-    kHopperAndLater | set_of(register_budgets, packed_float32, launch_control, fp4, tcgen05);
+    kBlackwellAndLater | set_of(register_budgets, packed_float32, fp4, tcgen05);
 
 // A GPU takes the last that it runs, so one that is for a single chip follows its portable twin.
 constexpr auto kTargets = std::to_array<Target>({
@@ -28,7 +29,7 @@ constexpr auto kTargets = std::to_array<Target>({
     {"sm_90a", 232'448, 132, kHopperAndLater | set_of(register_budgets, wgmma)},  // H100 SXM
     {"sm_100a", 232'448, 148, kBlackwell},                                        // B200
     {"sm_103a", 232'448, 148, kBlackwell},                                        // B300
-    {"sm_120", 101'376, 170, kHopperAndLater | set_of(launch_control)},           // RTX 5090
+    {"sm_120", 101'376, 170, kBlackwellAndLater},                                 // RTX 5090
 });
 
 constexpr auto kMmaShapes = std::to_array<MmaShape>({
@@ -43,8 +44,8 @@ constexpr auto kMmaShapes = std::to_array<MmaShape>({
 // In the order of Feature.
 constexpr auto kFeatureNames = std::to_array<std::string_view>(
     {"portable", "fp8", "clusters", "tma", "mbarrier_waits", "election", "stmatrix",
-     "dependent_launch", "register_budgets", "packed_float32", "launch_control", "fp4", "mma_sync",
-     "wgmma", "tcgen05"});
+     "dependent_launch", "register_budgets", "packed_float32", "launch_control", "bulk_zeroing",
+     "fp4", "mma_sync", "wgmma", "tcgen05"});
 static_assert(kFeatureNames.size() == kFeatureCount);
 
 }  // namespace

@@ -23,6 +23,7 @@ enum class Feature : uint8_t {
   register_budgets,
   packed_float32,
   launch_control,
+  bulk_zeroing,  // st.bulk
   fp4,
   mma_sync,
   wgmma,

@@ -7,7 +7,6 @@
 namespace ww::sim {
 namespace {
 
-constexpr int kRegistersPerSm = 65'536;
 constexpr int kMaxRegisters = 256;
 
 const InstructionSet& instruction_set() {
@@ -43,12 +42,27 @@ const InstructionSet& instruction_set() {
   return set;
 }
 
+// Another compiler's PTX may be for a chip that we do not know, of which nothing is refused.
+Target target_of(const ptx::Module& module) {
+  if (const Target* known = Target::find(module.target)) return *known;
+  const auto chip = [](std::string_view name) {
+    return name.substr(0, name.find_last_not_of("af") + 1);
+  };
+  Target roomiest;
+  for (const Target& target : Target::all()) {
+    if (chip(target.name) == chip(module.target)) return target;
+    roomiest.shared_bytes = std::max(roomiest.shared_bytes, target.shared_bytes);
+    roomiest.features |= target.features;
+  }
+  return roomiest;
+}
+
 // The registers that ptxas gives each thread of a kernel that calls setmaxnreg.
-int entry_registers(const ptx::Kernel& kernel) {
+int entry_registers(const ptx::Kernel& kernel, const Target& target) {
   if (kernel.max_registers != 0) return std::min<int>(kernel.max_registers, kMaxRegisters) / 8 * 8;
   const auto threads = kernel.required_threads ? kernel.required_threads : kernel.max_threads;
   if (!threads || kernel.min_ctas_per_sm == 0) return 0;
-  uint32_t share = kRegistersPerSm / kernel.min_ctas_per_sm;
+  uint32_t share = target.registers_per_sm / kernel.min_ctas_per_sm;
   for (const uint32_t extent : *threads) share /= std::max(extent, 1U);
   return std::min<int>(static_cast<int>(share), kMaxRegisters) / 8 * 8;
 }
@@ -108,10 +122,12 @@ Program assemble(const Artifact& artifact) {
   if (kernel == module.kernels.end())
     throw PtxError(1, message("the PTX has no kernel named {}", artifact.entry));
 
-  Program program{.required_threads = kernel->required_threads,
+  const Target target = target_of(module);
+  Program program{.target = target,
+                  .required_threads = kernel->required_threads,
                   .max_threads = kernel->max_threads,
                   .required_cluster = kernel->required_cluster,
-                  .entry_registers = entry_registers(*kernel)};
+                  .entry_registers = entry_registers(*kernel, target)};
   Symbols symbols(module, *kernel, program);
   Sites sites(module, artifact.names, program.sites);
   const auto append = [&](const ptx::Statement& statement) {

@@ -272,7 +272,7 @@ Action bulk_copy(Decoder& d) {
   if (has_policy) d.source(kB64);
   load.reduction = reduction;
   load.pairs = d.accept_one_of({"cta_group::1", "cta_group::2"}) == 1;
-  if (load.pairs) d.require_blackwell();
+  if (load.pairs) d.require(Feature::tcgen05);
   return load;
 }
 

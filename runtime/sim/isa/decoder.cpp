@@ -308,15 +308,10 @@ Operand Decoder::converge_members(Meeting meeting) {
   return instruction_.members = source(kB32);
 }
 
-void Decoder::require_hopper() const {
-  if (symbols.module.target != "sm_90a")
-    fail(message("it needs sm_90a, but the target is {}", symbols.module.target));
-}
-
-void Decoder::require_blackwell() const {
-  const std::string_view target = symbols.module.target;
-  if (target.size() < std::string_view("sm_100").size() || !target.starts_with("sm_1"))
-    fail(message("it needs sm_100a, but the target is {}", target));
+void Decoder::require(Feature feature) const {
+  if (!symbols.program.target.has(feature))
+    fail(
+        message("it needs {}, but the target is {}", targets_with(feature), symbols.module.target));
 }
 
 }  // namespace ww::sim

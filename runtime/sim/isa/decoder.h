@@ -96,8 +96,7 @@ class Decoder {
   void converge_warp(Meeting meeting = Meeting::same_address);
   // Takes the member mask operand.
   Operand converge_members(Meeting meeting = Meeting::same_address);
-  void require_hopper() const;
-  void require_blackwell() const;
+  void require(Feature feature) const;
 
   [[noreturn]] void fail(const std::string& cause) const;
   [[noreturn]] void fail_unmodelled(const Type& type) const;

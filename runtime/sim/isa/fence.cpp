@@ -35,7 +35,7 @@ Action restricted_async_proxy_fence(Decoder& d) {
 }
 
 Action tcgen05_fence_before(Decoder& d) {
-  d.require_blackwell();
+  d.require(Feature::tcgen05);
   return [](Warp& warp, Lanes lanes) {
     for (const auto& pipe : {warp.units.tmem_loads, warp.units.tmem_stores})
       if (pipe) warp.clock.learn(lanes, Event{fenced_timeline(pipe->timeline), pipe->retired});
@@ -43,7 +43,7 @@ Action tcgen05_fence_before(Decoder& d) {
 }
 
 Action tcgen05_fence_after(Decoder& d) {
-  d.require_blackwell();
+  d.require(Feature::tcgen05);
   return [](Warp& warp, Lanes lanes) {
     for (const auto& view : warp.clock.views())
       if ((view.lanes & lanes) != 0) warp.units.tcgen05_fenced.join_timelines(*view.clock);

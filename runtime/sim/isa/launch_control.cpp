@@ -8,7 +8,7 @@ namespace {
 using Reply = std::array<uint32_t, 4>;
 
 Action try_cancel(Decoder& d) {
-  d.require_blackwell();
+  d.require(Feature::launch_control);
   d.symbols.program.cancels_clusters = true;
   d.expect_all({"async", "mbarrier::complete_tx::bytes", "b128"});
   d.signals_barrier();

@@ -54,7 +54,7 @@ Action store(Decoder& d) {
 }
 
 Action store_zeroes(Decoder& d) {
-  d.require_blackwell();
+  d.require(Feature::bulk_zeroing);
   d.accept("weak");
   const Address address = d.address(d.space());
   const Operand size = d.source(kB32, Decoder::Width::fitting);

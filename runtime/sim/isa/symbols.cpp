@@ -86,7 +86,7 @@ void Symbols::place(int block, const ptx::Variable& variable) {
   Variable placed{variable.space, 0};
   switch (variable.space) {
     case Space::shared:
-      placed.address = reserve(shared_end_, variable, kSharedBase + kMaxSharedBytes);
+      placed.address = reserve(shared_end_, variable, kSharedBase + program.target.shared_bytes);
       program.static_shared.push_back(
           {variable.name, static_cast<uint32_t>(placed.address), variable.bytes});
       break;

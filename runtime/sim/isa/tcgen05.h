@@ -16,7 +16,7 @@ struct TmemOperand : Address {
 };
 
 inline void expect_tcgen05_collective(Decoder& d) {
-  d.require_blackwell();
+  d.require(Feature::tcgen05);
   d.expect_all({"sync", "aligned"});
   d.converge_warp();
 }

@@ -50,7 +50,7 @@ void copy_within(Warp& warp, int issuer, Cta& cta, const CopyShape& shape,
 }
 
 Action copy(Decoder& d) {
-  d.require_blackwell();
+  d.require(Feature::tcgen05);
   const int group = d.cta_group();
   const CopyShape shape = decode_shape(d);
   const TmemOperand to(d);
@@ -71,7 +71,7 @@ Action copy(Decoder& d) {
 }
 
 Action commit(Decoder& d) {
-  d.require_blackwell();
+  d.require(Feature::tcgen05);
   d.cta_group();
   d.expect("mbarrier::arrive::one");
   d.signals_barrier();

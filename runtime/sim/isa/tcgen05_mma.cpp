@@ -55,7 +55,7 @@ class Mma {
             d.expect_one_of({"kind::f16", "kind::tf32", "kind::f8f6f4", "kind::i8",
                              "kind::mxf8f6f4", "kind::mxf4", "kind::mxf4nvf4"}))),
         d_(d) {
-    d.require_blackwell();
+    d.require(Feature::tcgen05);
     // The collector only saves reading A again.
     d.accept_one_of({"collector::a::fill", "collector::a::use", "collector::a::lastuse",
                      "collector::a::discard"});

@@ -1,6 +1,7 @@
 #include "runtime/sim/isa/tensor_operand.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "runtime/sim/machine/subscript.h"
 
@@ -129,7 +130,7 @@ Box TensorOperand::box(Warp& warp, int lane, bool written) const {
     warp.fault(Rule::misaligned, lane_bit(lane),
                message("a TMA box starts at innermost coordinate {}, which is not on {}", corner[0],
                        map.is_padded() ? "128 elements" : "16 bytes"));
-  if (rows * box.pitch > kMaxSharedBytes)
+  if (std::cmp_greater(rows * box.pitch, warp.cluster.grid.program.target.shared_bytes))
     warp.fault(Rule::out_of_bounds, lane_bit(lane), "a TMA box is larger than shared memory");
 
   box.rows.resize(rows);

@@ -9,7 +9,7 @@ namespace {
 constexpr int kRows = 64;
 
 void expect_collective(Decoder& d) {
-  d.require_hopper();
+  d.require(Feature::wgmma);
   d.expect_all({"sync", "aligned"});
   d.converge_warp();
 }

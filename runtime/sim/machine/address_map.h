@@ -11,7 +11,6 @@ namespace ww::sim {
 constexpr int kRankShift = 24;
 constexpr uint32_t kSharedOffsetMask = (1U << kRankShift) - 1;
 constexpr uint32_t kSharedBase = 1024;
-constexpr uint32_t kMaxSharedBytes = 232'448;
 
 constexpr uint64_t kSharedWindow = uint64_t{1} << 62;
 constexpr uint64_t kLocalWindow = uint64_t{1} << 61;

@@ -32,9 +32,9 @@ ptx::Extent extent_of(const std::array<int, 3>& box, std::string_view name, int 
 
 uint32_t shared_end_of(const Artifact& artifact, const Program& program) {
   const int64_t end = int64_t{program.dynamic_shared_base} + artifact.shared_bytes;
-  if (artifact.shared_bytes < 0 || end - kSharedBase > kMaxSharedBytes)
+  if (artifact.shared_bytes < 0 || end - kSharedBase > program.target.shared_bytes)
     throw std::invalid_argument(message("the kernel needs {} bytes of shared memory; a CTA has {}",
-                                        end - kSharedBase, kMaxSharedBytes));
+                                        end - kSharedBase, program.target.shared_bytes));
   return static_cast<uint32_t>(end);
 }
 
@@ -94,7 +94,7 @@ std::string Grid::role_of(int warp) const {
 
 // The most clusters that the GPU could hold at once.
 uint64_t Grid::residency() const {
-  const int by_shared = static_cast<int>((kMaxSharedBytes + kSharedBase) / shared_end);
+  const int by_shared = static_cast<int>((kSharedBase + program.target.shared_bytes) / shared_end);
   const int ctas_per_sm = std::min({by_shared, 64 / warps_per_cta, 32});
   return std::max<uint64_t>(uint64_t{1} * options.sm_count * ctas_per_sm / ctas_per_cluster, 1);
 }

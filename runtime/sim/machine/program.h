@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "runtime/artifact/target.h"
 #include "runtime/sim/check/report.h"
 #include "runtime/sim/lanes.h"
 #include "runtime/sim/ptx/syntax.h"
@@ -92,6 +93,7 @@ struct Program {
   uint32_t local_bytes = 0;  // of each thread
   std::vector<std::byte> constant_memory, global_variables;
 
+  Target target;
   std::optional<ptx::Extent> required_threads, max_threads, required_cluster;
   int entry_registers = 0;  // 0 if the launch bounds leave it to ptxas
   bool cancels_clusters = false;

@@ -1,6 +1,7 @@
 """Python asks the one table of targets what each has."""
 
 import pickle
+from contextlib import nullcontext
 
 import pytest
 
@@ -36,3 +37,19 @@ def test_a_kernel_may_have_all_of_a_targets_shared_memory_and_no_more(target):
     assert resources.shared_bytes == target.shared_bytes
     with pytest.raises(ww.CompileError, match="bytes of shared memory"):
         ww.compile(kernel.specialize(size=target.shared_bytes + 1), target)
+
+
+@pytest.mark.parametrize(
+    ("target", "shared_bytes", "refusal"),
+    [
+        ("sm_100a", 200_000, None),
+        ("sm_100f", 200_000, None),
+        ("sm_110a", 200_000, None),  # which is none of ours
+        ("sm_120a", 1024, "it needs sm_100a or sm_103a, but the target is sm_120a"),
+        ("sm_100a", 240_000, "a CTA has 232448"),
+    ],
+)
+def test_the_simulator_holds_foreign_ptx_to_its_chip(target, shared_bytes, refusal):
+    ptx = f".version 8.8 .target {target} .entry k() {{ tcgen05.fence::before_thread_sync; }}"
+    with pytest.raises(ww.Error, match=refusal) if refusal else nullcontext():
+        assert ww.simulate(ww.load_ptx(ptx, {}, block=32, shared_bytes=shared_bytes)).completed
