@@ -26,7 +26,7 @@ find_library(ZSTD_LIBRARY NAMES zstd libzstd.so.1 HINTS ${llvm_library_dir} REQU
 
 # Everything but the code generator, which alone includes LLVM.
 file(GLOB core_sources CONFIGURE_DEPENDS
-  analysis/*.cpp ir/*.cpp layout/*.cpp passes/*.cpp target/*.cpp tile/*.cpp)
+  analysis/*.cpp ir/*.cpp layout/*.cpp passes/*.cpp target/*.cpp tile/*.cpp values/*.cpp)
 add_library(warpwright_compiler_core STATIC ${core_sources})
 target_link_libraries(warpwright_compiler_core
   PUBLIC warpwright_artifact $<INSTALL_INTERFACE:fmt::fmt-header-only>)

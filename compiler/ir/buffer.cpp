@@ -15,12 +15,6 @@ namespace {
 // A register array beyond this would live in memory, and take minutes to compile.
 constexpr int64_t kMaxLocalBytes = 512 << 10;
 
-Exprs as_exprs(const Shape& values) {
-  Exprs exprs;
-  for (const int64_t value : values) exprs.push_back(integer(value));
-  return exprs;
-}
-
 // A product of two sizes can pass 2^31 although each is an int32.
 Expr wide_product(const Expr& a, const Expr& b) {
   if (a.constant() && b.constant()) {
@@ -66,7 +60,7 @@ void check_sizes(const BufferNode& spec, const Exprs& sizes, std::string_view wh
     }
     if (size->reads_memory) {
       throw error("the {} of {} read a variable that can change", what, spec.name)
-          .with_fix("freeze it first: `n: T.let = ...`");
+          .with_fix("give its present value a name first: `n: T.let = ...`");
     }
   }
 }
@@ -99,7 +93,8 @@ void check_layout(const BufferNode& spec) {
   if (layout.swizzle && (spec.space == Space::local || spec.space == Space::tmem)) {
     throw error("{} is in {} memory, which cannot be swizzled", spec.name, name_of(spec.space));
   }
-  if (spec.space == Space::local && layout.span(Axis::m) > kMaxLocalBytes / spec.element.bytes()) {
+  if (spec.space == Space::local && !spec.holders &&
+      layout.span(Axis::m) > kMaxLocalBytes / spec.element.bytes()) {
     throw error("{} is larger than the {} bytes that a thread can have", spec.name, kMaxLocalBytes);
   }
 }
@@ -109,6 +104,7 @@ BufferNode alias(const Buffer& buffer, std::string name) {
   spec.name = std::move(name);
   spec.is_scalar = false;
   spec.alignment = 1;
+  spec.holders.reset();
   return spec;
 }
 
@@ -166,10 +162,14 @@ Buffer make_buffer(BufferNode spec) {
     if (!spec.layout) {
       throw error("{} is in {} memory, so its shape must be constant and not empty", spec.name,
                   name_of(spec.space))
-          .with_fix("make the size a T.constexpr, or name it with `n: T.let = ...`");
+          .with_fix("compute the size from literals and constexprs");
     }
   }
   if (spec.layout) check_layout(spec);
+  if (spec.holders && (spec.holders == Scope::thread || spec.holders == Scope::cluster ||
+                       spec.rank() == 0 || !spec.element.is_scalar())) {
+    throw error("a tile value is an array of numbers that a warp, a warpgroup or a CTA holds");
+  }
   if (spec.space == Space::shared && spec.alignment > kSharedAlignment) {
     throw error("shared memory can be aligned to at most {} bytes", kSharedAlignment);
   }
@@ -284,7 +284,7 @@ Buffer thread_part(const Buffer& buffer, std::string name, Exprs shape) {
     throw error("{} is in {} memory, so no thread has a part of its own", buffer->name,
                 name_of(buffer->space));
   }
-  if (shape.empty()) shape = as_exprs({*buffer->storage_elements()});
+  if (shape.empty()) shape = integers({*buffer->storage_elements()});
   return reshaped(flattened(buffer), std::move(name), std::move(shape), std::nullopt);
 }
 

@@ -40,6 +40,10 @@ class Expr {
 };
 using Exprs = std::vector<Expr>;
 
+// The threads that run something together.
+enum class Scope : uint8_t { thread, warp, warpgroup, cta, cluster };
+std::string_view name_of(Scope scope);
+
 // A shape and a layout over some storage. The node's identity is the buffer's.
 struct BufferNode {
   std::string name;
@@ -52,6 +56,7 @@ struct BufferNode {
   Exprs strides;
   int alignment = 1;  // in bytes, of an allocation or a parameter
   bool is_scalar = false;
+  std::optional<Scope> holders;  // of a tile value or a temporary: see compiler/values
 
   int rank() const { return static_cast<int>(shape.size()); }
   std::optional<Shape> static_shape() const;

@@ -38,6 +38,10 @@ class KernelBuilder : public Builder {
   // One index for each extent; without extents, one index whose extent is declared elsewhere.
   Exprs scope_id(ScopeId id, const Exprs& extents);
 
+  // As they have been declared so far. Each throws CompileError if it has not.
+  int threads_in(Scope scope) const;
+  int cluster_size() const;
+
   // Places the next role's warps, and gives the first. A role of whole warpgroups starts on one.
   int place_role(int warps, int registers);
 

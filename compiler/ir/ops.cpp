@@ -277,6 +277,12 @@ Expr literal_beside(Type other, double value) {
   return float_constant(is_float(other.dtype) ? Type(other.dtype) : kFloat32, value);
 }
 
+Exprs integers(const Shape& values) {
+  Exprs exprs;
+  for (const int64_t value : values) exprs.push_back(integer(value));
+  return exprs;
+}
+
 Expr variable(std::string name, Type type) { return Expr({type, Variable{std::move(name)}}); }
 
 Expr special(Special which) {

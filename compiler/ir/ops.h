@@ -22,6 +22,7 @@ Expr float_constant(Type type, double value);
 Expr boolean(bool value);
 // An int32, or an int64 if it needs one.
 Expr integer(int64_t value);
+Exprs integers(const Shape& values);
 
 // A literal of the source that meets a value of type `other`. It takes that type where it is of the
 // same kind, and must then fit it.

@@ -177,7 +177,7 @@ class KernelPrinter {
       by_name |= !operand.is_required;
       if (is_default(operand, given[i])) continue;
       std::string text = exprs_.print(given[i]);
-      if (operand.name == "src" && position_of(signature, "axes")) {
+      if (operand.name == "src" && (position_of(signature, "axes") || position_of(signature, "axis"))) {
         text = exprs_.print(std::get<Region>(given[i]), /*keeps_units=*/true);
       } else if (operand.kind == Operand::Kind::anything) {
         text = exprs_.joined(std::get<Exprs>(given[i]));
@@ -199,7 +199,11 @@ class KernelPrinter {
   void print(const Allocate& allocation) {
     const Buffer& buffer = allocation.buffer;
     if (buffer->is_scalar) return line("{}: T.{}", declare(buffer), to_string(buffer->element));
-    line("{} = T.alloc_{}({}, align={})", declare(buffer), name_of(buffer->space),
+    if (buffer->holders && buffer->space == Space::local) {
+      return line("{} = Tx.{}.alloc_tile({})", declare(buffer), name_of(*buffer->holders), description(buffer));
+    }
+    const std::string maker = buffer->holders ? fmt::format("Tx.{}", name_of(*buffer->holders)) : "T";
+    line("{} = {}.alloc_{}({}, align={})", declare(buffer), maker, name_of(buffer->space),
          description(buffer), buffer->alignment);
   }
 
@@ -240,10 +244,29 @@ class KernelPrinter {
     }
   }
 
+  void print_grid(const For& outermost) {
+    std::vector<std::string> names;
+    Exprs extents;
+    const Block* body = nullptr;
+    for (const For* loop = &outermost; loop != nullptr && loop->sharers == outermost.sharers;
+         loop = body->size() == 1 ? body->front().as<For>() : nullptr) {
+      names.push_back(declare(loop->variable));
+      extents.push_back(loop->end);
+      body = &loop->body;
+    }
+    line("for {} in Tx.{}.grid({}):", fmt::join(names, ", "), name_of(*outermost.sharers), exprs_.joined(extents));
+    suite(*body);
+  }
+
   void print(const For& loop) {
+    if (loop.sharers) return print_grid(loop);
     Exprs bounds{loop.begin, loop.end, loop.step};
     if (loop.step.constant() == 1) bounds.pop_back();
     if (bounds.size() == 2 && loop.begin.constant() == 0) bounds.erase(bounds.begin());
+    if (loop.stages > 0) {
+      line("for {} in T.pipelined({}, stages={}):", declare(loop.variable), exprs_.joined(bounds), loop.stages);
+      return suite(loop.body);
+    }
     constexpr std::array<std::string_view, 5> kForms{"range({})", "T.serial({}, unroll=False)",
                                                      "T.serial({}, unroll=True)", "T.unroll({})",
                                                      "T.vectorized({})"};

@@ -28,10 +28,6 @@ class Stmt {
 };
 using Block = std::vector<Stmt>;
 
-// The threads that run something together.
-enum class Scope : uint8_t { thread, warp, warpgroup, cta };
-std::string_view name_of(Scope scope);
-
 // What an instruction or a tile operation is given for one operand; nothing, if it is left out.
 using Argument = std::variant<std::monostate, Expr, Exprs, Region, std::string>;
 using Arguments = std::vector<Argument>;
@@ -95,6 +91,8 @@ struct For {
   Expr step;
   Unroll unroll = Unroll::unspecified;
   Block body;
+  std::optional<Scope> sharers;  // who share out its rounds, if it is over a tile value's elements
+  int stages = 0;                // of a pipelined loop
 };
 
 struct While {

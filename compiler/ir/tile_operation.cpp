@@ -87,6 +87,12 @@ std::vector<TileOperation> make_table() {
         flag("prefetch_tensormap"),
         words("tensormap_l2_promotion", {"0", "64", "128", "256"}).or_else("128"),
         value("remote_cta_id", kUInt32).optional(), fill()}},
+      {"gemm",
+       "`C = A @ B.T`, or `C += A @ B.T` if `accum`, and waits for it. float32 operands are exact "
+       "unless `tf32`.",
+       Family::gemm,
+       {region("C", updates), region("A", reads), region("B", reads), flag("transA"),
+        flag("transB"), value("accum", kBool).or_else(int64_t{0}), flag("tf32"), dispatch()}},
       {"gemm_async",
        "Starts `C = A @ B.T`, or `C += A @ B.T` if `accum`, on the tensor cores. `SFA` and "
        "`SFB` scale blocks of the rows of `A` and `B`.",
@@ -125,6 +131,10 @@ std::vector<TileOperation> make_table() {
       reduction<Op::add>("sum", "Adds up `src` along `axes`, by default the last."),
       reduction<Op::max>("max", "The largest of `src` along `axes`, by default the last."),
       reduction<Op::min>("min", "The smallest of `src` along `axes`, by default the last."),
+      {"cumsum",
+       "The running sums of `src` along `axis`, by default the last.",
+       Family::scan,
+       {dst, src, value("axis", kInt32).or_else(-1), dispatch()}},
   };
   for (TileOperation& operation : table) operation.operands.push_back(flag("unchecked"));
   return table;
@@ -146,8 +156,15 @@ TileOp make_tile_op(std::string_view name, Scope scope, const CallArguments& giv
   return op;
 }
 
+TileOp with_arguments(TileOp op, const std::vector<std::pair<std::string_view, Argument>>& named) {
+  for (const auto& [name, argument] : named) {
+    op.arguments[position_of(op.operation->operands, name).value()] = argument;
+  }
+  return op;
+}
+
 std::string_view name_of(Scope scope) {
-  constexpr std::array<std::string_view, 4> kNames{"thread", "warp", "wg", "cta"};
+  constexpr std::array<std::string_view, 5> kNames{"thread", "warp", "wg", "cta", "cluster"};
   return kNames[static_cast<size_t>(scope)];
 }
 

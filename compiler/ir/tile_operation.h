@@ -8,7 +8,7 @@
 namespace ww::compiler {
 
 struct TileOperation {
-  enum class Family : uint8_t { copy, copy_async, gemm_async, elementwise, reduction };
+  enum class Family : uint8_t { copy, copy_async, gemm, gemm_async, elementwise, reduction, scan };
 
   std::string_view name;
   std::string_view doc;
@@ -22,6 +22,9 @@ struct TileOperation {
 std::span<const TileOperation> tile_operations();
 
 TileOp make_tile_op(std::string_view name, Scope scope, const CallArguments& given);
+
+// `op`, with these in place of its own.
+TileOp with_arguments(TileOp op, const std::vector<std::pair<std::string_view, Argument>>& named);
 
 // As the author writes it, such as "Tx.wg.copy".
 std::string spelling_of(const TileOp& op);

@@ -2,6 +2,7 @@
 
 #include "compiler/ir/verify.h"
 #include "compiler/passes/passes.h"
+#include "compiler/values/passes.h"
 
 namespace ww::compiler {
 namespace {
@@ -27,6 +28,18 @@ std::span<const Pass> pipeline() {
       {"promote_scalars", promote_scalars},
       {"limit_indices", limit_indices},
       {"vectorize_loops", vectorize_loops},
+
+      // Make tile values explicit.
+      {"fuse_tiles", fuse_tiles},
+      {"order_tiles", order_tiles},
+      {"place_operands", place_operands},
+      {"lay_out_tiles", lay_out_tiles},
+      {"reduce_across_clusters", reduce_across_clusters},
+      {"use_tensor_memory", use_tensor_memory},
+      {"pipeline_loops", pipeline_loops},
+      {"place_temporaries", place_temporaries},
+
+      // Unroll, so that extents and the indices of registers are constants.
       {"simplify", simplify_kernel},
       {"check_bounds", check_bounds},
 

@@ -127,6 +127,13 @@ Rows copy_rows() {
        .ptx = "st.async.shared::cluster.mbarrier::complete_tx::bytes.v${registers:count}.b32 "
               "[$dst], $registers, [$mbar];",
        .check = check_vector},
+      {.name = "ptx.st_async",
+       .doc = "The same, for one value.",
+       .operands = {pointer("dst", Space::cluster, writes),
+                    number("value", {DType::int32, DType::uint32, DType::float32, DType::int64, DType::uint64, DType::float64}),
+                    pointer("mbar", Space::cluster)},
+       .needs = clusters,
+       .ptx = "st.async.shared::cluster.mbarrier::complete_tx::bytes.b${value:bits} [$dst], $value, [$mbar];"},
       {.name = "ptx.cp_async.bulk.commit_group",
        .doc = "Closes a group of this thread's bulk stores.",
        .needs = tma,

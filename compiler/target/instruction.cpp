@@ -38,6 +38,13 @@ Call make_call(std::string_view name, const CallArguments& given) {
   throw internal_error("{} has no rows", name);
 }
 
+bool is_pure(const Call& call) {
+  if (call.instruction->name != kInlinePtx) return call.instruction->is_pure;
+  const auto is_pointer = [](const Expr& value) { return value.type().is_pointer(); };
+  return call.result && std::ranges::none_of(*argument<Exprs>(call, "args"), is_pointer) &&
+         *argument<std::string>(call, "volatile") == "False";
+}
+
 std::optional<Type> result_type(const Call& call) {
   if (call.instruction->name == kInlinePtx) {
     const auto* type = argument<std::string>(call, "return_type");

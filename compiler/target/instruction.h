@@ -44,6 +44,9 @@ std::span<const Instruction> instructions();
 // Binds `given` to the first overload of `name` that takes it. The result is left unbound.
 Call make_call(std::string_view name, const CallArguments& given);
 
+// Whether it neither touches memory nor involves other threads.
+bool is_pure(const Call& call);
+
 std::optional<Type> result_type(const Call& call);
 
 // The argument for the operand `name`, or null if the row has none or it was left out.

@@ -171,13 +171,10 @@ InlineAssembly authors_own(const Call& call) {
       if (text[i] == '%' && next == '%') ++i;
     }
   }
-  bool has_pointers = false;
   for (const Expr& value : *argument<Exprs>(call, "args")) {
     assembly.inputs.emplace_back(value);
-    has_pointers |= value.type().is_pointer();
   }
-  assembly.is_pure =
-      call.result && !has_pointers && *argument<std::string>(call, "volatile") == "False";
+  assembly.is_pure = is_pure(call);
   return assembly;
 }
 

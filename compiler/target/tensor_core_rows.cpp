@@ -55,6 +55,20 @@ void check_wgmma(const Call& call) {
   }
 }
 
+Instruction mma_row(std::string_view name, const Operand& types, Feature needs, std::string_view ptx) {
+  return {.name = name,
+          .doc = "`d += a @ b` on a warp's fragments, into float32, or int32 for integers.",
+          .operands = {registers("d", updates), registers("a", reads), registers("b", reads), types},
+          .issuer = Scope::warp,
+          .needs = needs,
+          .ptx = ptx,
+          .check = [](const Call& call) {
+            check_count(call, "d", 4);
+            check_count(call, "a", 4);
+            check_count(call, "b", 2);
+          }};
+}
+
 Instruction wgmma_row(Signature operands, std::string_view ptx) {
   const Operand types = choice("types", {{"f16.f16", "k16.f32.f16.f16"},
                                          {"bf16.bf16", "k16.f32.bf16.bf16"},
@@ -106,18 +120,14 @@ Rows tensor_core_rows() {
   const Operand trans_a = immediate("trans_a", 0, 1).optional();
   const Operand trans_b = immediate("trans_b", 0, 1).optional();
   return {
-      {.name = "ptx.mma.m16n8k16",
-       .doc = "`d += a @ b` on a warp's fragments, into float32.",
-       .operands = {registers("d", updates), registers("a", reads), registers("b", reads),
-                    words("type", {"f16", "bf16"})},
-       .issuer = Scope::warp,
-       .ptx = "mma.sync.aligned.m16n8k16.row.col.f32.$type.$type.f32 $d, $a, $b, $d;",
-       .check =
-           [](const Call& call) {
-             check_count(call, "d", 4);
-             check_count(call, "a", 4);
-             check_count(call, "b", 2);
-           }},
+      mma_row("ptx.mma.m16n8k16", words("type", {"f16", "bf16"}), portable,
+              "mma.sync.aligned.m16n8k16.row.col.f32.$type.$type.f32 $d, $a, $b, $d;"),
+      mma_row("ptx.mma.m16n8k8", words("type", {"tf32"}), portable,
+              "mma.sync.aligned.m16n8k8.row.col.f32.$type.$type.f32 $d, $a, $b, $d;"),
+      mma_row("ptx.mma.m16n8k32", words("types", {"s8.s8", "s8.u8", "u8.s8", "u8.u8"}), portable,
+              "mma.sync.aligned.m16n8k32.row.col.s32.$types.s32 $d, $a, $b, $d;"),
+      mma_row("ptx.mma.m16n8k32", words("types", {"e4m3.e4m3", "e4m3.e5m2", "e5m2.e4m3", "e5m2.e5m2"}), fp8,
+              "mma.sync.aligned.m16n8k32.row.col.f32.$types.f32 $d, $a, $b, $d;"),
 
       wgmma_row({descriptor("a"), trans_a, trans_b},
                 "wgmma.mma_async.sync.aligned.m64n$n$types $d, $a, $b, $accum, 1, 1"

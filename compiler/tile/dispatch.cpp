@@ -28,7 +28,9 @@ struct Rule {
 constexpr auto kRules = std::to_array<Rule>({
     {Family::copy, "ldstmatrix", copy_with_matrix_moves},
     {Family::copy, "registers", copy_registers},
+    {Family::copy, "relayout", copy_between_layouts},
     {Family::copy, "memory", copy_memory},
+    {Family::copy, "tmem", copy_tensor_memory_and_wait},
     {Family::copy_async, "tmem", copy_tensor_memory},
     {Family::copy_async, "ldgsts", copy_with_cp_async, {"cache_hint"}},
     {Family::copy_async,
@@ -37,12 +39,17 @@ constexpr auto kRules = std::to_array<Rule>({
      {"mbar", "cta_mask", "cta_group", "use_tma_reduce", "cache_hint"}},
     {Family::copy_async, "dsmem", copy_to_peer, {"mbar", "remote_cta_id"}},
     {Family::copy_async, "tcgen05.cp", copy_to_tensor_memory, {"cta_group"}},
+    {Family::gemm, "tcgen05", gemm_with_tcgen05_and_wait},
+    {Family::gemm, "wgmma", gemm_with_wgmma_and_wait},
+    {Family::gemm, "mma", gemm_with_mma_sync},
+    {Family::gemm, "fma", gemm_with_fma},
     {Family::gemm_async, "tcgen05", gemm_with_tcgen05},
     {Family::gemm_async, "wgmma", gemm_with_wgmma},
     {Family::elementwise, "registers", elementwise_in_registers},
     {Family::elementwise, "memory", elementwise_in_memory},
     {Family::reduction, "registers", reduce_in_registers},
     {Family::reduction, "memory", reduce_in_memory},
+    {Family::scan, "registers", scan_in_registers},
 });
 
 bool selects(const std::string* dispatch, const Rule& rule) {
@@ -99,7 +106,7 @@ std::optional<Block> with_operands_read(const TileSite& site) {
     return is_exposed ? code.let("operand", expr) : expr;
   });
   if (!has_any) return std::nullopt;
-  if (clashes) synchronise(site, code);
+  if (clashes) synchronise(site.op.scope, code);
   code.emit_all({named});
   return code.close();
 }
@@ -112,14 +119,8 @@ Builder TileSite::builder() const {
   return code;
 }
 
-int TileSite::threads() const {
-  const std::array counts{1, kWarpThreads, kWarpgroupThreads, kernel.threads()};
-  return counts[static_cast<size_t>(op.scope)];
-}
-
-Expr TileSite::thread() const {
-  return op.scope == Scope::thread ? integer(0) : special(Special::thread_rank) % threads();
-}
+int TileSite::threads() const { return threads_in(op.scope, kernel); }
+Expr TileSite::thread() const { return thread_in(op.scope, kernel); }
 
 std::optional<Refusal> TileSite::lacks(Feature feature) const {
   if (target.has(feature)) return std::nullopt;
@@ -134,13 +135,13 @@ Argument cache_policy(const TileSite& site, Builder& code) {
 Block lower(const TileSite& site) {
   const Family family = site.op.operation->family;
   if (family == Family::copy || family == Family::copy_async) check_copy(site);
-  if (site.kernel.threads() % site.threads() != 0) {
-    throw error("{} takes {} threads, but the CTA has {}", spelling_of(site.op), site.threads(),
-                site.kernel.threads())
-        .with_fix("give the CTA a multiple of {} threads, or use a narrower scope", site.threads());
+  if (site.op.scope == Scope::cluster) {
+    throw error("{} takes only tile values", spelling_of(site.op));
   }
+  site.threads();  // which refuses a scope that does not divide the CTA
 
-  if (family != Family::gemm_async) {
+  const bool is_product = family == Family::gemm || family == Family::gemm_async;
+  if (!is_product) {
     if (auto block = with_operands_read(site)) return *std::move(block);
   }
 
@@ -156,7 +157,7 @@ Block lower(const TileSite& site) {
       check_options(site.op, rule);
       // What the asynchronous units are given is the checker's to watch, as indices are.
       const bool is_by_threads =
-          rule.name == "ldgsts" || (family != Family::copy_async && family != Family::gemm_async);
+          rule.name == "ldgsts" || (family != Family::copy_async && !is_product);
       Block checked = is_by_threads ? edge_checks(site) : Block();
       append(checked, *lowering);
       return checked;

@@ -402,7 +402,7 @@ Lowering elementwise_in_memory(const TileSite& site) {
       clipped.write(code, at + offset(i), piece_of(values, run_type(result, width), i / width));
     }
   });
-  synchronise(site, code);
+  synchronise(site.op.scope, code);
   return code.close();
 }
 

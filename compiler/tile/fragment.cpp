@@ -13,13 +13,12 @@ namespace {
 constexpr std::array kThreadAxes{Axis::laneid,    Axis::warpid, Axis::wid_in_wg,
                                  Axis::tid_in_wg, Axis::wgid,   Axis::tx};
 
-// How many threads one step along `axis` passes.
+}  // namespace
+
 int threads_per_step(Axis axis) {
   if (axis == Axis::warpid || axis == Axis::wid_in_wg) return kWarpThreads;
   return axis == Axis::wgid ? kWarpgroupThreads : 1;
 }
-
-}  // namespace
 
 Expr ThreadDigit::of(const Expr& thread) const { return thread / stride % extent; }
 

@@ -13,6 +13,9 @@ namespace ww::compiler {
 // Far more than a thread's registers, and still quick to write out one by one.
 constexpr int64_t kMostHeldElements = 4096;
 
+// How many threads one step along `axis` passes.
+int threads_per_step(Axis axis);
+
 // One digit of a thread's index: thread // stride % extent.
 struct ThreadDigit {
   int64_t stride = 1;

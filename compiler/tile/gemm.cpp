@@ -62,7 +62,24 @@ OrRefusal<MatrixStrides> strides_of(const Matrix& matrix, int64_t block_rows, in
 
 }  // namespace
 
-OrRefusal<Product> make_product(const TileSite& site, Feature unit) {
+std::string_view ptx_type_of(DType dtype) {
+  switch (dtype) {
+    case DType::float16: return "f16";
+    case DType::bfloat16: return "bf16";
+    case DType::float8_e4m3fn: return "e4m3";
+    case DType::float8_e5m2: return "e5m2";
+    case DType::int8: return "s8";
+    case DType::uint8: return "u8";
+    default: return "tf32";
+  }
+}
+
+std::optional<Refusal> would_round(const TileSite& site) {
+  if (site.region("A").buffer->element != kFloat32 || site.flag("tf32")) return std::nullopt;
+  return refuse("takes float32 only with tf32=True");
+}
+
+Product product_shapes(const TileSite& site) {
   const auto matrix = [&](const char* name, bool is_transposed) {
     Matrix made{in_slots(make_tile(site.region(name), site.known)), is_transposed ? 0 : 1};
     if (made.tile.rank() != 2) {
@@ -73,8 +90,10 @@ OrRefusal<Product> make_product(const TileSite& site, Feature unit) {
     }
     return made;
   };
+  const auto* ctas = argument<std::string>(site.op, "cta_group");
   Product product{matrix("C", false).tile, matrix("A", site.flag("transA")),
-                  matrix("B", site.flag("transB")), std::stoi(site.choice("cta_group"))};
+                  matrix("B", site.flag("transB")), ctas != nullptr ? std::stoi(*ctas) : 1};
+  product.accumulates = *argument<Expr>(site.op, "accum");
   const auto& [c, a, b, cta_group, k_step, accumulates] = product;
   if (a.rows() != product.m() || b.rows() * cta_group != product.n() || a.depth() != b.depth()) {
     throw error("C is {}, A is {} and B is {}, which make no product", c.shape_text(),
@@ -83,6 +102,12 @@ OrRefusal<Product> make_product(const TileSite& site, Feature unit) {
             "C is (M, N), A is (M, K) and B is (N / cta_group, K); transA and transB swap "
             "an operand's two");
   }
+  return product;
+}
+
+OrRefusal<Product> make_product(const TileSite& site, Feature unit) {
+  Product product = product_shapes(site);
+  const auto& [c, a, b, cta_group, k_step, accumulates] = product;
   if (c.buffer->element != kFloat32) {
     return refuse("accumulates in float32, but {} is {}", c.name(), to_string(c.buffer->element));
   }
@@ -108,7 +133,6 @@ OrRefusal<Product> make_product(const TileSite& site, Feature unit) {
   if (product.k() % k_step != 0) {
     return refuse("K is {}, not a multiple of {}", product.k(), k_step);
   }
-  product.accumulates = *argument<Expr>(site.op, "accum");
   return product;
 }
 

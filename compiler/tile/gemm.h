@@ -1,4 +1,4 @@
-// What the two tensor-core rules share: the shapes of a product, and descriptors for its operands.
+// What the rules for products share: the shapes of a product, and descriptors for its operands.
 #pragma once
 
 #include "compiler/target/descriptors.h"
@@ -34,8 +34,20 @@ inline bool has_scales(const TileSite& site) {
   return argument<Region>(site.op, "SFA") != nullptr || argument<Region>(site.op, "SFB") != nullptr;
 }
 
-// Throws CompileError if the shapes make no product.
+// Both throw CompileError if the shapes make no product. The second also asks the unit about them.
+Product product_shapes(const TileSite& site);
 OrRefusal<Product> make_product(const TileSite& site, Feature unit);
+
+// A refusal if the tensor cores would take a Tx.gemm's float32 operands as tf32, unasked.
+std::optional<Refusal> would_round(const TileSite& site);
+
+// As PTX names an operand's type; float32 is tf32.
+std::string_view ptx_type_of(DType dtype);
+
+// Each starts a Tx.gemm. The first closes a group of wgmmas. The second is for one warp, and has
+// `barrier` arrived at when it is done.
+void start_wgmmas(const TileOp& gemm, Builder& code);
+void start_tcgen05(const TileOp& gemm, const Expr& barrier, Builder& code);
 
 // An operand in shared memory, cut into the blocks that single instructions read.
 class SharedMatrix {

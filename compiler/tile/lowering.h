@@ -76,17 +76,24 @@ Argument cache_policy(const TileSite& site, Builder& code);
 // The rules, each in the file of its unit.
 Lowering copy_with_matrix_moves(const TileSite& site);
 Lowering copy_registers(const TileSite& site);
+Lowering copy_between_layouts(const TileSite& site);
 Lowering copy_memory(const TileSite& site);
 Lowering copy_with_cp_async(const TileSite& site);
 Lowering copy_with_tma(const TileSite& site);
 Lowering copy_tensor_memory(const TileSite& site);
+Lowering copy_tensor_memory_and_wait(const TileSite& site);
 Lowering copy_to_peer(const TileSite& site);
 Lowering copy_to_tensor_memory(const TileSite& site);
 Lowering gemm_with_wgmma(const TileSite& site);
 Lowering gemm_with_tcgen05(const TileSite& site);
+Lowering gemm_with_wgmma_and_wait(const TileSite& site);
+Lowering gemm_with_tcgen05_and_wait(const TileSite& site);
+Lowering gemm_with_mma_sync(const TileSite& site);
+Lowering gemm_with_fma(const TileSite& site);
 Lowering elementwise_in_registers(const TileSite& site);
 Lowering elementwise_in_memory(const TileSite& site);
 Lowering reduce_in_registers(const TileSite& site);
 Lowering reduce_in_memory(const TileSite& site);
+Lowering scan_in_registers(const TileSite& site);
 
 }  // namespace ww::compiler

@@ -2,7 +2,6 @@
 // in its share of a tile in memory.
 #include <algorithm>
 #include <bit>
-#include <limits>
 #include <map>
 #include <numeric>
 
@@ -23,18 +22,6 @@ bool is_beside(const Reduction& reduction, const Fragment& from, const Fragment&
   return std::ranges::all_of(from.slots(), [&](const Fragment::Slot& slot) {
     return to.register_at(reduction.kept(slot.coordinates)).has_value();
   });
-}
-
-// What changes no result, and so stands for the elements beyond a tensor's edge.
-Expr identity(const TileSite& site, DType dtype) {
-  const std::string_view name = site.op.operation->name;
-  if (name == "sum") return integer(0);
-  if (is_float(dtype)) {
-    return float_constant(kFloat32,
-                          std::numeric_limits<double>::infinity() * (name == "max" ? -1 : 1));
-  }
-  const Facts limits = Facts::any(dtype);
-  return constant(dtype, static_cast<int64_t>(name == "max" ? limits.least : limits.most));
 }
 
 // A tile in memory, divided among teams: each takes a run of results at a time, and its members
@@ -177,7 +164,7 @@ Lowering reduce_in_memory(const TileSite& site) {
   if (src.space() == Space::local) return refuse("needs its source in shared or global memory");
   const Division division = divided(site, *reduction);
   const Runs& results = division.results;
-  const ClippedTile source(site, src, results.dimension, identity(site, src.buffer->element.dtype));
+  const ClippedTile source(site, src, results.dimension, identity_of(site.op.operation->name, src.buffer->element.dtype));
 
   Builder code = site.builder();
   return deliver(

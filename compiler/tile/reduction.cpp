@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <limits>
 #include <numeric>
 
 #include "compiler/analysis/simplify.h"
@@ -49,13 +50,8 @@ Expr combined(std::span<const Expr> values, Expr (*combine)(const Exprs&), size_
 Expr across_lanes(const TileSite& site, Builder& code, Expr value,
                   const std::vector<int>& distances) {
   for (const int distance : distances) {
-    const Type type = value.type();
-    Exprs words;
-    for (int i = 0; i < type.bits() / 32; ++i) {
-      const Expr word = type.bits() == 32 ? value : piece_of({&value, 1}, kUInt32, i);
-      words.push_back(code.call("ptx.shfl_sync", {{"bfly", word, integer(distance)}}));
-    }
-    value = code.let("total", site.op.operation->compute({value, piece_of(words, type, 0)}));
+    const Expr other = shuffled(code, "bfly", value, integer(distance));
+    value = code.let("total", site.op.operation->compute({value, other}));
   }
   return value;
 }
@@ -132,6 +128,25 @@ OrRefusal<Reduction> make_reduction(const TileSite& site) {
   }
   reduction.working = working_type(site, dst, src);
   return reduction;
+}
+
+Expr identity_of(std::string_view operation, DType dtype) {
+  if (operation == "sum") return integer(0);
+  if (is_float(dtype)) {
+    return float_constant(kFloat32, std::numeric_limits<double>::infinity() * (operation == "max" ? -1 : 1));
+  }
+  const Facts limits = Facts::any(dtype);
+  return constant(dtype, static_cast<int64_t>(operation == "max" ? limits.least : limits.most));
+}
+
+Expr shuffled(Builder& code, const char* mode, const Expr& value, const Expr& lane) {
+  const Type type = value.type();
+  Exprs words;
+  for (int i = 0; i < type.bits() / 32; ++i) {
+    const Expr word = type.bits() == 32 ? value : piece_of({&value, 1}, kUInt32, i);
+    words.push_back(code.call("ptx.shfl_sync", {{mode, word, lane}}));
+  }
+  return piece_of(words, type, 0);
 }
 
 // A float32 sum goes two at a time where the target can.
@@ -252,7 +267,7 @@ Lowering deliver(const TileSite& site, const Reduction& reduction, const Team& t
   } else {
     contribute_by(put);
   }
-  synchronise(site, code);
+  synchronise(site.op.scope, code);
   return code.close();
 }
 

@@ -31,6 +31,12 @@ struct Reduction {
 // Throws CompileError if the tiles make no reduction.
 OrRefusal<Reduction> make_reduction(const TileSite& site);
 
+// What changes no result of `operation`, and so can stand for elements that are not there.
+Expr identity_of(std::string_view operation, DType dtype);
+
+// Another lane's `value`, of 32 or 64 bits, as shfl.sync gives it in this `mode`.
+Expr shuffled(Builder& code, const char* mode, const Expr& value, const Expr& lane);
+
 // The values of one thread, combined.
 Expr combined_in_thread(const TileSite& site, Builder& code, const Exprs& values);
 

@@ -24,7 +24,7 @@ OrRefusal<RegisterCopy> register_copy(const TileSite& site) {
   const Tile& registers = loads ? dst : src;
   const Tile& memory = loads ? src : dst;
   if (registers.space() != Space::local) return refuse("needs a tile in registers");
-  if (memory.space() == Space::tmem) return refuse("cannot reach tensor memory: use copy_async");
+  if (memory.space() == Space::tmem) return refuse("cannot reach tensor memory");
   if (memory.space() == Space::local) return refuse("needs a tile in shared or global memory");
   if (auto refusal = shapes_differ(dst, src)) return *refusal;
   const auto fragment = shared_by_scope(registers, site);

@@ -67,6 +67,22 @@ std::string kind_of(int slot_bits, const std::optional<Scales>& scales) {
   return slot_bits == 8 ? "mxf8f6f4" : scales->a.block() == 32 ? "mxf4" : "mxf4nvf4";
 }
 
+constexpr int64_t kLanes = 128;
+
+// A product with more rows than tensor memory has lanes.
+Lowering by_blocks(const TileSite& site, const Product& product) {
+  Builder code = site.builder();
+  for (int64_t row = 0; row < product.m(); row += kLanes) {
+    const TileOp block = with_arguments(
+        site.op, {{"C", part_of(product.c, 0, integer(row), kLanes)},
+                  {"A", part_of(product.a.tile, 1 - product.a.k_dimension, integer(row), kLanes)}});
+    const Lowering lowered = gemm_with_tcgen05(site.with(block));
+    if (!lowered) return lowered;
+    code.emit_all(*lowered);
+  }
+  return code.close();
+}
+
 }  // namespace
 
 Lowering gemm_with_tcgen05(const TileSite& site) {
@@ -81,6 +97,7 @@ Lowering gemm_with_tcgen05(const TileSite& site) {
                   name_of(c.space()));
   }
   if (site.op.scope > Scope::warp) return refuse("is issued by one thread: call Tx.gemm_async");
+  if (m > kLanes && m % kLanes == 0 && cta_group == 1 && !has_scales(site)) return by_blocks(site, *product);
   const MmaShape sizes = site.target.mma_shape(Feature::tcgen05, cta_group, m);
   if (sizes.m != m) return refuse("needs 64 or 128 rows in each CTA, but C has {}", m);
 

@@ -47,10 +47,38 @@ void for_each_round(const TileSite& site, Builder& code, const Runs& runs, Unrol
 
 }  // namespace
 
-void synchronise(const TileSite& site, Builder& code) {
-  if (site.op.scope == Scope::warp) code.call("cuda.warp_sync");
-  if (site.op.scope == Scope::warpgroup) code.call("cuda.warpgroup_sync");
-  if (site.op.scope == Scope::cta) code.call("cuda.cta_sync");
+int threads_in(Scope scope, const Kernel& kernel) {
+  const std::array counts{1, kWarpThreads, kWarpgroupThreads, kernel.threads()};
+  const int count = counts[static_cast<size_t>(std::min(scope, Scope::cta))];
+  if (kernel.threads() % count == 0) return count;
+  throw error("Tx.{} takes {} threads, but the CTA has {}", name_of(scope), count, kernel.threads())
+      .with_fix("give the CTA a multiple of {} threads, or use a narrower scope", count);
+}
+
+Expr thread_in(Scope scope, const Kernel& kernel) {
+  if (scope == Scope::thread) return integer(0);
+  const Expr rank = special(Special::thread_rank);
+  return scope >= Scope::cta ? rank : rank % threads_in(scope, kernel);
+}
+
+Expr warp_in(Scope scope, const Kernel& kernel) {
+  const Expr rank = special(Special::warp_rank);
+  return scope >= Scope::cta ? rank : rank % (threads_in(scope, kernel) / kWarpThreads);
+}
+
+Expr group_in(Scope scope, const Kernel& kernel) {
+  const int threads = threads_in(scope, kernel);
+  return threads == kernel.threads() ? integer(0) : special(Special::warp_rank) / (threads / kWarpThreads);
+}
+
+std::string_view barrier_of(Scope scope) {
+  constexpr auto kBarriers = std::to_array<std::string_view>(
+      {"", "cuda.warp_sync", "cuda.warpgroup_sync", "cuda.cta_sync", "cuda.cluster_sync"});
+  return kBarriers[static_cast<size_t>(scope)];
+}
+
+void synchronise(Scope scope, Builder& code) {
+  if (scope != Scope::thread) code.call(barrier_of(scope));
 }
 
 Exprs Runs::start(const Expr& index) const {
@@ -116,7 +144,7 @@ void deal_out(const TileSite& site, Builder& code, const Runs& runs,
   const Block computing = code.close();
   for (const Buffer& buffer : held) code.allocate(buffer);
   code.emit_all(computing);
-  synchronise(site, code);
+  synchronise(site.op.scope, code);
   for_each_round(site, code, runs, Unroll::expanded, [&](const Expr& round, const Exprs& at) {
     Exprs values;
     for (const Buffer& buffer : held) values.push_back(load(buffer, {round}));
@@ -171,13 +199,18 @@ void Scratch::exchange(const TileSite& site, Builder& code, Type element, const 
   const Expr turn = area.alternates ? load(area.turn, {integer(0)}) : integer(0);
   write(code.view(buffer, apply(Op::offset, {area.start, turn})));
   if (area.alternates) code.store(area.turn, {integer(0)}, turn ^ area.size);
-  synchronise(site, code);
+  synchronise(site.op.scope, code);
   read(buffer);
-  if (!area.alternates) synchronise(site, code);
+  if (!area.alternates) synchronise(site.op.scope, code);
 }
 
-Block Scratch::declarations(const Location& location) const {
-  Builder code;
+Builder& Scratch::setup(const TileSite& site) {
+  setup_.location = site.location;
+  return setup_;
+}
+
+Block Scratch::declarations(const Location& location) {
+  Builder& code = setup_;
   code.location = location;
   for (const Area& area : areas_) {
     const auto first = static_cast<int64_t>(area.groups.least);

@@ -7,8 +7,16 @@
 
 namespace ww::compiler {
 
-// Has the site's threads wait for each other.
-void synchronise(const TileSite& site, Builder& code);
+// A CTA's threads are divided into groups, one for each instance of a scope. These give a group's
+// size, the calling thread and its warp within it, and which group it is.
+int threads_in(Scope scope, const Kernel& kernel);
+Expr thread_in(Scope scope, const Kernel& kernel);
+Expr warp_in(Scope scope, const Kernel& kernel);
+Expr group_in(Scope scope, const Kernel& kernel);
+
+// Has a group's threads wait for each other, by the instruction `barrier_of(scope)`.
+void synchronise(Scope scope, Builder& code);
+std::string_view barrier_of(Scope scope);
 
 // A tile, cut into runs of `width` elements along `dimension`.
 struct Runs {
@@ -49,8 +57,11 @@ class Scratch {
                 const std::function<void(const Buffer&)>& write,
                 const std::function<void(const Buffer&)>& read);
 
+  // For what an operation needs done once, when the kernel starts.
+  Builder& setup(const TileSite& site);
+
   // What must come first in the kernel, once it has had all its exchanges.
-  Block declarations(const Location& location) const;
+  Block declarations(const Location& location);
 
  private:
   // A small exchange takes the half of its area that the one before did not, so that it needs no
@@ -68,6 +79,7 @@ class Scratch {
   Area& area_for(const TileSite& site, int64_t bytes);
 
   std::vector<Area> areas_;
+  Builder setup_;
 };
 
 }  // namespace ww::compiler

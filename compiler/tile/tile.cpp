@@ -114,6 +114,15 @@ Tile make_tile(const Region& region, const Analyzer& known, UnitDimensions units
   return tile;
 }
 
+Region part_of(const Tile& tile, int dimension, const Expr& start, int64_t extent) {
+  Region region{tile.buffer, {}};
+  for (const Expr& index : tile.origin) region.slices.push_back({index, integer(1)});
+  for (int d = 0; d < tile.rank(); ++d) region.slices[tile.dimensions[d]].extent = integer(tile.shape[d]);
+  Region::Slice& slice = region.slices[tile.dimensions[dimension]];
+  slice = {slice.start + start, integer(extent)};
+  return region;
+}
+
 Tile in_slots(Tile tile) {
   if (!tile.runs || tile.slot_bits() == tile.bits()) return tile;
   for (Iters& run : *tile.runs) {

@@ -45,6 +45,9 @@ enum class UnitDimensions : uint8_t { drop, keep };
 Tile make_tile(const Region& region, const Analyzer& known,
                UnitDimensions units = UnitDimensions::drop);
 
+// The region of `tile` that has `extent` of its `dimension`, from `start` on.
+Region part_of(const Tile& tile, int dimension, const Expr& start, int64_t extent);
+
 // The same tile, with runs that count slots of `slot_bits`.
 Tile in_slots(Tile tile);
 

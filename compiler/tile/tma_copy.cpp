@@ -173,9 +173,12 @@ OrRefusal<TensorMapDecl> describe(const TileSite& site, const Tile& global, cons
   }
 
   std::optional<Refusal> refusal;
+  const Analyzer host(site.kernel);
   // Run-time strides and offsets are checked at each launch.
   const auto on_host = [&](const Expr& expr, std::string_view unaligned) {
-    Expr value = simplify(site.known.expanded(expr), site.known);
+    // The map is made whether or not this place is reached, so what holds only here comes last.
+    Expr value = simplify(site.known.expanded(expr), host);
+    if (first_device_value(site.kernel, value)) value = simplify(value, site.known);
     if (const Expr culprit = first_device_value(site.kernel, value)) {
       refusal = refuse("the host builds the tensor map, but {} depends on {}", global.name(),
                        to_source(culprit));

@@ -8,6 +8,7 @@
 #include "compiler/analysis/simplify.h"
 #include "compiler/ir/ops.h"
 #include "compiler/tile/fragment.h"
+#include "compiler/tile/warpgroups.h"
 
 namespace ww::compiler {
 namespace {
@@ -166,6 +167,32 @@ Lowering copy_tensor_memory(const TileSite& site) {
                 {"repeats", integer(words / best->registers)}}});
     slot += words * packed;
   }
+  return code.close();
+}
+
+Lowering copy_tensor_memory_and_wait(const TileSite& site) {
+  const bool loads = site.region("src").buffer->space == Space::tmem;
+  const Tile tmem = make_tile(site.region(loads ? "src" : "dst"), site.known);
+  const Tile tile = make_tile(site.region(loads ? "dst" : "src"), site.known);
+  if (tmem.space() != Space::tmem || tile.space() != Space::local) {
+    return refuse("copies only between tensor memory and registers");
+  }
+  Builder code = site.builder();
+  const auto start = [&](const Region& there, const Region& here, Scope scope) {
+    code.tile_op("copy_async", scope, {{loads ? here : there, loads ? there : here}});
+  };
+  if (site.op.scope == Scope::cta) {
+    const int64_t rows = std::min<int64_t>(tile.rank() == 2 ? tile.shape[0] : 0, kWarpgroupThreads);
+    const auto part = WarpgroupPart::of(site, tile, rows, code);
+    if (auto refusal = part ? shapes_differ(tmem, tile) : part.refusal()) return *refusal;
+    for (size_t block = 0; block < part->blocks(); ++block) {
+      const Tile own_rows = make_tile(part_of(tmem, 0, part->first_row(block), rows), site.known);
+      start(part_of(own_rows, 1, part->first_column(), part->columns()), part->registers(block), Scope::warpgroup);
+    }
+  } else {
+    start(site.region(loads ? "src" : "dst"), site.region(loads ? "dst" : "src"), site.op.scope);
+  }
+  code.call(loads ? "ptx.tcgen05.wait.ld" : "ptx.tcgen05.wait.st");
   return code.close();
 }
 

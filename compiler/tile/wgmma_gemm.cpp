@@ -3,19 +3,10 @@
 #include "compiler/layout/hardware.h"
 #include "compiler/tile/fragment.h"
 #include "compiler/tile/gemm.h"
+#include "compiler/tile/warpgroups.h"
 
 namespace ww::compiler {
 namespace {
-
-std::string_view ptx_type(DType dtype) {
-  switch (dtype) {
-    case DType::float16: return "f16";
-    case DType::bfloat16: return "bf16";
-    case DType::float8_e4m3fn: return "e4m3";
-    case DType::float8_e5m2: return "e5m2";
-    default: return "tf32";
-  }
-}
 
 // A register operand, cut into the blocks that single instructions take.
 class RegisterMatrix {
@@ -53,6 +44,30 @@ OrRefusal<RegisterMatrix> in_registers(const TileSite& site, const Tile& tile, c
   return RegisterMatrix(tile, *fragment, Fragment::of(block, shape), code);
 }
 
+// A CTA's product, of which each warpgroup makes the blocks that it holds.
+Lowering by_warpgroups(const TileSite& site, const Product& product, int64_t rows) {
+  Builder code = site.builder();
+  const auto results = WarpgroupPart::of(site, product.c, rows, code);
+  if (!results) return results.refusal();
+  const bool has_registers = product.a.tile.space() == Space::local;
+  const auto lefts = has_registers ? WarpgroupPart::of(site, product.a.tile, rows, code) : results;
+  if (!lefts) return lefts.refusal();
+  if (!lefts->has_rows_of(*results)) {
+    return refuse("each warpgroup must hold the same rows of {} as of {}", product.a.tile.name(), product.c.name());
+  }
+  const Region right = part_of(product.b.tile, 1 - product.b.k_dimension, results->first_column(), results->columns());
+  for (size_t block = 0; block < results->blocks(); ++block) {
+    const Region left = has_registers ? lefts->registers(block)
+                                      : part_of(product.a.tile, 1 - product.a.k_dimension, results->first_row(block), rows);
+    const TileOp own = with_arguments({site.op.operation, Scope::warpgroup, site.op.arguments},
+                                      {{"C", results->registers(block)}, {"A", left}, {"B", right}});
+    const Lowering lowered = gemm_with_wgmma(site.with(own));
+    if (!lowered) return lowered;
+    code.emit_all(*lowered);
+  }
+  return code.close();
+}
+
 }  // namespace
 
 Lowering gemm_with_wgmma(const TileSite& site) {
@@ -63,13 +78,14 @@ Lowering gemm_with_wgmma(const TileSite& site) {
   if (product->has_fp4()) return refuse("cannot multiply fp4");
   const auto& [c, a, b, cta_group, k_step, accumulates] = *product;
   const int64_t n = product->n();
-  if (site.op.scope != Scope::warpgroup) return refuse("takes a warpgroup: call Tx.wg.gemm_async");
+  if (site.threads() % kWarpgroupThreads != 0) return refuse("takes a warpgroup: call Tx.wg.gemm_async");
   if (c.space() != Space::local) {
     return refuse("accumulates in registers, but {} is in {} memory", c.name(), name_of(c.space()));
   }
   if (cta_group != 1) return refuse("cannot pair CTAs");
   const MmaShape sizes = site.target.mma_shape(Feature::wgmma);
   const int64_t rows = sizes.m;
+  if (site.threads() > kWarpgroupThreads) return by_warpgroups(site, *product, rows);
   if (product->m() % rows != 0 || n % sizes.n_step != 0 || n > sizes.max_n) {
     return refuse("needs M a multiple of {}, and N a multiple of {} up to {}, but C is {}", rows,
                   sizes.n_step, sizes.max_n, c.shape_text());
@@ -94,7 +110,7 @@ Lowering gemm_with_wgmma(const TileSite& site) {
     shared_a = *found;
   }
 
-  const std::string types = fmt::format("{}.{}", ptx_type(a.dtype()), ptx_type(b.dtype()));
+  const std::string types = fmt::format("{}.{}", ptx_type_of(a.dtype()), ptx_type_of(b.dtype()));
   for (int64_t k = 0; k < product->k(); k += k_step) {
     for (int64_t row = 0; row < product->m(); row += rows) {
       const auto block = d->at(row, 0);

@@ -184,6 +184,12 @@ def with_files(artifact: Artifact, renamed: dict[str, str]) -> Artifact: ...
 def notes_of(path: str) -> bytes:
     """The ELF notes of a loaded library, which hold its build ID."""
 
+def traits_of(args: tuple[object, ...]) -> bytes:
+    """The same for calls that suit one specialisation."""
+
+def described(argument: object, takes_pairs: bool = False) -> Any:
+    """A tensor's dtype, address, shape and strides; an integer; or None."""
+
 def key_of_call(
     args: tuple[object, ...], options: dict[str, object], declared: dict[str, object]
 ) -> tuple[object, Any]:

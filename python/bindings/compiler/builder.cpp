@@ -4,6 +4,7 @@
 #include "compiler/ir/draft.h"
 #include "compiler/ir/ops.h"
 #include "compiler/target/instruction.h"
+#include "compiler/values/tile_values.h"
 #include "python/bindings/compiler/module.h"
 
 namespace ww::compiler::python {
@@ -80,7 +81,8 @@ void bind_enums(py::module_& module) {
       .value("thread", Scope::thread)
       .value("warp", Scope::warp)
       .value("warpgroup", Scope::warpgroup)
-      .value("cta", Scope::cta);
+      .value("cta", Scope::cta)
+      .value("cluster", Scope::cluster);
   py::enum_<ScopeId>(module, "ScopeId")
       .value("cta", ScopeId::cta)
       .value("cta_in_cluster", ScopeId::cta_in_cluster)
@@ -168,6 +170,15 @@ void bind_statements(py::class_<Self>& builder) {
              self.loop(variable, to_expr(bounds[0]), to_expr(bounds[1]), to_expr(bounds[2]), unroll,
                        body.block);
            })
+      .def("pipelined_loop",
+           [](Self& self, const Expr& variable, const py::sequence& bounds, int stages, const BlockBox& body) {
+             const auto bound = [&](size_t i) { return cast(variable.type(), to_expr(bounds[i])); };
+             self.emit(For{variable, bound(0), bound(1), bound(2), {}, body.block, {}, stages});
+           })
+      .def("share_out",
+           [](Self& self, Scope scope, const Exprs& indices, const Shape& shape, const BlockBox& body) {
+             self.emit_all({EachLoop{scope, indices, shape, body.block}.statement(self.location)});
+           })
       .def("loop_while",
            [](Self& self, py::handle condition, const BlockBox& body) {
              self.emit(While{truth(to_expr(condition)), body.block});
@@ -224,6 +235,8 @@ void bind_kernel(py::class_<Self>& builder) {
            [](Self& self, ScopeId id, const py::sequence& extents) {
              return self.scope_id(id, to_exprs(extents));
            })
+      .def("threads_in", &Self::threads_in)
+      .def_property_readonly("cluster_size", &Self::cluster_size)
       .def("place_role", &Self::place_role)
       .def("reserve_shared", &Self::reserve_shared)
       .def("set_min_ctas_per_sm", &Self::set_min_ctas_per_sm)

@@ -76,6 +76,7 @@ void bind_layouts(py::module_& module) {
       .def("size", &Layout::size)
       .def("span",
            [](const Layout& self, const std::string& axis) { return self.span(to_axis(axis)); })
+      .def("has_thread_axes", &Layout::has_thread_axes)
       .def("canonical", &Layout::canonical)
       .def("group",
            [](const Layout& self, const Shape& shape) -> py::object {

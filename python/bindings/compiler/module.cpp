@@ -7,6 +7,8 @@
 #include "compiler/passes/instruments.h"
 #include "compiler/passes/passes.h"
 #include "compiler/target/instruction.h"
+#include "compiler/values/specialize.h"
+#include "compiler/values/tile_values.h"
 
 namespace ww::compiler::python {
 namespace {
@@ -42,6 +44,30 @@ std::vector<std::pair<std::string_view, std::string>> stages(const Kernel& kerne
     texts.emplace_back(pass.name, to_source(now));
   });
   return texts;
+}
+
+// Of each parameter, or of its elements.
+std::vector<int> parameter_bits(const Kernel& kernel) {
+  std::vector<int> bits;
+  for (const auto& parameter : kernel.parameters) {
+    const auto* tensor = std::get_if<Buffer>(&parameter);
+    bits.push_back((tensor != nullptr ? (*tensor)->element : std::get<Expr>(parameter).type()).bits());
+  }
+  return bits;
+}
+
+// `call` has what _runtime.described gives for each argument.
+Kernel specialized_for(const Kernel& kernel, const py::list& call) {
+  std::vector<Passed> passed;
+  for (const py::handle each : call) {
+    if (py::isinstance<py::tuple>(each)) {
+      auto [dtype, address, shape, strides] = each.cast<std::tuple<py::object, uint64_t, Shape, Shape>>();
+      passed.emplace_back(PassedTensor{address, std::move(shape), std::move(strides)});
+    } else {
+      passed.push_back(each.is_none() ? Passed() : each.cast<int64_t>());
+    }
+  }
+  return specialized(kernel, passed);
 }
 
 // Each operand, with the words or dtypes that it may take.
@@ -111,6 +137,13 @@ void bind_tables(py::module_& module) {
     }
     return rows;
   });
+  module.def("pure_instructions", [] {
+    py::list names;
+    for (const Instruction& row : instructions()) {
+      if (row.is_pure) names.append(row.name);
+    }
+    return names;
+  });
   module.def("instruction_operands", [] {
     py::list rows;
     for (const Instruction& row : instructions()) rows.append(operands_of(row));
@@ -147,6 +180,9 @@ PYBIND11_MODULE(_compiler, module) {
       .def("fingerprint", [](const Kernel& self) { return py::bytes(fingerprint(self)); })
       .def("suits", [](const Kernel& self,
                        const std::string& target) { return suits(self, target_named(target)); })
+      .def_property_readonly("has_tile_values", &has_tile_values)
+      .def_property_readonly("parameter_bits", &parameter_bits)
+      .def("specialized", &specialized_for)
       .def("calls", &calls_in)
       .def("stages", &stages)
       .def("lowered_through",

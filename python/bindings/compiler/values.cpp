@@ -3,6 +3,7 @@
 #include "compiler/ir/ops.h"
 #include "compiler/ir/printer.h"
 #include "compiler/tile/fragment.h"
+#include "compiler/values/tile_values.h"
 #include "python/bindings/compiler/module.h"
 
 namespace ww::compiler::python {
@@ -122,6 +123,19 @@ void bind_buffers(py::module_& module) {
                   [](const std::string& name, const std::string& dtype) {
                     return Box{make_scalar(name, Type::parse(dtype))};
                   })
+      .def("held_by",
+           [](const Box& self, Scope holders) {
+             BufferNode spec = *self.buffer;
+             spec.holders = holders;
+             return Box{make_buffer(std::move(spec))};
+           })
+      .def_static("tile",
+                  [](const std::string& name, const std::string& dtype, const Shape& shape, Scope holders, std::optional<Layout> layout) {
+                    return Box{make_buffer({.name = name, .element = Type::parse(dtype), .space = Space::local,
+                                            .shape = integers(shape), .layout = std::move(layout), .holders = holders})};
+                  })
+      .def("laid_out", [](const Box& self, int threads) { return Box{with_plain_layout(self.buffer, threads)}; })
+      .def_property_readonly("holders", [](const Box& self) { return self.buffer->holders; })
       .def_property_readonly("name", [](const Box& self) { return self.buffer->name; })
       .def_property_readonly("dtype",
                              [](const Box& self) { return to_string(self.buffer->element); })

@@ -318,6 +318,21 @@ std::optional<TensorArgument> read_ordinary_tensor(py::handle object) {
   }
 }
 
+std::optional<TensorArgument> peek_at_tensor(py::handle object, bool takes_pairs) {
+  if (PyLong_Check(object.ptr()) || PyFloat_Check(object.ptr())) return std::nullopt;
+  Call call;
+  call.stream = exchange_api_of(object) != nullptr ? std::optional<uintptr_t>(0) : std::nullopt;
+  try {
+    TensorArgument tensor = read_tensor(object, DType::float32, call);
+    if (takes_pairs && tensor.dtype == DType::uint8) unpack_pairs(tensor);
+    return tensor;
+  } catch (const Complaint&) {
+    return std::nullopt;
+  } catch (const py::error_already_set&) {  // the call itself will report it
+    return std::nullopt;
+  }
+}
+
 int first_gpu_among(const py::tuple& objects) {
   for (const py::handle object : objects) {
     if (const auto* api = exchange_api_of(object)) {

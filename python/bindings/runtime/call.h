@@ -35,6 +35,10 @@ void report_writes(const Artifact& artifact, const pybind11::tuple& objects,
 // An ordinary torch tensor whose memory holds its values. Nothing for any other object.
 std::optional<TensorArgument> read_ordinary_tensor(pybind11::handle object);
 
+// Any library's tensor, to look at and not to use. Nothing for what no kernel would take as one.
+// With `takes_pairs`, each byte of a uint8 tensor is two elements.
+std::optional<TensorArgument> peek_at_tensor(pybind11::handle object, bool takes_pairs = false);
+
 // The GPU of the first object that is on one, else kCpu.
 int first_gpu_among(const pybind11::tuple& objects);
 

@@ -63,4 +63,5 @@ PYBIND11_MODULE(_runtime, module) {
   ww::python::define_cuda(module);
   ww::python::define_targets(module);
   ww::python::define_plans(module);
+  ww::python::define_traits(module);
 }

@@ -10,5 +10,6 @@ void define_storage(pybind11::module_& module);
 void define_cuda(pybind11::module_& module);
 void define_targets(pybind11::module_& module);
 void define_plans(pybind11::module_& module);
+void define_traits(pybind11::module_& module);
 
 }  // namespace ww::python

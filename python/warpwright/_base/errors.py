@@ -4,7 +4,9 @@ import copyreg
 import linecache
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from types import TracebackType
 from typing import Any
 
 # File, line, column in characters from 1 (0 if unknown), and function.
@@ -123,3 +125,30 @@ def _width(text: str) -> int:
     """How many terminal cells the text takes."""
     visible = (c for c in text if not unicodedata.combining(c))
     return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in visible)
+
+
+@contextmanager
+def users_frames() -> Iterator[None]:
+    """Leaves the front end's own frames out of a CompileError's traceback, and out of its cause's."""
+    try:
+        yield
+    except CompileError as error:
+        error.__traceback__ = _without_ours(error.__traceback__)
+        if cause := error.__cause__:
+            cause.__traceback__ = _without_ours(cause.__traceback__)
+        # Python shows a cause only if it was raised in the user's own code.
+        error.__suppress_context__ = True
+        error.__cause__ = cause if cause and cause.__traceback__ else None
+        raise
+
+
+def _without_ours(traceback: TracebackType | None) -> TracebackType | None:
+    kept = []
+    while traceback is not None:
+        module = traceback.tb_frame.f_globals.get("__name__", "")
+        if module.partition(".")[0] not in ("warpwright", "contextlib"):
+            kept.append(traceback)
+        traceback = traceback.tb_next
+    for each in reversed(kept):
+        traceback = TracebackType(traceback, each.tb_frame, each.tb_lasti, each.tb_lineno)
+    return traceback

@@ -19,6 +19,7 @@ from warpwright._frontend.mutation import call_watched, is_outside, refuse_chang
 from warpwright._frontend.values import (
     ArrayType,
     DType,
+    Elements,
     Expr,
     Live,
     Named,
@@ -229,7 +230,9 @@ class Assigner(Evaluator):
     def _assign_name(self, cell: Cell, value: Any) -> None:
         if not _is_plain_number(value):
             cell.is_assigned = False
-            return self.flow.write(cell, self._let(cell.name, value))
+            if not (isinstance(value, Elements) and self.flow.write_in_place(cell, value)):
+                self.flow.write(cell, self._let(cell.name, value))
+            return None
         if isinstance(cell.value, Scalar) or _is_one_element(cell.value):
             old = self.flow.read(cell)  # which a loop may have rebound
             if isinstance(old, Scalar | Buffer):
@@ -244,7 +247,7 @@ class Assigner(Evaluator):
             return self.flow.write(cell, _Widening(cell.name, cell.key, value))
         cell.is_assigned = True
         value = self._typed(cell, value)
-        if not (isinstance(value, Expr) and self.flow.write_in_place(cell, value)):
+        if not self.flow.write_in_place(cell, value):
             self.flow.write(cell, self._let(cell.name, value))
 
     def _typed(self, cell: Cell, value: Any) -> Any:

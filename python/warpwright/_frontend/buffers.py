@@ -12,6 +12,7 @@ from warpwright._base.errors import CompileError
 from warpwright._frontend.build import current
 from warpwright._frontend.rearrange import rearrangement
 from warpwright._frontend.values import (
+    Elements,
     Expr,
     Value,
     apply,
@@ -76,6 +77,10 @@ class Region:
         return prod(extents) * _compiler.bits_of(self.dtype) // 8
 
     def __getitem__(self, key: Any) -> Any:
+        keys = key if isinstance(key, tuple) else (key,)
+        for each in keys:
+            if isinstance(each, Elements):
+                return Picked(self, keys)
         part = self._part(key)
         return part if part._free else Expr(current().ir.load(self._buffer, part._origin, None))
 
@@ -117,7 +122,7 @@ class Region:
     def _not_a_number(self, *other: object) -> NoReturn:
         raise CompileError(
             f"{self} is a tile, and operators take numbers",
-            fix="index it down to one element, or use a tile operation such as Tx.add",
+            fix="index it down to one element, or make a value of it with Tx.cta.load",
         )
 
     __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __neg__ = _not_a_number
@@ -156,7 +161,7 @@ class Region:
             raise CompileError(f"the axes are {axes}, but {self} has {rank} dimensions")
         return [self._free[axis] for axis in chosen]
 
-    def _part(self, key: Any) -> Region:
+    def _spelled_out(self, key: Any) -> list[Any]:
         keys = list(key) if isinstance(key, tuple) else [key]
         for position, each in enumerate(keys):
             if each is Ellipsis:
@@ -164,6 +169,21 @@ class Region:
                 break
         if len(keys) > len(self._free):
             self._refuse_indices(len(keys))
+        return keys
+
+    def _check_edges(self) -> None:
+        """Threads can clip a tile at its tensor's edge, but not at that of an enclosing slice."""
+        for condition in self._conditions:
+            if isinstance(condition, Expr):
+                current().ir.check(node(condition), "")
+            elif not condition:
+                raise CompileError(
+                    f"{self} passes the edge of the slice that it is cut from",
+                    fix="keep it inside, or slice the buffer itself",
+                )
+
+    def _part(self, key: Any) -> Region:
+        keys = self._spelled_out(key)
         starts, extents, free = list(self._starts), list(self._extents), list(self._free)
         stopped, conditions = self._stopped, self._conditions
         for dimension, each in zip(self._free, keys, strict=False):
@@ -181,6 +201,27 @@ class Region:
         part = Region(self._buffer, starts, extents, free)
         part._stopped, part._conditions = stopped, conditions
         return part
+
+
+class Picked:
+    """The elements of a buffer that tiles of indices pick, as NumPy's `X[rows, 0:64]` does."""
+
+    def __init__(self, parent: Region, key: tuple[Any, ...]) -> None:
+        parent._region()  # which refuses a choice of several buffers
+        keys = parent._spelled_out(key)
+        picking = [i for i, each in enumerate(keys) if not isinstance(each, slice)]
+        self.are_adjacent = picking == list(range(min(picking, default=0), len(keys)))[: len(picking)]
+        # By the buffer's dimension.
+        self.tiles: dict[int, Any] = {
+            d: each for d, each in zip(parent._free, keys, strict=False) if isinstance(each, Elements)
+        }
+        self.region = parent._part(tuple(slice(None) if isinstance(k, Elements) else k for k in keys))
+        self.dtype = parent.dtype
+        shape = [settled(extent) for extent in parent._buffer.shape]
+        self.whole = Region(parent._buffer, [0] * len(shape), shape, range(len(shape)))
+
+    def __repr__(self) -> str:
+        return f"{self.whole.name}[...], for Tx.cta.load or Tx.cta.store"
 
 
 def _index(value: object) -> object:
@@ -399,6 +440,6 @@ def argument(value: object) -> object:
     """An argument of an instruction or a tile operation, as the compiler takes it."""
     if value is None or isinstance(value, str):
         return value
-    if isinstance(value, Region):
-        return value._region()
+    if isinstance(value, Region | Elements):
+        return value._region()  # type: ignore[union-attr]
     return list(nodes(value)) if isinstance(value, (tuple, list)) else node(value)

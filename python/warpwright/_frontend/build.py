@@ -93,6 +93,13 @@ class Build:
         whole = self.full_name("")
         return self.naming(f"{whole}.{part}" if whole else part)
 
+    @contextmanager
+    def filling(self, gap: _compiler.Gap) -> Iterator[None]:
+        """What is built inside goes into an earlier place."""
+        self.ir.begin_filling(gap)
+        yield
+        self.ir.end_filling()
+
     def nest(self, levels: int) -> None:
         """Counts the way into blocks and inline calls or, if negative, the way out."""
         if self._nesting + levels > MAX_NESTING:

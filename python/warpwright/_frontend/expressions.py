@@ -14,9 +14,10 @@ from warpwright._frontend.build import current
 from warpwright._frontend.flow import Branch, Cell, flow
 from warpwright._frontend.holders import Holder, Number, Unlike, at_least, holder_for
 from warpwright._frontend.mutation import call_watched
-from warpwright._frontend.names import Names, did_you_mean
+from warpwright._frontend.names import Names
 from warpwright._frontend.source import Source
-from warpwright._frontend.values import Expr, Live, Scalar, apply, cast, is_numeric, now
+from warpwright._frontend.suggestions import same_meaning
+from warpwright._frontend.values import Elements, Expr, Live, Scalar, apply, cast, is_numeric, lifted, now
 
 OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -50,6 +51,8 @@ OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
 
 
 def _folded(spelling: str, *values: Any) -> Any:
+    if not values[1:]:
+        raise CompileError(f"{spelling} takes two or more values", fix=f"reduce a tile with .{spelling}()")
     return reduce(partial(apply, spelling), values)
 
 
@@ -70,7 +73,7 @@ _BUILTINS: dict[int, Callable[..., Any]] = {
 def _contains(items: Any, item: object) -> Any:
     if not isinstance(item, Expr):
         return item in items
-    return _folded("or", False, *(item == each for each in items))
+    return _folded("or", False, False, *(item == each for each in items))
 
 
 def _as_values(result: Any, since: int) -> Any:
@@ -126,7 +129,7 @@ class Evaluator:
         if isinstance(error, RecursionError):
             cause, fix = "this is nested too deeply", "assign its parts to variables"
         elif isinstance(error, AttributeError) and error.name:
-            cause, fix = str(error), did_you_mean(error.name, dir(error.obj))
+            cause, fix = str(error), same_meaning(error.name, dir(error.obj))
         elif isinstance(error, TypeError) and "incompatible " in str(error):
             # pybind11 would list the C++ signatures.
             cause = "an argument here has the wrong type, or is too large"
@@ -184,7 +187,7 @@ class Evaluator:
         except Unlike as unlike:
             raise CompileError(
                 f"this is {unlike}, and a run-time condition can choose only among numbers, "
-                "like buffers, and tuples of those",
+                "like tiles or buffers, and tuples of those",
                 fix="write an `if` statement, and use each value in its own arm",
             ) from None
         chosen = apply("if_then_else", test, first, second)
@@ -196,7 +199,7 @@ class Evaluator:
 
     def _chosen(self, holder: Holder, branch: Branch, condition: Any, *values: Any) -> Any:
         ir = self.build.ir
-        holder.allocate("chosen")
+        holder.allocate("chosen", None)
         for position, value in enumerate(values):
             ir.open()
             ir.splice(branch.arms[position])
@@ -366,8 +369,8 @@ class Evaluator:
             getattr(callee, "func", callee), "takes_variables", False
         ):
             arguments = self._by_reference(syntax.args, arguments)
-        if id(callee) in _BUILTINS and any(isinstance(each, Expr) for each in arguments):
-            return _BUILTINS[id(callee)](*arguments, **keywords)
+        if id(callee) in _BUILTINS and any(isinstance(x, Expr | Elements) for x in arguments):
+            return lifted(_BUILTINS[id(callee)])(*arguments, **keywords)
         if self.source.is_ours or not self.flow.is_conditional:
             return _as_values(callee(*arguments, **keywords), began)
         return _as_values(call_watched(callee, *arguments, **keywords), began)

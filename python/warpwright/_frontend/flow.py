@@ -21,16 +21,16 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import count
 from typing import Any, NoReturn
 
 from warpwright._base.errors import CompileError
 from warpwright._compiler import Block, Gap, Location
 from warpwright._frontend.build import current
-from warpwright._frontend.holders import Constant, Holder, Number, Unlike, holder_for, is_in
+from warpwright._frontend.holders import Constant, Holder, Unlike, holder_for, is_in
 from warpwright._frontend.snapshots import Snapshot
-from warpwright._frontend.values import Expr, Live, Value, is_numeric, node
+from warpwright._frontend.values import Elements, Expr, Live, Value, is_numeric, node
 
 UNBOUND: Any = object()
 
@@ -44,6 +44,7 @@ class Cell:
     followed = object()  # its value when a T.meta_var last read it
     is_assigned = False  # by a plain `=` in the device's code, last time
     is_read = False
+    writes = 0
     is_shared = False  # with another function
     lost_at: Location | None = None  # a block that gave it a value on only some paths
     holder: _Held | None = None  # that it was last read from
@@ -88,20 +89,20 @@ class _Start:
 class _Held:
     """A value that is in variables of its name's own."""
 
-    def __init__(self, holder: Holder, start: _Start, name: str) -> None:
+    def __init__(self, holder: Holder, start: _Start, cell: Cell) -> None:
         self.holder = holder
         self.start = start  # where they will be declared, which a later merge may move outward
         self.filled: set[Gap] = set()
         ir = current().ir
         ir.open()
-        holder.allocate(name)
+        holder.allocate(cell.name, partial(flow().watch, cell))
         flow().undeclared.append((self, ir.close()))
 
     def fill(self, incoming: Iterable[tuple[Gap, Any]]) -> None:
         for gap, value in incoming:
             if value is not self and gap not in self.filled:
                 self.filled.add(gap)
-                with filling(gap):
+                with current().filling(gap):
                     self.holder.store(_loaded(value))
 
 
@@ -155,7 +156,7 @@ class _Merge:
             holder = self._holder_for(loaded, **options)
             if isinstance(holder, Constant):
                 return holder.load()
-            held = _Held(holder, start, self.cell.name)
+            held = _Held(holder, start, self.cell)
         held.fill(incoming)
         return held
 
@@ -167,7 +168,7 @@ class _Merge:
                 self._refuse(f"is {unlike}, and no type holds both", "convert one of them")
             self._refuse(
                 f"is {unlike}, and a run-time branch or loop can choose only among numbers, "
-                "like buffers, and tuples of those",
+                "like tiles or buffers, and tuples of those",
                 "give the new value a name of its own, or choose at compile time",
             )
 
@@ -193,7 +194,7 @@ class _Head(_Merge):
             return super().resolved()
         self.result = self._first = first = _resolved(self.incoming[0][1])
         learnt = flow().lessons.values.get(self._key)
-        may_vary = is_numeric(first) or isinstance(first, _Held | tuple | slice)
+        may_vary = is_numeric(first) or isinstance(first, _Held | Elements | tuple | slice)
         # Assignment stores to a declared variable, and leaves its name alone.
         self._is_guessed = learnt is None and self.cell in self._loop.expected and may_vary
         if learnt or (self._is_guessed and not isinstance(first, Live)):
@@ -254,14 +255,6 @@ def _resolved(value: Any) -> Any:
 
 def _loaded(value: Any) -> Any:
     return value.holder.load() if isinstance(value, _Held) else value
-
-
-@contextmanager
-def filling(gap: Gap) -> Iterator[None]:
-    ir = current().ir
-    ir.begin_filling(gap)
-    yield
-    ir.end_filling()
 
 
 class Flow:
@@ -333,19 +326,28 @@ class Flow:
 
     def write(self, cell: Cell, value: Any) -> None:
         self.shared_writes += cell.is_shared
+        cell.writes += 1
         if cell.holder:
             self._ir.end_present()  # since a gap from here on may store to its variables
         if self.depth > cell.depth:
             self.rebindings[cell] = self._ir.location
         self.set(cell, value)
 
-    def write_in_place(self, cell: Cell, value: Expr) -> bool:
+    def watch(self, cell: Cell) -> Callable[[], bool]:
+        """A loop that has begun since may have assigned to it in an earlier round."""
+        writes, since = cell.writes, next(self.clock)
+        return lambda: cell.writes == writes and not any(
+            loop.start.order > since and (cell.is_shared or cell in loop.expected) for loop in self.loops
+        )
+
+    def write_in_place(self, cell: Cell, value: object) -> bool:
         """Stores to the variable that the cell was read from, if it suits. The IR reads best so."""
         held = cell.holder
         if not (held and held.start.block.is_open and held.start.block is not self.blocks[-1]):
             return False
-        if not (isinstance(held.holder, Number) and held.holder.dtype == value.dtype):
+        if not held.holder.is_made_for(value):
             return False
+        self._ir.end_present()
         held.holder.store(value)
         self.write(cell, held)
         return True

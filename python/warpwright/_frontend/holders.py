@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from math import isfinite
 from typing import Any
@@ -12,15 +12,20 @@ from warpwright import _compiler
 from warpwright._frontend.buffers import Either, Region, alternatives
 from warpwright._frontend.build import current
 from warpwright._frontend.snapshots import is_same
+from warpwright._frontend.tiles import Storage, TileValue, assign, elementwise
 from warpwright._frontend.values import (
     Expr,
     Scalar,
+    cast,
     describe,
     is_numeric,
     node,
     parts_of,
     with_parts,
 )
+
+# Gives a test of whether a name still has the value that it has now.
+Watch = Callable[[], Callable[[], bool]]
 
 
 class Unlike(Exception):
@@ -34,8 +39,12 @@ class Unlike(Exception):
 class Holder(ABC):
     """It is made from the values that it must hold, and then given its variables."""
 
-    def allocate(self, name: str) -> None:  # noqa: B027 - a constant needs none
+    def allocate(self, name: str, watch: Watch | None) -> None:  # noqa: B027 - a constant needs none
         """Declares its variables here."""
+
+    def is_made_for(self, value: Any) -> bool:
+        """Whether it would give `value` back just as it is."""
+        return False
 
     @abstractmethod
     def takes(self, value: Any) -> bool:
@@ -63,8 +72,11 @@ class Number(Holder):
     def __init__(self, dtype: str) -> None:
         self.dtype = dtype
 
-    def allocate(self, name: str) -> None:
+    def allocate(self, name: str, watch: Watch | None) -> None:
         self.variable = Scalar(name, self._stored_as)
+
+    def is_made_for(self, value: Any) -> bool:
+        return isinstance(value, Expr) and value.dtype == self.dtype
 
     def takes(self, value: Any) -> bool:
         if not isinstance(value, Expr):
@@ -93,9 +105,9 @@ class Parts(Holder):
         columns = zip(*map(parts_of, values), strict=True)
         self._parts = [holder_for(each, varies=varies, least_bits=32) for each in columns]
 
-    def allocate(self, name: str) -> None:
+    def allocate(self, name: str, watch: Watch | None) -> None:
         for position, part in enumerate(self._parts):
-            part.allocate(f"{name}[{position}]")
+            part.allocate(f"{name}[{position}]", watch)
 
     def takes(self, value: Any) -> bool:
         return _has_parts_of(self._model, value) and all(
@@ -120,9 +132,9 @@ class Place(Holder):
         self._which = Number("int32") if self._buffers[1:] else Constant(0)
         self._starts = Parts([tuple(tile._starts) for tile in tiles], varies=False)
 
-    def allocate(self, name: str) -> None:
-        self._which.allocate(f"{name}.which")
-        self._starts.allocate(f"{name}.start")
+    def allocate(self, name: str, watch: Watch | None) -> None:
+        self._which.allocate(f"{name}.which", watch)
+        self._starts.allocate(f"{name}.start", watch)
 
     def takes(self, value: Any) -> bool:
         return (
@@ -144,10 +156,68 @@ class Place(Holder):
         return Either(self._which.load(), options) if options[1:] else options[0]
 
 
+class Tile(Holder):
+    """A tile value. A number stands for a tile that is full of it."""
+
+    def __init__(self, values: Sequence[Any]) -> None:
+        tiles = [each for each in values if isinstance(each, TileValue)]
+        self._model = tiles[0]
+        _require_all([self._model, *values], self._has_shape_of)
+        self.dtype = widest([each if is_numeric(each) else cast(0, each.dtype) for each in values])
+        self._layout = next(filter(None, (tile._given_layout for tile in tiles)), None)
+
+    def allocate(self, name: str, watch: Watch | None) -> None:
+        model, self._watch = self._model, watch
+        with current().naming(name):
+            self._storage = Storage.allocate(
+                model._scope, model._own_shape, self.dtype, model._split, self._layout
+            )
+
+    def is_made_for(self, value: Any) -> bool:
+        is_tile = isinstance(value, TileValue) and self._has_shape_of(value)
+        return is_tile and value.dtype == self.dtype
+
+    def takes(self, value: Any) -> bool:
+        element = cast(0, value.dtype) if isinstance(value, TileValue) else value
+        return self._has_shape_of(value) and Number(self.dtype).takes(element)
+
+    def store(self, value: Any) -> None:
+        assign(self._storage, value)
+
+    def load(self) -> Any:
+        return TileValue(self._storage if self._watch is None else _Read(self._storage, self._watch()))
+
+    def _has_shape_of(self, value: Any) -> bool:
+        def description(tile: TileValue) -> object:
+            return tile._scope, tile._own_shape, tile._split
+
+        is_tile = isinstance(value, TileValue)
+        return description(value) == description(self._model) if is_tile else is_numeric(value)
+
+
+class _Read(Storage):
+    """A variable's tile as it was when it was read. It is copied only if the variable moves on."""
+
+    def __init__(self, variable: Storage, is_unchanged: Callable[[], bool]) -> None:
+        super().__init__(variable.buffer, variable.shape, variable.split)
+        self._variable, self._is_unchanged = variable, is_unchanged
+        self._when = current().ir.present()
+        self._copy: Storage | None = None
+
+    def now(self) -> Storage:
+        if self._copy is None and not self._is_unchanged():
+            current().ir.end_present()
+            with current().filling(self._when), current().naming(self.buffer.name):
+                self._copy = elementwise(lambda x: x, TileValue(self._variable))._storage
+        return self._copy or self._variable
+
+
 def holder_for(values: Sequence[Any], *, varies: bool = False, least_bits: int = 0) -> Holder:
     """The narrowest holder of all these. With `varies`, a number gets a variable even if it is the
     same in each. One that may be a literal gets at least `least_bits`."""
     first = values[0]
+    if any(isinstance(each, TileValue) for each in values):
+        return Tile(values)
     if not (varies and (is_numeric(first) or isinstance(first, tuple | slice))) and all(
         _is_same(first, each) for each in values
     ):
@@ -230,7 +300,7 @@ def _as(value: Expr, dtype: str) -> Expr:
 
 def _is_same(a: object, b: object) -> bool:
     """Run-time values never are, since one that a block has made ends with the block."""
-    if isinstance(a, Expr):
+    if isinstance(a, Expr | TileValue):
         return False
     if isinstance(a, tuple | slice):
         return _has_parts_of(a, b) and all(map(_is_same, parts_of(a), parts_of(b)))

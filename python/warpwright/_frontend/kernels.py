@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import prod
+from types import MappingProxyType
 from typing import Any
 
 from warpwright import _compiler
@@ -32,6 +33,22 @@ class Marker:
 
 constexpr = Marker("constexpr", "Marks a parameter of a @T.jit kernel as known at compile time.")
 handle = Marker("handle", "Marks a tensor parameter that T.match_buffer describes.")
+
+floating = Marker("floating", "As a tensor's dtype: any float of 16 bits or more, as each call has.")
+any_dtype = Marker("any_dtype", "As a tensor's dtype: whichever each call has.")
+
+_FLOATS = "float16", "bfloat16", "float32", "float64"
+
+
+class OpenDType(CompileError):
+    """A tensor's dtype is left to the call, and there is no call."""
+
+    def __init__(self, name: str, position: int) -> None:
+        super().__init__(
+            f"{name} takes its dtype from each call",
+            fix=f'use @T.jit, and without a call name it: kernel.specialize({name}="float16")',
+        )
+        self.name, self.position = name, position
 
 
 @dataclass(frozen=True)
@@ -61,6 +78,7 @@ class Handle:
     position: int
     name: str
     sizes: dict[str, Named]
+    passed_dtype: str | None
     is_matched: bool = False
 
     def matched(self, tensor: TensorType) -> Buffer:
@@ -69,7 +87,7 @@ class Handle:
         self.is_matched = True
         build = current()
         shape, strides = self._sized(tensor.shape), self._sized(tensor.strides or ())
-        name, dtype = build.name(self.name), type_name(tensor.dtype)
+        name, dtype = build.name(self.name), self._dtype(tensor.dtype)
         layout = raw_layout(tensor.layout)
         taken = shape if strides else _storage_shape(shape, layout, tensor.elem_offset)
         passed = _compiler.Buffer(name, dtype, "global", taken, None, strides, tensor.align)
@@ -79,6 +97,18 @@ class Handle:
         view = _compiler.Buffer(name, dtype, "global", shape, layout, strides, 1)
         build.ir.view(view, moved(Buffer(passed).data, dtype, tensor.elem_offset)._node)
         return Buffer(view)
+
+    def _dtype(self, declared: object) -> str:
+        if declared is not floating and declared is not any_dtype:
+            return type_name(declared)
+        if self.passed_dtype is None:
+            raise OpenDType(self.name, self.position)
+        if declared is floating and self.passed_dtype not in _FLOATS:
+            raise CompileError(
+                f"{self.name} has dtype {self.passed_dtype}, but needs {' or '.join(_FLOATS)}",
+                fix="convert the tensor, or declare it with T.any_dtype",
+            )
+        return self.passed_dtype
 
     def _sized(self, extents: Any) -> Sequence[Any]:
         return nodes(self._size(n) if isinstance(n, str) else n for n in as_sequence(extents))
@@ -115,6 +145,7 @@ def _parameters(definition: ast.FunctionDef) -> list[ast.arg]:
 
 class _KernelReader(Interpreter):
     is_kernel = True
+    dtypes: Mapping[str, str] = MappingProxyType({})
 
     def read(self, constants: Mapping[str, object]) -> _compiler.Kernel:
         definition = self.source.definition
@@ -128,11 +159,13 @@ class _KernelReader(Interpreter):
         run_time = [each for each in _parameters(definition) if each.arg not in constants]
         declared = [(each, self._declare(i, each, sizes)) for i, each in enumerate(run_time)]
         position = len(run_time)
+        self.parameters = [each.arg for each in run_time]
         for name, value in constants.items():
             if isinstance(value, InlineFunction):
                 own = self._declare_own(value, position, sizes)
                 self.names.bind(name, partial(value, **own) if own else value)
                 self.owners |= dict.fromkeys(range(position, position + len(own)), value)
+                self.parameters += own
                 position += len(own)
         self.run_function(definition.body)
         for parameter, value in declared:
@@ -154,6 +187,7 @@ class _KernelReader(Interpreter):
             if not default
         ]
         reader = _KernelReader(source, function.name, Names(source.namespaces), None)
+        reader.dtypes = self.dtypes
         return {each.arg: reader._declare(first + i, each, sizes) for i, each in enumerate(own)}
 
     def _declare(self, position: int, parameter: ast.arg, sizes: dict[str, Named]) -> object:
@@ -168,11 +202,11 @@ class _KernelReader(Interpreter):
     ) -> object:
         name = parameter.arg
         kind = self._annotation(parameter)
-        value: object = Handle(position, name, sizes)
+        value: Any = Handle(position, name, sizes, self.dtypes.get(name))
         if isinstance(kind, DType):
             value = sizes[name] = Named(self.build.ir.scalar_parameter(position, name, kind))
         elif isinstance(kind, TensorType):
-            value = Handle(position, name, sizes).matched(kind)
+            value = value.matched(kind)
         elif kind is not handle:
             raise CompileError(
                 f"the parameter {name} is annotated with {describe(kind)}",
@@ -208,11 +242,12 @@ class Reading:
     """What came of reading a kernel."""
 
     ir: _compiler.Kernel
+    parameters: list[str]
     owners: dict[int, InlineFunction]  # of the parameters that functions add, by position
     captured: Snapshot  # of what it read from outside itself
 
 
-def read_kernel(source: Source, constants: Mapping[str, object]) -> Reading:
+def read_kernel(source: Source, constants: Mapping[str, object], dtypes: Mapping[str, str]) -> Reading:
     """Reads it again for as long as each reading learns something of its variables."""
     name = source.function.__name__
     definition = _compiler.Activation(source.file, name, None).at(*source.place(source.definition))
@@ -222,9 +257,10 @@ def read_kernel(source: Source, constants: Mapping[str, object]) -> Reading:
         try:
             with build.active(), Flow(lessons).active():
                 reader = _KernelReader(source, name, Names(source.namespaces), None)
+                reader.dtypes = dtypes
                 ir = reader.read(constants)
         except CompileError:
             if not lessons.are_new:
                 raise
         if not lessons.are_new:
-            return Reading(ir, reader.owners, build.captures.snapshot())
+            return Reading(ir, reader.parameters, reader.owners, build.captures.snapshot())

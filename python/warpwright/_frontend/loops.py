@@ -10,6 +10,7 @@ from typing import Any
 from warpwright import _compiler
 from warpwright._base.errors import CompileError
 from warpwright._frontend.build import current
+from warpwright._frontend.tiles import each_element
 from warpwright._frontend.values import Expr, Value, nodes
 
 
@@ -58,7 +59,31 @@ class Range(Loop):
         ir.open()
         yield Expr(index)
         ir.location = location
-        ir.loop(index, bounds, self._unroll, ir.close())
+        self._close(index, bounds, ir.close())
+
+    def _close(self, index: _compiler.Expr, bounds: Sequence[Any], body: _compiler.Block) -> None:
+        current().ir.loop(index, bounds, self._unroll, body)
+
+
+class Pipelined(Range):
+    def __init__(self, bounds: Sequence[Value], stages: int) -> None:
+        super().__init__(bounds)
+        self._stages = stages
+
+    def _close(self, index: _compiler.Expr, bounds: Sequence[Any], body: _compiler.Block) -> None:
+        current().ir.pipelined_loop(index, bounds, self._stages, body)
+
+
+class SharedGrid(Loop):
+    """A nest of loops whose rounds the threads of a scope share out."""
+
+    def __init__(self, scope: _compiler.Scope, shape: tuple[int, ...]) -> None:
+        self._scope, self._shape = scope, shape
+
+    @contextmanager
+    def _loop(self, names: Sequence[str]) -> Iterator[Any]:
+        with each_element(self._scope, self._shape, names) as (indices, _):
+            yield indices[0] if len(indices) == 1 else tuple(indices)
 
 
 class Grid(Loop):

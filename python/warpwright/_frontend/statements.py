@@ -18,7 +18,7 @@ from warpwright._frontend.assignments import Assigner
 from warpwright._frontend.build import current
 from warpwright._frontend.expressions import names_in
 from warpwright._frontend.flow import Branch, Cell, Rounds, when
-from warpwright._frontend.loops import Grid, Loop, Range, Static
+from warpwright._frontend.loops import Grid, Loop, Range, SharedGrid, Static
 from warpwright._frontend.names import Names
 from warpwright._frontend.source import Source
 from warpwright._frontend.values import Reading, apply, describe, node
@@ -165,7 +165,8 @@ class Interpreter(Assigner):
         entering = loop._loop(names_in(syntax.target) or ["i"])
         rounds = Rounds(self._assigned_in(syntax))
         is_nest = isinstance(loop, Grid) and len(loop.ranges) > 1
-        enclosure = _Enclosure("", not is_nest, loop._before_continue, rounds)
+        forbids = "a loop that threads share out" if isinstance(loop, SharedGrid) else ""
+        enclosure = _Enclosure(forbids, not is_nest, loop._before_continue, rounds)
         with entering as value, rounds.body(), self._enclosed(enclosure), self._block(syntax):
             self.name_target(syntax.target, value)
             self.run(syntax.body)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial, wraps
 from operator import index
-from typing import Any, ClassVar, NoReturn, TypeAlias
+from typing import Any, ClassVar, NoReturn, TypeAlias, TypeVar
 
 from warpwright import _compiler
 from warpwright._base.dtypes import dtype_name
@@ -14,6 +15,7 @@ from warpwright._frontend.build import current
 
 Value: TypeAlias = "Expr | int | float | bool"
 Node: TypeAlias = _compiler.Expr | int | float | bool
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def _operator(spelling: str, *, swapped: bool = False) -> Callable[[Expr, Value], Expr]:
@@ -175,6 +177,32 @@ class Reading(Expr):
     variable: Scalar
 
 
+class Elements:
+    """Many numbers, to each of which a function of numbers can be applied."""
+
+    __slots__ = ()
+
+    @classmethod
+    def _mapped(cls, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+        raise NotImplementedError
+
+    def astype(self, dtype: object) -> Any:
+        raise NotImplementedError
+
+
+def lifted(function: _Function) -> _Function:
+    """Lets a function of numbers take tiles too."""
+
+    @wraps(function)
+    def on_tiles_too(*operands: Any, **options: Any) -> Any:
+        for each in operands:
+            if isinstance(each, Elements):
+                return each._mapped(partial(function, **options), operands)
+        return function(*operands, **options)
+
+    return on_tiles_too  # type: ignore[return-value]
+
+
 class DType(str):
     """A type of the language, such as `T.float32`: an annotation, and a conversion."""
 
@@ -231,6 +259,11 @@ def node(value: object) -> Node:
         return bool(value)
     if isinstance(value, numbers.Real):
         return int(value) if isinstance(value, numbers.Integral) else float(value)
+    if isinstance(value, Elements):
+        raise CompileError(
+            f"a number is needed here, but this is {value}",
+            fix="reduce it with .sum() or .max(), or write it to memory with Tx.cta.store",
+        )
     raise CompileError(
         f"a number is needed here, but this is {describe(value)}",
         fix="index it down to one element" if hasattr(value, "shape") else "",
@@ -242,7 +275,8 @@ def nodes(values: Iterable[object]) -> tuple[Node, ...]:
 
 
 def describe(value: object) -> str:
-    return "None" if value is None else f"the {type(value).__name__} {value!r:.60}"
+    is_plain = value is None or isinstance(value, Elements)
+    return repr(value) if is_plain else f"the {type(value).__name__} {value!r:.60}"
 
 
 def settled(expr: _compiler.Expr) -> Any:
@@ -255,8 +289,10 @@ def apply(spelling: str, *operands: object) -> Expr:
     return Expr(_compiler.apply(spelling, nodes(operands)))
 
 
-def cast(value: Value, dtype: object) -> Expr:
+def cast(value: Value | Elements, dtype: object) -> Any:
     """Converts a value: floats round to the nearest, and to integers toward zero."""
+    if isinstance(value, Elements):
+        return value.astype(dtype)
     return Expr(_compiler.cast(node(value), type_name(dtype)))
 
 

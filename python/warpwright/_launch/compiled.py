@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +18,19 @@ if TYPE_CHECKING:
     from warpwright._launch.simulation import Run
 
 
+def in_order(
+    kernel: str, parameters: Sequence[str], args: tuple[object, ...], named: Mapping[str, object]
+) -> tuple[object, ...]:
+    """A call's arguments, all by position."""
+    rest = parameters[len(args) :]
+    if unknown := [name for name in named if name not in rest]:
+        problem = "is given twice" if unknown[0] in parameters else "is none of its parameters"
+        raise ArgumentError(f"{kernel}: {unknown[0]} {problem}; it takes {', '.join(parameters)}")
+    if missing := [name for name in rest if name not in named]:
+        raise ArgumentError(f"{kernel}: the call has no {', '.join(missing)}")
+    return *args, *(named[name] for name in rest)
+
+
 class CompiledKernel:
     """PTX for one target, with all that is needed to check a call and launch it."""
 
@@ -24,8 +38,10 @@ class CompiledKernel:
         self._artifact = artifact
         self._launcher = _runtime.Launcher(artifact)
 
-    def __call__(self, *args: object) -> None:
+    def __call__(self, /, *args: object, **named: object) -> None:
         """Launches on the tensors' GPU and its current stream; CPU tensors are simulated."""
+        if named:
+            args = in_order(self.name, [each.name for each in self._artifact.parameters], args, named)
         if self._launcher.try_launch(args):
             return
         if gpu := devices.gpu_of(args):

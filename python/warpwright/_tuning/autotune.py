@@ -21,7 +21,7 @@ from warpwright._base.errors import ArgumentError, CompileError, Error
 from warpwright._base.progress import tracked
 from warpwright._jit import compilations
 from warpwright._jit.kernels import JitKernel, Kernel, _cache_key
-from warpwright._launch.compiled import CompiledKernel
+from warpwright._launch.compiled import CompiledKernel, in_order
 from warpwright._tuning.rehearsal import Rehearsal
 from warpwright._tuning.timing import Timing, time_interleaved
 
@@ -95,7 +95,10 @@ class TunedKernel:
         self._winners: dict[Hashable, Choices] = {}
         self._lock = threading.RLock()  # searches would disturb each other's timings
 
-    def __call__(self, *args: object, **constexprs: object) -> None:
+    def __call__(self, /, *args: object, **constexprs: object) -> None:
+        rest = self._kernel._names[len(args) :]
+        named = {name: constexprs.pop(name) for name in rest if name in constexprs}
+        args = in_order(self._kernel.name, self._kernel._names, args, named) if named else args
         self._kernel(*args, **constexprs, **self.best(*args, **constexprs))
 
     def best(self, *args: object, **constexprs: object) -> Choices:
@@ -118,7 +121,7 @@ class TunedKernel:
                 raise Error(f"no candidate for {self._kernel.name} is right:{''.join(reasons)}")
             self._winners[self._problem(args, constexprs)] = self._candidates[winner]
             if key := self._disk_key(args, constexprs):
-                cache.store(key, [winner, self._identity(winner, constexprs)], b"")
+                cache.store(key, [winner, self._identity(winner, args, constexprs)], b"")
         return sorted(trials.values(), key=_rank)
 
     def _search(
@@ -126,7 +129,7 @@ class TunedKernel:
     ) -> dict[int, Trial]:
         def build(choices: Choices) -> CompiledKernel | Error:
             try:
-                kernel = self._specialized(constexprs, choices)
+                kernel = self._specialized(args, constexprs, choices)
                 compiled = kernel._compiled_for(kernel._target_for(gpu))
                 if gpu:
                     compiled._load(gpu)  # which runs ptxas
@@ -160,10 +163,11 @@ class TunedKernel:
             for i, choices in enumerate(self._candidates)
         }
 
-    def _specialized(self, constexprs: Choices, choices: Choices) -> Kernel:
+    def _specialized(self, args: tuple[object, ...], constexprs: Choices, choices: Choices) -> Kernel:
         if both := constexprs.keys() & choices.keys():
             raise TypeError(f"{min(both)} is being searched, so a call cannot set it")
-        return self._kernel.specialize(**constexprs, **choices)
+        self._kernel._check_known(constexprs)
+        return self._kernel._for_call(args, constexprs | choices)._fitted_to(args)
 
     def _problem(self, args: tuple[object, ...], constexprs: Choices) -> Hashable:
         device = _runtime.first_gpu_among(args)
@@ -175,7 +179,7 @@ class TunedKernel:
         if not (key and (entry := cache.load(key))):
             return False
         winner, identity = entry[0]
-        if identity != self._identity(winner, constexprs):
+        if identity != self._identity(winner, args, constexprs):
             return False
         self._winners[self._problem(args, constexprs)] = self._candidates[winner]
         return True
@@ -183,14 +187,14 @@ class TunedKernel:
     def _disk_key(self, args: tuple[object, ...], constexprs: Choices) -> str | None:
         if (gpu := devices.gpu_of(args)) is None:
             return None
-        identities = (self._identity(i, constexprs) for i in range(len(self._candidates)))
+        identities = (self._identity(i, args, constexprs) for i in range(len(self._candidates)))
         kernel = next(filter(None, identities), None)
         return cache.key_of("winner", kernel, self._candidates, self._key(*args), gpu.name)
 
-    def _identity(self, candidate: int, constexprs: Choices) -> str | None:
+    def _identity(self, candidate: int, args: tuple[object, ...], constexprs: Choices) -> str | None:
         """What changes when the candidate's kernel is edited. None if it cannot be built."""
         with suppress(CompileError):
-            kernel = self._specialized(constexprs, self._candidates[candidate])
+            kernel = self._specialized(args, constexprs, self._candidates[candidate])
             return cache.key_of(kernel._ir.fingerprint(), compilations.BUILD)
         return None
 

@@ -12,7 +12,7 @@ from warpwright import _compiler
 from warpwright._base import devices
 from warpwright._base.errors import ArgumentError
 from warpwright._jit.compile import compile
-from warpwright._jit.kernels import JitKernel, Kernel, specialized
+from warpwright._jit.kernels import JitKernel, Kernel, fitted
 from warpwright._jit.logs import check_argument_count, role_of
 from warpwright._tuning.ranges import Profile, Range
 
@@ -38,7 +38,7 @@ def profile(
         ctas: How many of the grid's first CTAs record.
         events: How many each warp has room for. A range takes two.
     """
-    return _profile(specialized(kernel), args, devices.gpu_of(args), target, waits, ctas, events)
+    return _profile(fitted(kernel, args), args, devices.gpu_of(args), target, waits, ctas, events)
 
 
 def _profile(

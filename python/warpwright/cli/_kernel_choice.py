@@ -77,7 +77,9 @@ def _kernel_for(target: str, file: UserFile, name: str, defines: dict[str, objec
         raise UsageError(f"{name} is neither a kernel nor a function that returns one")
 
     constexprs = found.constexprs if isinstance(found, JitKernel) else ()
-    if unknown := [define for define in defines if define not in constexprs]:
+    # A tensor that takes any dtype is given one in the same way.
+    settable = (*constexprs, *found._names) if isinstance(found, JitKernel) else ()
+    if unknown := [define for define in defines if define not in settable]:
         known = (
             f"its constexprs are {', '.join(constexprs)}" if constexprs else "it has no constexpr"
         )

@@ -7,7 +7,8 @@ from warpwright._frontend.assignments import local_scalar, meta_var
 from warpwright._frontend.buffers import Region as Tile
 from warpwright._frontend.buffers import address_of
 from warpwright._frontend.kernels import TensorType as _TensorType
-from warpwright._frontend.kernels import constexpr, handle
+from warpwright._frontend.kernels import any_dtype, constexpr, floating, handle
+from warpwright._frontend.tiles import TileValue
 from warpwright._frontend.values import DType as _DType
 from warpwright._frontend.values import Expr, cast
 from warpwright._jit.kernels import JitKernel, Kernel, jit, prim_func
@@ -39,12 +40,14 @@ from warpwright.lang._arithmetic import (
     truncdiv,
     truncmod,
     vector,
+    where,
 )
 from warpwright.lang._control import (
     filter,
     grid,
     inline,
     meta_class,
+    pipelined,
     profile,
     serial,
     static,
@@ -118,6 +121,7 @@ i32, f32 = int32, float32
 
 __all__ = [
     "ALL_LANES", "Buffer", "Expr", "JitKernel", "Kernel", "SMEMPool", "Select", "TMEMPool", "Tile",
+    "TileValue", "any_dtype", "floating", "pipelined", "where",
     "abs", "address_of", "alloc_buffer", "alloc_local", "alloc_shared", "assert_disjoint", "attr",
     "bfloat16",
     "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "bool", "byte_offset", "cast",

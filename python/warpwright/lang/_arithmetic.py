@@ -14,6 +14,7 @@ from warpwright._frontend.values import (
     apply,
     frozen,
     is_pointer,
+    lifted,
     node,
     nodes,
     type_name,
@@ -32,7 +33,7 @@ def _function(
 
     function.__doc__ = doc
     function.__name__ = function.__qualname__ = spelling
-    return function
+    return lifted(function)
 
 
 def _truncdiv(a: int, b: int) -> int:
@@ -64,11 +65,19 @@ if_then_else = _function("if_then_else", "`if_then_else(c, a, b)` reads only `a`
 byte_offset = _function("byte_offset", "`byte_offset(p, n)` is the pointer `n` bytes after `p`.")
 
 
+@lifted
+def where(condition: Value, a: Value, b: Value) -> Any:
+    """`a` where `condition` holds, and otherwise `b`. Tiles broadcast."""
+    return apply("if_then_else", condition, a, b)
+
+
+@lifted
 def Select(condition: Value, a: Value, b: Value) -> Expr:
     """Chooses between two values, both of which are read."""
     return apply("if_then_else", condition, frozen(a), frozen(b))
 
 
+@lifted
 def reinterpret(dtype: object, value: Value) -> Expr:
     """The same bits as another type. "handle" is a pointer; one made from an integer is global."""
     name = type_name(dtype)

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from operator import index
 from typing import Any, TypeVar
 
 from warpwright._base.errors import CompileError
 from warpwright._compiler import Unroll
-from warpwright._frontend.loops import Grid, Loop, Range, Static
+from warpwright._frontend.loops import Grid, Loop, Pipelined, Range, Static
 from warpwright._frontend.statements import InlineFunction
 from warpwright._frontend.values import Value
 from warpwright.lang._instructions import cuda
 
 _Class = TypeVar("_Class", bound=type)
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_MOST_STAGES = 64
 
 
 def inline(function: _Function) -> _Function:
@@ -48,6 +50,13 @@ def vectorized(*bounds: Value) -> Loop:
     """As T.unroll, but neighbouring elements are loaded before the loop and stored after it, in the
     widest aligned vectors, wherever that changes no result."""
     return Range(bounds, Unroll.vectorized)
+
+
+def pipelined(*bounds: Value, stages: int = 3) -> Loop:
+    """As `range`, but the tile loads in its body run ahead, with `stages` rounds' tiles in hand."""
+    if not 1 <= index(stages) <= _MOST_STAGES:
+        raise CompileError(f"a pipeline has 1 to {_MOST_STAGES} stages, not {stages}")
+    return Pipelined(bounds, index(stages))
 
 
 def grid(*extents: Value) -> Loop:

@@ -13,7 +13,7 @@ from functools import wraps
 from warpwright import _compiler
 from warpwright._base.errors import CompileError
 from warpwright._frontend.flow import when
-from warpwright._frontend.values import Expr, Value, apply, cast, node
+from warpwright._frontend.values import Expr, Value, apply, cast, lifted, node
 from warpwright.lang import _arithmetic as base
 from warpwright.lang import _float64
 from warpwright.lang._instructions import ptx
@@ -59,7 +59,7 @@ def _lanewise(function: Callable[..., Expr]) -> Callable[..., Expr]:
             return function(*values)
         return base.vector(*(function(*(each[i] for each in values)) for i in range(int(lanes))))
 
-    return lanewise
+    return lifted(lanewise)
 
 
 def _of_floats(function: Callable[..., Expr]) -> Callable[..., Expr]:
@@ -221,6 +221,7 @@ def _pow(x: Expr, y: Expr) -> Expr:
     return let(_choose(is_one, 1.0, _choose(is_undefined, math.nan, signed)))
 
 
+@lifted
 def pow(x: Value, y: Value) -> Expr:
     """`x ** y`. For floats it is within 3 ulp, and has C's special cases. An integer takes only a
     compile-time exponent that is not negative."""

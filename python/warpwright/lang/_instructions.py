@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import partial
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
@@ -11,11 +13,14 @@ from warpwright._base.files import without_byte_order_mark
 from warpwright._frontend.buffers import argument
 from warpwright._frontend.build import current
 from warpwright._frontend.flow import when
-from warpwright._frontend.values import Expr, Named, Value, cast, is_pointer, node, type_name
+from warpwright._frontend.values import Elements, Expr, lifted, Named, Value, cast, is_pointer, node, type_name
 from warpwright.lang import _cuda_source
 
 if TYPE_CHECKING:
     from warpwright.lang._namespaces import Cuda, Ptx
+
+# These work on each element of a tile value. Any other instruction takes a tile's registers.
+_OF_NUMBERS = frozenset(_compiler.pure_instructions())
 
 
 class Namespace:
@@ -33,6 +38,8 @@ class Namespace:
         if not self._is_instruction:
             members = ", ".join(name for name in vars(self) if name[0] != "_")
             raise CompileError(f"{self!r} is a group of instructions", fix=f"choose from {members}")
+        if self._path in _OF_NUMBERS and (tile := _first_tile(args)) is not None:
+            return tile._mapped(partial(self, **kwargs), args)
         build = current()
         named = {name: argument(value) for name, value in kwargs.items()}
         with nullcontext() if pred is None else when(pred):
@@ -45,6 +52,11 @@ class Namespace:
         return f"T.{self._path}"
 
 
+def _first_tile(args: Sequence[object]) -> Elements | None:
+    return next((each for each in args if isinstance(each, Elements)), None)
+
+
+@lifted
 def _inline(template: str, *args: Value, return_type: object = None, volatile: bool = False) -> Any:
     """Any PTX. `%0` is the result, if there is one, and the arguments follow.
 

@@ -27,7 +27,12 @@ from typing import Any, Literal, overload
 
 from warpwright._frontend.values import Expr, Value
 """
-_TILE_IMPORTS = "from typing import Any\n"
+_TILE_IMPORTS = """\
+from typing import Any
+
+from warpwright._frontend.tiles import dot as dot
+from warpwright.lang._tile_values import TileMakers
+"""
 
 
 def _annotation(choices: Sequence[str]) -> str:
@@ -105,7 +110,9 @@ def _tile_operations() -> Iterator[str]:
     rows = _compiler.tile_operations()
     methods = [_method(name, _parameters(taken, {}), "None", doc) for name, taken, doc in rows]
     yield _class("_Scope", methods)
-    yield "".join(f"{scope}: _Scope\n" for scope in ("thread", "warp", "wg", "warpgroup", "cta"))
+    yield "class _Group(TileMakers, _Scope): ...\n"
+    groups = ("warp", "wg", "warpgroup", "cta", "cluster")
+    yield "thread: _Scope\n" + "".join(f"{scope}: _Group\n" for scope in groups)
     yield "".join(f"{name} = thread.{name}\n" for name, _, _ in rows)
 
 

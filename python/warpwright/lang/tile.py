@@ -2,15 +2,17 @@
 
 `Tx.copy(dst, src)` is done whole by each thread that reaches it. `Tx.warp.copy`, `Tx.wg.copy` and
 `Tx.cta.copy` are shared among the threads of that scope, all of which must reach it.
+`Tx.cta.load` and its like make tile values, which operators work on.
 """
 
 from collections.abc import Callable, Sequence
 
 from warpwright import _compiler
-from warpwright._base.errors import CompileError
+from warpwright._compiler import Scope
 from warpwright._frontend.buffers import Region, argument, for_each_option
 from warpwright._frontend.build import current
-from warpwright._frontend.values import Expr, node
+from warpwright._frontend.tiles import TileValue, dot
+from warpwright.lang._tile_values import TileMakers
 
 _REDUCTIONS = ("sum", "max", "min")
 
@@ -22,43 +24,43 @@ def _is_by_threads(name: str, args: Sequence[object], options: dict[str, object]
     return not name.endswith("_async") or (is_into_shared and options.get("mbar") is None)
 
 
-def _check_slices(*operands: object) -> None:
-    for tile in operands:
-        for condition in tile._conditions if isinstance(tile, Region) else ():
-            if isinstance(condition, Expr):
-                current().ir.check(node(condition), "")
-            elif not condition:
-                raise CompileError(
-                    f"{tile} passes the edge of the slice that it is cut from",
-                    fix="keep it inside, or slice the buffer itself",
-                )
-
-
-def _operation(name: str, scope: _compiler.Scope, doc: str) -> Callable[..., None]:
+def _operation(name: str, scope: Scope, doc: str) -> Callable[..., None]:
     def emit(*args: object, **kwargs: object) -> None:
         for_each_option(emit_one, *args, **kwargs)
 
     def emit_one(*args: object, **kwargs: object) -> None:
         if not kwargs.get("unchecked") and _is_by_threads(name, args, kwargs):
-            _check_slices(*args, *kwargs.values())
+            for each in *args, *kwargs.values():
+                if isinstance(each, Region):
+                    each._check_edges()
+        if isinstance(result := args[0] if args else kwargs.get("dst", kwargs.get("C")), TileValue):
+            result._region(is_written=True)
         named = {key: argument(value) for key, value in kwargs.items()}
-        current().ir.tile_op(name, scope, list(map(argument, args)), named)
+        # One thread has no tile value to itself, so `Tx.copy` means the scope that holds it.
+        holders = (x._scope for x in (*args, *kwargs.values()) if isinstance(x, TileValue))
+        is_shared = scope == Scope.thread and name != "gemm_async"
+        current().ir.tile_op(name, next(holders, scope) if is_shared else scope, list(map(argument, args)), named)
 
     def reduce(
         dst: object, src: object, axes: object = -1, *args: object, **kwargs: object
     ) -> None:
         # Its author counts the tile's dimensions, and the compiler its buffer's.
-        dimensions = src._dimensions_at(axes) if isinstance(src, Region) else None
+        dimensions = src._dimensions_at(axes) if isinstance(src, Region | TileValue) else None
         emit(dst, src, dimensions, *args, **kwargs)
 
-    operation: Callable[..., None] = reduce if name in _REDUCTIONS else emit
+    def scan(dst: object, src: object, axis: int = -1, **kwargs: object) -> None:
+        dimension = src._dimensions_at(axis)[0] if isinstance(src, Region | TileValue) else axis
+        emit(dst, src, dimension, **kwargs)
+
+    special: dict[str, Callable[..., None]] = dict.fromkeys(_REDUCTIONS, reduce) | {"cumsum": scan}
+    operation = special.get(name, emit)
     operation.__name__ = operation.__qualname__ = name
     operation.__doc__ = doc
     return operation
 
 
 class _Scope:
-    def __init__(self, scope: _compiler.Scope) -> None:
+    def __init__(self, scope: Scope) -> None:
         for name, signature, doc in _compiler.tile_operations():
             setattr(self, name, _operation(name, scope, f"{name}{signature}\n\n{doc}"))
 
@@ -66,12 +68,19 @@ class _Scope:
         raise AttributeError(f"there is no tile operation {name}", name=name, obj=self)
 
 
-thread = _Scope(_compiler.Scope.thread)
-warp = _Scope(_compiler.Scope.warp)
-wg = warpgroup = _Scope(_compiler.Scope.warpgroup)
-cta = _Scope(_compiler.Scope.cta)
+class _Group(TileMakers, _Scope):
+    def __init__(self, scope: Scope) -> None:
+        TileMakers.__init__(self, scope)
+        _Scope.__init__(self, scope)
 
-__all__ = ["cta", "thread", "warp", "warpgroup", "wg"]
+
+thread = _Scope(Scope.thread)
+warp = _Group(Scope.warp)
+wg = warpgroup = _Group(Scope.warpgroup)
+cta = _Group(Scope.cta)
+cluster = _Group(Scope.cluster)
+
+__all__ = ["cluster", "cta", "dot", "thread", "warp", "warpgroup", "wg"]
 __all__.extend(vars(thread))
 
 

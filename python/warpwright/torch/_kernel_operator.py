@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Sequence
+from itertools import product
 from typing import Any, NoReturn
 
 import torch
 
 from warpwright import _runtime
 from warpwright._base import torch_internals, torch_tensors
-from warpwright._base.errors import ArgumentError
+from warpwright._base.errors import ArgumentError, CompileError
 from warpwright._jit.kernels import JitKernel, Kernel, specialized
 from warpwright._launch.compiled import CompiledKernel
+from warpwright._tuning.autotune import TunedKernel
 from warpwright.ops._core.torch_transforms import autograd_kernel, each_in_turn
 
 
 def operator(
     name: str,
-    kernel: Kernel | JitKernel | CompiledKernel,
+    kernel: Kernel | JitKernel | TunedKernel | CompiledKernel,
     *,
     outputs: Callable[..., Any] | None = None,
     backward: Callable[..., Any] | None = None,
@@ -35,7 +37,7 @@ def operator(
     """
     if not re.fullmatch(r"[A-Za-z_]\w*::[A-Za-z_]\w*", name, re.ASCII):
         raise ArgumentError(f'operator: the name is {name!r}, but must be like "mylib::scale"')
-    compiled = kernel if isinstance(kernel, CompiledKernel) else _without_a_gpu(specialized(kernel))
+    compiled = kernel if isinstance(kernel, CompiledKernel) else _without_a_gpu(kernel)
     parameters, written = compiled._artifact.parameters, compiled._outputs
     if not written:
         raise ArgumentError(f"{name}: the kernel writes no tensor, so torch would never run it")
@@ -83,10 +85,22 @@ def operator(
     return made
 
 
-def _without_a_gpu(kernel: Kernel) -> CompiledKernel:
-    """Modules define operators as they are imported. To ask for the GPU would start the driver,
-    and then no forked worker could use CUDA."""
-    return kernel._compiled_for(kernel._target_for(None))
+def _without_a_gpu(kernel: Kernel | JitKernel | TunedKernel) -> CompiledKernel:
+    """Any one of its forms, which says what it writes. Modules define operators as they are
+    imported: to ask for the GPU would start the driver, and then no forked worker could use CUDA."""
+    family: Any = kernel._kernel if isinstance(kernel, TunedKernel) else kernel
+    choices = kernel._candidates if isinstance(kernel, TunedKernel) else [{}]
+    failures = []
+    for values, dtype in product(choices, ["bfloat16", "float32", "int32"]):
+        try:
+            if isinstance(family, JitKernel):
+                one = family._with_dtypes(values, lambda name, position, dtype=dtype: dtype)  # type: ignore[misc]
+            else:
+                one = specialized(family)
+            return one._compiled_for(one._target_for(None))
+        except CompileError as failure:
+            failures.append(failure)
+    raise failures[0]
 
 
 def _as_allocated(x: Any, axis: int | None) -> Any:

@@ -1,0 +1,140 @@
+#include <algorithm>
+
+#include "compiler/analysis/simplify.h"
+#include "compiler/ir/buffer.h"
+#include "compiler/ir/ops.h"
+#include "compiler/ir/verify.h"
+#include "compiler/ir/walk.h"
+#include "compiler/tile/threads.h"
+#include "compiler/values/ring.h"
+
+namespace ww::compiler {
+namespace {
+
+constexpr int kTmaAlignmentBits = 128;
+
+// A stage for a tile that is bound for registers.
+Buffer stage_for(const AheadLoad& load, const Analyzer& known) {
+  const Tile source = make_tile(load.source(), known);
+  int fastest = source.rank() - 1;
+  while (fastest > 0 && !source.coalesces(fastest)) --fastest;
+  return make_temporary(load.tile()->name, load.tile()->element, source.shape, load.op().scope,
+                        source.coalesces(fastest) ? fastest : source.rank() - 1);
+}
+
+Expr both(const Expr& a, const Expr& b) { return apply(Op::logical_and, {a, b}); }
+
+}  // namespace
+
+Stages::Stages(AheadLoad load, const LoopSite& site) : load_(std::move(load)) {
+  const Buffer one = is_temporary(load_.tile()) ? load_.tile() : stage_for(load_, site.known);
+  const int bits = one->element.bits();
+  bytes_of_stage_ = product(shape_of(one)) * bits / 8;
+  const int64_t pitch = rounded_up(bytes_of(one), one->alignment);
+
+  BufferNode spec = *one;
+  spec.holders.reset();
+  spec.shape.insert(spec.shape.begin(), integer(site.loop.stages));
+  spec.layout->shard.insert(spec.layout->shard.begin(), {site.loop.stages, pitch * 8 / bits});
+  spec.layout = spec.layout->canonical();
+  ring_ = make_buffer(std::move(spec));
+  storage_ = make_buffer({.name = one->name + "_stages",
+                          .element = DType::uint8,
+                          .space = Space::shared,
+                          .shape = {integer(pitch * site.loop.stages)},
+                          .alignment = one->alignment,
+                          .holders = scope()});
+
+  const CallArguments given{{at(integer(0)), load_.source()}};
+  takes_cp_async_ = can_lower(copy_with_cp_async, make_tile_op("copy_async", scope(), given), site);
+  tma_condition_ = find_tma_condition(site);
+}
+
+bool Stages::can_lower(Lowering (*rule)(const TileSite&), const TileOp& op, const LoopSite& site) const {
+  Kernel scrap = site.kernel;
+  Scratch scratch;
+  return static_cast<bool>(rule({op, load_.stmt->location, site.known, site.target, scrap, scratch}));
+}
+
+Expr Stages::find_tma_condition(const LoopSite& site) const {
+  const Analyzer& known = site.known;
+  const Region& source = load_.source();
+  const Buffer& tensor = source.buffer;
+  const auto* fill = argument<Expr>(load_.op(), "fill");
+  const TileOp trial = make_tile_op("copy_async", Scope::thread,
+                                    {{at(integer(0)), source}, {{"mbar", address(ring_)}, {"fill", fill ? *fill : Argument()}}});
+  const auto is_needed = [](const Stmt& stmt) { return stmt.as<View>() != nullptr; };
+  if (tensor->layout || known.storage(tensor).alignment * 8 < kTmaAlignmentBits ||
+      std::ranges::any_of(load_.preparation, is_needed) || !can_lower(copy_with_tma, trial, site)) {
+    return {};
+  }
+  const int64_t step = kTmaAlignmentBits / tensor->element.bits();
+  Expr condition = boolean(true);
+  for (int d = 0; d < tensor->rank(); ++d) {
+    const Facts start = known.facts(source.slices[d].start);
+    const bool is_inner = tensor->strides[d].constant() == 1 && source.slices[d].extent.constant() != 1;
+    if (!start.fits(kInt32) || (is_inner && !start.is_multiple_of(step))) return {};
+    // The map of an empty tensor is no map at all.
+    condition = both(condition, integer(0) < tensor->shape[d]);
+    if (!is_inner) condition = both(condition, tensor->strides[d] % step < 1);
+  }
+  condition = simplify(known.expanded(condition), Analyzer(site.kernel));
+  return condition.constant() == 0 || first_device_value(site.kernel, condition) ? Expr() : condition;
+}
+
+void Stages::declare(Builder& code) const { code.alias(ring_, code.allocate(storage_)); }
+
+Region Stages::at(const Expr& stage) const {
+  Region region = whole(ring_);
+  region.slices[0] = {stage, integer(1)};
+  return region;
+}
+
+bool Stages::is_read_by(const Stmt& stmt) const {
+  if (is_load(stmt)) return is_tile_value(load_.tile());
+  bool reads = false;
+  for_each_touch(stmt, [&](const Buffer& buffer, Touch /*touch*/) { reads |= buffer == load_.tile(); });
+  return reads && is_temporary(load_.tile());
+}
+
+Block Stages::reading(const Stmt& stmt, const Expr& stage) const {
+  const Buffer& tile = load_.tile();
+  if (is_tile_value(tile)) {
+    return {is_load(stmt) ? Stmt(make_tile_op("copy", scope(), {{whole(tile), at(stage)}}), stmt->location) : stmt};
+  }
+  if (is_load(stmt) || bound_buffer(stmt) == tile) return {};
+  return rewrite({stmt}, [&](const Stmt& each, Block& out) {
+    if (!each.as<TileOp>()) return out.push_back(each);
+    TileOp op = *each.as<TileOp>();
+    for (Argument& argument : op.arguments) {
+      auto* region = std::get_if<Region>(&argument);
+      if (region == nullptr || region->buffer != tile) continue;
+      region->buffer = ring_;
+      region->slices.insert(region->slices.begin(), {stage, integer(1)});
+    }
+    out.emplace_back(std::move(op), each->location);
+  });
+}
+
+void Stages::start_tma(const Round& round, const Expr& stage, const Expr& barrier, const Expr& condition, Builder& code) const {
+  Region source = region_of(round.prepare(load_, code), "src");
+  if (!condition.constant()) {
+    // The host encodes the map whether it is used or not, and takes any stride for one row.
+    BufferNode spec = *source.buffer;
+    spec.alignment = 1;
+    for (int d = 0; d < spec.rank(); ++d) {
+      if (spec.strides[d].constant() != 1) spec.shape[d] = select(condition, spec.shape[d], integer(1));
+    }
+    source.buffer = code.alias(make_buffer(std::move(spec)), source.buffer);
+  }
+  code.tile_op("copy_async", Scope::thread, {{at(stage), source}, {{"mbar", barrier}}});
+}
+
+void Stages::copy(const Round& round, const Expr& stage, bool is_async, Builder& code) const {
+  const TileOp op = round.prepare(load_, code);
+  const auto* fill = argument<Expr>(op, "fill");
+  code.tile_op(is_async && takes_cp_async_ ? "copy_async" : "copy", scope(),
+               {{at(stage), region_of(op, "src")}, {{"fill", fill ? *fill : Argument()}}});
+}
+
+}  // namespace ww::compiler
