@@ -29,17 +29,16 @@ bool suits(const Kernel& kernel, const Target& target) {
 Compilation compile(const Kernel& kernel, const Target& target, Output output) {
   using Clock = std::chrono::steady_clock;
   const auto start = Clock::now();
-  SourceNames buffers;
+  BufferNames buffers;
   const Kernel lowered = lower(kernel, target, [&](const Pass& pass, const Kernel& so_far) {
-    note_buffers(pass, so_far, buffers);
+    buffers.observe(pass, so_far);
   });
   auto [entry, artifact] = located(kernel.location, [&] { return plan_launch(lowered); });
   const auto planned = Clock::now();
   Code code = generate(lowered, entry, target, output);
   const auto generated = Clock::now();
 
-  artifact.names.shared = std::move(buffers.shared);
-  artifact.names.tensor_memory = std::move(buffers.tensor_memory);
+  std::move(buffers).add_to(artifact.names, code.sites);
   artifact.target = target.name;
   artifact.ptx = std::move(code.text);
   for (const Location& site : code.sites) {

@@ -43,6 +43,11 @@ void Analyzer::bind(const Expr& variable, const Facts& facts) {
   ++era_;
 }
 
+void Analyzer::bind(const Buffer& scalar, const Facts& facts) {
+  scalars_[scalar] = facts;
+  ++era_;
+}
+
 void Analyzer::bind(const Stmt& stmt) {
   if (const auto* let = stmt.as<Let>()) {
     bind_let(*let);
@@ -202,6 +207,9 @@ Facts Analyzer::derived_facts(const Expr& expr) const {
   if (const Binding* binding = binding_of(expr)) return binding->facts;
   if (const auto* which = expr.as<Special>(); which && specials_.contains(*which)) {
     return specials_.at(*which);
+  }
+  if (const auto* read = expr.as<Load>(); read && scalars_.contains(read->buffer)) {
+    return scalars_.at(read->buffer);
   }
   const auto* operation = expr.as<Apply>();
   if (operation == nullptr || !has_facts(operation->operands[0].type())) return Facts::any(type);

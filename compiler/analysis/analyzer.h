@@ -32,6 +32,8 @@ class Analyzer {
   // Learns what `stmt` binds; of a loop, its variable.
   void bind(const Stmt& stmt);
   void bind(const Expr& variable, const Facts& facts);
+  // Of whatever is read from a scalar buffer.
+  void bind(const Buffer& scalar, const Facts& facts);
 
   // Takes `condition` to be true, or false, until the mark is returned to.
   void assume(const Expr& condition, bool holds = true);
@@ -94,6 +96,7 @@ class Analyzer {
   std::unordered_map<const ExprNode*, Binding> variables_;
   std::unordered_map<const ExprNode*, Storage> pointers_;
   std::unordered_map<Special, Facts> specials_;
+  std::unordered_map<Buffer, Facts> scalars_;
   std::unordered_map<Buffer, Storage> views_;
   std::unordered_map<Buffer, Expr> tmem_addresses_;
   std::array<Expr, 3> grid_;

@@ -180,6 +180,10 @@ class Simplifier {
       case Op::ceil_div: return c > 0 && known_.facts(a).is_multiple_of(c) ? quotient(a, c) : expr;
       case Op::shift_left: return shifts ? a * (int64_t{1} << c) : expr;
       case Op::shift_right: return shifts ? quotient(a, int64_t{1} << c) : expr;
+      case Op::within: {
+        const Facts index = known_.facts(a);
+        return index.is_nonnegative() && index.most < known_.facts(b).least ? a : expr;
+      }
       case Op::bit_and: return (known_.facts(a).ones & ~c) == 0 && b.constant() ? a : expr;
       case Op::bit_or:
       case Op::bit_xor: return merged(expr, op, a, b);

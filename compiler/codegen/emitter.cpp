@@ -6,6 +6,7 @@
 #include "compiler/codegen/calls.h"
 #include "compiler/codegen/entry_point.h"
 #include "compiler/codegen/flow.h"
+#include "compiler/codegen/notes.h"
 #include "compiler/ir/buffer.h"
 #include "compiler/ir/ops.h"
 
@@ -48,7 +49,8 @@ class Emitter {
         locals_(kernel.body, arithmetic_),
         flow_(ir_, locals_),
         value_(kernel, entry, function_, ir_, arithmetic_, lines_, locals_, flow_),
-        calls_(ir_, arithmetic_, value_) {}
+        calls_(ir_, arithmetic_, value_),
+        notes_(kernel.body, ir_, locals_, value_) {}
 
   std::vector<Location> emit() && {
     emit(kernel_.body);
@@ -98,11 +100,13 @@ class Emitter {
   }
 
   void emit(const Allocate& made) {
-    if (locals_.bind(made)) return;
-    llvm::AllocaInst* storage = value_.stack_bytes(bytes_of(made.buffer));
-    // Its contents do not carry over from the last trip round an enclosing loop.
-    ir_.CreateLifetimeStart(storage);
-    value_.bind(made.buffer, storage);
+    if (!locals_.bind(made)) {
+      llvm::AllocaInst* storage = value_.stack_bytes(bytes_of(made.buffer));
+      // Its contents do not carry over from the last trip round an enclosing loop.
+      ir_.CreateLifetimeStart(storage);
+      value_.bind(made.buffer, storage);
+    }
+    notes_.unwritten(made.buffer);
   }
 
   void emit_loop_body(const Block& body, Label& next, Label& done) {
@@ -192,6 +196,7 @@ class Emitter {
 
   void emit(const Call& call) {
     if (call.instruction->name == kPrintf) return calls_.print(call);
+    if (call.instruction->name == kNoteIndex) return notes_.index(call);
     if (is_pin(&call)) return emit_pin(call);
     emit(call, expand_template(call));
   }
@@ -258,6 +263,7 @@ class Emitter {
   Flow flow_;
   Values value_;
   Calls calls_;
+  Notes notes_;
   std::unordered_set<const Call*> fresh_starts_ = fresh_starts(kernel_.body);
   Location location_;
   std::vector<LoopExits> loops_;

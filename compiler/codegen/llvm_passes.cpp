@@ -12,6 +12,7 @@
 #include <array>
 
 #include "compiler/codegen/invariants.h"
+#include "compiler/codegen/notes.h"
 
 namespace ww::compiler {
 namespace {
@@ -122,6 +123,7 @@ void run_middle_end(llvm::Module& module, const llvm::TargetMachine& machine) {
   module.setDataLayout(machine.createDataLayout());
   keep_results_together(entry_of(module));
   hoist_invariants(entry_of(module));
+  replace_stand_ins(module);
 }
 
 void run_back_end(llvm::Module& module, llvm::TargetMachine& machine,

@@ -9,12 +9,6 @@
 #include "compiler/ir/walk.h"
 
 namespace ww::compiler {
-namespace {
-
-// Each branch copies the contents, so an array that could never fit a thread's registers stays out.
-constexpr int64_t kMostBytes = 16 << 10;
-
-}  // namespace
 
 Locals::Locals(const Block& body, const Arithmetic& arithmetic) : arithmetic_(arithmetic) {
   walk(body, [&](const Stmt& stmt) { survey(stmt); });
@@ -102,6 +96,16 @@ llvm::Value** Locals::find(const Buffer& buffer, const Expr& index) {
   const Array& array = arrays_[place->root];
   return array.is_in_memory ? nullptr
                             : &contents_.at(array.first + place->bit / array.piece->bits());
+}
+
+llvm::Value** Locals::find_byte(const Buffer& allocation, int64_t offset) {
+  const auto piece = piece_of(allocation);
+  return piece ? &contents_.at(arrays_[allocation.get()].first + offset / piece->bytes()) : nullptr;
+}
+
+std::optional<Type> Locals::piece_of(const Buffer& allocation) const {
+  const Array array = arrays_.lookup(allocation.get());
+  return array.is_in_memory ? std::nullopt : array.piece;
 }
 
 void Locals::restore(std::vector<llvm::Value*> contents) {

@@ -13,6 +13,10 @@ namespace ww::compiler {
 
 class Locals {
  public:
+  // Each branch copies the contents, so an array that could never fit a thread's registers stays
+  // out.
+  static constexpr int64_t kMostBytes = 16 << 10;
+
   Locals(const Block& body, const Arithmetic& arithmetic);
 
   // These say whether the buffer is held here.
@@ -21,6 +25,10 @@ class Locals {
 
   // The register that starts at this element, or null if the buffer is in memory.
   llvm::Value** find(const Buffer& buffer, const Expr& index);
+
+  // The same by a byte of an allocation, and the type of its registers if it is held here.
+  llvm::Value** find_byte(const Buffer& allocation, int64_t offset);
+  std::optional<Type> piece_of(const Buffer& allocation) const;
 
   // What each register in scope holds, the outermost first.
   const std::vector<llvm::Value*>& contents() const { return contents_; }

@@ -190,9 +190,18 @@ Value* Values::load(const Buffer& buffer, const Expr& index, Type type, const Lo
 void Values::store(const Buffer& buffer, const Expr& index, Type type, Value* value) {
   if (type.is_bool()) value = ir_.CreateZExt(value, ir_.getInt8Ty());
   if (Value** held = locals_.find(buffer, index)) {
-    *held = ir_.CreateBitCast(value, (*held)->getType());
+    *held = value;
   } else {
     ir_.CreateAlignedStore(value, pointer(buffer, index), alignment(buffer, type));
+  }
+}
+
+void Values::store_bytes(const Buffer& array, int64_t offset, Value* value) {
+  if (Value** held = locals_.find_byte(array, offset)) {
+    *held = ir_.CreateBitCast(value, (*held)->getType());
+  } else {
+    ir_.CreateAlignedStore(value, ir_.CreatePtrAdd(bound_.at(array.get()), ir_.getInt64(offset)),
+                           llvm::Align(1));
   }
 }
 

@@ -22,6 +22,8 @@ class Values {
 
   llvm::Value* load(const Buffer& buffer, const Expr& index, Type type, const Location& location);
   void store(const Buffer& buffer, const Expr& index, Type type, llvm::Value* value);
+  // Into a local array, at a place that need not be an element's.
+  void store_bytes(const Buffer& array, int64_t offset, llvm::Value* value);
   llvm::AllocaInst* stack_bytes(int64_t count);
 
  private:

@@ -144,6 +144,7 @@ enum class Op : uint8_t {
   reinterpret,
   vector,   // from its lanes
   extract,  // vector, constant lane
+  within,   // an index into a slice, the slice's extent; it is the index, until note_indices
   offset,   // pointer, bytes
 };
 

@@ -58,6 +58,7 @@ constexpr auto kOps = std::to_array<OpRow>({
     {{"reinterpret", 0, -1}},
     {{"vector", 0, -1}},
     {{"extract", 0, -1}},
+    {{"within", 0, 2}},
     {{"byte_offset", 0, 2}},
 });
 static_assert(kOps.size() == static_cast<size_t>(Op::offset) + 1);
@@ -190,6 +191,15 @@ Expr choose(const Expr& chooser, const Expr& a, const Expr& b) {
   return Expr({type, Apply{Op::select, {condition, cast(type, a), cast(type, b)}}});
 }
 
+Expr within(const Expr& index, const Expr& extent) {
+  if (!index.type().is_integer() || !extent.type().is_integer()) {
+    throw error("an index must be an integer, not {}",
+                to_string((index.type().is_integer() ? extent : index).type()));
+  }
+  if (index.constant() >= 0 && index.constant() < extent.constant()) return index;
+  return Expr({index.type(), Apply{Op::within, {index, extent}}});
+}
+
 Expr byte_offset(const Expr& pointer, const Expr& bytes) {
   if (!pointer.type().is_pointer() || !bytes.type().is_integer()) {
     throw error("byte_offset takes a pointer and an integer, not {} and {}",
@@ -298,6 +308,7 @@ Expr apply(Op op, Exprs operands) {
     case Op::logical_or: return logical(op, operands[0], operands[1]);
     case Op::logical_not: return logical_not(operands[0]);
     case Op::select: return choose(operands[0], operands[1], operands[2]);
+    case Op::within: return within(operands[0], operands[1]);
     case Op::offset: return byte_offset(operands[0], operands[1]);
     default: return arithmetic(op, std::move(operands));
   }

@@ -20,6 +20,7 @@ bool is_default(const Operand& operand, const Argument& argument) {
   if (const auto* value = std::get_if<Expr>(&argument)) {
     return equal(*value, std::get<Expr>(operand.fallback));
   }
+  if (const auto* list = std::get_if<Exprs>(&argument)) return list->empty();
   const auto* word = std::get_if<std::string>(&argument);
   return word == nullptr || *word == std::get<std::string>(operand.fallback);
 }
@@ -179,7 +180,7 @@ class KernelPrinter {
       std::string text = exprs_.print(given[i]);
       if (operand.name == "src" && (position_of(signature, "axes") || position_of(signature, "axis"))) {
         text = exprs_.print(std::get<Region>(given[i]), /*keeps_units=*/true);
-      } else if (operand.kind == Operand::Kind::anything) {
+      } else if (operand.kind == Operand::Kind::anything && operand.is_required) {
         text = exprs_.joined(std::get<Exprs>(given[i]));
         if (text.empty()) continue;
       } else if (operand.kind == Operand::Kind::choice &&

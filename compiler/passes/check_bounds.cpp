@@ -11,8 +11,9 @@
 namespace ww::compiler {
 namespace {
 
-void check(const Buffer& buffer, size_t dimension, const Expr& start, Wide extent,
+void check(const Buffer& buffer, size_t dimension, const Expr& index, Wide extent,
            const Analyzer& known) {
+  const Expr start = without_slices(index);
   const Facts first = known.facts(start);
   const auto size = buffer->shape[dimension].constant();
   if (first.most >= 0 && (!size || first.least + extent <= *size)) return;

@@ -20,6 +20,17 @@ class Context {
   static void walk(const Kernel& kernel, const Visit& visit);
 
   const Analyzer& known() const { return known_; }
+  void learn(const Buffer& scalar, const Facts& facts) { known_.bind(scalar, facts); }
+
+  // What `ask()` gives where `condition` is true, or false.
+  template <class Ask>
+  auto assuming(const Expr& condition, bool holds, Ask ask) {
+    const size_t mark = known_.mark();
+    known_.assume(condition, holds);
+    auto answer = ask();
+    known_.return_to(mark);
+    return answer;
+  }
 
   // Keeps `stmt`, once the statements within it have been changed in their turn.
   void emit(const Stmt& stmt);

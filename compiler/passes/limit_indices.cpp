@@ -159,6 +159,9 @@ class Limiter {
     const auto* operation = value.as<Apply>();
     if (operation == nullptr) return;
     const Op op = operation->op;
+    if (op == Op::within) {
+      return require_exact({children(value)[0], use.guard, use.location}, dimension, is_part, depth);
+    }
     const bool narrows =
         op == Op::cast && !Facts::any(children(value)[0].type()).fits(value.type());
     const bool wraps = is_ring(value) || (narrows && children(value)[0].type().is_integer());
@@ -305,7 +308,8 @@ class Limiter {
     const int64_t count = operands.back().constant().value_or(-1);
     const Expr scale = count >= 0 && count < 32 ? wide(int64_t{1} << count) : Expr();
     switch (op) {
-      case Op::cast: return a;
+      case Op::cast:
+      case Op::within: return a;
       case Op::add: return {combined(op, a.least, b.least), combined(op, a.most, b.most)};
       case Op::subtract: return {combined(op, a.least, b.most), combined(op, a.most, b.least)};
       case Op::negate: return product(a, {wide(-1), wide(-1)});

@@ -15,6 +15,7 @@ void limit_indices(Kernel& kernel, const Target& target);
 void vectorize_loops(Kernel& kernel, const Target& target);
 void simplify_kernel(Kernel& kernel, const Target& target);
 void check_bounds(Kernel& kernel, const Target& target);
+void note_indices(Kernel& kernel, const Target& target);
 void lower_tiles(Kernel& kernel, const Target& target);
 void allocate_barriers(Kernel& kernel, const Target& target);
 void check_collectives(Kernel& kernel, const Target& target);
@@ -31,6 +32,10 @@ void widen_issue_loops(Kernel& kernel, const Target& target);
 void cheapen_division(Kernel& kernel, const Target& target);
 
 Block without_aliases(const Block& block);
+// `expr` with each index into a slice as the plain number that it is.
+Expr without_slices(const Expr& expr);
+// The last step of note_indices.
+Block with_notes_gathered(const Block& block);
 
 struct Pass {
   std::string_view name;

@@ -42,6 +42,7 @@ std::span<const Pass> pipeline() {
       // Unroll, so that extents and the indices of registers are constants.
       {"simplify", simplify_kernel},
       {"check_bounds", check_bounds},
+      {"note_indices", note_indices},
 
       // Lower what the hardware has no instruction for.
       {"lower_tiles", lower_tiles},

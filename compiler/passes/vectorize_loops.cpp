@@ -79,7 +79,7 @@ class Vectorizer {
       code.location = stream.location;
       stream.registers = code.allocate(
           make_buffer({stream.buffer->name, stream.buffer->element, Space::local, {lanes_}}));
-      if (stream.is_read_first) copy(code, whole(stream.registers), *stream.region);
+      if (stream.is_read_first) copy(code, whole(stream.registers), with_slices(stream));
     }
     code.location = location;
     loop_.body =
@@ -88,7 +88,7 @@ class Vectorizer {
     for (const Stream& stream : streams_) {
       if (!stream.registers || !stream.is_written) continue;
       code.location = stream.location;
-      copy(code, *stream.region, whole(stream.registers));
+      copy(code, with_slices(stream), whole(stream.registers));
     }
     return code.close();
   }
@@ -196,7 +196,7 @@ class Vectorizer {
     Region region{stream.buffer, {}};
     int stepping = 0;
     for (const Expr& given : stream.indices) {
-      const Expr index = expanded(given);
+      const Expr index = without_slices(expanded(given));
       const bool steps = varies(index);
       const Expr start = steps ? simplify(index - loop_.variable + loop_.begin) : index;
       if (varies(start)) return std::nullopt;
@@ -204,6 +204,23 @@ class Vectorizer {
       stepping += steps ? 1 : 0;
     }
     return stepping == 1 ? std::optional(region) : std::nullopt;
+  }
+
+  // Its region, saying again which slices its first and last elements must lie within.
+  Region with_slices(const Stream& stream) const {
+    Region region = *stream.region;
+    for (size_t d = 0; d < region.slices.size(); ++d) {
+      const auto index_at = [&](const Expr& lane) {
+        return rewrite(expanded(stream.indices[d]), [&](const Expr& node) {
+          return node.same_as(loop_.variable) ? cast(node.type(), loop_.begin + lane) : node;
+        });
+      };
+      const Expr last = index_at(lanes_ - 1);
+      const Expr plain = without_slices(last);
+      if (plain.same_as(last) || varies(last)) continue;
+      region.slices[d].start = index_at(integer(0)) + (last - plain);
+    }
+    return region;
   }
 
   Buffer registers_for(const Buffer& buffer, const Exprs& indices) {

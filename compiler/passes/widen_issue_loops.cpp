@@ -35,11 +35,14 @@ std::string_view instruction_of(const Stmt& stmt) {
 bool is_election(const Stmt& stmt) { return instruction_of(stmt) == "ptx.elect_sync"; }
 bool is_wait(const Stmt& stmt) { return instruction_of(stmt) == "ptx.mbarrier.try_wait"; }
 
+bool is_note(const Stmt& stmt) { return instruction_of(stmt) == kNoteIndex; }
+
 // Whether other threads could tell that `stmt` itself ran.
 bool has_effect(const Stmt& stmt) {
   if (const auto* store = stmt.as<Store>()) return store->buffer->space != Space::local;
   const auto* call = stmt.as<Call>();
   if (call == nullptr) return stmt.as<Assert>() != nullptr;
+  if (is_note(stmt)) return false;
   if (is_wait(stmt) || instruction_of(stmt).find(".fence.") != std::string_view::npos) return false;
   return !call->result || !expand_template(*call).is_pure;
 }
@@ -69,7 +72,7 @@ bool is_issue_loop(const Block& body) {
   }
   const Variance variance(body);
   return !has_any(body, [&](const Stmt& stmt) {
-    return (is_wait(stmt) || !blocks_of(stmt).empty()) && variance.diverges(stmt);
+    return (is_wait(stmt) || is_note(stmt) || !blocks_of(stmt).empty()) && variance.diverges(stmt);
   });
 }
 

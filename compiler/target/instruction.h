@@ -59,10 +59,11 @@ const Kind* argument(const Call& call, std::string_view name) {
 // How many 32-bit registers a `registers` argument spans.
 int register_count(const Region& registers);
 
-// The rows without a template: one is given its PTX, one is a call to the driver's vprintf, and one
-// becomes a number.
+// The rows without a template: one is given its PTX, one is a call to the driver's vprintf, one
+// becomes a number, and one is a comment for the simulator.
 constexpr std::string_view kInlinePtx = "ptx.inline";
 constexpr std::string_view kPrintf = "cuda.printf";
 constexpr std::string_view kAllocBarrier = "cuda.alloc_barrier";
+constexpr std::string_view kNoteIndex = "cuda.note_index";
 
 }  // namespace ww::compiler

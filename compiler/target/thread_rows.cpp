@@ -10,6 +10,16 @@ namespace {
 using namespace operands;
 using enum DType;
 
+void check_index_note(const Call& call) {
+  const Exprs& pointers = *argument<Exprs>(call, "pointer");
+  if (pointers.size() > 1 || (!pointers.empty() && !pointers[0].type().is_pointer())) {
+    throw error("T.{} ends with one pointer, or none", kNoteIndex);
+  }
+  if (argument<Expr>(call, "first")->constant() > argument<Expr>(call, "last")->constant()) {
+    throw error("'first' of T.{} is after 'last'", kNoteIndex);
+  }
+}
+
 void check_inline(const Call& call) {
   const std::string& text = *argument<std::string>(call, "template");
   Exprs operands = *argument<Exprs>(call, "args");
@@ -137,6 +147,18 @@ Rows thread_rows() {
            "Prints numbers as C's printf does. It is a call, around which ptxas serialises wgmma.",
        .operands = {text("format"), anything("values")},
        .check = [](const Call& call) { print_format(call); }},
+      {.name = kNoteIndex,
+       .doc = "A comment that has the simulator check that the indices from `index + first` to "
+              "`index + last` are below `extent`; with a `pointer`, only if the line goes on to "
+              "use it. The compiler adds one wherever it cannot prove that.",
+       .operands = {text("name"),
+                    immediate("dimension", -1, INT32_MAX),
+                    number("index", {int32, uint32, int64, uint64}),
+                    number("extent", {int32, int64}),
+                    immediate("first", INT32_MIN, INT32_MAX),
+                    immediate("last", INT32_MIN, INT32_MAX),
+                    Operand{"pointer", Operand::Kind::anything}.or_else(Exprs{})},
+       .check = check_index_note},
       {.name = "cuda.profile_event",
        .doc = "Notes the time under ww.profile, and is otherwise erased. An 'end' closes the "
               "warp's latest open range of that name.",

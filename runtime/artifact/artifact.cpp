@@ -43,6 +43,7 @@ class Validator {
       require(artifact_.cluster[axis] > 0, "a cluster has {} CTAs", artifact_.cluster[axis]);
     }
     require(artifact_.shared_bytes >= 0, "it has {} shared bytes", artifact_.shared_bytes);
+    check(artifact_.names);
   }
 
  private:
@@ -51,6 +52,24 @@ class Validator {
                const Values&... values) const {
     if (holds) return;
     throw std::invalid_argument(artifact_.entry + ": " + fmt::format(otherwise, values...));
+  }
+
+  void check(const SourceNames& names) const {
+    const auto has = [](const auto& list, int index, int least) {
+      return index >= least && std::cmp_less(index, list.size());
+    };
+    for (const auto& [name, parameter, tensor_memory, shared, allocation] : names.buffers) {
+      require(has(artifact_.parameters, parameter, -1) &&
+                  has(names.tensor_memory, tensor_memory, -1) && has(names.shared, shared, -1) &&
+                  has(names.shared, allocation, -1),
+              "{} lies nowhere", name);
+    }
+    for (const SourceNames::Use& use : names.uses) {
+      require(has(names.sites, use.site, 0), "there is no site {}", use.site);
+      for (const int buffer : use.buffers) {
+        require(has(names.buffers, buffer, 0), "there is no buffer {}", buffer);
+      }
+    }
   }
 
   void check(const Formula& formula) const {

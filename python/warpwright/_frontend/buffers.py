@@ -32,7 +32,8 @@ from warpwright.layout import TileLayout
 class Region:
     """A box within a buffer: what a tile operation works on."""
 
-    _stopped: frozenset[int] = frozenset()  # the dimensions that a slice has given an end
+    _sliced: frozenset[int] = frozenset()  # the dimensions of which it has only a part
+    _stopped: frozenset[int] = frozenset()  # those that a slice has given an end
     _conditions: tuple[Any, ...] = ()  # on which it lies within the slices that it was cut from
 
     def __init__(
@@ -148,7 +149,11 @@ class Region:
         """A tile of the same shape, elsewhere."""
         whole = Buffer.__new__(Buffer)
         Region.__init__(whole, buffer, starts, self._extents, self._free)
-        return whole if whole._is_whole() else Region(buffer, starts, self._extents, self._free)
+        if whole._is_whole():
+            return whole
+        part = Region(buffer, starts, self._extents, self._free)
+        part._sliced = self._sliced
+        return part
 
     def _is_whole(self) -> bool:
         shape = [settled(extent) for extent in self._buffer.shape]
@@ -185,7 +190,7 @@ class Region:
     def _part(self, key: Any) -> Region:
         keys = self._spelled_out(key)
         starts, extents, free = list(self._starts), list(self._extents), list(self._free)
-        stopped, conditions = self._stopped, self._conditions
+        sliced, stopped, conditions = self._sliced, self._stopped, self._conditions
         for dimension, each in zip(self._free, keys, strict=False):
             if isinstance(each, slice):
                 start, extents[dimension] = _bounds(each, extents[dimension])
@@ -193,13 +198,16 @@ class Region:
                     conditions += start >= 0, start + extents[dimension] <= self._extents[dimension]
                 if each.stop is not None and repr(each.stop) != repr(self._extents[dimension]):
                     stopped |= {dimension}
+                if each.start is not None or each.stop is not None:
+                    sliced |= {dimension}
             else:
-                start, extents[dimension] = _index(each), 1
+                start = _within(each, extents[dimension]) if dimension in sliced else _index(each)
+                extents[dimension] = 1
                 free.remove(dimension)
             origin = starts[dimension]
             starts[dimension] = start if isinstance(origin, int) and origin == 0 else origin + start
         part = Region(self._buffer, starts, extents, free)
-        part._stopped, part._conditions = stopped, conditions
+        part._sliced, part._stopped, part._conditions = sliced, stopped, conditions
         return part
 
 
@@ -222,6 +230,14 @@ class Picked:
 
     def __repr__(self) -> str:
         return f"{self.whole.name}[...], for Tx.cta.load or Tx.cta.store"
+
+
+def _within(index: object, extent: object) -> object:
+    """An index into a slice, which the simulator holds to the slice's own extent."""
+    if isinstance(index, int) and isinstance(extent, int) and 0 <= index < extent:
+        return index
+    operands = tuple(_compiler.literal(node(each), None) for each in (index, extent))
+    return Expr(_compiler.apply("within", operands))
 
 
 def _index(value: object) -> object:

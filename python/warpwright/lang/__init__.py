@@ -41,6 +41,7 @@ from warpwright.lang._arithmetic import (
     truncmod,
     vector,
     where,
+    within,
 )
 from warpwright.lang._control import (
     filter,
@@ -135,7 +136,7 @@ __all__ = [
     "sigmoid", "sin", "sm_count", "sqrt", "static", "tanh", "tensor_map", "thread_id",
     "thread_id_in_wg", "tile", "truncdiv", "truncmod", "uint8", "uint16", "uint32", "uint64",
     "unroll", "vector", "vectorized", "warp_id", "warp_id_in_wg", "warp_reduce", "warp_scan",
-    "warpgroup_id", "wg_reg_tile",
+    "warpgroup_id", "wg_reg_tile", "within",
 ]  # fmt: skip
 
 

@@ -62,6 +62,9 @@ ceil = _function("ceil", "Rounds a float up.")
 round = _function("round", "Rounds a float to the nearest, and ties to even.")
 fma = _function("fma", "`fma(a, b, c)` is `a * b + c`, rounded once.")
 if_then_else = _function("if_then_else", "`if_then_else(c, a, b)` reads only `a` if `c`, else `b`.")
+within = _function(
+    "within", "`within(i, n)` is `i`. As an index, the simulator checks that it is below `n`."
+)
 byte_offset = _function("byte_offset", "`byte_offset(p, n)` is the pointer `n` bytes after `p`.")
 
 

@@ -241,6 +241,8 @@ class Cuda:
         """Calls the CUDA C++ function `name`, which `source_code` defines.
 
         Unless the function only wraps one `asm` statement, this needs NVRTC."""
+    def note_index(self, name: Any, dimension: Any, index: Any, extent: Any, first: Any, last: Any, pointer: Any, *, pred: Value | None = ...) -> Any:
+        """A comment that has the simulator check that the indices from `index + first` to `index + last` are below `extent`; with a `pointer`, only if the line goes on to use it. The compiler adds one wherever it cannot prove that."""
     def printf(self, format: Any, values: Any, *, pred: Value | None = ...) -> Any:
         """Prints numbers as C's printf does. It is a call, around which ptxas serialises wgmma."""
     def profile_event(self, name: Any, kind: Literal["instant", "begin", "end"] = ..., *, pred: Value | None = ...) -> Any:

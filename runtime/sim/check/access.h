@@ -84,8 +84,9 @@ enum class Path : uint8_t {
 constexpr bool is_on_strand(Path path) { return path <= Path::cp_async; }
 constexpr bool is_async_proxy(Path path) { return path >= Path::bulk_load; }
 
-// The threads with which a strong access does not race. A weak access has none.
-enum class Scope : uint8_t { none, cta, cluster, gpu };
+// A copy that lands on a barrier is over once its phase is, but what it wrote can be seen only by
+// whoever has acquired that phase. So it has a time on the barrier's strand too.
+constexpr uint16_t kNoLanding = UINT16_MAX;
 
 struct Access {
   static constexpr uint8_t kShared = 0xFF;
@@ -104,6 +105,7 @@ struct Access {
   // `origin`. With kShared, every lane touches every cell.
   uint8_t lane_shift = kShared;
   uint8_t origin = 0;
+  uint16_t landing = kNoLanding;
 
   [[nodiscard]] Lanes lanes_at(int cell) const {
     if (lane_shift == kShared) return who.lanes;

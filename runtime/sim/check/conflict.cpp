@@ -73,7 +73,9 @@ std::string ordering_fix(const Access& earlier, const Access& later) {
       if (earlier.has_warp_of(later))
         return "lanes of one warp are not ordered by themselves: put a warp sync between the two";
       return "put a barrier between the two; if there is one, check its arrival count and phase, "
-             "and that the warp syncs before one lane arrives for it";
+             "that the warp syncs before one lane arrives for it, and that a relaxed one has "
+             "fences "
+             "that cover this memory";
   }
 }
 
@@ -110,13 +112,15 @@ Report explain_unwritten(const Access& access, uint64_t address, const std::stri
 
 }  // namespace
 
-Report explain(const Conflict& conflict, const Access& later,
-               const std::vector<std::string>& names) {
+Report explain(const Conflict& conflict, const Access& later, const NamesAt& names_at) {
+  const std::vector<std::string> names = names_at(later.who.site);
   const std::string& place = names.front();
   if (!conflict.earlier) return explain_unwritten(later, conflict.address, place);
   const Access& earlier = *conflict.earlier;
   Report report{.rule = conflict.rule,
                 .mentions = {mention(later, conflict.address), mention(earlier, conflict.address)}};
+  if (const std::string other = names_at(earlier.who.site).front(); other != place)
+    report.notes.push_back(message("{} is the same memory as {}", place, other));
   switch (conflict.rule) {
     case Rule::missing_proxy_fence:
       report.message =
@@ -151,7 +155,10 @@ Report explain(const Conflict& conflict, const Access& later,
     default:
       report.message = message("race on {}: nothing orders this {} after the {}", place,
                                later.writes ? "write" : "read", earlier.writes ? "write" : "read");
-      report.fix = race_fix(earlier, later, names);
+      report.fix = conflict.is_unacquired
+                       ? "a relaxed wait shows that the copy is over, but not what it wrote: wait "
+                         "with acquire, or follow the wait with an acquire fence"
+                       : race_fix(earlier, later, names);
   }
   return report;
 }

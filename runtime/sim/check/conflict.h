@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -11,9 +12,10 @@ inline constexpr const char* kFreeTensorMemoryLast =
     "free it last: let each role wait for its MMAs, loads and stores, then synchronise the CTA (or "
     "a pair's cluster), and only then call tcgen05.dealloc";
 
-// Words a conflict that `later` ran into. `names` are the author's for its address: one, or two
-// where a layout overlaps itself.
-Report explain(const Conflict& conflict, const Access& later,
-               const std::vector<std::string>& names);
+// A line's names for an address: one, or two where a layout overlaps itself.
+using NamesAt = std::function<std::vector<std::string>(Site)>;
+
+// Words a conflict that `later` ran into.
+Report explain(const Conflict& conflict, const Access& later, const NamesAt& names_at);
 
 }  // namespace ww::sim

@@ -21,7 +21,15 @@ void Reports::add(Report report) {
 }
 
 void Reports::stop(Fault fault) {
-  if (!should_stop_) reports_.push_back(std::move(fault.report));
+  // An index that was out of bounds may then fault too, which is no second mistake.
+  const auto same = std::ranges::find_if(reports_, [&](const Report& earlier) {
+    return earlier.rule == Rule::out_of_bounds && fault.report.rule == earlier.rule &&
+           earlier.mentions.front().witness.site == fault.report.mentions.front().witness.site;
+  });
+  if (!should_stop_ && same != reports_.end())
+    std::rotate(same, same + 1, reports_.end());
+  else if (!should_stop_)
+    reports_.push_back(std::move(fault.report));
   should_stop_ = true;
 }
 

@@ -15,6 +15,7 @@ namespace ww::sim {
 struct Options;
 
 using Site = uint32_t;  // an index into Program::sites
+constexpr Site kNoSite = UINT32_MAX;
 
 // Who executed which line.
 struct Witness {

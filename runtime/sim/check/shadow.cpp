@@ -1,28 +1,33 @@
 #include "runtime/sim/check/shadow.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace ww::sim {
 namespace {
 
-// Past this, a line forgets its oldest reader, so that a word that every CTA polls stays cheap.
-constexpr size_t kMaxRecords = 160;
+// Each access goes through a line's records, so past this many they move into crowds.
+constexpr size_t kMaxRecords = 64;
+
+constexpr bool is_weak_write(const Access& access) {
+  return access.writes && access.scope == Scope::none;
+}
 
 // Whether `known` lanes, and program order within each lane, put `earlier` before `later`.
 bool lanes_are_ordered(const Access& earlier, const Access& later, Cells overlap, Lanes known) {
   if ((earlier.who.lanes & ~known) == 0) return true;
   const bool in_program_order = earlier.path != Path::cp_async && earlier.has_warp_of(later);
+  const bool stores = earlier.writes && !earlier.reads;
   if (in_program_order && earlier.has_lanes_of(later) &&
-      (earlier.writes || earlier.lane_shift != Access::kShared))
+      (stores || earlier.lane_shift != Access::kShared))
     return true;
   for (; overlap != 0; overlap &= overlap - 1) {
     const int cell = first_cell(overlap);
     const Lanes before = earlier.lanes_at(cell);
     const Lanes own = in_program_order ? later.lanes_at(cell) : 0;
-    // Lanes that write one cell together write one value, so any of them speaks for the rest.
-    const bool ordered = earlier.writes
-                             ? (before & (known | own)) != 0
-                             : (before & ~known & ~(std::has_single_bit(own) ? own : 0)) == 0;
+    // Lanes that store to one cell together store one value, so any of them speaks for the rest.
+    const bool ordered = stores ? (before & (known | own)) != 0
+                                : (before & ~known & ~(std::has_single_bit(own) ? own : 0)) == 0;
     if (!ordered) return false;
   }
   return true;
@@ -48,9 +53,15 @@ bool is_same_actor(const Access& a, const Access& b) {
 
 // Whether everything that races with `earlier` also races with `later`.
 bool supersedes(const Access& later, const Access& earlier) {
-  if (later.writes && later.scope == Scope::none) return true;
+  if (is_weak_write(later)) return true;
   return is_same_actor(earlier, later) &&
          (!is_on_strand(later.path) || later.has_lanes_of(earlier));
+}
+
+// Whether `earlier` is a copy that is known to have landed.
+bool has_ended(const Access& earlier, const Access& later, const Clock& clock) {
+  return earlier.landing != kNoLanding && earlier.who.cluster == later.who.cluster &&
+         clock.knows({earlier.actor, earlier.time});
 }
 
 void keep_worst(std::optional<Conflict>& worst, const Conflict& conflict) {
@@ -67,39 +78,58 @@ Shadow::Line& Shadow::records_of(uint64_t line) {
   return (*pages_[page])[line % kPageLines];
 }
 
-bool Shadow::are_morally_strong(const Access& a, const Access& b) const {
-  Scope needed = Scope::gpu;
-  if (a.who.cluster == b.who.cluster)
-    needed =
-        a.who.warp / warps_per_cta_ == b.who.warp / warps_per_cta_ ? Scope::cta : Scope::cluster;
-  return a.scope >= needed && b.scope >= needed;
+Scope Shadow::scope_between(const Access& a, const Access& b) const {
+  if (a.who.cluster != b.who.cluster) return Scope::gpu;
+  return a.who.warp / warps_per_cta_ == b.who.warp / warps_per_cta_ ? Scope::cta : Scope::cluster;
 }
 
-std::optional<Rule> Shadow::judge(const Access& earlier, const Access& later, Cells overlap,
-                                  const Vantage& vantage) const {
+Domain Shadow::domain_of(const Access& access) const {
+  if (memory_ == Memory::global) return Domain::global;
+  const auto within = static_cast<unsigned>(access.who.warp - rank_ * warps_per_cta_);
+  return std::cmp_less(within, warps_per_cta_) ? Domain::own_shared : Domain::peer_shared;
+}
+
+std::optional<Rule> Shadow::judge_on_strand(const Access& earlier, const Access& later,
+                                            Cells overlap, const Clock& clock) const {
+  const auto lanes_in = [&](const Horizon* known, Channel channel) {
+    return known != nullptr
+               ? known->lanes_at(earlier.actor, earlier.time, domain_of(earlier), channel)
+               : 0;
+  };
+  const ClusterId cluster = earlier.who.cluster;
+  const Horizon* known = cluster == later.who.cluster ? &clock : clock.others().find(cluster);
+  if (!lanes_are_ordered(earlier, later, overlap, lanes_in(known, Channel::seen)))
+    return Rule::data_race;
+  if (!is_async_proxy(later.path)) return std::nullopt;
+
+  Lanes fenced = lanes_in(known, Channel::proxy_fence);
+  if (known != &clock) fenced |= lanes_in(clock.others_proxy_fenced().find(cluster), Channel::seen);
+  if (lanes_are_ordered(earlier, Access{.who = {.warp = UINT16_MAX}}, overlap, fenced))
+    return std::nullopt;
+  if (is_weak_write(later)) return Rule::reuse_proxy_fence;
+  return earlier.path == Path::cp_async ? Rule::cp_async_proxy_fence : Rule::missing_proxy_fence;
+}
+
+[[gnu::always_inline]] inline std::optional<Rule> Shadow::judge(const Access& earlier,
+                                                                const Access& later, Cells overlap,
+                                                                const Vantage& vantage) const {
   if (earlier.path == Path::barrier)
     return later.path == Path::barrier ? std::nullopt : std::optional(Rule::barrier_overwritten);
-  if (later.scope != Scope::none && are_morally_strong(earlier, later)) return std::nullopt;
+  if (later.scope != Scope::none &&
+      std::min(earlier.scope, later.scope) >= scope_between(earlier, later))
+    return std::nullopt;
   const bool same_cluster = earlier.who.cluster == later.who.cluster;
   if (later.changes_nothing && earlier.writes && earlier.path == Path::thread && same_cluster)
     return std::nullopt;
+  if (is_on_strand(earlier.path)) return judge_on_strand(earlier, later, overlap, vantage.clock);
 
   const Horizon* known =
-      same_cluster ? &vantage.clock : vantage.clock.of_other(earlier.who.cluster);
+      same_cluster ? &vantage.clock : vantage.clock.others().find(earlier.who.cluster);
   if (known == nullptr) return Rule::data_race;
-
-  if (is_on_strand(earlier.path)) {
-    if (!lanes_are_ordered(earlier, later, overlap, known->lanes_at(earlier.actor, earlier.time)))
-      return Rule::data_race;
-    if (!is_async_proxy(later.path)) return std::nullopt;
-    const Channel channel =
-        memory_ == Memory::shared ? Channel::shared_proxy_fence : Channel::global_proxy_fence;
-    const Lanes fenced = known->lanes_at(earlier.actor, earlier.time, channel);
-    if (lanes_are_ordered(earlier, Access{.who = {.warp = UINT16_MAX}}, overlap, fenced))
-      return std::nullopt;
-    if (later.writes && later.scope == Scope::none) return Rule::reuse_proxy_fence;
-    return earlier.path == Path::cp_async ? Rule::cp_async_proxy_fence : Rule::missing_proxy_fence;
-  }
+  // Another copy may overwrite what nobody has acquired.
+  if (earlier.landing != kNoLanding && later.landing == kNoLanding &&
+      known->lanes_at(earlier.landing, earlier.time, Domain::own_shared) == 0)
+    return Rule::data_race;
 
   const bool one_warp_in_tmem = memory_ == Memory::tensor && earlier.has_warp_of(later);
   if (one_warp_in_tmem && are_pipelined(earlier.path, later.path)) return std::nullopt;
@@ -111,40 +141,85 @@ std::optional<Rule> Shadow::judge(const Access& earlier, const Access& later, Ce
   return std::nullopt;
 }
 
-void Shadow::touch(const Footprint::Piece& piece, const Access& access, const Vantage& vantage,
-                   std::optional<Conflict>& worst) {
-  Line& line = records_of(piece.line);
-  const auto address = [&](Cells cells) { return piece.line * kLineCells + first_cell(cells); };
-
-  Cells unwritten = piece.cells;
+[[gnu::always_inline]] inline Cells Shadow::confront(std::vector<Record>& records,
+                                                     const Footprint::Piece& piece,
+                                                     const Access& access, const Vantage& vantage,
+                                                     std::optional<Conflict>& worst) const {
+  Cells written = 0;
   bool any_emptied = false;
-  for (Record& record : line) {
+  for (Record& record : records) {
     const Cells overlap = record.cells & piece.cells;
     if (overlap == 0) continue;
-    if (record.access.writes) unwritten &= ~overlap;
+    if (record.access.writes) written |= overlap;
     if (record.access.writes || access.writes)
       if (const auto rule = judge(record.access, access, overlap, vantage))
-        keep_worst(worst, {*rule, address(overlap), record.access});
+        keep_worst(worst, {*rule, piece.line * kLineCells + first_cell(overlap), record.access,
+                           has_ended(record.access, access, vantage.clock)});
     if (supersedes(access, record.access)) {
       record.cells &= ~overlap;
       any_emptied |= record.cells == 0;
     }
   }
-  if (access.reads && unwritten != 0 && memory_ != Memory::global && !access.may_be_unwritten)
-    keep_worst(worst, {Rule::unwritten_memory, address(unwritten), std::nullopt});
+  if (any_emptied) std::erase_if(records, [](const Record& record) { return record.cells == 0; });
+  return written;
+}
 
-  if (any_emptied) std::erase_if(line, [](const Record& record) { return record.cells == 0; });
+void Shadow::touch(const Footprint::Piece& piece, const Access& access, const Vantage& vantage,
+                   std::optional<Conflict>& worst) {
+  Line& line = records_of(piece.line);
+  Cells unwritten = piece.cells;
+  for (Crowd& crowd : line.crowds) {
+    if ((crowd.cells & piece.cells) == 0) continue;
+    if (crowd.first.writes) unwritten &= ~crowd.cells;
+    const Scope apart = std::max(crowd.spread, scope_between(crowd.first, access));
+    const bool conflicts =
+        (crowd.first.writes || access.writes) && std::min(crowd.first.scope, access.scope) < apart;
+    // Once a race is found, only a write that takes the cells over need go through the crowd.
+    const bool has_raced = worst && worst->rule == Rule::data_race && !is_weak_write(access);
+    if (!conflicts || has_raced) continue;
+    confront(crowd.records, piece, access, vantage, worst);
+    if (is_weak_write(access)) crowd.cells &= ~piece.cells;
+  }
+  if (is_weak_write(access))
+    line.crowds.remove_if([](const Crowd& each) { return each.cells == 0; });
+  unwritten &= ~confront(line.records, piece, access, vantage, worst);
+
+  if (access.reads && unwritten != 0 && memory_ != Memory::global && !access.may_be_unwritten)
+    keep_worst(worst, {Rule::unwritten_memory, piece.line * kLineCells + first_cell(unwritten)});
   insert(line, piece.cells, access);
 }
 
 void Shadow::forget(const Footprint::Piece& piece) {
+  const auto clear = [&](std::vector<Record>& records) {
+    for (Record& record : records) record.cells &= ~piece.cells;
+    std::erase_if(records, [](const Record& record) { return record.cells == 0; });
+  };
   Line& line = records_of(piece.line);
-  for (Record& record : line) record.cells &= ~piece.cells;
-  std::erase_if(line, [](const Record& record) { return record.cells == 0; });
+  clear(line.records);
+  for (Crowd& crowd : line.crowds) {
+    clear(crowd.records);
+    crowd.cells &= ~piece.cells;
+  }
 }
 
-void Shadow::insert(Line& line, Cells cells, const Access& access) {
-  for (Record& record : line) {
+// Weak writes cannot pile up: each cell keeps only its last.
+void Shadow::move_into_crowds(Line& line) const {
+  for (const Record& record : line.records) {
+    if (is_weak_write(record.access)) continue;
+    auto crowd = std::ranges::find_if(line.crowds,
+                                      [&](const Crowd& each) { return each.suits(record.access); });
+    if (crowd == line.crowds.end())
+      crowd = line.crowds.insert_after(line.crowds.before_begin(), {record.access});
+    crowd->spread = std::max(crowd->spread, scope_between(crowd->first, record.access));
+    crowd->cells |= record.cells;
+    crowd->records.push_back(record);
+  }
+  std::erase_if(line.records, [](const Record& record) { return !is_weak_write(record.access); });
+  for (Crowd& crowd : line.crowds) crowd.thin_out(is_settled);
+}
+
+void Shadow::insert(Line& line, Cells cells, const Access& access) const {
+  for (Record& record : line.records) {
     Access& old = record.access;
     if (old.time != access.time || old.who.site != access.who.site || !is_same_actor(old, access))
       continue;
@@ -158,13 +233,8 @@ void Shadow::insert(Line& line, Cells cells, const Access& access) {
       return;
     }
   }
-  if (line.size() >= kMaxRecords) {
-    // Reads and atomics pile up. Weak writes cannot: each cell keeps only its last.
-    line.erase(std::ranges::find_if(line, [](const Record& record) {
-      return !record.access.writes || record.access.scope != Scope::none;
-    }));
-  }
-  line.push_back({cells, access});
+  if (line.records.size() >= kMaxRecords && !is_weak_write(access)) move_into_crowds(line);
+  line.records.push_back({cells, access});
 }
 
 }  // namespace ww::sim

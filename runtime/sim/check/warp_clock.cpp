@@ -43,17 +43,51 @@ void WarpClock::release(Lanes lanes, Clock& into) {
   into.learn(strand_, lanes, now_++);
 }
 
-void WarpClock::release_relaxed(Lanes lanes, Channel fenced, Clock& into) const {
-  for (const View& view : views_)
-    if ((view.lanes & lanes) != 0) into.join_fenced(*view.clock, fenced);
+void WarpClock::release_relaxed(Lanes lanes, Scope scope, Clock& into) const {
+  if (!enabled_) return;
+  for (const View& view : views_) {
+    if ((view.lanes & lanes) == 0) continue;
+    Clock fenced = *view.clock;
+    fenced.keep_fenced(fence_channel(scope));
+    into.join(fenced);
+  }
 }
 
 void WarpClock::acquire(Lanes lanes, const Clock& from) {
   edit(lanes, [&](Clock& clock, Lanes) { clock.join(from); });
 }
 
-void WarpClock::acquire_relaxed(Lanes lanes, const Clock& from) {
+void WarpClock::acquire_relaxed(Lanes lanes, Scope scope, const Clock& from) {
   edit(lanes, [&](Clock& clock, Lanes) { clock.join_timelines(from); });
+  Lanes left = lanes;
+  for (size_t i = 0, count = noticed_.size(); i < count; ++i) {
+    if (noticed_[i].scope != scope || (noticed_[i].lanes & lanes) == 0) continue;
+    if (const Lanes others = noticed_[i].lanes & ~lanes)
+      noticed_.emplace_back(noticed_[i]).lanes = others;
+    Noticed& noticed = noticed_[i];
+    noticed.lanes &= lanes;
+    noticed.time = now_;
+    noticed.clock.join(from);
+    left &= ~noticed.lanes;
+  }
+  if (left != 0) noticed_.push_back({left, scope, now_, from});
+}
+
+void WarpClock::acquire_by_fence(Lanes lanes, Scope scope, Aspects domains) {
+  for (const Noticed& noticed : noticed_)
+    if (noticed.scope <= scope)
+      edit(lanes & noticed.lanes, [&](Clock& clock, Lanes) { clock.join(noticed.clock, domains); });
+}
+
+void WarpClock::acquire_by_fence(Lanes lanes, Scope scope, const WarpClock& reader) {
+  for (const Noticed& noticed : reader.noticed_) {
+    Lanes later = 0;
+    for (const View& view : views_)
+      if ((view.clock->lanes_at(reader.strand_, noticed.time, Domain::own_shared) &
+           noticed.lanes) != 0)
+        later |= view.lanes;
+    if (noticed.scope <= scope) acquire(lanes & later, noticed.clock);
+  }
 }
 
 void WarpClock::learn(Lanes lanes, Event event) {
@@ -77,10 +111,20 @@ void WarpClock::synchronize(Lanes lanes) {
   views_.push_back({lanes, std::move(shared)});
 }
 
-void WarpClock::fence(Lanes lanes, Channel channel) {
+void WarpClock::fence(Lanes lanes, Aspects channels, const Fenced& fenced) {
+  const bool reaches_peers = fenced.not_in_peers.first == fenced.not_in_peers.end;
+  const Aspects own =
+      channels & fenced.domains & (reaches_peers ? kAllAspects : ~aspects_of(Domain::peer_shared));
+  edit(lanes, [&](Clock& clock, Lanes those) {
+    clock.fence(channels, fenced);
+    clock.learn(strand_, those, now_, own);
+  });
+  ++now_;
+}
+
+void WarpClock::fence_barrier_inits(Lanes lanes, Aspects channels) {
   edit(lanes, [&](Clock& clock, Lanes own) {
-    clock.fence(channel);
-    clock.learn(strand_, own, now_, channel);
+    clock.learn(strand_, own, now_, channels & aspects_of(Domain::barrier_init));
   });
   ++now_;
 }

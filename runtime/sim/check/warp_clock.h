@@ -30,9 +30,14 @@ class WarpClock {
   Event mark_progress();
 
   void release(Lanes lanes, Clock& into);
-  void release_relaxed(Lanes lanes, Channel fenced, Clock& into) const;
+  // Releases what has passed a fence of `scope`.
+  void release_relaxed(Lanes lanes, Scope scope, Clock& into) const;
   void acquire(Lanes lanes, const Clock& from);
-  void acquire_relaxed(Lanes lanes, const Clock& from);
+  // The rest of `from` is acquired by a later fence of at least `scope`.
+  void acquire_relaxed(Lanes lanes, Scope scope, const Clock& from);
+  void acquire_by_fence(Lanes lanes, Scope scope, Aspects domains);
+  // The same, for the relaxed reads by any of `reader`'s lanes that happened before the fence.
+  void acquire_by_fence(Lanes lanes, Scope scope, const WarpClock& reader);
   // Acquires, in every lane, a clock that every lane has just released into.
   void adopt(std::shared_ptr<Clock> clock) { views_ = {{kAllLanes, std::move(clock)}}; }
   void learn(Lanes lanes, Event event);
@@ -40,9 +45,19 @@ class WarpClock {
 
   // Orders the lanes among themselves.
   void synchronize(Lanes lanes);
-  void fence(Lanes lanes, Channel channel);
+  void fence(Lanes lanes, Aspects channels, const Fenced& fenced);
+  // Fences the lanes' own initialisations of barriers, and nothing else.
+  void fence_barrier_inits(Lanes lanes, Aspects channels);
 
  private:
+  // What some lanes' relaxed reads have found, the last of them at `time`.
+  struct Noticed {
+    Lanes lanes;
+    Scope scope;
+    Time time;
+    Clock clock;
+  };
+
   template <class Change>
   void edit(Lanes lanes, Change change);
 
@@ -51,6 +66,7 @@ class WarpClock {
   bool enabled_;
   Time now_ = 1;
   std::vector<View> views_;
+  std::vector<Noticed> noticed_;  // those of one scope have no lane in common
 };
 
 }  // namespace ww::sim

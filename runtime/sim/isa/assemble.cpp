@@ -29,12 +29,12 @@ const InstructionSet& instruction_set() {
                            add_mbarriers,
                            add_mma_sync,
                            add_moves,
+                           add_notes,
                            add_tcgen05_allocation,
                            add_tcgen05_copies,
                            add_tcgen05_loads_and_stores,
                            add_tcgen05_mma,
                            add_tensor_maps,
-
                            add_wgmma})
       add(all);
     return all;
@@ -87,14 +87,18 @@ void spread_signals_backwards(std::vector<Instruction>& instructions) {
 // own.
 class Sites {
  public:
-  Sites(const ptx::Module& module, const SourceNames& names, std::vector<SourceLine>& sites)
-      : module_(module), names_(names), sites_(sites) {}
+  Sites(const ptx::Module& module, const SourceNames& names, Program& program)
+      : module_(module), names_(names), program_(program) {
+    for (const SourceNames::Use& use : names.uses) uses_[use.site + 1] = &use;
+  }
 
   Site of(const ptx::Statement& statement) {
     const ptx::Loc& loc = statement.loc;
-    const auto next = static_cast<Site>(sites_.size());
+    const auto next = static_cast<Site>(program_.sites.size());
     const Site site = loc.line == 0 ? next : known_.try_emplace(loc, next).first->second;
-    if (site == next) sites_.push_back({frames_of(loc), statement.line});
+    if (site != next) return site;
+    program_.sites.push_back({frames_of(loc), statement.line});
+    program_.uses.push_back(loc.line == 0 ? nullptr : uses_[loc.column]);
     return site;
   }
 
@@ -110,7 +114,8 @@ class Sites {
 
   const ptx::Module& module_;
   const SourceNames& names_;
-  std::vector<SourceLine>& sites_;
+  Program& program_;
+  std::map<int, const SourceNames::Use*> uses_;  // by column
   std::map<ptx::Loc, Site> known_;
 };
 
@@ -129,7 +134,7 @@ Program assemble(const Artifact& artifact) {
                   .required_cluster = kernel->required_cluster,
                   .entry_registers = entry_registers(*kernel, target)};
   Symbols symbols(module, *kernel, program);
-  Sites sites(module, artifact.names, program.sites);
+  Sites sites(module, artifact.names, program);
   const auto append = [&](const ptx::Statement& statement) {
     Instruction instruction = Decoder(statement, symbols).decode(instruction_set());
     instruction.site = sites.of(statement);

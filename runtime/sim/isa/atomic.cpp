@@ -17,7 +17,7 @@ Reduction decode_reduction(Decoder& d, bool only_stores) {
 
 template <bool Returns>
 Action atomic(Decoder& d) {
-  const Ordering ordering = d.ordering({Scope::gpu});
+  const Ordering ordering = d.memory_ordering({Scope::gpu});
   const Space space = d.space();
   const bool has_policy = d.cache_hints();
   const bool compares = Returns && d.accept("cas");
@@ -30,11 +30,13 @@ Action atomic(Decoder& d) {
       compares ? std::optional(VectorOperand::source(d, reduction.type, count)) : std::nullopt;
   const auto operand = VectorOperand::source(d, reduction.type, count);
   if (has_policy) d.source(kB64);
+  if (!Returns) d.set_flow(Flow::own);
 
   return [=](Warp& warp, Lanes lanes) {
     WarpAccess access(warp, lanes, address, operand.span(true));
     if (access.reaches_global() && !warp.take_turn()) return;
     operand.require_defined(warp, lanes);
+    if (expected) expected->require_defined(warp, lanes);
     const size_t bytes = operand.bytes();
     Reduction combine = reduction;
     combine.flushes = access.reaches_global();
@@ -70,6 +72,7 @@ Action store_and_signal(Decoder& d) {
   const Address address = d.address(space);
   const auto value = VectorOperand::source(d, reduction.type, d.vector_width());
   const Address barrier_address = d.address(space);
+  d.set_flow(Flow::own);
 
   return [=](Warp& warp, Lanes lanes) {
     const auto barriers = live_barriers(warp, lanes, barrier_address);
@@ -84,7 +87,7 @@ Action store_and_signal(Decoder& d) {
       reduction.apply(location.data, value.get(warp.registers, lane).data(), value.bytes());
       warp.counters().shared_bytes_written += value.bytes();
       const Event end = barrier.start_copy(warp, lane, value.bytes());
-      Access access = async_access(warp, lane_bit(lane), Path::remote_store, end, Touch::write);
+      Access access = barrier.landing(warp, lane, Path::remote_store, end);
       access.reads = Reduces;
       access.scope = Reduces ? Scope::cluster : Scope::none;
       touch(warp, location, value.bytes(), access);

@@ -45,6 +45,7 @@ Action named_barrier(Decoder& d) {
                  "a barrier's number is 0 to 15, and its thread count a positive multiple of 32");
     NamedBarrier::Arrival arrival{lanes, static_cast<int>(count / kWarpSize), form != arrive};
     if (form == reduce) {
+      warp.marks.require_defined(warp, vote, here, "voted with");
       arrival.votes = warp.registers.test(vote) & lanes;
       arrival.tally = tally_into(warp, lanes, result, poll);
     }

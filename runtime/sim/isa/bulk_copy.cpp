@@ -160,8 +160,9 @@ struct Load {
       const Event end = signal->start_copy(warp, lane, static_cast<int64_t>(box.bytes()));
       cta->visit(warp, lane_bit(lane), end);
       if (Trace* trace = warp.cluster.trace)
-        trace->start(Activity::load, warp.witness(lane_bit(lane)), cta->tile_at(start), end);
-      Access write = async_access(warp, lane_bit(lane), Path::bulk_load, end, Touch::write);
+        trace->start(Activity::load, warp.witness(lane_bit(lane)),
+                     cta->tile_at(start, warp.instruction().site), end);
+      Access write = signal->landing(warp, lane, Path::bulk_load, end);
       write.reads = reduction.has_value();
       write.scope = reduction ? Scope::cluster : Scope::none;
       touch_tile(warp, *cta, box, start, write);
@@ -208,7 +209,8 @@ struct Store {
     const Event read = warp.pipe_of(warp.units.bulk_stores, lane).issue(warp.instruction().site);
     warp.cta.visit(warp, lane_bit(lane), read, Rule::unwaited_store);
     if (Trace* trace = warp.cluster.trace)
-      trace->start(Activity::store, warp.witness(lane_bit(lane)), warp.cta.tile_at(start), read);
+      trace->start(Activity::store, warp.witness(lane_bit(lane)),
+                   warp.cta.tile_at(start, warp.instruction().site), read);
     Access access = async_access(warp, lane_bit(lane), Path::bulk_store, read, Touch::read);
     access.may_be_unwritten = box.clipped;
     touch_tile(warp, warp.cta, box, start, access);
@@ -265,6 +267,7 @@ Action bulk_copy(Decoder& d) {
     d.fail("it cannot copy between these state spaces");
   d.expect("mbarrier::complete_tx::bytes");
   d.signals_barrier();
+  d.symbols.program.writes_by_async_proxy = true;
   Load load{d.address(to), far_side(from)};
   if (!tiled) load.source.size = d.source(kB32);
   load.barrier = d.address(Space::shared_cluster);

@@ -12,6 +12,7 @@ Action shuffle(Decoder& d) {
   enum Mode : uint8_t { up, down, butterfly, index };
   const int mode = d.expect_one_of({"up", "down", "bfly", "idx"});
   d.expect("b32");
+  d.set_flow(Flow::selection);
   const auto results = d.result_and_predicate(kB32);
   const std::array inputs{d.source(kB32), d.source(kB32), d.source(kB32)};
   d.converge_members();
@@ -52,6 +53,7 @@ Action vote(Decoder& d) {
   enum Mode : uint8_t { all, any, uniform, ballot };
   const int mode = d.expect_one_of({"all", "any", "uni", "ballot"});
   d.expect(mode == ballot ? "b32" : "pred");
+  d.set_flow(Flow::selection);
   const Operand result = d.result(mode == ballot ? kB32 : kPred);
   const Operand source = d.source(kPred);
   const Operand members = d.converge_members();
@@ -70,6 +72,7 @@ Action match(Decoder& d) {
   const bool all = d.expect_one_of({"any", "all"}) == 1;
   d.expect("sync");
   const Type type = d.expect_one_of({"b32", "b64"}) == 0 ? kB32 : kB64;
+  d.set_flow(Flow::arithmetic);
   const auto results = d.result_and_predicate(kB32);
   const Operand source = d.source(type);
   const Operand members = d.converge_members();
@@ -90,6 +93,7 @@ Action reduce(Decoder& d) {
   const bool keeps_nan = d.accept("NaN");
   const Reduction reduction{Reduction::expect_operation(d), d.type()};
   if (reduction.type.bits != 32 || !reduction.is_modelled()) d.fail_unmodelled(reduction.type);
+  d.set_flow(Flow::selection);
   const Operand result = d.result(kB32);
   const Operand source = d.source(kB32);
   const Operand members = d.converge_members();

@@ -8,12 +8,14 @@ namespace {
 Action branch(Decoder& d) {
   d.accept("uni");
   d.never_falls_through();
+  d.set_effect(Effect::jump);
   return [target = d.label()](Warp& warp, Lanes lanes) { warp.jump(lanes, target); };
 }
 
 Action branch_by_index(Decoder& d) {
   d.accept("uni");
   d.never_falls_through();
+  d.set_effect(Effect::jump);
   const Operand index = d.source(kB32);
   const auto* table = d.symbols.find_branch_targets(d.term().name, d.block());
   if (table == nullptr) d.fail("expected the name of a .branchtargets list");
@@ -32,6 +34,7 @@ Action branch_by_index(Decoder& d) {
 Action exit_thread(Decoder& d) {
   d.accept("uni");
   d.never_falls_through();
+  d.set_effect(Effect::end);
   return [](Warp& warp, Lanes lanes) { warp.exit(lanes); };
 }
 
@@ -45,7 +48,7 @@ Action call(Decoder& d) {
         addresses.push_back(d.address(name, Space::local));
     return addresses;
   };
-  parameters();  // the result, which stays zero
+  const std::vector<Address> results = parameters();  // which stay zero
   const std::string_view function = d.term().name;
   const std::vector<Address> arguments = parameters();
   const auto pointer = [arguments](Warp& warp, int lane, int index) {
@@ -56,10 +59,15 @@ Action call(Decoder& d) {
 
   if (function == "vprintf" && arguments.size() == 2)
     return [=](Warp& warp, Lanes lanes) {
-      for (int lane : Each(lanes))
+      for (int lane : Each(lanes)) {
         warp.cluster.printed +=
             device_printf(warp, lane, pointer(warp, lane, 0), pointer(warp, lane, 1));
+        for (const Address& result : results)
+          if (const Location place = locate(warp, lane, result, {4, 4, true}); place.is_local())
+            warp.local_memory.mark(lane, place.address, 4, {});
+      }
     };
+  d.set_effect(Effect::end);
   if (function == "__assertfail" && !arguments.empty())
     return [=](Warp& warp, Lanes lanes) {
       const int lane = first_lane(lanes);
@@ -123,13 +131,18 @@ void add_control_flow(InstructionSet& set) {
   set["exit"] = set["ret"] = exit_thread;
   set["call"] = call;
   set["setmaxnreg"] = set_register_count;
-  set["trap"] = set["brkpt"] = [](Decoder&) -> Action {
+  set["trap"] = set["brkpt"] = [](Decoder& d) -> Action {
+    d.set_effect(Effect::end);
     return [](Warp& warp, Lanes lanes) { warp.fault(Rule::trap, lanes, "the kernel trapped"); };
   };
 
-  // Launches never overlap here, and there is no cache.
-  for (const char* name : {"griddepcontrol", "nanosleep", "pmevent", "prefetch", "prefetchu",
-                           "applypriority", "cp.async.bulk.prefetch"})
+  set["griddepcontrol.wait"] = [](Decoder&) -> Action {
+    return [](Warp& warp, Lanes lanes) { warp.clock.learn(lanes, kPreviousKernelEnded); };
+  };
+
+  // No other launch runs here, and there is no cache.
+  for (const char* name : {"griddepcontrol.launch_dependents", "nanosleep", "pmevent", "prefetch",
+                           "prefetchu", "applypriority", "cp.async.bulk.prefetch"})
     set[name] = no_effect;
   set["createpolicy"] = [](Decoder& d) {
     d.result(kB64);

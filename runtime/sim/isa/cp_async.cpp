@@ -28,10 +28,12 @@ Action copy(Decoder& d) {
   const Operand limit =
       has_limit ? d.source(skips ? kPred : kB32) : d.symbols.constant(bytes, false);
   if (has_policy) d.source(kB64);
+  d.set_flow(Flow::own);  // a copy of no bytes may have any address
 
   return [=](Warp& warp, Lanes lanes) {
     const CpAsyncGroups& groups = groups_of(warp);
     Access access{warp.witness(lanes), groups.strand, groups.now, Path::cp_async};
+    warp.marks.require_defined(warp, limit, lanes, "the size of a copy");
     PerLane<uint64_t> sizes{};
     for (int lane : Each(skips ? lanes & ~warp.registers.test(limit) : lanes))
       sizes[lane] = skips ? bytes : warp.registers.get(limit, lane);
@@ -55,7 +57,7 @@ Action copy(Decoder& d) {
     destination.finish(access);
     if (Trace* trace = warp.cluster.trace)
       trace->start(Activity::load, access.who,
-                   warp.cta.tile_at(destination[first_lane(lanes)].address),
+                   warp.cta.tile_at(destination[first_lane(lanes)].address, access.who.site),
                    traced_end(groups, groups.now));
   };
 }

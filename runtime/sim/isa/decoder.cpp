@@ -35,6 +35,10 @@ Instruction Decoder::decode(const InstructionSet& set) {
   if (!modifiers_.empty())
     fail(message("the modifier .{} is not modelled here", modifiers_.front()));
   if (peek() != nullptr) fail("there are too many operands");
+  Flow& flow = instruction_.flow;
+  if (flow == Flow::arithmetic && is_packed_)
+    flow = Flow::selection;  // its halves go their own ways
+  if (flow != Flow::fresh && flow != Flow::own) instruction_.effect = Effect::none;
   return std::move(instruction_);
 }
 
@@ -107,6 +111,7 @@ Type Decoder::type() {
   for (auto modifier = modifiers_.begin(); modifier != modifiers_.end(); ++modifier)
     if (const auto type = parse_type(*modifier)) {
       modifiers_.erase(modifier);
+      is_packed_ |= type->elements > 1;
       return *type;
     }
   fail("a type is missing, or is not modelled");
@@ -137,6 +142,12 @@ Ordering Decoder::ordering(Ordering otherwise) {
   }
   otherwise.scope = scope(otherwise.scope);
   return otherwise;
+}
+
+Ordering Decoder::memory_ordering(Ordering otherwise) {
+  const Ordering given = ordering(otherwise);
+  symbols.program.has_narrow_scopes |= given.scope == Scope::cta || given.scope == Scope::cluster;
+  return given;
 }
 
 std::optional<Rounding> Decoder::rounding() {
@@ -201,7 +212,7 @@ Operand Decoder::source(const ptx::Term& term, const Type& type, Width width) {
     const auto found = find_register(term, type, width);
     if (!found) fail(message("{} is not a register", term.name));
     return instruction_.sources.emplace_back(
-        Operand{found->slot, found->bits > 32, false, term.negated});
+        Operand{found->slot, found->bits > 32, false, term.negated, found->bits == 1});
   }
   if (term.kind > Kind::float64 || type.bits > 64) fail("expected a register or a number");
   return symbols.constant(literal_bits(term, type), type.bits > 32);
@@ -215,7 +226,8 @@ Operand Decoder::result(const ptx::Term& term, const Type& type, Width width) {
   const auto found = find_register(term, type, width);
   if (!found || !found->writable)
     fail(message("{} is not a register that can be written", term.name));
-  return instruction_.results.emplace_back(Operand{found->slot, found->bits > 32});
+  return instruction_.results.emplace_back(
+      Operand{found->slot, found->bits > 32, false, false, found->bits == 1});
 }
 
 std::vector<const ptx::Term*> Decoder::elements(int count) {

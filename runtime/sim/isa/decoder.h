@@ -45,6 +45,8 @@ class Decoder {
   Space space();
   Scope scope(Scope otherwise);
   Ordering ordering(Ordering otherwise);
+  // The same, of a load, a store, an atomic or a fence.
+  Ordering memory_ordering(Ordering otherwise);
   std::optional<Rounding> rounding();
   int vector_width();
   // Takes the hints about caches, which change no result. True if a policy operand goes with them.
@@ -90,6 +92,17 @@ class Decoder {
 
   // Properties of the instruction.
   void set_flow(Flow flow) { instruction_.flow = flow; }
+  void set_effect(Effect effect, Space space = Space::generic) {
+    instruction_.effect = effect;
+    instruction_.space = space;
+  }
+  void is_note() {
+    set_effect(Effect::note);
+    set_flow(Flow::own);
+  }
+  // Registers that the instruction uses without naming them.
+  void also_reads(Operand hidden) { instruction_.sources.push_back(hidden); }
+  void also_writes(Operand hidden) { instruction_.results.push_back(hidden); }
   void never_falls_through() { instruction_.falls_through = instruction_.guard.has_value(); }
   // Whatever can count towards an mbarrier's phase says so, for the report of a deadlock.
   void signals_barrier() { instruction_.leads_to_signal = true; }
@@ -110,6 +123,7 @@ class Decoder {
   const ptx::Statement& statement_;
   std::vector<std::string_view> modifiers_;
   size_t next_operand_ = 0;
+  bool is_packed_ = false;
   Instruction instruction_;
 };
 

@@ -4,34 +4,70 @@
 namespace ww::sim {
 namespace {
 
+// A fence serves for every narrower scope too.
+constexpr Aspects channels_within(Scope scope) {
+  Aspects channels = 0;
+  for (const Scope each : {Scope::cta, Scope::cluster, Scope::gpu})
+    if (each <= scope) channels |= aspects_of(fence_channel(each));
+  return channels;
+}
+
+// The accesses to a state space, as `warp` names it; to every one for Space::generic.
+Fenced accesses_to(Space space, const Warp& warp) {
+  if (space == Space::generic) return {};
+  if (space == Space::global) return {aspects_of(Domain::global)};
+  return {kSharedAspects, space == Space::shared ? warp.cta.strands() : Strands{0, 0}};
+}
+
+Space restriction(Decoder& d, const Ordering& ordering) {
+  const auto which =
+      d.accept_one_of({"sync_restrict::shared::cta", "sync_restrict::shared::cluster"});
+  if (!which) return Space::generic;
+  if (ordering.acquires != (which == 1) || ordering.releases != (which == 0))
+    d.fail("a fence releases .shared::cta, or acquires .shared::cluster");
+  return which == 0 ? Space::shared : Space::shared_cluster;
+}
+
+void order(Warp& warp, Lanes lanes, const Ordering& ordering, Space space) {
+  const Fenced fenced = accesses_to(space, warp);
+  if (ordering.acquires) warp.clock.acquire_by_fence(lanes, ordering.scope, fenced.domains);
+  // One thread often polls for its CTA, whose threads then synchronise and fence.
+  if (ordering.acquires && space == Space::generic)
+    for (const Warp& reader : warp.cta.warps)
+      warp.clock.acquire_by_fence(lanes, ordering.scope, reader.clock);
+  if (!ordering.releases) return;
+  warp.cluster.has_fenced = true;
+  warp.clock.fence(lanes, channels_within(ordering.scope), fenced);
+}
+
 Action thread_fence(Decoder& d) {
-  const Ordering ordering = d.ordering({.acquires = true, .releases = true});
+  const Ordering ordering = d.memory_ordering({.acquires = true, .releases = true});
   if (ordering.scope == Scope::none) d.fail("a scope is missing");
-  // A restricted fence is taken for a whole one.
-  d.accept_one_of(
-      {"mbarrier_init", "sync_restrict::shared::cta", "sync_restrict::shared::cluster"});
-  return [=](Warp& warp, Lanes lanes) {
-    if (ordering.acquires) warp.clock.acquire(lanes, warp.cta.noticed);
-    if (!ordering.releases) return;
-    warp.cluster.has_fenced = true;
-    warp.clock.fence(lanes, Channel::cta_fence);
-    if (ordering.scope != Scope::cta) warp.clock.fence(lanes, Channel::wide_fence);
+  if (d.accept("mbarrier_init"))
+    return [=](Warp& warp, Lanes lanes) {
+      warp.cluster.has_fenced = true;
+      warp.clock.fence_barrier_inits(lanes, channels_within(ordering.scope));
+    };
+  return [ordering, space = restriction(d, ordering)](Warp& warp, Lanes lanes) {
+    order(warp, lanes, ordering, space);
   };
 }
 
 Action async_proxy_fence(Decoder& d) {
-  const Space space = d.space();
-  return [=](Warp& warp, Lanes lanes) {
-    if (space != Space::global) warp.clock.fence(lanes, Channel::shared_proxy_fence);
-    if (space == Space::global || space == Space::generic)
-      warp.clock.fence(lanes, Channel::global_proxy_fence);
+  return [space = d.space()](Warp& warp, Lanes lanes) {
+    warp.clock.fence(lanes, aspects_of(Channel::proxy_fence), accesses_to(space, warp));
   };
 }
 
+// A pair of these synchronises through a relaxed signal, as thread fences do.
 Action restricted_async_proxy_fence(Decoder& d) {
-  d.ordering({});
-  d.expect_one_of({"sync_restrict::shared::cta", "sync_restrict::shared::cluster"});
-  return [](Warp& warp, Lanes lanes) { warp.clock.fence(lanes, Channel::shared_proxy_fence); };
+  const Ordering ordering = d.memory_ordering({Scope::cluster});
+  const Space space = restriction(d, ordering);
+  if (space == Space::generic) d.fail("it is modelled only with .sync_restrict");
+  return [=](Warp& warp, Lanes lanes) {
+    order(warp, lanes, ordering, space);
+    warp.clock.fence(lanes, aspects_of(Channel::proxy_fence), accesses_to(space, warp));
+  };
 }
 
 Action tcgen05_fence_before(Decoder& d) {

@@ -32,6 +32,7 @@ void add_loads_and_stores(InstructionSet& set);
 void add_mbarriers(InstructionSet& set);
 void add_mma_sync(InstructionSet& set);
 void add_moves(InstructionSet& set);
+void add_notes(InstructionSet& set);
 void add_tcgen05_allocation(InstructionSet& set);
 void add_tcgen05_copies(InstructionSet& set);
 void add_tcgen05_loads_and_stores(InstructionSet& set);

@@ -67,7 +67,9 @@ Action carry_chain(Decoder& d, Chain chain, bool takes_carry, bool gives_carry) 
   const Operand a = d.source(type);
   const Operand b = d.source(type);
   const Operand c = chain == Chain::multiply_add ? d.source(type) : b;
-  const Operand flag{d.symbols.carry_flag()};
+  const Operand flag{.slot = d.symbols.carry_flag(), .predicate = true};
+  if (takes_carry) d.also_reads(flag);
+  if (gives_carry) d.also_writes(flag);
   return [=](Warp& warp, Lanes lanes) {
     Registers& registers = warp.registers;
     const Lanes carry_in = takes_carry ? registers.test(flag) : 0;

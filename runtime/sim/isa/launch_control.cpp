@@ -12,6 +12,7 @@ Action try_cancel(Decoder& d) {
   d.symbols.program.cancels_clusters = true;
   d.expect_all({"async", "mbarrier::complete_tx::bytes", "b128"});
   d.signals_barrier();
+  d.symbols.program.writes_by_async_proxy = true;
   const bool multicast = d.accept("multicast::cluster::all");
   const Space space = d.space();
   const Address address = d.address(space);
@@ -47,8 +48,7 @@ Action try_cancel(Decoder& d) {
       const Location location{&barrier->cta.shared[slot], slot, &barrier->cta};
       std::memcpy(location.data, reply.data(), sizeof(reply));
       const Event end = barrier->start_copy(warp, lane, sizeof(reply));
-      touch(warp, location, sizeof(reply),
-            async_access(warp, lanes, Path::launch_reply, end, Touch::write));
+      touch(warp, location, sizeof(reply), barrier->landing(warp, lane, Path::launch_reply, end));
     }
   };
 }

@@ -7,7 +7,7 @@ namespace ww::sim {
 namespace {
 
 Action load(Decoder& d) {
-  const Ordering ordering = d.ordering({});
+  const Ordering ordering = d.memory_ordering({});
   const Space space = d.space();
   d.accept("nc");
   const bool has_policy = d.cache_hints();
@@ -15,6 +15,8 @@ Action load(Decoder& d) {
   const auto result = VectorOperand::result(d, d.type(), count);
   const Address address = d.address(space);
   if (has_policy) d.source(kB64);
+  const bool strong = ordering.scope != Scope::none;
+  if (!strong) d.set_effect(Effect::load, address.space);
 
   if (address.base.constant && address.space == Space::param)
     return [=](Warp& warp, Lanes lanes) {
@@ -22,11 +24,11 @@ Action load(Decoder& d) {
       for (int lane : Each(lanes)) result.set(warp.registers, lane, data);
     };
 
-  const bool strong = ordering.scope != Scope::none;
   return [=](Warp& warp, Lanes lanes) {
     WarpAccess access(warp, lanes, address, result.span(false));
     if (strong && access.reaches_global() && !warp.take_turn()) return;
     for (int lane : Each(lanes)) result.set(warp.registers, lane, access[lane].data);
+    for (int lane : Each(access.local())) result.load_marks(warp, lane, access[lane].address);
     if (strong) acquire_through(warp, lanes, access, ordering);
     access.finish(thread_access(warp, lanes, Touch::read, ordering.scope));
     if (strong) pause_if_spinning(warp, lanes, access, result.bytes());
@@ -34,7 +36,7 @@ Action load(Decoder& d) {
 }
 
 Action store(Decoder& d) {
-  const Ordering ordering = d.ordering({});
+  const Ordering ordering = d.memory_ordering({});
   const Address address = d.address(d.space());
   const bool has_policy = d.cache_hints();
   const int count = d.vector_width();
@@ -42,11 +44,14 @@ Action store(Decoder& d) {
   if (has_policy) d.source(kB64);
 
   const bool strong = ordering.scope != Scope::none;
+  if (!strong) d.set_effect(Effect::store, address.space);
+  d.set_flow(Flow::own);
   return [=](Warp& warp, Lanes lanes) {
     WarpAccess access(warp, lanes, address, value.span(true));
     if (strong && access.reaches_global() && !warp.take_turn()) return;
-    // Local memory is an extension of the registers, where anything goes.
     value.require_defined(warp, access.beyond_thread());
+    for (int lane : Each(warp.checking() ? access.local() : 0))
+      value.store_marks(warp, lane, access[lane].address);
     for (int lane : Each(lanes)) access.store(lane, value.get(warp.registers, lane).data());
     access.finish(thread_access(warp, lanes, Touch::write, ordering.scope));
     if (strong) release_through(warp, lanes, access, ordering, false);
@@ -129,6 +134,7 @@ Action store_matrix(Decoder& d) {
   const MatrixMove form(d);
   const Address address = d.address(form.space);
   const auto values = d.sources(kB32, form.count);
+  d.set_flow(Flow::own);
   return [=](Warp& warp, Lanes lanes) {
     form.execute(warp, lanes, address, Touch::write, [&](WarpAccess& access, int i) {
       warp.marks.require_defined(warp, values[i], lanes, "stored");
@@ -142,6 +148,7 @@ Action store_matrix(Decoder& d) {
 Action transpose_matrix(Decoder& d) {
   d.expect_all({"sync", "aligned", "m8n8", "trans", "b16"});
   d.converge_warp();
+  d.set_flow(Flow::selection);
   const Operand result = d.result(kB32);
   const Operand source = d.source(kB32);
   return [=](Warp& warp, Lanes lanes) {

@@ -33,7 +33,8 @@ MatrixDescriptor common_fields(uint64_t bits, Swizzle swizzle) {
 
 [[noreturn]] void fault_reach(const Warp& warp, Lanes lanes, const Cta& cta, uint32_t offset) {
   warp.fault(Rule::out_of_bounds, lanes,
-             message("a matrix descriptor reaches {}, outside shared memory", cta.name_of(offset)),
+             message("a matrix descriptor reaches {}, outside shared memory",
+                     cta.name_of(offset, warp.instruction().site)),
              "check the descriptor's start address and strides");
 }
 

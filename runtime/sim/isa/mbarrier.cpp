@@ -82,11 +82,13 @@ Action arrive(Decoder& d) {
     if (!barriers) return;
     for_each_distinct(*barriers, lanes, [&](MBarrier* barrier, Lanes same) {
       note_if_remote(warp, same, *barrier, ordering.scope);
-      if (&barrier->cta != &warp.cta && ordering.releases) barrier->note_remote_arrival();
+      const bool is_remote = &barrier->cta != &warp.cta;
+      if (is_remote) barrier->note_remote_arrival(ordering.releases);
       if (ordering.releases)
         warp.clock.release(same, barrier->gathered());
       else
-        warp.clock.release_relaxed(same, Channel::cta_fence, barrier->gathered());
+        warp.clock.release_relaxed(same, is_remote ? Scope::cluster : Scope::cta,
+                                   barrier->gathered());
 
       for (int lane : Each(same)) {
         const Witness who = warp.witness(lane_bit(lane));
@@ -134,6 +136,7 @@ Action wait(Decoder& d) {
   return [=](Warp& warp, Lanes lanes) {
     const auto barriers = live_barriers(warp, lanes, address);
     if (!barriers) return;
+    warp.marks.require_defined(warp, awaited, lanes, "the phase of a wait");
     Lanes passed = 0;
     for (int lane : Each(lanes)) {
       const MBarrier& barrier = *(*barriers)[lane];

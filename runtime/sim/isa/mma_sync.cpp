@@ -5,6 +5,30 @@
 namespace ww::sim {
 namespace {
 
+// Lane 4g + q holds rows g and g + 8 of A and of the result, column g of B, and columns 2q and
+// 2q + 1 of the result.
+void follow_undefined(Warp& warp, std::span<const Operand> results, std::span<const Operand> a,
+                      std::span<const Operand> b, std::span<const Operand> c) {
+  RegisterMarks& marks = warp.marks;
+  const size_t per_register = 4 / results.size();
+  for (size_t i = 0; i < 4; ++i) {
+    const size_t which = i / per_register;
+    const uint64_t bits = per_register == 1 ? UINT32_MAX : uint64_t{UINT16_MAX} << 16 * (i % 2);
+    const auto spoil = [&](Operand source, int lane, Lanes from) {
+      if ((marks.undefined_in(source) & from) != 0)
+        marks.taint(results[which], lane, {bits, marks[source].origin}, true);
+    };
+    if (!c[which].constant && !marks[c[which]].is_product)
+      marks.require_defined(warp, c[which], kAllLanes, "accumulated onto");
+    for (int lane = 0; lane < kWarpSize; ++lane) {
+      for (size_t r = i / 2; r < a.size(); r += 2) spoil(a[r], lane, Lanes{0xF} << lane / 4 * 4);
+      for (const Operand column : b) spoil(column, lane, Lanes{0xF} << 4 * (lane % 4 * 2 + i % 2));
+      if ((marks.undefined_in(c[which], lane).bits & bits) != 0 && marks[c[which]].is_product)
+        spoil(c[which], lane, kAllLanes);
+    }
+  }
+}
+
 Action multiply_accumulate(Decoder& d) {
   d.expect_all({"sync", "aligned", "row", "col"});
   d.converge_warp();
@@ -36,9 +60,9 @@ Action multiply_accumulate(Decoder& d) {
     }
     scratch.b[0].convert(b_form);
 
+    if (warp.marks.reads_undefined()) follow_undefined(warp, results, a, b, c);
     std::array<PerLane<uint32_t>, 4> addends{};
     for (int i = 0; i < count; ++i) {
-      warp.marks.require_defined(warp, c[i], lanes, "accumulated onto");
       addends[i] = warp.registers.read<uint32_t>(c[i]);
     }
     for (int i = 0; i < count; ++i) warp.registers.write(results[i], addends[i], lanes);

@@ -113,6 +113,7 @@ Action move(Decoder& d) {
   if (name == "%clock" || name == "%clock64" || name == "%globaltimer" ||
       name == "%globaltimer_lo") {
     d.term();
+    d.set_flow(Flow::fresh);
     // It only has to rise. It says nothing of time on a GPU.
     return [=](Warp& warp, Lanes lanes) { warp.registers.fill(result, warp.cluster.steps, lanes); };
   }
@@ -173,6 +174,7 @@ Action rank_of_address(Decoder& d) {
 
 Action is_in_space(Decoder& d) {
   const Space space = d.space();
+  d.set_flow(Flow::arithmetic);
   const Operand result = d.result(kPred);
   const Operand source = d.source(kB64);
   return [=](Warp& warp, Lanes lanes) {

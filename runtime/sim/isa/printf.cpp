@@ -12,8 +12,11 @@ template <class T>
 T next(Warp& warp, int lane, uint64_t& address) {
   address = (address + sizeof(T) - 1) / sizeof(T) * sizeof(T);
   T value;
-  std::memcpy(&value, locate(warp, lane, Space::generic, address, {sizeof(T), 1, false}).data,
-              sizeof(T));
+  const Location location = locate(warp, lane, Space::generic, address, {sizeof(T), 1, false});
+  std::memcpy(&value, location.data, sizeof(T));
+  if (location.is_local())
+    if (const Undefined undefined = warp.local_memory.undefined(lane, location.address, sizeof(T)))
+      report_unwritten(warp, lane_bit(lane), undefined.origin, "printed");
   address += sizeof(T);
   return value;
 }

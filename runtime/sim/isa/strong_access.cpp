@@ -3,55 +3,73 @@
 namespace ww::sim {
 namespace {
 
-std::map<uint64_t, Clock>& releases_at(Warp& warp, const Location& location) {
-  return location.cta != nullptr ? location.cta->releases : warp.cluster.grid.memory.releases;
+Flags& flags_at(Warp& warp, const Location& location) {
+  return location.cta != nullptr ? location.cta->flags : warp.cluster.grid.memory.flags;
+}
+
+// Calls `visit` with each audience that `warp` belongs to, and reaches at `location` with `scope`.
+// Where every scope is the widest, the narrower audiences would only repeat it.
+template <class Visit>
+void for_each_audience(const Warp& warp, const Location& location, Scope scope, Visit visit) {
+  const Cluster& cluster = warp.cluster;
+  const Scope widest = location.cta != nullptr ? std::min(scope, Scope::cluster) : scope;
+  const auto takes = [&](Scope each) {
+    return each == widest || (each < widest && cluster.grid.program.has_narrow_scopes);
+  };
+  if (takes(Scope::cta)) visit(Audience{Scope::cta, cluster.id, warp.cta.rank});
+  if (takes(Scope::cluster)) visit(Audience{Scope::cluster, cluster.id});
+  if (takes(Scope::gpu)) visit(Audience{});
+}
+
+// Calls `visit(location, lanes)` for each place that other threads can reach.
+template <class Visit>
+void for_each_flag(Lanes lanes, const WarpAccess& access, Visit visit) {
+  PerLane<const std::byte*> flags{};
+  for (int lane : Each(lanes)) flags[lane] = access[lane].can_race() ? access[lane].data : nullptr;
+  for_each_distinct(flags, lanes, [&](const std::byte* flag, Lanes same) {
+    if (flag != nullptr) visit(access[first_lane(same)], same);
+  });
 }
 
 }  // namespace
 
 void acquire_through(Warp& warp, Lanes lanes, const WarpAccess& access, const Ordering& ordering) {
   if (!warp.checking()) return;
-  PerLane<const Clock*> carried{};
-  for (int lane : Each(lanes)) {
-    if (!access[lane].can_race()) continue;
-    const auto& releases = releases_at(warp, access[lane]);
-    if (const auto found = releases.find(access[lane].address); found != releases.end())
-      carried[lane] = &found->second;
-  }
-  for_each_distinct(carried, lanes, [&](const Clock* released, Lanes same) {
-    if (released == nullptr) return;
-    const Clock clock = released->entering(warp.cluster.id);
-    if (ordering.acquires) {
-      warp.clock.acquire(same, clock);
-    } else {
-      warp.clock.acquire_relaxed(same, clock);
-      warp.cta.noticed.join(clock);
-    }
+  for_each_flag(lanes, access, [&](const Location& flag, Lanes same) {
+    for_each_audience(warp, flag, ordering.scope, [&](Audience audience) {
+      const Clock* released = flags_at(warp, flag).released(flag.address, audience);
+      if (released == nullptr) return;
+      const Clock clock = released->entering(warp.cluster.id);
+      if (ordering.acquires)
+        warp.clock.acquire(same, clock);
+      else
+        warp.clock.acquire_relaxed(same, audience.scope, clock);
+    });
   });
 }
 
 void release_through(Warp& warp, Lanes lanes, const WarpAccess& access, const Ordering& ordering,
                      bool continues) {
   if (!warp.checking()) return;
-  const bool publishes = ordering.releases || warp.cluster.has_fenced;
-  PerLane<const std::byte*> flags{};
-  for (int lane : Each(lanes)) flags[lane] = access[lane].can_race() ? access[lane].data : nullptr;
-  for_each_distinct(flags, lanes, [&](const std::byte* flag, Lanes same) {
-    if (flag == nullptr) return;
-    const Location& location = access[first_lane(same)];
-    auto& releases = releases_at(warp, location);
-    if (!continues) releases.erase(location.address);
+  Cluster& cluster = warp.cluster;
+  const bool publishes = ordering.releases || cluster.has_fenced;
+  if (continues && !publishes) return;
+  for_each_flag(lanes, access, [&](const Location& flag, Lanes same) {
+    if (!continues) flags_at(warp, flag).forget(flag.address);
     if (!publishes) return;
-
-    const bool leaves_cta = location.cta != &warp.cta && ordering.scope != Scope::cta;
-    Clock clock;
-    if (ordering.releases)
-      warp.clock.release(same, clock);
-    else
-      warp.clock.release_relaxed(same, leaves_cta ? Channel::wide_fence : Channel::cta_fence,
-                                 clock);
-    releases[location.address].join(location.cta != nullptr ? clock
-                                                            : clock.leaving(warp.cluster.id));
+    Clock released;
+    if (ordering.releases) warp.clock.release(same, released);
+    for_each_audience(warp, flag, ordering.scope, [&](Audience audience) {
+      if (!ordering.releases) {
+        released = {};
+        warp.clock.release_relaxed(same, audience.scope, released);
+      }
+      if (audience.scope == Scope::gpu) {
+        released = released.leaving(cluster.id);
+        cluster.has_published = true;
+      }
+      flags_at(warp, flag).release(flag.address, audience, released);
+    });
   });
 }
 
@@ -65,8 +83,8 @@ void pause_if_spinning(Warp& warp, Lanes lanes, const WarpAccess& access, int by
   const Location location = access[first_lane(lanes)];
   if (!warp.sees_again(digest) || !location.can_race()) return;
 
-  const auto explain = [location] {
-    const std::string name = location.name();
+  const auto explain = [location, site = warp.instruction().site] {
+    const std::string name = location.name(site);
     return Stall{message("spins on {}", name), "",
                  message("nothing that can still run changes {}", name), Suspicion::possible};
   };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cstring>
+#include <utility>
 
 #include "runtime/sim/isa/special_registers.h"
 #include "runtime/sim/machine/address_map.h"

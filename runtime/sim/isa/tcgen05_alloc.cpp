@@ -36,6 +36,10 @@ Action allocate(Decoder& d) {
   const Operand count = d.source(kB32);
   return [=](Warp& warp, Lanes lanes) {
     warp.require_whole_warp(lanes);
+    if (paired && warp.checking() && !peer_of(warp, lanes).is_known_to_run(*warp.clock.of(0)))
+      warp.report(Rule::tmem_peer_start, lanes,
+                  "a pair allocates tensor memory before the peer CTA is known to have started",
+                  "put a cluster barrier before tcgen05.alloc; a relaxed one is enough");
     TensorMemory& memory = warp.cta.tensor_memory();
     const int columns = column_count(warp, count);
     const auto first = memory.find_room(columns);

@@ -65,7 +65,7 @@ Action copy(Decoder& d) {
         copy_within(warp, lane, *cta, shape, descriptor, column, end);
       if (Trace* trace = warp.cluster.trace)
         trace->start(Activity::tmem_store, warp.witness(lane_bit(lane)),
-                     warp.cta.tile_in_column(column), end);
+                     warp.cta.tile_in_column(column, warp.instruction().site), end);
     }
   };
 }

@@ -71,7 +71,8 @@ TmemAddress begin_access(Warp& warp, Lanes lanes, const TmemOperand& operand, co
                                      path == Path::tmem_load ? Touch::read : Touch::write);
   if (Trace* trace = warp.cluster.trace)
     trace->start(path == Path::tmem_load ? Activity::tmem_load : Activity::tmem_store, access.who,
-                 warp.cta.tile_in_column(start.column), {access.actor, access.time});
+                 warp.cta.tile_in_column(start.column, access.who.site),
+                 {access.actor, access.time});
   warp.clock.synchronize(lanes);
   for (int half = 0; half < (shape.kind == Shape::k16x32bx2 ? 2 : 1); ++half)
     use_columns(warp, warp.cta, start.column + half * shape.second_half, shape.columns(),
@@ -112,6 +113,7 @@ Action store(Decoder& d) {
   const TmemOperand address(d);
   shape.decode_second_half(d);
   const auto values = d.sources(kB32, shape.registers());
+  d.set_flow(Flow::own);
   return [=](Warp& warp, Lanes lanes) {
     const TmemAddress start = begin_access(warp, lanes, address, shape, Path::tmem_store);
     TensorMemory& memory = warp.cta.tensor_memory();

@@ -140,10 +140,12 @@ class Mma {
   [[nodiscard]] std::string operand_names(Warp& warp, int lane) const {
     const auto tile = [&](Operand descriptor) {
       const uint64_t bits = warp.registers.get(descriptor, lane);
-      return warp.cta.tile_at(MatrixDescriptor::for_tcgen05(warp, lane, bits).start);
+      return warp.cta.tile_at(MatrixDescriptor::for_tcgen05(warp, lane, bits).start,
+                              warp.instruction().site);
     };
     return message("{} @ {}",
-                   a_in_tmem_ ? warp.cta.tile_in_column(a_in_tmem_->at(warp, lane).column)
+                   a_in_tmem_ ? warp.cta.tile_in_column(a_in_tmem_->at(warp, lane).column,
+                                                        warp.instruction().site)
                               : tile(a_descriptor_),
                    tile(b_descriptor_));
   }

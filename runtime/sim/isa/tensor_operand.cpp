@@ -3,18 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "runtime/sim/machine/subscript.h"
-
 namespace ww::sim {
 namespace {
-
-// Whether each row is followed by just enough of a gap to fill its last 16 bytes.
-bool has_padded_rows(const GlobalMemory::Allocation& tensor) {
-  const auto& digits = tensor.arrangement.digits;
-  const int64_t unit = 128 / tensor.element_bits;
-  return digits.size() >= 2 &&
-         digits.end()[-2].stride == (digits.back().extent + unit - 1) / unit * unit;
-}
 
 // A store clips its rows only at multiples of 16 bytes, as an H100 shows. Returns how many bytes of
 // a row that starts at `start` it writes, where the map has `bytes` of them.
@@ -23,15 +13,13 @@ uint32_t stored_bytes(Warp& warp, int lane, const Location& start, uint32_t byte
   const GlobalMemory::Allocation* tensor = start.allocation;
   if (whole == bytes || tensor == nullptr) return bytes;
   const bool exists = tensor->contains(start.address, whole);
-  const auto last = static_cast<int64_t>(start.address + whole - 1 - tensor->address);
-  const bool is_own =
-      exists && !subscripts(tensor->arrangement, last * 8 / tensor->element_bits).empty();
-  if (!is_own && !has_padded_rows(*tensor))
+  const GlobalMemory::Tensor& own = tensor->tensor_at(start.address, warp.instruction().site);
+  if (!own.has_element_at(start.address + whole - 1))
     warp.report(Rule::out_of_bounds, lane_bit(lane),
                 message("a TMA store writes {} bytes past {}, the end of a row", whole - bytes,
-                        tensor->name_of(start.address + bytes - 1)),
-                "TMA clips stored rows only at multiples of 16 bytes: store to a tensor whose rows "
-                "are padded to the next one");
+                        tensor->name_of(start.address + bytes - 1, warp.instruction().site)),
+                "TMA clips stored rows only at multiples of 16 bytes: pass a tensor whose rows "
+                "end at one");
   return exists ? whole : bytes;
 }
 

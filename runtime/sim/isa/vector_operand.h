@@ -47,8 +47,21 @@ class VectorOperand {
   }
 
   void require_defined(Warp& warp, Lanes lanes) const {
-    for (size_t i = 0; i < parts_.size(); i += is_128_bits_ ? 2 : 1)
-      warp.marks.require_defined(warp, parts_[i], lanes, "stored");
+    if (!warp.marks.reads_undefined()) return;
+    for (size_t i = 0; i < parts_.size(); ++i)
+      warp.marks.require_defined(warp, marked(i), lanes, "stored", part_.bits);
+  }
+
+  // Carry what is undefined to and from a lane's local memory.
+  void store_marks(Warp& warp, int lane, uint64_t address) const {
+    for (size_t i = 0; i < parts_.size(); ++i, address += part_.bytes())
+      warp.local_memory.mark(lane, address, part_.bytes(),
+                             warp.marks.undefined_in(marked(i), lane));
+  }
+  void load_marks(Warp& warp, int lane, uint64_t address) const {
+    for (size_t i = 0; i < parts_.size(); ++i, address += part_.bytes())
+      if (const Undefined undefined = warp.local_memory.undefined(lane, address, part_.bytes()))
+        warp.marks.taint(marked(i), lane, undefined);
   }
 
  private:
@@ -60,6 +73,9 @@ class VectorOperand {
     part_ = kB64;
     parts_.push_back(parts_[0].upper_half());
   }
+
+  // A 128-bit register has one mark.
+  [[nodiscard]] Operand marked(size_t part) const { return parts_[is_128_bits_ ? 0 : part]; }
 
   // With sizes that the host compiler knows, each copy is one instruction.
   void copy_part(void* to, const void* from) const {

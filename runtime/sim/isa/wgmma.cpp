@@ -86,7 +86,8 @@ class Wgmma {
  private:
   [[nodiscard]] std::string operand_names(const Warp& warp) const {
     const auto tile = [&](Operand descriptor) {
-      return warp.cta.tile_at(MatrixDescriptor::for_wgmma(warp.registers.get(descriptor, 0)).start);
+      return warp.cta.tile_at(MatrixDescriptor::for_wgmma(warp.registers.get(descriptor, 0)).start,
+                              warp.instruction().site);
     };
     return message("{} @ {}", a_registers_.empty() ? tile(a_descriptor_) : "registers",
                    tile(b_descriptor_));
@@ -113,24 +114,38 @@ class Wgmma {
     return bits;
   }
 
+  // Each four lanes hold two rows of A and of the result. `half` says which.
+  void spoil_rows(Warp& warp, Operand source, size_t half) const {
+    Lanes rows = 0;
+    for (int lane : Each(warp.marks[source].undefined)) rows |= Lanes{0xF} << lane / 4 * 4;
+    for (size_t i = 0; i < accumulators_.size(); ++i) {
+      if ((type_ == Accumulator::f16 ? i : i / 2) % 2 != half) continue;
+      warp.marks.undefine(accumulators_[i], rows, warp.marks[source].origin);
+      warp.marks[accumulators_[i]].is_product = true;
+    }
+  }
+
   void prepare_registers(Warp& warp, Time group) const {
     const bool accumulates = warp.registers.test(accumulates_) != 0;
     if (!accumulates)
       for (const Operand accumulator : accumulators_)
         std::memset(warp.registers.storage(accumulator), 0, sizeof(Slot));
     if (!warp.checking()) return;
+    warp.marks.require_defined(warp, accumulates_, kAllLanes, "an operand of wgmma");
 
     bool unfenced = false;
     for (const Operand accumulator : accumulators_) {
       RegisterMarks::Mark& mark = warp.marks[accumulator];
-      if (accumulates && mark.undefined != 0)
+      if (accumulates && mark.undefined != 0 && !mark.is_product)
         warp.marks.require_defined(warp, accumulator, kAllLanes, "accumulated onto");
       unfenced |= mark.wgmma_fences == warp.units.wgmma_fences;
-      mark.undefined = 0;
+      if (!accumulates || !mark.is_product) mark.undefined = 0;
       mark.wgmma_writes = group;
     }
-    for (const Operand source : a_registers_) {
+    for (size_t r = 0; r < a_registers_.size(); ++r) {
+      const Operand source = a_registers_[r];
       if (source.constant) continue;
+      if (warp.marks[source].undefined != 0) spoil_rows(warp, source, r % 2);
       unfenced |= warp.marks[source].wgmma_fences == warp.units.wgmma_fences;
       warp.marks[source].wgmma_reads = group;
     }

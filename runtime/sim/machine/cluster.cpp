@@ -12,6 +12,7 @@ constexpr int kLongestRun = 256;     // instructions
 constexpr int kShortestLatency = 2;  // ticks
 constexpr int kLatencySpread = 12;
 constexpr uint64_t kFlopsPerInstruction = 2048;  // that cost the host as much
+constexpr uint64_t kHurriedWork = 4'000'000;
 
 }  // namespace
 
@@ -89,13 +90,27 @@ bool Cluster::handle_idleness() {
   const auto any_waits_in = [&](Wait::Kind kind) {
     return std::ranges::any_of(warps_, [&](const Warp* warp) { return warp->waits_in(kind); });
   };
-  if (any_waits_in(Wait::Kind::global_poll)) {
-    idle_ = true;
-    return false;
+  const bool polls_global = any_waits_in(Wait::Kind::global_poll);
+  if (!polls_global && !any_waits_in(Wait::Kind::poll)) throw Fault{explain_deadlock(*this)};
+  if (work_done_ >= hurried_until_.value_or(0)) {
+    if (++fruitless_polls_ == kPatience / 2) registers_while_polling_ = digest_of_registers();
+    idle_ = polls_global;
+    if (idle_) return false;
+    if (fruitless_polls_ > kPatience && !hurry_polls()) throw Fault{explain_deadlock(*this)};
   }
-  if (!any_waits_in(Wait::Kind::poll) || ++fruitless_polls_ > kPatience)
-    throw Fault{explain_deadlock(*this)};
   for (Warp* warp : warps_) warp->time_out_polls();
+  return true;
+}
+
+uint64_t Cluster::digest_of_registers() const {
+  uint64_t digest = 0;
+  for (const Warp* warp : warps_) digest += sim::digest_of_registers(*warp);
+  return digest;
+}
+
+bool Cluster::hurry_polls() {
+  if (has_been_hurried() || registers_while_polling_ == digest_of_registers()) return false;
+  hurried_until_ = work_done_ + kHurriedWork;
   return true;
 }
 
@@ -153,12 +168,15 @@ void Cluster::check_global_accesses() {
     allocation.shadow->touch({piece.line - origin / kLineCells, piece.cells}, access,
                              {*logged_clocks_[clock]}, conflict);
     if (conflict)
-      races.add(explain(*conflict, access, {allocation.name_of(origin + conflict->address)}));
+      races.add(explain(*conflict, access, [&](Site site) {
+        return std::vector{allocation.name_of(origin + conflict->address, site)};
+      }));
     if (races.should_stop()) break;
   }
   grid.reports.absorb(races);
   log_.clear();
   logged_clocks_.clear();
+  if (has_finished() && !has_published) grid.memory.seal(id);
 }
 
 }  // namespace ww::sim

@@ -29,9 +29,10 @@ class Cluster {
   std::string printed;
   std::deque<Cta> ctas;  // by rank; they exist only between the first run and the last exit
   ClusterBarrier barrier;
-  bool has_fenced = false;  // until then, a relaxed write has nothing to publish
-  Trace* const trace;       // null unless this cluster is traced
-  uint64_t steps = 0;       // instructions so far, which is what a kernel's clocks read
+  bool has_fenced = false;     // until then, a relaxed write has nothing to publish
+  bool has_published = false;  // anything that another cluster could acquire
+  Trace* const trace;          // null unless this cluster is traced
+  uint64_t steps = 0;          // instructions so far, which is what a kernel's clocks read
 
   // For the grid.
   void run(uint64_t work, bool has_turn, std::span<Counters> counters);
@@ -41,13 +42,21 @@ class Cluster {
   // Whether, since the last call, the cluster did more than poll.
   bool take_progress() { return std::exchange(progressed_, false) || !idle_; }
 
+  // Its polls have been fruitless for too long. If a warp counts them, and so may give up by
+  // itself, lets them all fail at once for a good while longer, and says so.
+  bool hurry_polls();
+  [[nodiscard]] bool has_been_hurried() const { return hurried_until_.has_value(); }
+
   // For warps and actions.
+  // Until then it is not worth looking for an endless loop.
+  [[nodiscard]] bool has_run_long() const { return work_done_ > kLongRun; }
   [[nodiscard]] bool checking() const { return grid.options.check; }
   [[nodiscard]] bool has_turn() const { return has_turn_; }
   void ask_for_turn() { wants_turn_ = true; }
   void note_progress() {
     progressed_ = true;
     fruitless_polls_ = 0;
+    hurried_until_.reset();
   }
   // Adds what is known of its cause, and files it.
   void report(Report report);
@@ -76,6 +85,8 @@ class Cluster {
                   const std::shared_ptr<Clock>& clock);
 
  private:
+  static constexpr uint64_t kLongRun = 1 << 16;
+
   struct LoggedAccess {
     Footprint::Piece piece;
     Access access;
@@ -86,11 +97,12 @@ class Cluster {
   void schedule(uint64_t work);
   bool tick();
   bool handle_idleness();
+  [[nodiscard]] uint64_t digest_of_registers() const;
 
   std::vector<Warp*> warps_;
   int live_warps_;
   Strand strands_ = 0;
-  Timeline timelines_ = 0;
+  Timeline timelines_ = kPreviousKernelEnded.timeline + 1;
 
   Tick now_ = 0;
   uint64_t work_done_ = 0;
@@ -103,6 +115,8 @@ class Cluster {
   bool idle_ = false;  // only another cluster can wake it
   bool progressed_ = false;
   int fruitless_polls_ = 0;
+  std::optional<uint64_t> registers_while_polling_;
+  std::optional<uint64_t> hurried_until_;  // this much work is done
 
   std::vector<LoggedAccess> log_;
   std::vector<std::shared_ptr<const Clock>> logged_clocks_;

@@ -1,5 +1,6 @@
 #include "runtime/sim/machine/cta.h"
 
+#include <algorithm>
 #include <ranges>
 
 #include "runtime/sim/machine/address_map.h"
@@ -12,6 +13,17 @@ namespace {
 // A NaN in every float format that has one, so that unwritten memory shows even without checks.
 constexpr std::byte kPoison{0xFF};
 
+std::vector<std::string> elements_at(const SourceNames::SharedRange& range, int64_t byte,
+                                     size_t dropped) {
+  const int64_t bits = bits_of(range.dtype);
+  if (int64_t{range.bytes} * 8 <= bits) return {range.name};
+  const int64_t place = byte * 8 / bits;
+  std::vector<std::string> names = subscripts(range.arrangement, place, dropped);
+  if (names.empty()) names.push_back(dropped > 0 ? "" : message("[{}]", place));
+  for (std::string& name : names) name.insert(0, range.name);
+  return names;
+}
+
 }  // namespace
 
 Cta::Cta(Cluster& cluster, int rank)
@@ -19,7 +31,7 @@ Cta::Cta(Cluster& cluster, int rank)
       rank(rank),
       index(cluster.grid.cta_index(cluster.id, rank)),
       shared(cluster.grid.shared_end, kPoison),
-      shared_shadow(Memory::shared, cluster.grid.warps_per_cta),
+      shared_shadow(Memory::shared, cluster.grid.warps_per_cta, rank),
       live_warps_(cluster.grid.warps_per_cta) {
   const Grid& grid = cluster.grid;
   Timeline wgmma = 0;
@@ -31,6 +43,17 @@ Cta::Cta(Cluster& cluster, int rank)
     const int threads = std::min(kWarpSize, grid.threads_per_cta - i * kWarpSize);
     warps.emplace_back(*this, i, lanes_below(threads)).units.wgmma.timeline = wgmma;
   }
+  // Where only this CTA's threads write, no read from before they all last met can race.
+  if (grid.ctas_per_cluster == 1 && !grid.program.writes_by_async_proxy)
+    shared_shadow.is_settled = [this](const Access& access) {
+      return known_to_all_ && access.path == Path::thread && !access.writes &&
+             known_to_all_->lanes_at(access.actor, access.time, Domain::own_shared) == kAllLanes;
+    };
+}
+
+bool Cta::is_known_to_run(const Horizon& known) const {
+  return std::ranges::any_of(warps,
+                             [&](const Warp& warp) { return known.knows(warp.clock.start()); });
 }
 
 MBarrier& Cta::mbarrier(uint32_t offset) {
@@ -117,39 +140,62 @@ void Cta::on_exit(Warp& warp) {
   if (tensor_memory_) tensor_memory_->check_all_freed(cluster.reports);
 }
 
-std::string Cta::name_of(uint64_t offset) const { return names_of(offset).front(); }
-std::string Cta::tile_at(uint64_t offset) const { return names_of(offset, 2).front(); }
+std::span<const int> Cta::buffers_at(Site site) const {
+  const SourceNames::Use* use = site != kNoSite ? cluster.grid.program.uses[site] : nullptr;
+  return use != nullptr ? use->buffers : std::span<const int>{};
+}
 
-std::vector<std::string> Cta::names_of(uint64_t offset, size_t dropped) const {
+std::string Cta::name_of(uint64_t offset, Site site) const {
+  return names_of(offset, site).front();
+}
+
+std::string Cta::tile_at(uint64_t offset, Site site) const {
+  return names_of(offset, site, 2).front();
+}
+
+std::vector<std::string> Cta::names_of(uint64_t offset, Site site, size_t dropped) const {
   const Grid& grid = cluster.grid;
+  const SourceNames& known = grid.artifact.names;
   const std::string owner = grid.ctas_per_cluster > 1 ? message(" of rank {}", rank) : "";
   const auto dynamic = static_cast<int64_t>(offset) - grid.program.dynamic_shared_base;
-  for (const SourceNames::SharedRange& range : std::views::reverse(grid.artifact.names.shared)) {
-    const int64_t within = dynamic - range.offset;
-    if (within < 0 || within >= range.bytes) continue;
-    const int64_t bits = bits_of(range.dtype);
-    if (int64_t{range.bytes} * 8 <= bits) return {range.name + owner};
-    const int64_t place = within * 8 / bits;
-    std::vector<std::string> names = subscripts(range.arrangement, place, dropped);
-    if (names.empty()) names.push_back(dropped > 0 ? "" : message("[{}]", place));
-    for (std::string& name : names) name = message("{}{}{}", range.name, name, owner);
+  const auto holds = [&](const SourceNames::SharedRange& range) {
+    return dynamic >= range.offset && dynamic - range.offset < range.bytes;
+  };
+  const auto names_in = [&](const SourceNames::SharedRange& range, const std::string& view) {
+    std::vector<std::string> names = elements_at(range, dynamic - range.offset, dropped);
+    for (std::string& name : names)
+      name = (view == range.name ? name : message("{} ({})", view, name)) + owner;
     return names;
-  }
+  };
+  for (const int index : buffers_at(site))
+    if (const SourceNames::Buffer& buffer = known.buffers[index];
+        buffer.shared >= 0 && holds(known.shared[buffer.shared]))
+      return names_in(known.shared[buffer.shared], buffer.name);
+  for (const SourceNames::SharedRange& range : std::views::reverse(known.shared))
+    if (holds(range)) return names_in(range, range.name);
   for (const Region& region : grid.program.static_shared)
     if (offset - region.offset < region.bytes)
       return {message("{}+{}{}", region.name, offset - region.offset, owner)};
   return {message("shared+{}{}", dynamic, owner)};
 }
 
-std::string Cta::tile_in_column(int column) const {
+std::string Cta::tile_in_column(int column, Site site) const {
+  // With several allocations, nothing says which of them a buffer's columns count from.
+  if (tensor_memory_ && tensor_memory_->allocation_count() > 1) return "tensor memory";
+  const SourceNames& known = cluster.grid.artifact.names;
+  const auto holds = [&](const SourceNames::TmemRange& range) {
+    return column >= range.column && column - range.column < range.columns;
+  };
+  for (const int index : buffers_at(site))
+    if (const int range = known.buffers[index].tensor_memory;
+        range >= 0 && holds(known.tensor_memory[range]))
+      return known.buffers[index].name;
+
   std::set<std::string_view> seen;
   std::string names;
-  // With several allocations, nothing says which of them a buffer's columns count from.
-  if (!tensor_memory_ || tensor_memory_->allocation_count() <= 1)
-    for (const auto& range : cluster.grid.artifact.names.tensor_memory)
-      if (column >= range.column && column - range.column < range.columns &&
-          seen.insert(range.name).second)
-        names += (names.empty() ? "" : "/") + range.name;
+  for (const auto& range : known.tensor_memory)
+    if (holds(range) && seen.insert(range.name).second)
+      names += (names.empty() ? "" : "/") + range.name;
   return names.empty() ? "tensor memory" : names;
 }
 

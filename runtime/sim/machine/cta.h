@@ -4,8 +4,10 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <span>
 #include <vector>
 
+#include "runtime/sim/check/flags.h"
 #include "runtime/sim/check/shadow.h"
 #include "runtime/sim/machine/mbarrier.h"
 #include "runtime/sim/machine/tensor_memory.h"
@@ -37,8 +39,7 @@ class Cta {
 
   std::vector<std::byte> shared;  // indexed by offset, so the reserved start is here too
   Shadow shared_shadow;
-  std::map<uint64_t, Clock> releases;  // by the offset of the flag that carries them
-  Clock noticed;                       // by relaxed reads, and waiting for a fence to be acquired
+  Flags flags;
   std::set<uint64_t> acquired_tensor_maps;
 
   uint64_t instructions_executed = 0;
@@ -60,18 +61,26 @@ class Cta {
   // `warp` touches this CTA's shared memory until `end`, and the CTA must not exit before that.
   void visit(const Warp& warp, Lanes lanes, Event end, Rule if_own = Rule::exit_in_flight);
 
+  // Those of its warps' own accesses.
+  [[nodiscard]] Strands strands() const {
+    return {warps.front().clock.strand(), warps.back().clock.strand() + 1};
+  }
+  [[nodiscard]] bool is_known_to_run(const Horizon& known) const;
+  void note_known_to_all(std::shared_ptr<const Horizon> known) { known_to_all_ = std::move(known); }
+
   void on_exit(Warp& warp);
   [[nodiscard]] int live_warps() const { return live_warps_; }
   [[nodiscard]] const std::optional<Witness>& first_to_exit() const { return first_to_exit_; }
 
-  // The author's name for a byte of shared memory, such as "full[2]" or "a[1, 0, 8]".
-  [[nodiscard]] std::string name_of(uint64_t offset) const;
+  // What the line at `site` calls a byte of shared memory, such as "full[2]" or "a[1, 0, 8]".
+  [[nodiscard]] std::string name_of(uint64_t offset, Site site) const;
   // That name, and a second if its buffer's layout puts another element there too. The last
   // `dropped` indices are left out.
-  [[nodiscard]] std::vector<std::string> names_of(uint64_t offset, size_t dropped = 0) const;
+  [[nodiscard]] std::vector<std::string> names_of(uint64_t offset, Site site,
+                                                  size_t dropped = 0) const;
   // The name of the matrix that holds a byte, such as "a[1]", or a column of tensor memory.
-  [[nodiscard]] std::string tile_at(uint64_t offset) const;
-  [[nodiscard]] std::string tile_in_column(int column) const;
+  [[nodiscard]] std::string tile_at(uint64_t offset, Site site) const;
+  [[nodiscard]] std::string tile_in_column(int column, Site site) const;
 
  private:
   struct Visit {
@@ -81,6 +90,7 @@ class Cta {
   };
 
   void report_visit(const Visit& visit) const;
+  [[nodiscard]] std::span<const int> buffers_at(Site site) const;
 
   std::map<uint32_t, MBarrier> mbarriers_;
   std::map<int, NamedBarrier> named_barriers_;
@@ -90,6 +100,7 @@ class Cta {
   int live_warps_;
   std::optional<Witness> first_to_exit_;
   Witness last_to_exit_;
+  std::shared_ptr<const Horizon> known_to_all_;
   Horizon known_at_exit_;
   std::map<Timeline, Visit> visits_;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <ranges>
 #include <stdexcept>
 
 #include "runtime/sim/machine/subscript.h"
@@ -15,53 +16,125 @@ namespace {
 constexpr uint64_t kKeptAlignment = 16;
 constexpr size_t kFirstTensor = kVariableAllocation + 1;
 
+std::vector<Arrangement::Digit> nested_with_gaps(const Arrangement& arrangement) {
+  std::vector<Arrangement::Digit> digits = arrangement.digits;
+  std::erase_if(digits, [](const auto& digit) { return digit.extent <= 1 || digit.stride == 0; });
+  std::ranges::sort(digits, std::greater{}, &Arrangement::Digit::stride);
+  int64_t reach = 1;
+  bool has_gaps = false;
+  for (const auto& [extent, stride] : std::views::reverse(digits)) {
+    if (stride < reach) return {};
+    has_gaps |= stride > reach;
+    reach += (extent - 1) * stride;
+  }
+  return has_gaps ? digits : std::vector<Arrangement::Digit>{};
+}
+
 }  // namespace
 
-std::string GlobalMemory::Allocation::name_of(uint64_t byte_address) const {
-  const auto offset = static_cast<int64_t>(byte_address - address);
-  const int64_t place = offset * 8 / element_bits;
-  const auto indices = subscripts(arrangement, place);
-  return indices.empty() ? message("element {} of {}", place, name) : name + indices.front();
+bool GlobalMemory::Tensor::has_element_at(uint64_t byte_address) const {
+  if (byte_address - address >= bytes) return false;
+  int64_t place = place_of(byte_address);
+  for (const auto& [extent, stride] : nested) {
+    if (place / stride >= extent) return false;
+    place %= stride;
+  }
+  return nested.empty() || place == 0;
+}
+
+bool GlobalMemory::Allocation::has_element_at(uint64_t byte_address) const {
+  return std::ranges::any_of(tensors,
+                             [&](const Tensor& each) { return each.has_element_at(byte_address); });
+}
+
+const GlobalMemory::Tensor& GlobalMemory::Allocation::tensor_at(uint64_t byte_address,
+                                                                Site site) const {
+  return *std::ranges::max_element(tensors, {}, [&](const Tensor& each) {
+    return std::pair(memory->name_at(site, each.parameter) != nullptr,
+                     each.has_element_at(byte_address));
+  });
+}
+
+std::string GlobalMemory::Allocation::name_of(uint64_t byte_address, Site site) const {
+  if (tensors.empty())
+    return message("element {} of {}", static_cast<int64_t>(byte_address - address), name);
+  const Tensor& tensor = tensor_at(byte_address, site);
+  const int64_t place = tensor.place_of(byte_address);
+  const auto indices = subscripts(tensor.arrangement, place);
+  const std::string element = indices.empty() ? message("element {} of {}", place, tensor.name)
+                                              : tensor.name + indices.front();
+  const std::string* view = memory->name_at(site, tensor.parameter);
+  return view == nullptr || *view == tensor.name ? element : message("{} ({})", *view, element);
+}
+
+int64_t GlobalMemory::Allocation::elements_at(uint64_t byte_address, Site site) const {
+  if (tensors.empty()) return static_cast<int64_t>(bytes);
+  const Tensor& tensor = tensor_at(byte_address, site);
+  return tensor.place_of(tensor.address + tensor.bytes);
 }
 
 GlobalMemory::GlobalMemory(const Artifact& artifact, const Program& program, const Launch& launch,
                            int warps_per_cta)
-    : parameters_(program.parameter_bytes),
+    : names_(artifact.names),
+      program_(program),
+      parameters_(program.parameter_bytes),
       constants_(program.constant_memory),
       variables_(program.global_variables) {
   add("the kernel's parameters", parameters_.data(), parameters_.size());
   add("constant memory", constants_.data(), constants_.size());
-  add("the module's variables", variables_.data(), variables_.size())
-      .shadow.emplace(Memory::global, warps_per_cta);
+  add_shadow(add("the module's variables", variables_.data(), variables_.size()), warps_per_cta);
   add_tensors(artifact, launch, warps_per_cta);
   write_parameters(artifact, program, launch);
+}
+
+const std::string* GlobalMemory::name_at(Site site, int parameter) const {
+  if (const SourceNames::Use* use = program_.uses[site])
+    for (const int buffer : use->buffers)
+      if (names_.buffers[buffer].parameter == parameter) return &names_.buffers[buffer].name;
+  return nullptr;
+}
+
+void GlobalMemory::seal(ClusterId cluster) {
+  if (cluster >= sealed_.size()) sealed_.resize(cluster + size_t{1});
+  sealed_[cluster] = true;
 }
 
 GlobalMemory::Allocation& GlobalMemory::add(std::string name, std::byte* host, uint64_t bytes,
                                             uint64_t misalignment) {
   const uint64_t address = allocation_origin(allocations_.size()) + misalignment;
-  return allocations_.emplace_back(Allocation{std::move(name), address, bytes, host});
+  return allocations_.emplace_back(Allocation{this, std::move(name), address, bytes, host});
+}
+
+void GlobalMemory::add_shadow(Allocation& allocation, int warps_per_cta) {
+  allocation.shadow.emplace(Memory::global, warps_per_cta).is_settled =
+      [this](const Access& access) {
+        return access.who.cluster < sealed_.size() && sealed_[access.who.cluster];
+      };
 }
 
 void GlobalMemory::add_tensors(const Artifact& artifact, const Launch& launch, int warps_per_cta) {
   std::vector<TensorSpan> spans = launch.tensors;
   std::erase_if(spans, [](const TensorSpan& span) { return span.bytes == 0; });
-  std::ranges::sort(spans, {}, &TensorSpan::address);
+  std::ranges::stable_sort(spans, {}, &TensorSpan::address);
   uint64_t end = 0;
   for (const TensorSpan& span : spans) {
     const Parameter& parameter = artifact.parameters.at(span.parameter);
-    const auto& tensor = std::get<TensorParameter>(parameter.kind);
-    if (span.address >= end) {
-      Allocation& added = add(parameter.name, std::bit_cast<std::byte*>(span.address), 0,
-                              span.address % kKeptAlignment);
-      added.element_bits = bits_of(tensor.dtype);
-      if (!launch.arrangements.empty()) added.arrangement = launch.arrangements.at(span.parameter);
-    }
+    const auto& kind = std::get<TensorParameter>(parameter.kind);
+    if (span.address >= end)
+      add(parameter.name, std::bit_cast<std::byte*>(span.address), 0,
+          span.address % kKeptAlignment);
     Allocation& allocation = allocations_.back();
+    const auto host = std::bit_cast<uint64_t>(allocation.host);
     end = std::max(end, span.address + span.bytes);
-    allocation.bytes = end - std::bit_cast<uint64_t>(allocation.host);
-    if (tensor.written && !allocation.shadow)
-      allocation.shadow.emplace(Memory::global, warps_per_cta);
+    allocation.bytes = end - host;
+
+    Tensor& tensor = allocation.tensors.emplace_back(
+        Tensor{span.parameter, parameter.name, allocation.address + (span.address - host),
+               span.bytes, bits_of(kind.dtype), kind.read_early});
+    if (!launch.arrangements.empty()) tensor.arrangement = launch.arrangements.at(span.parameter);
+    tensor.nested = nested_with_gaps(tensor.arrangement);
+    allocation.has_gaps |= !tensor.nested.empty();
+    if (kind.written && !allocation.shadow) add_shadow(allocation, warps_per_cta);
   }
 }
 

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <cstddef>
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "runtime/artifact/launch.h"
+#include "runtime/sim/check/flags.h"
 #include "runtime/sim/check/shadow.h"
 #include "runtime/sim/machine/address_map.h"
 #include "runtime/sim/machine/program.h"
@@ -16,20 +16,43 @@ namespace ww::sim {
 // The caller's tensors, in place, but at addresses of the simulator's own (see address_map.h).
 class GlobalMemory {
  public:
+  struct Tensor {
+    int parameter = 0;
+    std::string name;
+    uint64_t address = 0;
+    uint64_t bytes = 0;
+    int element_bits = 8;
+    bool read_early = false;
+    Arrangement arrangement;
+    // Its dimensions by falling stride, if they leave gaps and do not overlap.
+    std::vector<Arrangement::Digit> nested;
+
+    [[nodiscard]] int64_t place_of(uint64_t byte_address) const {
+      return static_cast<int64_t>(byte_address - address) * 8 / element_bits;
+    }
+    [[nodiscard]] bool has_element_at(uint64_t byte_address) const;
+  };
+
   // Tensors that overlap on the host share one.
   struct Allocation {
+    const GlobalMemory* memory = nullptr;
     std::string name;
     uint64_t address = 0;
     uint64_t bytes = 0;
     std::byte* host = nullptr;
-    int element_bits = 8;
-    Arrangement arrangement;
+    std::vector<Tensor> tensors;
+    bool has_gaps = false;
     std::optional<Shadow> shadow;  // exactly if the kernel may write it
 
     [[nodiscard]] bool contains(uint64_t first, uint64_t count) const {
       return first - address <= bytes && count <= bytes - (first - address);
     }
-    [[nodiscard]] std::string name_of(uint64_t byte_address) const;
+    [[nodiscard]] bool has_element_at(uint64_t byte_address) const;
+
+    // Of its tensors, these go by the one that the line at `site` means.
+    [[nodiscard]] const Tensor& tensor_at(uint64_t byte_address, Site site) const;
+    [[nodiscard]] std::string name_of(uint64_t byte_address, Site site) const;
+    [[nodiscard]] int64_t elements_at(uint64_t byte_address, Site site) const;
   };
 
   // Throws std::invalid_argument if the launch's arguments do not fit the kernel's parameters.
@@ -42,15 +65,23 @@ class GlobalMemory {
     return index < allocations_.size() ? &allocations_[index] : nullptr;
   }
 
-  // By the address of the flag that carries them. Only the cluster whose turn it is may look.
-  std::map<uint64_t, Clock> releases;
+  Flags flags;  // only the cluster whose turn it is may look
+
+  // The cluster has ended without releasing anything, so nothing can ever be ordered after it.
+  void seal(ClusterId cluster);
 
  private:
   Allocation& add(std::string name, std::byte* host, uint64_t bytes, uint64_t misalignment = 0);
   void add_tensors(const Artifact& artifact, const Launch& launch, int warps_per_cta);
+  void add_shadow(Allocation& allocation, int warps_per_cta);
+  // What the line at `site` calls a parameter, or null if it does not use it.
+  [[nodiscard]] const std::string* name_at(Site site, int parameter) const;
   void write_parameters(const Artifact& artifact, const Program& program, const Launch& launch);
   [[nodiscard]] uint64_t from_host(uint64_t address) const;
 
+  const SourceNames& names_;
+  const Program& program_;
+  std::vector<bool> sealed_;  // by cluster
   std::vector<std::byte> parameters_, constants_, variables_;
   std::vector<Allocation> allocations_;
 };

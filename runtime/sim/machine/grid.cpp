@@ -53,6 +53,7 @@ Grid::Grid(const Artifact& artifact, const Program& program, const Launch& launc
       warps_per_cta((threads_per_cta + kWarpSize - 1) / kWarpSize),
       shared_end(shared_end_of(artifact, program)),
       memory(artifact, program, launch, warps_per_cta),
+      loops(program),
       reports(options),
       cluster_count_(volume(ctas) / ctas_per_cluster),
       random_(options.seed, UINT64_MAX) {
@@ -121,7 +122,7 @@ std::vector<Counters> Grid::run() {
     run_side_by_side();
     idle_rounds = take_turns() ? 0 : idle_rounds + 1;
     if (idle_rounds > 0) window = std::min(2 * window, residency());
-    if (idle_rounds > Cluster::kPatience) {
+    if (idle_rounds > Cluster::kPatience && !hurry_a_cluster()) {
       Report report = explain_deadlock(*resident_.front());
       if (const uint64_t left = cluster_count_ - next_cluster_)
         report.notes.push_back(message("{} cannot start until one of the {} resident ones ends",
@@ -149,6 +150,12 @@ void Grid::run_side_by_side() {
     others.push_back(std::async(std::launch::async, work, thread));
   work(0);
   for (auto& other : others) other.get();
+}
+
+// If one has been hurried in vain, the others are taken to fare no better.
+bool Grid::hurry_a_cluster() {
+  return std::ranges::none_of(resident_, &Cluster::has_been_hurried) &&
+         std::ranges::any_of(resident_, &Cluster::hurry_polls);
 }
 
 // Returns whether any cluster got anywhere.

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "runtime/sim/machine/global_memory.h"
+#include "runtime/sim/machine/loops.h"
 #include "runtime/sim/machine/random.h"
 #include "runtime/sim/simulator.h"
 
@@ -34,6 +35,7 @@ class Grid {
   const uint32_t shared_end;  // the offset past a CTA's last byte
 
   GlobalMemory memory;
+  Loops loops;
   Reports reports;
   std::string printed;
   Trace trace;
@@ -55,6 +57,7 @@ class Grid {
   [[nodiscard]] uint64_t residency() const;
   void run_side_by_side();
   bool take_turns();
+  bool hurry_a_cluster();
 
   const uint64_t cluster_count_;
   uint64_t next_cluster_ = 0;

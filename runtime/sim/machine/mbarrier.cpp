@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "runtime/sim/machine/cluster.h"
+#include "runtime/sim/machine/memory_access.h"
 
 namespace ww::sim {
 
@@ -12,7 +12,7 @@ MBarrier::MBarrier(Cta& cta, uint32_t offset)
       completions_{cta.cluster.new_timelines(1)},
       copies_started_{cta.cluster.new_timelines(1)} {}
 
-std::string MBarrier::name() const { return cta.name_of(offset); }
+std::string MBarrier::name() const { return cta.name_of(offset, naming_site_); }
 
 std::string MBarrier::state() const {
   std::string text = message("{} is in phase {}, with {} of {}", name(), phase(),
@@ -24,6 +24,7 @@ std::string MBarrier::state() const {
 
 void MBarrier::initialize(const Access& initializer, int64_t count) {
   initializer_ = initializer;
+  naming_site_ = initializer.who.site;
   expected_ = pending_ = count;
   bytes_expected_ = bytes_landed_ = 0;
   completions_at_init_ = completions_.time;
@@ -31,7 +32,7 @@ void MBarrier::initialize(const Access& initializer, int64_t count) {
   observers_.clear();
   arrivers_ = {};
   latest_waits_.clear();
-  has_remote_arrivals_ = false;
+  has_remote_arrivals_ = has_remote_releases_ = false;
   cta.cluster.note_progress();
 }
 
@@ -39,7 +40,7 @@ void MBarrier::check_initialized(const Warp& warp, int lane) const {
   if (!warp.checking()) return;
   const Witness user = warp.witness(lane_bit(lane));
   const Access& init = *initializer_;
-  Lanes known = warp.clock.of(lane)->lanes_at(init.actor, init.time);
+  Lanes known = warp.clock.of(lane)->lanes_at(init.actor, init.time, Domain::barrier_init);
   if (user.warp == init.who.warp) known |= user.lanes;
   if ((known & init.who.lanes) != 0) return;
   warp.report({Rule::barrier_uninitialized,
@@ -128,6 +129,7 @@ void MBarrier::expect_arrivals(int64_t for_this_phase, int64_t for_later_phases)
 }
 
 Event MBarrier::start_copy(Warp& warp, int lane, int64_t bytes) {
+  if (!landings_) landings_ = cta.cluster.new_strand();
   ++copies_started_.time;
   bytes_in_flight_ += bytes;
   last_copier_ = warp.witness(lane_bit(lane));
@@ -140,11 +142,18 @@ Event MBarrier::start_copy(Warp& warp, int lane, int64_t bytes) {
     count_towards_phase(who, *known, Signal::copy);
     gathered_.join_timelines(*known);
     gathered_.learn(copy);
+    gathered_.learn(*landings_, kAllLanes, copy.time);
     bytes_landed_ += bytes;
     complete_if_due(who);
   });
   cta.visit(warp, lane_bit(lane), copies_started_);
   return copies_started_;
+}
+
+Access MBarrier::landing(const Warp& warp, int lane, Path path, Event end) const {
+  Access access = async_access(warp, lane_bit(lane), path, end, Touch::write);
+  access.landing = std::min<Strand>(landings_.value_or(kNoLanding), kNoLanding);
+  return access;
 }
 
 void MBarrier::complete_if_due(const Witness& who) {
@@ -202,17 +211,16 @@ void MBarrier::observe(Warp& warp, Lanes lanes, Scope scope) {
                  {state()},
                  "a parity cannot tell phases two apart: wait for every phase in turn, and flip "
                  "the parity each time the ring wraps"});
-  if (has_remote_arrivals_ && scope == Scope::cta)
+  if (has_remote_releases_ && scope == Scope::cta)
     warp.report(Rule::cluster_scope, lanes,
                 message("{} gets arrivals from another CTA, but is waited on at CTA scope", name()),
                 "wait with .acquire.cluster");
 
-  if (phase() > 0 && scope == Scope::none) {
-    warp.clock.acquire_relaxed(lanes, completed_);
-    warp.cta.noticed.join(completed_);
-  } else if (phase() > 0) {
+  if (phase() > 0 && scope == Scope::none)
+    warp.clock.acquire_relaxed(lanes, has_remote_arrivals_ ? Scope::cluster : Scope::cta,
+                               completed_);
+  else if (phase() > 0)
     warp.clock.acquire(lanes, completed_);
-  }
   std::erase_if(observers_, [&](const auto& entry) { return entry.second.warp == who.warp; });
   observers_.emplace_back(warp.clock.mark_progress(), who);
 }
@@ -244,7 +252,8 @@ Stall MBarrier::explain_wait(const Warp& waiter) const {
   // A ring's producer may stop in its first lap, before it reaches this stage.
   const MBarrier& before = cta.mbarrier(offset - 8);
   const bool follows_in_ring =
-      before.completer_ && cta.tile_at(before.offset) == cta.tile_at(offset);
+      before.completer_ &&
+      cta.tile_at(before.offset, before.naming_site_) == cta.tile_at(offset, naming_site_);
   const auto& signaller = phase() == 0 && follows_in_ring ? before.completer_ : completer_;
   if (signaller && !cta.cluster.warp_of(*signaller).may_still_signal())
     return blame(Suspicion::strong,

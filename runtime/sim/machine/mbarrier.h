@@ -46,10 +46,15 @@ class MBarrier {
   void arrive(const Witness& who, const Horizon& known, int64_t count);
   void expect_bytes(const Witness& who, const Horizon& known, int64_t bytes);
   void expect_arrivals(int64_t for_this_phase, int64_t for_later_phases);
-  void note_remote_arrival() { has_remote_arrivals_ = true; }
+  void note_remote_arrival(bool releases) {
+    has_remote_arrivals_ = true;
+    has_remote_releases_ |= releases;
+  }
 
   // Starts a copy that lands `bytes` some time from now. Copies to one barrier land in order.
   Event start_copy(Warp& warp, int lane, int64_t bytes);
+  // The write of the copy that has just been started.
+  [[nodiscard]] Access landing(const Warp& warp, int lane, Path path, Event end) const;
 
   // `lanes` have seen that the last phase is complete. A relaxed wait has no scope.
   void observe(Warp& warp, Lanes lanes, Scope scope);
@@ -65,6 +70,7 @@ class MBarrier {
   [[nodiscard]] std::string state() const;
 
   std::optional<Access> initializer_;
+  Site naming_site_ = kNoSite;
   int64_t expected_ = 0;
   int64_t pending_ = 0;
   int64_t bytes_expected_ = 0;  // in this phase
@@ -77,6 +83,7 @@ class MBarrier {
   std::optional<Witness> completer_;                  // of the last phase
   std::vector<std::pair<Event, Witness>> observers_;  // of the last phase
   bool has_remote_arrivals_ = false;
+  bool has_remote_releases_ = false;
 
   // For advice: who arrived in this phase and in the last, and each warp's latest wait, with the
   // number of phases that it saw complete.
@@ -84,6 +91,7 @@ class MBarrier {
   std::map<uint16_t, std::pair<Witness, uint32_t>> latest_waits_;
 
   Event copies_started_;
+  std::optional<Strand> landings_;
   Time copies_landed_ = 0;
   Witness last_copier_;
   Tick copies_busy_until_ = 0;

@@ -1,5 +1,7 @@
 #include "runtime/sim/machine/memory_access.h"
 
+#include <tuple>
+
 #include "runtime/sim/check/conflict.h"
 
 namespace ww::sim {
@@ -16,9 +18,54 @@ namespace {
                                   const Location& location) {
   warp.fault(Rule::misaligned, lane_bit(lane),
              message("{} needs an address aligned to {} bytes, but {} is {} past one",
-                     warp.instruction().name, span.alignment, location.name(),
-                     location.address % span.alignment),
+                     warp.instruction().name, span.alignment,
+                     location.name(warp.instruction().site), location.address % span.alignment),
              "align the buffer and its row pitch, or use a narrower access");
+}
+
+// A pointer or a view must stay within the buffer that it was made from.
+void check_within_buffers(const Warp& warp, int lane, const SourceNames::Use& use, uint32_t offset,
+                          const Span& span) {
+  const Grid& grid = warp.cluster.grid;
+  const SourceNames& names = grid.artifact.names;
+  const int64_t first = int64_t{offset} - grid.program.dynamic_shared_base;
+  const int64_t end = first + static_cast<int64_t>(span.bytes);
+  // LLVM merges plain accesses to neighbouring buffers, and keeps the line of only one.
+  const bool may_be_merged = warp.instruction().effect != Effect::other;
+  const SourceNames::SharedRange* nearest = nullptr;
+  int64_t least = INT64_MAX;
+  for (const int buffer : use.buffers) {
+    if (names.buffers[buffer].allocation < 0) continue;
+    const SourceNames::SharedRange& range = names.shared[names.buffers[buffer].allocation];
+    const int64_t limit = int64_t{range.offset} + range.bytes;
+    const int64_t beyond = std::max(range.offset - first, end - limit);
+    if (beyond <= 0 || (may_be_merged && first < limit && end > range.offset)) return;
+    if (beyond < least) std::tie(nearest, least) = std::pair(&range, beyond);
+  }
+  if (nearest == nullptr || span.bytes == 0) return;
+  warp.report(Rule::out_of_bounds, lane_bit(lane),
+              message("{} bytes from byte {} of {} are out of bounds: it has {}", span.bytes,
+                      first - nearest->offset, nearest->name, count_of(nearest->bytes, "byte")),
+              "check the offset and the size, or make the buffer larger");
+}
+
+// A kernel that is launched early runs beside the one before it, until it has waited for that.
+void check_not_early(const Warp& warp, const Location& location, const Access& access) {
+  const int lane = first_lane(access.who.lanes);
+  const GlobalMemory::Allocation& allocation = *location.allocation;
+  if (allocation.tensors.empty() || warp.clock.of(lane)->knows(kPreviousKernelEnded)) return;
+  if (!access.writes && allocation.tensor_at(location.address, access.who.site).read_early) return;
+  warp.report({Rule::early_access,
+               message("{} is {} before griddepcontrol.wait, while the previous kernel may still "
+                       "{} it",
+                       location.name(access.who.site), access.writes ? "written" : "read",
+                       access.writes ? "use" : "write"),
+               {{access.who, access.writes ? "writes it" : "reads it",
+                 access.writes ? Touch::write : Touch::read}},
+               {},
+               access.writes ? "wait first"
+                             : "wait first; or, if no earlier launch that may still be running "
+                               "writes this tensor, declare it with read_early=True"});
 }
 
 Location in_shared(Warp& warp, int lane, Space space, uint32_t address, const Span& span) {
@@ -31,23 +78,28 @@ Location in_shared(Warp& warp, int lane, Space space, uint32_t address, const Sp
                          space == Space::shared ? "CTA" : "cluster"));
   Cta& cta = own ? warp.cta : warp.cluster.ctas[rank];
   if (offset < kSharedBase || offset + span.bytes > cta.shared.size())
-    fault_bounds(warp, lane, span,
-                 message("at {} is outside the CTA's {} bytes of shared memory",
-                         cta.name_of(offset), cta.shared.size() - kSharedBase));
+    fault_bounds(
+        warp, lane, span,
+        message("at {} is outside the CTA's {} bytes of shared memory",
+                cta.name_of(offset, warp.instruction().site), cta.shared.size() - kSharedBase));
+  const SourceNames::Use* use = warp.cluster.grid.program.uses[warp.instruction().site];
+  if (use != nullptr && use->is_complete && warp.checking())
+    check_within_buffers(warp, lane, *use, offset, span);
   return {cta.shared.data() + offset, offset, &cta};
 }
 
 Location in_local(Warp& warp, int lane, uint32_t address, const Span& span) {
-  const uint64_t size = warp.local_memory.size() / kWarpSize;
+  const uint64_t size = warp.local_memory.bytes_each();
   if (address + span.bytes > size)
     fault_bounds(warp, lane, span,
                  message("at local+{} is outside the thread's {} bytes of local memory",
                          static_cast<int32_t>(address), size));
-  return {warp.local_memory.data() + lane * size + address, address};
+  return {warp.local_memory.at(lane, address), address};
 }
 
 Location in_global(Warp& warp, int lane, uint64_t address, const Span& span) {
   GlobalMemory::Allocation* allocation = warp.cluster.grid.memory.near(address);
+  const Site site = warp.instruction().site;
   if (in_window(address, kTwiceConvertedWindow))
     warp.fault(Rule::out_of_bounds, lane_bit(lane),
                "this address comes from a cvta.local of one that was generic already",
@@ -55,23 +107,28 @@ Location in_global(Warp& warp, int lane, uint64_t address, const Span& span) {
   if (allocation == nullptr)
     fault_bounds(warp, lane, span, message("at address {:#x} is in no tensor", address));
   if (!allocation->contains(address, span.bytes))
-    fault_bounds(
-        warp, lane, span,
-        message("at {} is out of bounds: it spans {}", allocation->name_of(address),
-                count_of(static_cast<int64_t>(allocation->bytes * 8 / allocation->element_bits),
-                         "element")));
+    fault_bounds(warp, lane, span,
+                 message("at {} is out of bounds: it spans {}", allocation->name_of(address, site),
+                         count_of(allocation->elements_at(address, site), "element")));
   if (span.written && !allocation->shadow)
     warp.fault(Rule::out_of_bounds, lane_bit(lane),
-               message("{} is written, but is read-only", allocation->name_of(address)),
+               message("{} is written, but is read-only", allocation->name_of(address, site)),
                "declare the parameter as written");
   return {allocation->host + (address - allocation->address), address, nullptr, allocation};
 }
 
 }  // namespace
 
-std::string Location::name() const {
-  if (cta != nullptr) return cta->name_of(address);
-  return allocation != nullptr ? allocation->name_of(address) : message("local+{}", address);
+std::string Location::name(Site site) const {
+  if (cta != nullptr) return cta->name_of(address, site);
+  return allocation != nullptr ? allocation->name_of(address, site) : message("local+{}", address);
+}
+
+void check_pointer(Warp& warp, int lane, const Address& address) {
+  warp.marks.require_defined(warp, address.base, lane_bit(lane), "used as an address");
+  const uint64_t pointer = warp.registers.get(address.base, lane);
+  if (const Report* stray = warp.strays.find(warp.witness(lane_bit(lane)), pointer))
+    warp.report(*stray);
 }
 
 Location locate(Warp& warp, int lane, Space space, uint64_t address, const Span& span) {
@@ -148,7 +205,9 @@ void touch_shared(Warp& warp, Cta& cta, const Footprint& footprint, const Access
   std::optional<Conflict> conflict;
   for (const auto& piece : footprint.pieces())
     cta.shared_shadow.touch(piece, access, vantage, conflict);
-  if (conflict) warp.report(explain(*conflict, access, cta.names_of(conflict->address)));
+  if (!conflict) return;
+  warp.report(
+      explain(*conflict, access, [&](Site site) { return cta.names_of(conflict->address, site); }));
 }
 
 void touch_tensor_memory(Warp& warp, Cta& cta, const Footprint& footprint, const Access& access) {
@@ -160,13 +219,17 @@ void touch_tensor_memory(Warp& warp, Cta& cta, const Footprint& footprint, const
   for (const auto& piece : footprint.pieces()) shadow.touch(piece, access, vantage, conflict);
   if (!conflict) return;
   const auto column = static_cast<int>(conflict->address / kLineCells);
-  warp.report(explain(*conflict, access,
-                      {message("lane {}, column {} of {}", conflict->address % kLineCells, column,
-                               cta.tile_in_column(column))}));
+  warp.report(explain(*conflict, access, [&](Site site) {
+    return std::vector{message("lane {}, column {} of {}", conflict->address % kLineCells, column,
+                               cta.tile_in_column(column, site))};
+  }));
 }
 
 void touch(Warp& warp, const Location& location, uint64_t bytes, const Access& access) {
-  if (!warp.checking() || !location.can_race()) return;
+  if (!warp.checking()) return;
+  if (location.allocation != nullptr && warp.cluster.grid.artifact.starts_early)
+    check_not_early(warp, location, access);
+  if (!location.can_race()) return;
   static thread_local Footprint footprint;  // to spare each access an allocation
   footprint.clear();
   footprint.add(location.address, bytes);

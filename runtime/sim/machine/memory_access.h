@@ -33,7 +33,9 @@ struct Location {
   [[nodiscard]] bool can_race() const {
     return cta != nullptr || (allocation != nullptr && allocation->shadow);
   }
-  [[nodiscard]] std::string name() const;
+  [[nodiscard]] bool is_local() const { return cta == nullptr && allocation == nullptr; }
+  // As the line at `site` calls it.
+  [[nodiscard]] std::string name(Site site) const;
 };
 
 struct Span {
@@ -47,7 +49,11 @@ constexpr Span kBarrierWord{8, 8, true};
 // Faults unless the bytes exist, are aligned, and may be written if they are to be.
 Location locate(Warp& warp, int lane, Space space, uint64_t address, const Span& span);
 
+// Reports an address that is undefined, or was made from an index out of bounds.
+void check_pointer(Warp& warp, int lane, const Address& address);
+
 inline Location locate(Warp& warp, int lane, const Address& address, const Span& span) {
+  if (warp.marks.reads_undefined() || !warp.strays.empty()) check_pointer(warp, lane, address);
   return locate(warp, lane, address.space, address.of(warp, lane), span);
 }
 

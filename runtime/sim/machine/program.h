@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -27,6 +28,7 @@ struct Operand {
   bool wide = false;
   bool constant = false;
   bool negated = false;
+  bool predicate = false;
 
   // A 128-bit register is two wide ones.
   [[nodiscard]] Operand upper_half() const { return {slot + 2, true, constant}; }
@@ -42,11 +44,22 @@ enum class Meeting : uint8_t { same_address, warp_sync, named_barrier, cluster_b
 
 // How an instruction's results inherit the marks of its sources (see RegisterMarks).
 enum class Flow : uint8_t {
-  fresh,       // always defined, like a load's
-  arithmetic,  // undefined if any source is
-  selection,   // undefined if all are, since it may discard some
+  fresh,       // defined, like a load's, unless the action says otherwise
+  arithmetic,  // wholly undefined if any bit of a source is
+  selection,   // undefined in the bits that the sources' undefined bits decide
   copy,        // a selection that is no use of its source: ptxas may coalesce it away
   own,         // the action sees to it
+};
+
+// What an instruction does besides setting its results.
+enum class Effect : uint8_t {
+  none,  // its results follow from its sources
+  note,  // it is a comment, and tells the checker something
+  jump,
+  end,    // of the thread, or of the kernel
+  load,   // a weak one
+  store,  // a weak one
+  other,
 };
 
 struct Instruction {
@@ -55,7 +68,9 @@ struct Instruction {
   Convergence convergence = Convergence::none;
   Meeting meeting = Meeting::same_address;
   Flow flow = Flow::fresh;
-  Operand members;  // for Convergence::members
+  Effect effect = Effect::other;
+  Space space = Space::generic;  // of a load or a store
+  Operand members;               // for Convergence::members
   Site site = 0;
   std::vector<Operand> sources, results;  // those that are registers
   std::string_view name;
@@ -79,9 +94,22 @@ struct Region {
   uint32_t bytes = 0;
 };
 
+// A variable or an array, and the note that says that nothing has written it.
+struct Unwritten {
+  std::string name;
+  uint32_t note;
+};
+
+// Where an undefined value comes from: one of Program::unwritten, counted from 1.
+using Origin = uint16_t;
+constexpr Origin kUnknownOrigin = 0;
+constexpr Origin kLastOrigin = UINT16_MAX;
+
 struct Program {
   std::vector<Instruction> instructions;
   std::vector<SourceLine> sites;
+  std::vector<const SourceNames::Use*> uses;  // by site; null where nothing is known
+  std::vector<Unwritten> unwritten;
 
   uint32_t register_slots = 0;
   std::vector<Slot> constants;
@@ -97,6 +125,8 @@ struct Program {
   std::optional<ptx::Extent> required_threads, max_threads, required_cluster;
   int entry_registers = 0;  // 0 if the launch bounds leave it to ptxas
   bool cancels_clusters = false;
+  bool has_narrow_scopes = false;  // a fence or a strong access for less than the whole GPU
+  bool writes_by_async_proxy = false;
   bool uses_tensor_memory = false;
   bool allocates_tensor_memory = false;
 };

@@ -1,38 +1,86 @@
 #pragma once
 
+#include <string_view>
+#include <unordered_map>
 #include <vector>
 
 #include "runtime/sim/machine/program.h"
 
 namespace ww::sim {
 
+// The bits of a value that nothing has decided.
+struct Undefined {
+  uint64_t bits = 0;
+  Origin origin = kUnknownOrigin;
+
+  explicit operator bool() const { return bits != 0; }
+};
+
+// `use` completes "... is ".
+void report_unwritten(const Warp& warp, Lanes lanes, Origin origin, std::string_view use);
+
 // What the checker knows about each register of a warp, apart from its value.
 //
-// Compilers compute freely on registers that were never written, so such a value is followed, and
-// reported only once it reaches memory or an accumulator. They also copy registers that an
-// asynchronous operation has yet to write, so a copy inherits that mark instead of tripping it.
+// Programs and compilers compute freely on values that were never written, so such a value is
+// followed, bit by bit, and reported only once it reaches memory, an address, a branch or an
+// accumulator. Compilers also copy registers that an asynchronous operation has yet to write, so a
+// copy inherits that mark instead of tripping it.
 class RegisterMarks {
  public:
   struct Mark {
-    Lanes undefined = kAllLanes;
-    Time wgmma_writes = 0;  // the group that does
+    Lanes undefined = kAllLanes;  // in any bit
+    Time wgmma_writes = 0;        // the group that does
     Time wgmma_reads = 0;
     Time tmem_load = 0;
     uint32_t wgmma_fences = 0;  // how many there had been at the last ordinary write
+    Origin origin = kUnknownOrigin;
+    bool is_partly_defined = false;  // so that it matters which bits
+    bool is_product = false;         // an MMA made it, from an operand that was undefined
   };
 
   explicit RegisterMarks(size_t slots) : marks_(slots) {}
 
   Mark& operator[](Operand operand) { return marks_[operand.slot]; }
 
-  // Checks the registers that `instruction` has just used, and marks its results.
-  void follow(Warp& warp, const Instruction& instruction, Lanes lanes);
+  // Runs the instruction's action: checks the registers that it reads, and marks its results.
+  void execute(Warp& warp, const Instruction& instruction, Lanes lanes);
+  // For the action: whether any of its sources is undefined.
+  [[nodiscard]] bool reads_undefined() const { return reads_undefined_; }
+  // For the action: a result is to be undefined in one lane, as is that of a load of unwritten
+  // memory.
+  void taint(Operand result, int lane, Undefined undefined, bool is_product = false);
 
-  // Reports any of `lanes` in which the operand was never written. `use` completes "... is ".
-  void require_defined(Warp& warp, Operand operand, Lanes lanes, std::string_view use);
+  [[nodiscard]] Lanes undefined_in(Operand operand) const {
+    return operand.constant ? 0 : marks_[operand.slot].undefined;
+  }
+  [[nodiscard]] Undefined undefined_in(Operand operand, int lane) const;
+  void undefine(Operand operand, Lanes lanes, Origin origin);
+
+  // Reports any of `lanes` in which the operand's low `bits` are undefined.
+  void require_defined(const Warp& warp, Operand operand, Lanes lanes, std::string_view use,
+                       int bits = 64) const;
 
  private:
+  using Bits = PerLane<uint64_t>;
+
+  struct Taint {
+    uint32_t slot;
+    Origin origin;
+    bool is_product;
+    Lanes wholly = 0;  // undefined, or else
+    Bits bits{};
+  };
+
+  void follow_undefined(Warp& warp, const Instruction& instruction, Lanes lanes, Lanes undefined);
+  void find_undefined_bits(Warp& warp, const Instruction& instruction, Lanes lanes,
+                           const Mark& first);
+  void apply_taints(Lanes lanes);
+
   std::vector<Mark> marks_;
+  std::unordered_map<uint32_t, Bits> undefined_bits_;  // by slot, of those partly defined
+  // Of the instruction in hand.
+  bool reads_undefined_ = false;
+  std::vector<Taint> taints_;
 };
 
 }  // namespace ww::sim

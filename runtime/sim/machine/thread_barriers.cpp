@@ -107,6 +107,8 @@ void NamedBarrier::complete() {
   ++completions_.time;
   gathered_.learn(completions_);
   const auto known = std::make_shared<Clock>(std::exchange(gathered_, {}));
+  const auto waits = [](const auto& entry) { return entry.second.waits; };
+  if (std::ranges::count_if(arrivals_, waits) == cta_.live_warps()) cta_.note_known_to_all(known);
   for (const auto& [warp, arrival] : arrivals_) {
     if (arrival.waits) warp->clock.adopt(known);
     if (Trace* trace = cta_.cluster.trace; trace != nullptr && arrival.waits)
@@ -125,7 +127,7 @@ void ClusterBarrier::arrive(Warp& warp, Lanes lanes, bool releases) {
   if (releases)
     warp.clock.release(kAllLanes, gathered_);
   else
-    warp.clock.release_relaxed(kAllLanes, Channel::wide_fence, gathered_);
+    warp.clock.release_relaxed(kAllLanes, Scope::cluster, gathered_);
   ++arrived_;
   complete_if_due();
 }

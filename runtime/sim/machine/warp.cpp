@@ -14,7 +14,7 @@ Warp::Warp(Cta& cta, int index, Lanes lanes)
       registers(cluster.grid.program),
       marks(cluster.checking() ? cluster.grid.program.register_slots : 0),
       clock(cluster.new_strand(), cluster.new_timelines(1), cluster.checking()),
-      local_memory(size_t{cluster.grid.program.local_bytes} * kWarpSize),
+      local_memory(cluster.grid.program.local_bytes, cluster.checking()),
       program_(cluster.grid.program),
       checking_(cluster.checking()),
       live_(lanes),
@@ -75,18 +75,22 @@ void Warp::step() {
   const Instruction& instruction = program_.instructions[group.pc];
   instruction_ = &instruction;
   Lanes active = group.lanes;
-  if (instruction.guard) active &= registers.test(*instruction.guard);
+  if (instruction.guard) {
+    if (checking_ && (marks.undefined_in(*instruction.guard) & active) != 0)
+      marks.require_defined(*this, *instruction.guard, active, "branched on");
+    active &= registers.test(*instruction.guard);
+  }
   if (active != 0 && instruction.convergence != Convergence::none && !converge(active)) return;
 
   timed_out_ = group.state == Group::State::timed_out;
   retrying_ = false;
   group.state = Group::State::ready;
   ++group.pc;
-  if (active != 0) instruction.action(*this, active);
-  if (retrying_) return;
+  if (active != 0)
+    checking_ ? marks.execute(*this, instruction, active) : instruction.action(*this, active);
+  if (retrying_ || instruction.effect == Effect::note) return;
   ++cluster.steps;
   ++counters().instructions;
-  if (checking_ && active != 0) marks.follow(*this, instruction, active);
 }
 
 // Returns whether all the lanes that the instruction needs are there, and adds them to `active`.
@@ -145,6 +149,8 @@ void Warp::require_whole_warp(Lanes lanes) const {
 uint64_t Warp::uniform(Operand operand, Lanes lanes, std::string_view description) const {
   const uint64_t value = registers.get(operand, first_lane(lanes));
   if (operand.constant) return value;
+  if (checking_ && marks.undefined_in(operand) != 0)
+    marks.require_defined(*this, operand, lanes, description);
   if (lanes == kAllLanes && registers.is_uniform(operand)) return value;
   for (int lane : Each(lanes))
     if (registers.get(operand, lane) != value)
@@ -155,6 +161,8 @@ uint64_t Warp::uniform(Operand operand, Lanes lanes, std::string_view descriptio
 
 void Warp::jump(Lanes lanes, uint32_t target) {
   Group& group = groups_[current_];
+  if (target < group.pc && cluster.has_run_long())
+    loops.go_round(*this, lanes, group.pc - 1, target);
   if (lanes == group.lanes) {
     group.pc = target;
     return;

@@ -12,8 +12,11 @@
 
 #include "runtime/sim/check/warp_clock.h"
 #include "runtime/sim/counters.h"
+#include "runtime/sim/machine/local_memory.h"
+#include "runtime/sim/machine/loop_watch.h"
 #include "runtime/sim/machine/register_marks.h"
 #include "runtime/sim/machine/registers.h"
+#include "runtime/sim/machine/stray_pointers.h"
 #include "runtime/sim/machine/units.h"
 #include "runtime/sim/message.h"
 
@@ -53,7 +56,9 @@ class Warp {
   RegisterMarks marks;
   WarpClock clock;
   Units units;
-  std::vector<std::byte> local_memory;
+  LocalMemory local_memory;
+  StrayPointers strays;
+  LoopWatch loops;
   // Its latest mbarrier wait, if that passed on a phase that the same line had seen before.
   std::optional<Mention> stale_wait;
 
@@ -70,12 +75,14 @@ class Warp {
 
   // For actions: control flow.
   [[nodiscard]] Lanes lanes_here() const { return groups_[current_].lanes; }
+  [[nodiscard]] Lanes live_lanes() const { return live_; }
   void jump(Lanes lanes, uint32_t target);
   void exit(Lanes lanes);
   // The instruction has had no effect, and starts over when the wait ends.
   void retry_when(Wait wait);
   // The instruction is done, and `lanes` go on when the wait ends.
   void resume_when(Lanes lanes, const Wait& wait);
+  [[nodiscard]] bool is_retrying() const { return retrying_; }
   // Whether the instruction is being retried because its poll timed out.
   [[nodiscard]] bool timed_out() const { return timed_out_; }
   // Whether this instruction saw the same thing last time, as a spin loop's load does. A loop that

@@ -11,8 +11,7 @@ constexpr uint32_t kBankBytes = 4;
 
 // A peer's shared memory may be used only while the peer is known to be running.
 void check_peer_is_running(Warp& warp, Cta& peer, Lanes lanes) {
-  const Clock& clock = *warp.clock.of(first_lane(lanes));
-  if (std::ranges::none_of(peer.warps, [&](const Warp& w) { return clock.knows(w.clock.start()); }))
+  if (!peer.is_known_to_run(*warp.clock.of(first_lane(lanes))))
     warp.report(Rule::peer_lifetime, lanes,
                 "a peer's shared memory is used before that CTA is known to have started",
                 "begin the kernel with a cluster barrier");
@@ -26,6 +25,7 @@ WarpAccess::WarpAccess(Warp& warp, Lanes lanes, const Address& address, const Sp
   for (int lane : Each(lanes)) {
     const Location& location = locations_[lane] = locate(warp, lane, address, span);
     if (location.cta != nullptr) shared_ |= lane_bit(lane);
+    if (location.is_local()) local_ |= lane_bit(lane);
     if (location.allocation != nullptr && allocation_index(location.address) > kConstantAllocation)
       global_ |= lane_bit(lane);
   }
@@ -44,7 +44,31 @@ void WarpAccess::finish(const Access& access) {
   if (access.scope == Scope::none && beyond_thread() != 0)
     warp_.note_weak_access(locations_[first_lane(beyond_thread())].address);
   count(access);
-  if (warp_.checking()) check(access);
+  if (access.reads && warp_.loops.is_watching()) show_loop_watch();
+  if (!warp_.checking()) return;
+  if (access.writes) check_gaps();
+  check(access);
+}
+
+void WarpAccess::show_loop_watch() const {
+  bool is_writable = false;
+  for (int lane : Each(global_)) is_writable |= locations_[lane].can_race();
+  warp_.loops.note_load(&warp_.instruction() - warp_.cluster.grid.program.instructions.data(),
+                        is_writable, shared_ != 0, local_ != 0);
+}
+
+// What lies between the rows of a strided tensor is somebody else's.
+void WarpAccess::check_gaps() const {
+  for (int lane : Each(global_)) {
+    const auto& [data, address, cta, allocation] = locations_[lane];
+    if (!allocation->has_gaps) continue;
+    for (const uint64_t byte : {address, address + bytes_ - 1})
+      if (!allocation->has_element_at(byte))
+        return warp_.report(Rule::out_of_bounds, lane_bit(lane),
+                            message("a write at {} falls between the tensor's elements",
+                                    allocation->name_of(byte, warp_.instruction().site)),
+                            "step by the tensor's strides, and stay within its rows");
+  }
 }
 
 void WarpAccess::count(const Access& access) const {

@@ -12,6 +12,7 @@ class WarpAccess {
   const Location& operator[](int lane) const { return locations_[lane]; }
   [[nodiscard]] bool reaches_global() const { return global_ != 0; }
   [[nodiscard]] Lanes beyond_thread() const { return global_ | shared_; }
+  [[nodiscard]] Lanes local() const { return local_; }
 
   // Stores a lane's bytes, noting whether they change anything.
   void store(int lane, const void* value);
@@ -22,12 +23,14 @@ class WarpAccess {
  private:
   void count(const Access& access) const;
   void check(Access access) const;
+  void check_gaps() const;
+  void show_loop_watch() const;
   void touch_run(Location start, int count, Access access) const;
   [[nodiscard]] uint64_t count_bank_conflicts() const;
 
   Warp& warp_;
   uint32_t bytes_;
-  Lanes global_ = 0, shared_ = 0;
+  Lanes global_ = 0, shared_ = 0, local_ = 0;
   Lanes unchanged_ = 0;
   PerLane<Location> locations_;
 };

@@ -9,6 +9,9 @@
 namespace ww::sim::ptx {
 namespace {
 
+// A comment that starts so is read as an instruction (see isa/notes.cpp).
+constexpr std::string_view kNote = "// warpwright.note.";
+
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
 bool is_word_character(char c) { return is_letter(c) || is_digit(c) || c == '_' || c == '$'; }
@@ -48,7 +51,9 @@ void Lexer::fail_expecting(std::string_view description) const {
 void Lexer::skip_blanks() {
   while (!rest_.empty()) {
     size_t length = 1;
-    if (rest_.starts_with("//")) {
+    if (rest_.starts_with(kNote)) {
+      length = kNote.find(' ') + 1;
+    } else if (rest_.starts_with("//")) {
       length = std::min(rest_.find('\n'), rest_.size());
     } else if (rest_.starts_with("/*")) {
       length = rest_.find("*/", 2);

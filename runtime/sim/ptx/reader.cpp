@@ -49,24 +49,6 @@ std::optional<Term> parse_number(std::string_view text) {
   return term;
 }
 
-// LLVM writes the bytes of a file name that are not printable ASCII as octal escapes.
-std::string unquote(std::string_view text) {
-  std::string result;
-  for (size_t i = 1; i + 1 < text.size(); ++i) {
-    if (text[i] != '\\') {
-      result += text[i];
-      continue;
-    }
-    const std::string_view digits = text.substr(++i, 3);
-    unsigned code = 0;
-    const auto length =
-        std::from_chars(digits.data(), digits.data() + digits.size(), code, 8).ptr - digits.data();
-    result += length > 0 ? static_cast<char>(code) : text[i];
-    if (length > 0) i += length - 1;
-  }
-  return result;
-}
-
 class Reader {
  public:
   explicit Reader(std::string_view text) : in_(text) {}
@@ -210,7 +192,7 @@ class Reader {
       for (const Term& part : term.parts) append_initial(variable, part);
       return;
     }
-    if (term.kind == Term::Kind::name || !term.parts.empty())
+    if (term.kind == Term::Kind::name || term.kind > Term::Kind::float64)
       in_.fail("only numbers are modelled as initial values");
     uint64_t bits = term.bits;
     if (term.kind == Term::Kind::float64 && variable.type.bits == 32)
@@ -342,6 +324,7 @@ class Reader {
     if (in_.accept("{")) return {.kind = Term::Kind::vector, .parts = read_terms("}", depth + 1)};
     if (in_.accept("[")) return {.kind = Term::Kind::address, .parts = read_terms("]", depth + 1)};
     if (in_.accept("(")) return {.kind = Term::Kind::list, .parts = read_terms(")", depth + 1)};
+    if (in_.at(string)) return {Term::Kind::string, in_.take().text};
 
     Term term = read_atom();
     if (in_.accept("|")) return {.kind = Term::Kind::pair, .parts = {term, read_atom()}};
@@ -373,6 +356,24 @@ class Reader {
 };
 
 }  // namespace
+
+// LLVM writes the bytes of a file name that are not printable ASCII as octal escapes.
+std::string unquote(std::string_view text) {
+  std::string result;
+  for (size_t i = 1; i + 1 < text.size(); ++i) {
+    if (text[i] != '\\') {
+      result += text[i];
+      continue;
+    }
+    const std::string_view digits = text.substr(++i, 3);
+    unsigned code = 0;
+    const auto length =
+        std::from_chars(digits.data(), digits.data() + digits.size(), code, 8).ptr - digits.data();
+    result += length > 0 ? static_cast<char>(code) : text[i];
+    if (length > 0) i += length - 1;
+  }
+  return result;
+}
 
 Module read(std::string_view text) { return Reader(text).read_module(); }
 

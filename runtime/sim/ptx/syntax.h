@@ -30,6 +30,7 @@ struct Term {
     address,  // [a+4] or [map, {x, y}]
     list,     // (a, b)
     pair,     // a|b
+    string,   // "text", in a note
   };
 
   Kind kind = Kind::integer;
@@ -94,6 +95,9 @@ struct Module {
   std::vector<Variable> variables;
   std::vector<Kernel> kernels;
 };
+
+// A string's text, without its quotes and escapes.
+std::string unquote(std::string_view text);
 
 // Throws PtxError.
 Module read(std::string_view text);

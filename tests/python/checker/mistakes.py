@@ -299,7 +299,7 @@ LAUNCH_FAILURES = [
         {"X[rank, group, thread]": "X[rank, group, thread + 1]"},
         "out-of-bounds",
         at="thread + 1",
-        says=("element 512 of X", "warp 7, lane 31 of CTA 1", "check the index"),
+        says=("index 128", "dimension 2 of X", "lane 31", "check the index"),
     ),
     Mistake(
         "a shared write is out of bounds",
@@ -307,7 +307,7 @@ LAUNCH_FAILURES = [
         {"offer[group, thread] =": "offer[2 * group, thread] ="},
         "out-of-bounds",
         at="offer[2 * group",
-        says=("write", "shared", "check the index"),
+        says=("index 2", "dimension 0 of offer", "check the index"),
     ),
     Mistake(
         "a read is misaligned",

@@ -23,6 +23,15 @@ from warpwright.lang import tile as Tx
 from warpwright.layout import *
 """
 
+NOTED = """
+@T.prim_func
+def noted(x: T.Buffer(("m", "n"), read_early=True), y: T.Buffer(("n",)), i: T.int32):
+    T.device_entry()
+    me = T.thread_id([32])
+    part = x[i, 4:8]
+    T.ptx.inline("st.global.f32 [%0], %1;", y.ptr_to([me + i]), part[me])
+"""
+
 
 def calls_in(source):
     """The functions and keywords that it uses."""
@@ -39,6 +48,17 @@ def assert_reads_back(kernel, target, novelty=lambda source: {source}):
             )
             assert again.script() == source, name
         seen |= novelty(source)
+
+
+def test_slices_notes_and_early_reads_read_back():
+    [kernel] = (
+        each
+        for each in execute(IMPORTS + NOTED).values()
+        if isinstance(each, T.Kernel)
+    )
+    assert "read_early=True" in kernel.script()
+    assert "T.within(" in kernel.script()
+    assert_reads_back(kernel, "sm_90a")
 
 
 def library():

@@ -147,6 +147,8 @@ def tensor_memory_product(
     bar = T.alloc_shared(1, "uint64")
     if thread == 0:
         T.ptx.mbarrier.init(bar.data, 1)
+    if ctas == 2:
+        T.cuda.cluster_sync()
     if thread < 32:
         T.ptx.tcgen05.alloc(base.data, 2 * N, ctas)
         T.ptx.tcgen05.relinquish_alloc_permit(ctas)

@@ -235,6 +235,22 @@ def test_profile_events_do_nothing_in_an_ordinary_build(kernel):
 
 
 @T.jit
+def noted(x: T.Buffer(2, "int32")):
+    T.device_entry()
+    T.thread_id([1])
+    for dtype in T.static(["uint32", "int64", "uint64"]):
+        T.cuda.note_index("x", 0, T.cast(x[0], dtype), T.int64(2), 0, 0)
+    T.cuda.note_index("x", 0, x[0], 2, 0, 9, [x.ptr_to([0])])
+    x[1] = 7
+
+
+@exercises(noted)
+def test_a_note_changes_no_result(kernel):
+    for [x] in kernel.results(np.ones(2, np.int32)):
+        assert x.tolist() == [1, 7]
+
+
+@T.jit
 def trade_registers(x: T.Buffer(256, "int32")):
     T.device_entry()
     T.attr({"max_registers": 64})
