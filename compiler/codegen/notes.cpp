@@ -31,7 +31,7 @@ std::string in_quotes(std::string_view name) {
 }
 
 llvm::CallInst* comment(llvm::IRBuilder<>& ir, llvm::Type* result, const std::string& text,
-                               const std::string& constraints, llvm::ArrayRef<Value*> inputs) {
+                        const std::string& constraints, llvm::ArrayRef<Value*> inputs) {
   llvm::SmallVector<llvm::Type*, 3> types;
   for (const Value* input : inputs) types.push_back(input->getType());
   llvm::CallInst* made = ir.CreateCall(

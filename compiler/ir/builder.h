@@ -16,6 +16,8 @@ class Builder {
   // Given to each statement made from now on.
   Location location;
 
+  virtual ~Builder() = default;
+
   template <class Kind>
   void emit(Kind kind) {
     blocks_.back().emplace_back(std::move(kind), location);
@@ -24,7 +26,7 @@ class Builder {
 
   // Statements made between these two go into a block of their own.
   void open() { blocks_.emplace_back(); }
-  Block close();
+  virtual Block close();
 
   // `value`, evaluated here and once.
   Expr let(std::string name, const Expr& value);

@@ -49,9 +49,8 @@ class Draft : public KernelBuilder {
   // Puts `block` at the start of `gap`.
   static void prepend(Gap& gap, const Block& block);
 
-  Block close();
-
-  Kernel finish();
+  Block close() override;
+  Kernel finish() override;
 
  private:
   struct Filling {

@@ -191,12 +191,14 @@ Exprs KernelBuilder::scope_id(ScopeId id, const Exprs& extents) {
 int KernelBuilder::threads_in(Scope scope) const {
   if (scope < Scope::cta) return scope == Scope::warp ? kWarpThreads : kWarpgroupThreads;
   if (threads_ != 0) return static_cast<int>(threads_);
-  throw error("this needs to know how many threads a CTA has").with_fix("call T.thread_id([n]) before it");
+  throw error("this needs to know how many threads a CTA has")
+      .with_fix("call T.thread_id([n]) before it");
 }
 
 int KernelBuilder::cluster_size() const {
   if (cluster_) return (*cluster_)[0] * (*cluster_)[1] * (*cluster_)[2];
-  throw error("this needs to know how many CTAs a cluster has").with_fix("call T.cta_id_in_cluster([n]) before it");
+  throw error("this needs to know how many CTAs a cluster has")
+      .with_fix("call T.cta_id_in_cluster([n]) before it");
 }
 
 int KernelBuilder::place_role(int warps, int registers) {

@@ -52,7 +52,7 @@ class KernelBuilder : public Builder {
   void warn(std::string cause, std::string fix);
 
   // Works out the launch from the scope ids and roles, and verifies the kernel.
-  Kernel finish();
+  virtual Kernel finish();
 
  private:
   void declare_threads(int64_t count);

@@ -178,7 +178,8 @@ class KernelPrinter {
       by_name |= !operand.is_required;
       if (is_default(operand, given[i])) continue;
       std::string text = exprs_.print(given[i]);
-      if (operand.name == "src" && (position_of(signature, "axes") || position_of(signature, "axis"))) {
+      if (operand.name == "src" &&
+          (position_of(signature, "axes") || position_of(signature, "axis"))) {
         text = exprs_.print(std::get<Region>(given[i]), /*keeps_units=*/true);
       } else if (operand.kind == Operand::Kind::anything && operand.is_required) {
         text = exprs_.joined(std::get<Exprs>(given[i]));
@@ -201,9 +202,11 @@ class KernelPrinter {
     const Buffer& buffer = allocation.buffer;
     if (buffer->is_scalar) return line("{}: T.{}", declare(buffer), to_string(buffer->element));
     if (buffer->holders && buffer->space == Space::local) {
-      return line("{} = Tx.{}.alloc_tile({})", declare(buffer), name_of(*buffer->holders), description(buffer));
+      return line("{} = Tx.{}.alloc_tile({})", declare(buffer), name_of(*buffer->holders),
+                  description(buffer));
     }
-    const std::string maker = buffer->holders ? fmt::format("Tx.{}", name_of(*buffer->holders)) : "T";
+    const std::string maker =
+        buffer->holders ? fmt::format("Tx.{}", name_of(*buffer->holders)) : "T";
     line("{} = {}.alloc_{}({}, align={})", declare(buffer), maker, name_of(buffer->space),
          description(buffer), buffer->alignment);
   }
@@ -255,7 +258,8 @@ class KernelPrinter {
       extents.push_back(loop->end);
       body = &loop->body;
     }
-    line("for {} in Tx.{}.grid({}):", fmt::join(names, ", "), name_of(*outermost.sharers), exprs_.joined(extents));
+    line("for {} in Tx.{}.grid({}):", fmt::join(names, ", "), name_of(*outermost.sharers),
+         exprs_.joined(extents));
     suite(*body);
   }
 
@@ -265,7 +269,8 @@ class KernelPrinter {
     if (loop.step.constant() == 1) bounds.pop_back();
     if (bounds.size() == 2 && loop.begin.constant() == 0) bounds.erase(bounds.begin());
     if (loop.stages > 0) {
-      line("for {} in T.pipelined({}, stages={}):", declare(loop.variable), exprs_.joined(bounds), loop.stages);
+      line("for {} in T.pipelined({}, stages={}):", declare(loop.variable), exprs_.joined(bounds),
+           loop.stages);
       return suite(loop.body);
     }
     constexpr std::array<std::string_view, 5> kForms{"range({})", "T.serial({}, unroll=False)",

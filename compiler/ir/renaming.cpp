@@ -93,7 +93,8 @@ Block Renaming::copy_of(const Block& block) {
     if (const Expr old = bound_variable(stmt)) {
       replace(old, variable(old.as<Variable>()->name, old.type()));
     }
-    if (const Buffer old = bound_buffer(stmt)) replace(old, std::make_shared<const BufferNode>(*old));
+    if (const Buffer old = bound_buffer(stmt))
+      replace(old, std::make_shared<const BufferNode>(*old));
   });
   return (*this)(block);
 }

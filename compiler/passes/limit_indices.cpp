@@ -160,7 +160,8 @@ class Limiter {
     if (operation == nullptr) return;
     const Op op = operation->op;
     if (op == Op::within) {
-      return require_exact({children(value)[0], use.guard, use.location}, dimension, is_part, depth);
+      return require_exact({children(value)[0], use.guard, use.location}, dimension, is_part,
+                           depth);
     }
     const bool narrows =
         op == Op::cast && !Facts::any(children(value)[0].type()).fits(value.type());

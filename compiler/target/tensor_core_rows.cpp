@@ -55,18 +55,20 @@ void check_wgmma(const Call& call) {
   }
 }
 
-Instruction mma_row(std::string_view name, const Operand& types, Feature needs, std::string_view ptx) {
-  return {.name = name,
-          .doc = "`d += a @ b` on a warp's fragments, into float32, or int32 for integers.",
-          .operands = {registers("d", updates), registers("a", reads), registers("b", reads), types},
-          .issuer = Scope::warp,
-          .needs = needs,
-          .ptx = ptx,
-          .check = [](const Call& call) {
-            check_count(call, "d", 4);
-            check_count(call, "a", 4);
-            check_count(call, "b", 2);
-          }};
+Instruction mma_row(std::string_view name, const Operand& types, Feature needs,
+                    std::string_view ptx) {
+  return {
+      .name = name,
+      .doc = "`d += a @ b` on a warp's fragments, into float32, or int32 for integers.",
+      .operands = {registers("d", updates), registers("a", reads), registers("b", reads), types},
+      .issuer = Scope::warp,
+      .needs = needs,
+      .ptx = ptx,
+      .check = [](const Call& call) {
+        check_count(call, "d", 4);
+        check_count(call, "a", 4);
+        check_count(call, "b", 2);
+      }};
 }
 
 Instruction wgmma_row(Signature operands, std::string_view ptx) {
@@ -126,7 +128,8 @@ Rows tensor_core_rows() {
               "mma.sync.aligned.m16n8k8.row.col.f32.$type.$type.f32 $d, $a, $b, $d;"),
       mma_row("ptx.mma.m16n8k32", words("types", {"s8.s8", "s8.u8", "u8.s8", "u8.u8"}), portable,
               "mma.sync.aligned.m16n8k32.row.col.s32.$types.s32 $d, $a, $b, $d;"),
-      mma_row("ptx.mma.m16n8k32", words("types", {"e4m3.e4m3", "e4m3.e5m2", "e5m2.e4m3", "e5m2.e5m2"}), fp8,
+      mma_row("ptx.mma.m16n8k32",
+              words("types", {"e4m3.e4m3", "e4m3.e5m2", "e5m2.e4m3", "e5m2.e5m2"}), fp8,
               "mma.sync.aligned.m16n8k32.row.col.f32.$types.f32 $d, $a, $b, $d;"),
 
       wgmma_row({descriptor("a"), trans_a, trans_b},

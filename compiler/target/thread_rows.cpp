@@ -151,11 +151,9 @@ Rows thread_rows() {
        .doc = "A comment that has the simulator check that the indices from `index + first` to "
               "`index + last` are below `extent`; with a `pointer`, only if the line goes on to "
               "use it. The compiler adds one wherever it cannot prove that.",
-       .operands = {text("name"),
-                    immediate("dimension", -1, INT32_MAX),
+       .operands = {text("name"), immediate("dimension", -1, INT32_MAX),
                     number("index", {int32, uint32, int64, uint64}),
-                    number("extent", {int32, int64}),
-                    immediate("first", INT32_MIN, INT32_MAX),
+                    number("extent", {int32, int64}), immediate("first", INT32_MIN, INT32_MAX),
                     immediate("last", INT32_MIN, INT32_MAX),
                     Operand{"pointer", Operand::Kind::anything}.or_else(Exprs{})},
        .check = check_index_note},

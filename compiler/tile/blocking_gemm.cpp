@@ -51,7 +51,8 @@ Lowering gemm_with_wgmma_and_wait(const TileSite& site) {
 Lowering gemm_with_tcgen05_and_wait(const TileSite& site) {
   const Lowering mmas = gemm_with_tcgen05(site.with(started(site.op, Scope::thread, "tcgen05")));
   if (auto refusal = mmas ? would_round(site) : mmas.refusal()) return *refusal;
-  if (site.threads() % kWarpThreads != 0) return refuse("takes whole warps, all of which wait for it");
+  if (site.threads() % kWarpThreads != 0)
+    return refuse("takes whole warps, all of which wait for it");
   const Scope scope = site.op.scope;
   const std::string name = site.region("C").buffer->name + "_done";
   const Barriers done(site.scratch.setup(site), name, 1, scope, site.kernel, integer(1));
@@ -61,7 +62,8 @@ Lowering gemm_with_tcgen05_and_wait(const TileSite& site) {
   Builder code = site.builder();
   code.call("ptx.tcgen05.fence.before_thread_sync");
   synchronise(scope, code);
-  code.when(warp_in(scope, site.kernel) < 1, [&] { around_tcgen05(*mmas, done.at(integer(0)), code); });
+  code.when(warp_in(scope, site.kernel) < 1,
+            [&] { around_tcgen05(*mmas, done.at(integer(0)), code); });
   code.call("ptx.mbarrier.try_wait", {{done.at(integer(0)), turn.phase()}});
   code.call("ptx.tcgen05.fence.after_thread_sync");
   turn.advance(code);

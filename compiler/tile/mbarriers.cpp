@@ -12,7 +12,9 @@ Barriers::Barriers(Builder& setup, const std::string& name, int64_t count, Scope
   const int64_t groups = kernel.threads() / threads_in(scope, kernel);
   buffer_ = setup.allocate(make_buffer({name, kUInt64, Space::shared, {integer(groups * count)}}));
   setup.when(thread_in(scope, kernel) < 1, [&] {
-    const auto initialise = [&](const Expr& i) { setup.call("ptx.mbarrier.init", {{at(i), arrivals}}); };
+    const auto initialise = [&](const Expr& i) {
+      setup.call("ptx.mbarrier.init", {{at(i), arrivals}});
+    };
     setup.loop("i", integer(0), integer(count), initialise, Unroll::expanded);
   });
 }
@@ -20,7 +22,9 @@ Barriers::Barriers(Builder& setup, const std::string& name, int64_t count, Scope
 Expr Barriers::at(const Expr& index) const { return address(buffer_, {first_ + index}); }
 
 Turn::Turn(Builder& setup, const std::string& name, int64_t stages)
-    : stages_(stages), stage_(make_scalar(name + "_stage", kInt32)), phase_(make_scalar(name + "_phase", kInt32)) {
+    : stages_(stages),
+      stage_(make_scalar(name + "_stage", kInt32)),
+      phase_(make_scalar(name + "_phase", kInt32)) {
   if (stages > 1) setup.store(setup.allocate(stage_), {integer(0)}, integer(0));
   setup.store(setup.allocate(phase_), {integer(0)}, integer(0));
 }

@@ -10,8 +10,8 @@ namespace ww::compiler {
 // initialises them, so the group must meet before it uses them.
 class Barriers {
  public:
-  Barriers(Builder& setup, const std::string& name, int64_t count, Scope scope, const Kernel& kernel,
-           const Expr& arrivals);
+  Barriers(Builder& setup, const std::string& name, int64_t count, Scope scope,
+           const Kernel& kernel, const Expr& arrivals);
 
   Expr at(const Expr& index) const;
 

@@ -55,7 +55,9 @@ class MatrixLoader {
         is_transposed_(!is_plain_ && matrix_.tile.bits() == 16 &&
                        matrix_.tile.vector_limit(1 - matrix_.k_dimension, site.known) == 8) {}
 
-  bool can_load() const { return matrix_.tile.space() == Space::shared && (is_plain_ || is_transposed_); }
+  bool can_load() const {
+    return matrix_.tile.space() == Space::shared && (is_plain_ || is_transposed_);
+  }
 
   // One step of K for `rows` rows, which are 8 or 16. With `rows_first`, the second register has
   // the next eight rows, and otherwise the next half of the step.
@@ -64,10 +66,11 @@ class MatrixLoader {
     const Expr high = rows == 8 ? integer(0) : lane_ / 16;
     const Expr down = (rows_first ? low : high) * 8 + (is_plain_ ? lane_ % 8 : integer(0));
     const Expr along = (rows_first ? high : low) * depth_ + (is_plain_ ? integer(0) : lane_ % 8);
-    const Buffer words = code_.allocate(
-        make_buffer({matrix_.tile.name() + "_fragment", kUInt32, Space::local, {integer(rows / 4)}}));
+    const Buffer words = code_.allocate(make_buffer(
+        {matrix_.tile.name() + "_fragment", kUInt32, Space::local, {integer(rows / 4)}}));
     const Exprs at = indices_of(matrix_, first_row_ + down + row, along + k);
-    code_.call("ptx.ldmatrix", {{whole(words), address(matrix_.tile.buffer, at), boolean(is_transposed_)}});
+    code_.call("ptx.ldmatrix",
+               {{whole(words), address(matrix_.tile.buffer, at), boolean(is_transposed_)}});
     return words;
   }
 
@@ -84,8 +87,11 @@ class MatrixLoader {
 // As the instruction takes them.
 OrRefusal<std::string> types_of(const TileSite& site, DType a, DType b) {
   if (auto refusal = would_round(site)) return *refusal;
-  if (a == b && (a == DType::float16 || a == DType::bfloat16 || a == DType::float32)) return std::string(ptx_type_of(a));
-  const auto is_fp8 = [](DType dtype) { return dtype == DType::float8_e4m3fn || dtype == DType::float8_e5m2; };
+  if (a == b && (a == DType::float16 || a == DType::bfloat16 || a == DType::float32))
+    return std::string(ptx_type_of(a));
+  const auto is_fp8 = [](DType dtype) {
+    return dtype == DType::float8_e4m3fn || dtype == DType::float8_e5m2;
+  };
   const auto is_byte = [](DType dtype) { return dtype == DType::int8 || dtype == DType::uint8; };
   if (!(is_fp8(a) && is_fp8(b)) && !(is_byte(a) && is_byte(b))) {
     return refuse("cannot multiply {} by {}", name_of(a), name_of(b));
@@ -139,7 +145,8 @@ Lowering gemm_with_mma_sync(const TileSite& site) {
   }
 
   Builder code = site.builder();
-  const Exprs corner = named(code, results->coordinates(site.thread() / kWarpThreads * kWarpThreads));
+  const Exprs corner =
+      named(code, results->coordinates(site.thread() / kWarpThreads * kWarpThreads));
   const MatrixLoader left(site, code, a, corner[0]);
   const MatrixLoader right(site, code, b, corner[1]);
   std::optional<Fragment> own_a;
@@ -149,7 +156,8 @@ Lowering gemm_with_mma_sync(const TileSite& site) {
     for (int thread = 0; suits && thread < site.threads(); thread += kWarpThreads) {
       suits = fragment->coordinates(thread) == Shape{results->coordinates(thread)[0], 0};
     }
-    if (!suits) return refuse("each warp must hold its rows of {} as mma.sync reads them", a.tile.name());
+    if (!suits)
+      return refuse("each warp must hold its rows of {} as mma.sync reads them", a.tile.name());
     own_a = *fragment;
   }
   if (const bool has_left = own_a || left.can_load(); !has_left || !right.can_load()) {
@@ -177,7 +185,8 @@ Lowering gemm_with_mma_sync(const TileSite& site) {
       for (int64_t n = 0; n < count; ++n, ++j) {
         const Region pair{words, {{integer(2 * n), integer(2)}}};
         for (const int64_t i : rows) {
-          code.call(fmt::format("ptx.mma.m16n8k{}", step), {{sums.span(blocks.at({i, *j}), 4), lefts.at(i), pair, *types}});
+          code.call(fmt::format("ptx.mma.m16n8k{}", step),
+                    {{sums.span(blocks.at({i, *j}), 4), lefts.at(i), pair, *types}});
         }
       }
     }
@@ -195,7 +204,8 @@ Lowering gemm_with_fma(const TileSite& site) {
     if (tile.space() != Space::shared) return refuse("needs {} in shared memory", tile.name());
     // Anything narrower is the tensor cores' work, and a hundred times quicker there.
     const bool is_wanted = argument<std::string>(site.op, "dispatch") || tile.bits() >= 32;
-    if (!is_wanted) return refuse("is slow, so {} needs dispatch=\"fma\"", name_of(matrix->dtype()));
+    if (!is_wanted)
+      return refuse("is slow, so {} needs dispatch=\"fma\"", name_of(matrix->dtype()));
     check_keeps_fractions(product.c.buffer, tile.buffer);
   }
 
@@ -209,7 +219,8 @@ Lowering gemm_with_fma(const TileSite& site) {
       for (size_t d = 0; d < 2; ++d) {
         const Matrix& matrix = d == 0 ? product.a : product.b;
         if (factors[d].contains(at[d])) continue;
-        const Expr value = load(matrix.tile.buffer, indices_of(matrix, own[d] + at[d], k), {}, site.location);
+        const Expr value =
+            load(matrix.tile.buffer, indices_of(matrix, own[d] + at[d], k), {}, site.location);
         factors[d][at[d]] = code.let(matrix.tile.name(), cast(sum, value));
       }
       const Exprs terms{factors[0][at[0]], factors[1][at[1]], sums.read(index)};

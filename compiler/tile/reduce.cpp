@@ -164,7 +164,8 @@ Lowering reduce_in_memory(const TileSite& site) {
   if (src.space() == Space::local) return refuse("needs its source in shared or global memory");
   const Division division = divided(site, *reduction);
   const Runs& results = division.results;
-  const ClippedTile source(site, src, results.dimension, identity_of(site.op.operation->name, src.buffer->element.dtype));
+  const ClippedTile source(site, src, results.dimension,
+                           identity_of(site.op.operation->name, src.buffer->element.dtype));
 
   Builder code = site.builder();
   return deliver(

@@ -133,7 +133,8 @@ OrRefusal<Reduction> make_reduction(const TileSite& site) {
 Expr identity_of(std::string_view operation, DType dtype) {
   if (operation == "sum") return integer(0);
   if (is_float(dtype)) {
-    return float_constant(kFloat32, std::numeric_limits<double>::infinity() * (operation == "max" ? -1 : 1));
+    return float_constant(kFloat32,
+                          std::numeric_limits<double>::infinity() * (operation == "max" ? -1 : 1));
   }
   const Facts limits = Facts::any(dtype);
   return constant(dtype, static_cast<int64_t>(operation == "max" ? limits.least : limits.most));

@@ -37,8 +37,11 @@ Lowering copy_between_layouts(const TileSite& site) {
   }
 
   Builder code = site.builder();
-  const auto copy = [&](const Region& a, const Region& b) { code.tile_op("copy", site.op.scope, {{a, b}}); };
-  const bool splits = product(dst.shape) * dst.bits() > 8 * kMostBytes && !overlaps_a_source(site, false);
+  const auto copy = [&](const Region& a, const Region& b) {
+    code.tile_op("copy", site.op.scope, {{a, b}});
+  };
+  const bool splits =
+      product(dst.shape) * dst.bits() > 8 * kMostBytes && !overlaps_a_source(site, false);
   for (int d = 0; splits && d < dst.rank(); ++d) {
     const std::array halves{half_of(site, to, dst, d, 0), half_of(site, from, src, d, 0),
                             half_of(site, to, dst, d, 1), half_of(site, from, src, d, 1)};
@@ -57,7 +60,8 @@ Lowering copy_between_layouts(const TileSite& site) {
     return region;
   };
   site.scratch.exchange(
-      site, code, dst.buffer->element, shape, [&](const Buffer& buffer) { copy(used(buffer), from); },
+      site, code, dst.buffer->element, shape,
+      [&](const Buffer& buffer) { copy(used(buffer), from); },
       [&](const Buffer& buffer) { copy(to, used(buffer)); });
   return code.close();
 }

@@ -23,7 +23,12 @@ using Values = std::map<Shape, Expr>;
 class Scan {
  public:
   Scan(const TileSite& site, Builder& code, Spread spread, int axis, const Values& terms)
-      : site_(site), code_(code), spread_(std::move(spread)), axis_(axis), sums_(terms), totals_(terms) {}
+      : site_(site),
+        code_(code),
+        spread_(std::move(spread)),
+        axis_(axis),
+        sums_(terms),
+        totals_(terms) {}
 
   Values run() && {
     const bool has_whole_warps = site_.kernel.threads() % kWarpThreads == 0;
@@ -81,7 +86,8 @@ class Scan {
       for (int64_t distance = 1; distance < digit.extent; distance *= 2) {
         sum = code_.let("sum", select(own < distance, sum, from(sum, own - distance) + sum));
       }
-      before[at] = code_.let("before", select(own < 1, constant(sum.type(), 0), from(sum, own - 1)));
+      before[at] =
+          code_.let("before", select(own < 1, constant(sum.type(), 0), from(sum, own - 1)));
       joined[at] = from(sum, integer(digit.extent - 1));
     }
     advance(before, std::move(joined), digit.extent);
@@ -107,7 +113,8 @@ class Scan {
     const auto write = [&](const Buffer& parts) {
       code_.when(writes, [&] {
         int64_t n = 0;
-        for (const auto& [at, total] : totals_) code_.store(parts, {integer(n++), place, own}, total);
+        for (const auto& [at, total] : totals_)
+          code_.store(parts, {integer(n++), place, own}, total);
       });
     };
     const auto read = [&](const Buffer& parts) {
@@ -122,7 +129,8 @@ class Scan {
         ++n;
       }
     };
-    site_.scratch.exchange(site_, code_, type, {std::ssize(totals_), places, digit.extent}, write, read);
+    site_.scratch.exchange(site_, code_, type, {std::ssize(totals_), places, digit.extent}, write,
+                           read);
     advance(before, std::move(joined), digit.extent);
   }
 
@@ -164,7 +172,8 @@ Lowering scan_in_registers(const TileSite& site) {
   Builder code = site.builder();
   const Registers sources(src, code);
   Values terms;
-  for (const auto& [index, at] : from->slots()) terms[at] = code.let("term", cast(working, sources.read(index)));
+  for (const auto& [index, at] : from->slots())
+    terms[at] = code.let("term", cast(working, sources.read(index)));
   const Registers results(dst, code);
   const auto dimension = static_cast<int>((*axis + src.rank()) % src.rank());
   for (const auto& [at, sum] : Scan(site, code, spread, dimension, terms).run()) {

@@ -66,8 +66,8 @@ Spread Spread::of(const Tile& tile, int threads) {
   return {std::move(pattern), tile.shape, threads};
 }
 
-Spread Spread::coalesced(const Shape& shape, int threads, int fastest, int64_t width,
-                         int64_t least, bool may_pad) {
+Spread Spread::coalesced(const Shape& shape, int threads, int fastest, int64_t width, int64_t least,
+                         bool may_pad) {
   std::vector<Digits> pattern(shape.size());
   int64_t taken = 1;
   const auto deal = [&](int d, int64_t run) {
@@ -109,8 +109,8 @@ Iters Spread::iters(bool with_threads) const {
     int64_t stride = 1;
     for (int d = 0; d < rank(); ++d) {
       for (const Digit& other : digits(d)) {
-        const bool is_faster = std::tuple(other.order, dimension, &other) <
-                               std::tuple(digit.order, d, &digit);
+        const bool is_faster =
+            std::tuple(other.order, dimension, &other) < std::tuple(digit.order, d, &digit);
         stride *= other.stride == 0 && is_faster ? other.extent : 1;
       }
     }
@@ -121,7 +121,8 @@ Iters Spread::iters(bool with_threads) const {
     for (size_t i = digits(d).size(); i-- > 0;) {
       const Digit& digit = digits(d)[i];
       if (digit.stride == 0) shard.push_back({digit.extent, stride_of(d, digit), Axis::m});
-      if (digit.stride != 0 && with_threads) shard.push_back({digit.extent, digit.stride, Axis::tx});
+      if (digit.stride != 0 && with_threads)
+        shard.push_back({digit.extent, digit.stride, Axis::tx});
     }
   }
   return shard.empty() ? Iters{{}} : shard;
@@ -182,7 +183,8 @@ Expr Spread::replica_of(const Expr& thread) const {
 Spread Spread::along(const Axes& axes) const {
   Spread result;
   result.threads_ = threads_;
-  for (const int axis : axes) result.dimensions_.push_back(axis == kBroadcast ? Digits{} : digits(axis));
+  for (const int axis : axes)
+    result.dimensions_.push_back(axis == kBroadcast ? Digits{} : digits(axis));
   return result;
 }
 

@@ -97,7 +97,8 @@ Lowering gemm_with_tcgen05(const TileSite& site) {
                   name_of(c.space()));
   }
   if (site.op.scope > Scope::warp) return refuse("is issued by one thread: call Tx.gemm_async");
-  if (m > kLanes && m % kLanes == 0 && cta_group == 1 && !has_scales(site)) return by_blocks(site, *product);
+  if (m > kLanes && m % kLanes == 0 && cta_group == 1 && !has_scales(site))
+    return by_blocks(site, *product);
   const MmaShape sizes = site.target.mma_shape(Feature::tcgen05, cta_group, m);
   if (sizes.m != m) return refuse("needs 64 or 128 rows in each CTA, but C has {}", m);
 

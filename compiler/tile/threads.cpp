@@ -68,7 +68,8 @@ Expr warp_in(Scope scope, const Kernel& kernel) {
 
 Expr group_in(Scope scope, const Kernel& kernel) {
   const int threads = threads_in(scope, kernel);
-  return threads == kernel.threads() ? integer(0) : special(Special::warp_rank) / (threads / kWarpThreads);
+  return threads == kernel.threads() ? integer(0)
+                                     : special(Special::warp_rank) / (threads / kWarpThreads);
 }
 
 std::string_view barrier_of(Scope scope) {

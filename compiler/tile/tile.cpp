@@ -117,7 +117,8 @@ Tile make_tile(const Region& region, const Analyzer& known, UnitDimensions units
 Region part_of(const Tile& tile, int dimension, const Expr& start, int64_t extent) {
   Region region{tile.buffer, {}};
   for (const Expr& index : tile.origin) region.slices.push_back({index, integer(1)});
-  for (int d = 0; d < tile.rank(); ++d) region.slices[tile.dimensions[d]].extent = integer(tile.shape[d]);
+  for (int d = 0; d < tile.rank(); ++d)
+    region.slices[tile.dimensions[d]].extent = integer(tile.shape[d]);
   Region::Slice& slice = region.slices[tile.dimensions[dimension]];
   slice = {slice.start + start, integer(extent)};
   return region;

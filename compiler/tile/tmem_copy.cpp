@@ -187,7 +187,8 @@ Lowering copy_tensor_memory_and_wait(const TileSite& site) {
     if (auto refusal = part ? shapes_differ(tmem, tile) : part.refusal()) return *refusal;
     for (size_t block = 0; block < part->blocks(); ++block) {
       const Tile own_rows = make_tile(part_of(tmem, 0, part->first_row(block), rows), site.known);
-      start(part_of(own_rows, 1, part->first_column(), part->columns()), part->registers(block), Scope::warpgroup);
+      start(part_of(own_rows, 1, part->first_column(), part->columns()), part->registers(block),
+            Scope::warpgroup);
     }
   } else {
     start(site.region(loads ? "src" : "dst"), site.region(loads ? "dst" : "src"), site.op.scope);

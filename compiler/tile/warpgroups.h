@@ -8,7 +8,8 @@ namespace ww::compiler {
 
 class WarpgroupPart {
  public:
-  static OrRefusal<WarpgroupPart> of(const TileSite& site, const Tile& tile, int64_t block_rows, Builder& code);
+  static OrRefusal<WarpgroupPart> of(const TileSite& site, const Tile& tile, int64_t block_rows,
+                                     Builder& code);
 
   size_t blocks() const { return rows_.size(); }
   int64_t columns() const { return *registers_->shape[1].constant(); }

@@ -53,14 +53,18 @@ Lowering by_warpgroups(const TileSite& site, const Product& product, int64_t row
   const auto lefts = has_registers ? WarpgroupPart::of(site, product.a.tile, rows, code) : results;
   if (!lefts) return lefts.refusal();
   if (!lefts->has_rows_of(*results)) {
-    return refuse("each warpgroup must hold the same rows of {} as of {}", product.a.tile.name(), product.c.name());
+    return refuse("each warpgroup must hold the same rows of {} as of {}", product.a.tile.name(),
+                  product.c.name());
   }
-  const Region right = part_of(product.b.tile, 1 - product.b.k_dimension, results->first_column(), results->columns());
+  const Region right = part_of(product.b.tile, 1 - product.b.k_dimension, results->first_column(),
+                               results->columns());
   for (size_t block = 0; block < results->blocks(); ++block) {
     const Region left = has_registers ? lefts->registers(block)
-                                      : part_of(product.a.tile, 1 - product.a.k_dimension, results->first_row(block), rows);
-    const TileOp own = with_arguments({site.op.operation, Scope::warpgroup, site.op.arguments},
-                                      {{"C", results->registers(block)}, {"A", left}, {"B", right}});
+                                      : part_of(product.a.tile, 1 - product.a.k_dimension,
+                                                results->first_row(block), rows);
+    const TileOp own =
+        with_arguments({site.op.operation, Scope::warpgroup, site.op.arguments},
+                       {{"C", results->registers(block)}, {"A", left}, {"B", right}});
     const Lowering lowered = gemm_with_wgmma(site.with(own));
     if (!lowered) return lowered;
     code.emit_all(*lowered);
@@ -78,7 +82,8 @@ Lowering gemm_with_wgmma(const TileSite& site) {
   if (product->has_fp4()) return refuse("cannot multiply fp4");
   const auto& [c, a, b, cta_group, k_step, accumulates] = *product;
   const int64_t n = product->n();
-  if (site.threads() % kWarpgroupThreads != 0) return refuse("takes a warpgroup: call Tx.wg.gemm_async");
+  if (site.threads() % kWarpgroupThreads != 0)
+    return refuse("takes a warpgroup: call Tx.wg.gemm_async");
   if (c.space() != Space::local) {
     return refuse("accumulates in registers, but {} is in {} memory", c.name(), name_of(c.space()));
   }

@@ -43,7 +43,9 @@ bool leaves_early(const Block& block, bool is_own) {
   return std::ranges::any_of(block, [&](const Stmt& stmt) {
     if (const auto* jump = stmt.as<Jump>()) return is_own || *jump == Jump::exit_thread;
     const bool is_loop = stmt.as<For>() || stmt.as<While>();
-    return std::ranges::any_of(blocks_of(stmt), [&](const Block* inner) { return leaves_early(*inner, is_own && !is_loop); });
+    return std::ranges::any_of(blocks_of(stmt), [&](const Block* inner) {
+      return leaves_early(*inner, is_own && !is_loop);
+    });
   });
 }
 
@@ -63,9 +65,11 @@ std::optional<Warning> prepare(AheadLoad& load, const Block& body, const Changes
   need(load.stmt);
   for (size_t i = load.position; i-- > 0;) {
     const Stmt& stmt = body[i];
-    if (!needed.contains(bound_variable(stmt).get()) && !needed.contains(bound_buffer(stmt).get())) continue;
+    if (!needed.contains(bound_variable(stmt).get()) && !needed.contains(bound_buffer(stmt).get()))
+      continue;
     if (const auto* call = stmt.as<Call>(); call && !is_pure(*call)) {
-      return Warning{fmt::format("its place depends on T.{}", call->instruction->name), "work that out before the loop"};
+      return Warning{fmt::format("its place depends on T.{}", call->instruction->name),
+                     "work that out before the loop"};
     }
     need(stmt);
     load.preparation.insert(load.preparation.begin(), stmt);
@@ -75,7 +79,8 @@ std::optional<Warning> prepare(AheadLoad& load, const Block& body, const Changes
                  "work its place out from the loop's index, and write to another tensor"};
 }
 
-// Calls `visit` on each load that is within another statement, and not in a pipelined loop of its own.
+// Calls `visit` on each load that is within another statement, and not in a pipelined loop of its
+// own.
 void for_each_inner_load(const Block& block, const std::function<void(const Stmt&)>& visit) {
   for (const Stmt& stmt : block) {
     if (stmt.as<For>() && stmt.as<For>()->stages > 0) continue;
@@ -92,7 +97,8 @@ void for_each_inner_load(const Block& block, const std::function<void(const Stmt
 
 std::vector<AheadLoad> loads_ahead(const For& loop, const Analyzer& known, Kernel& kernel) {
   const auto warn = [&](const Stmt& stmt, const Warning& why) {
-    kernel.warnings.push_back({"this load does not run ahead, since " + why.cause, why.fix, stmt->location});
+    kernel.warnings.push_back(
+        {"this load does not run ahead, since " + why.cause, why.fix, stmt->location});
   };
   for_each_inner_load(loop.body, [&](const Stmt& stmt) {
     warn(stmt, {"it is within a branch or an inner loop", "load it in the pipelined loop itself"});
@@ -104,7 +110,8 @@ std::vector<AheadLoad> loads_ahead(const For& loop, const Analyzer& known, Kerne
     if (!is_tile_load(loop.body[i])) continue;
     AheadLoad load{i, loop.body[i]};
     if (is_left) {
-      warn(load.stmt, {"the loop has a `break`, `continue` or `return`", "work out its bounds before it starts"});
+      warn(load.stmt, {"the loop has a `break`, `continue` or `return`",
+                       "work out its bounds before it starts"});
     } else if (const auto obstacle = prepare(load, loop.body, changes)) {
       warn(load.stmt, *obstacle);
     } else {

@@ -21,7 +21,8 @@ std::vector<AheadLoad> loads_ahead(const For& loop, const Analyzer& known, Kerne
 // A round of a loop whose bounds read no memory: `steps` after the one at `index`.
 class Round {
  public:
-  Round(const For& loop, Expr index, Expr steps) : loop_(loop), index_(std::move(index)), steps_(std::move(steps)) {}
+  Round(const For& loop, Expr index, Expr steps)
+      : loop_(loop), index_(std::move(index)), steps_(std::move(steps)) {}
 
   Expr exists() const;
   // Writes what `load` needs in this round, and gives its operation.

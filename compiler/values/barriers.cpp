@@ -73,7 +73,8 @@ class BarrierPlacer {
     std::erase_if(pending, [&](const GroupAccess& access) { return access.scope <= scope; });
   }
 
-  void separate(GroupAccesses& pending, const GroupAccesses& next, const Stmt& stmt, Block& out) const {
+  void separate(GroupAccesses& pending, const GroupAccesses& next, const Stmt& stmt,
+                Block& out) const {
     for (const GroupAccess& later : next) {
       const auto clashes = [&](const GroupAccess& earlier) {
         return earlier.scope == later.scope && hazards_.clash(earlier, later);
@@ -106,8 +107,11 @@ Block without_idle_barriers(const Block& block) {
     const bool is_ours = i + 1 < block.size() && block[i + 1]->location == stmt->location;
     if (scope && is_ours && met >= scope) continue;
     result.push_back(map_blocks(stmt, without_idle_barriers));
-    bool reaches_out = has_any({stmt}, [](const Stmt& each) { return each.as<Call>() && !is_pure(*each.as<Call>()); });
-    for_each_touch(stmt, [&](const Buffer& buffer, Touch /*touch*/) { reaches_out |= buffer->space != Space::local && !stmt.as<View>(); });
+    bool reaches_out = has_any(
+        {stmt}, [](const Stmt& each) { return each.as<Call>() && !is_pure(*each.as<Call>()); });
+    for_each_touch(stmt, [&](const Buffer& buffer, Touch /*touch*/) {
+      reaches_out |= buffer->space != Space::local && !stmt.as<View>();
+    });
     if (reaches_out) met = scope;
   }
   return result;

@@ -14,7 +14,8 @@ struct GroupAccess {
 using GroupAccesses = std::vector<GroupAccess>;
 
 struct Hazards {
-  // Whether every thread of the group reaches `stmt`, and it is one step: no barrier goes within it.
+  // Whether every thread of the group reaches `stmt`, and it is one step: no barrier goes within
+  // it.
   std::function<bool(const Stmt&)> is_step;
   // Those of a step.
   std::function<GroupAccesses(const Stmt&)> accesses;
@@ -24,7 +25,8 @@ struct Hazards {
 // Each barrier comes as late as it can, but outside a loop if it is needed only on the way in.
 Block with_barriers(const Block& block, const Hazards& hazards);
 
-// Without each barrier that the compiler has put just after another, with only registers touched between.
+// Without each barrier that the compiler has put just after another, with only registers touched
+// between.
 Block without_idle_barriers(const Block& block);
 
 // The scope whose threads meet at `stmt`, if it is a barrier.

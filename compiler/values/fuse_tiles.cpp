@@ -63,14 +63,16 @@ const Store* result_of(const EachLoop& loop) {
 // The tile that `value` is an element of, if it has just these indices.
 Buffer element_of(const Expr& value, const Exprs& indices) {
   const auto* read = value.as<Load>();
-  return read != nullptr && std::ranges::equal(read->indices, indices, equal) ? read->buffer : nullptr;
+  return read != nullptr && std::ranges::equal(read->indices, indices, equal) ? read->buffer
+                                                                              : nullptr;
 }
 
 int loads_of(const Block& block, const std::function<bool(const Load&)>& counts) {
   int count = 0;
   walk(block, [&](const Stmt& stmt) {
     for_each_expr(stmt, [&](const Expr& expr) {
-      walk(expr, [&](const Expr& node) { count += node.as<Load>() && counts(*node.as<Load>()) ? 1 : 0; });
+      walk(expr,
+           [&](const Expr& node) { count += node.as<Load>() && counts(*node.as<Load>()) ? 1 : 0; });
     });
   });
   return count;
@@ -148,8 +150,9 @@ class LoopFuser {
     for (const auto& access : reads) {
       const auto* definition = known.find(access.tile);
       if (definition == nullptr) continue;
-      const bool is_read_once = product(shape_of(access.tile)) == product(loop->shape) &&
-                                std::ranges::count(reads, access.tile, &EachLoop::Access::tile) == 1;
+      const bool is_read_once =
+          product(shape_of(access.tile)) == product(loop->shape) &&
+          std::ranges::count(reads, access.tile, &EachLoop::Access::tile) == 1;
       if (definition->may_repeat || is_read_once) absorb(*loop, access, *definition);
     }
     Stmt fused = loop->statement(stmt->location);
@@ -170,7 +173,8 @@ class LoopFuser {
     Renaming renaming;
     for (const Expr& index : maker.indices) renaming.replace(index, integer(0));
     for (size_t d = 0; d < made.size(); ++d) {
-      if (made[d] != kBroadcast) renaming.replace(maker.indices[made[d]], loop.indices[access.axes[d]]);
+      if (made[d] != kBroadcast)
+        renaming.replace(maker.indices[made[d]], loop.indices[access.axes[d]]);
     }
     Block body = renaming.copy_of(maker.body);
     const auto is_absorbed = [&](const Load& read) {
@@ -220,9 +224,8 @@ Block without_unread(const Block& block, UsesByTile& uses) {
     const Buffer tile = made != nullptr ? made->buffer : bound_buffer(*stmt);
     Uses* own = tile && is_tile_value(tile) ? &uses[tile] : nullptr;
     if (own == nullptr || own->is_pinned || own->readers > 0 || own->writers != (loop ? 1 : 0)) {
-      kept.push_back(map_blocks(*stmt, [&](const Block& inner) {
-        return loop ? inner : without_unread(inner, uses);
-      }));
+      kept.push_back(map_blocks(
+          *stmt, [&](const Block& inner) { return loop ? inner : without_unread(inner, uses); }));
     } else if (loop) {
       --own->writers;
       Buffers sources;
@@ -235,7 +238,8 @@ Block without_unread(const Block& block, UsesByTile& uses) {
 }
 
 // If `stmt` adds a known product to something, what makes that something, and then the product.
-std::optional<Block> as_accumulation(const Stmt& stmt, const Definitions& known, Buffers& absorbed) {
+std::optional<Block> as_accumulation(const Stmt& stmt, const Definitions& known,
+                                     Buffers& absorbed) {
   auto loop = EachLoop::of(stmt);
   const Store* made = loop ? result_of(*loop) : nullptr;
   const Apply* sum = made != nullptr ? match(made->value, Op::add) : nullptr;
@@ -253,8 +257,10 @@ std::optional<Block> as_accumulation(const Stmt& stmt, const Definitions& known,
     if (element_of(start.value, start.indices) != start.buffer) {
       result.push_back(loop->statement(stmt->location));
     }
-    const TileOp product = with_arguments(*definition->stmt.as<TileOp>(), {{"C", whole(start.buffer)}});
-    result.emplace_back(with_arguments(product, {{"accum", boolean(true)}}), definition->stmt->location);
+    const TileOp product =
+        with_arguments(*definition->stmt.as<TileOp>(), {{"C", whole(start.buffer)}});
+    result.emplace_back(with_arguments(product, {{"accum", boolean(true)}}),
+                        definition->stmt->location);
     absorbed.insert(term);
     return result;
   }

@@ -35,7 +35,8 @@ bool needs_guard(const EachLoop& loop) {
     for_each_expr(stmt, [&](const Expr& expr) {
       walk(expr, [&](const Expr& node) {
         const auto* applied = node.as<Apply>();
-        divides |= applied != nullptr && is_division(applied->op) && !applied->operands[1].constant();
+        divides |=
+            applied != nullptr && is_division(applied->op) && !applied->operands[1].constant();
       });
     });
   });
@@ -71,12 +72,14 @@ class TileLayer {
 
  private:
   void lay_out(const Stmt& stmt, Builder& code) {
-    if (const Buffer tile = bound_buffer(stmt); tile && is_tile_value(tile)) return allocate(tile, code);
+    if (const Buffer tile = bound_buffer(stmt); tile && is_tile_value(tile))
+      return allocate(tile, code);
     if (const Step* step = layouts_.step_of(stmt)) return lay_out_step(stmt, *step, code);
     const TileOp* product = product_of_values(stmt);
     if (product != nullptr) return multiply(*product, code);
     const auto* loop = stmt.as<For>();
-    const bool was_pipelined = std::exchange(is_pipelined_, is_pipelined_ || (loop && loop->stages > 1));
+    const bool was_pipelined =
+        std::exchange(is_pipelined_, is_pipelined_ || (loop && loop->stages > 1));
     const Stmt own = map_exprs(stmt, [&](const Expr& expr) {
       if (expr->reads_memory) walk(expr, refuse_elements);
       return renaming_(expr);
@@ -106,7 +109,8 @@ class TileLayer {
   }
 
   static bool is_in(const LaidTile& tile, const Spread& spread) {
-    return tile.spread.shape() == spread.shape() && tile.spread.layout().canonical() == spread.layout().canonical();
+    return tile.spread.shape() == spread.shape() &&
+           tile.spread.layout().canonical() == spread.layout().canonical();
   }
 
   void lay_out_step(const Stmt& stmt, const Step& step, Builder& code) {
@@ -115,9 +119,10 @@ class TileLayer {
     for (const Step::Operand& operand : step.operands) {
       const LaidTile& own = tiles_.at(operand.tile);
       const Spread wanted = step.spread->along(operand.axes);
-      const bool is_overwritten = std::ranges::any_of(step.operands, [&](const Step::Operand& other) {
-        return other.writes && other.tile == operand.tile && other.axes != operand.axes;
-      });
+      const bool is_overwritten =
+          std::ranges::any_of(step.operands, [&](const Step::Operand& other) {
+            return other.writes && other.tile == operand.tile && other.axes != operand.axes;
+          });
       const bool suits = own.spread.deals_like(wanted) && !is_overwritten;
       operands.push_back(suits ? own : threads.allocate(own, wanted));
       if (!suits && operand.reads) threads.convert(operands.back(), own);
@@ -129,11 +134,13 @@ class TileLayer {
     }
     for (size_t i = 0; i < operands.size(); ++i) {
       const LaidTile& own = tiles_.at(step.operands[i].tile);
-      if (step.operands[i].writes && operands[i].buffer != own.buffer) threads.convert(own, operands[i]);
+      if (step.operands[i].writes && operands[i].buffer != own.buffer)
+        threads.convert(own, operands[i]);
     }
   }
 
-  void share_out(const EachLoop& loop, const Step& step, const std::vector<LaidTile>& operands, Builder& code) const {
+  void share_out(const EachLoop& loop, const Step& step, const std::vector<LaidTile>& operands,
+                 Builder& code) const {
     const SpreadCode threads(code, step.scope, kernel_);
     std::vector<Buffer> parts;
     for (const LaidTile& operand : operands) parts.push_back(threads.own_part(operand));
@@ -160,19 +167,23 @@ class TileLayer {
         out.emplace_back(Store{part, indices, store->value}, stmt->location);
       });
       Renaming coordinates;
-      for (size_t d = 0; d < loop.indices.size(); ++d) coordinates.replace(loop.indices[d], element.coordinates[d]);
+      for (size_t d = 0; d < loop.indices.size(); ++d)
+        coordinates.replace(loop.indices[d], element.coordinates[d]);
 
       Expr runs = needs_guard(loop) ? element.is_inside : boolean(true);
       if (loop.has_effects()) {
         if (!loop.writes().empty() && step.spread->replica_count() > 1) {
-          throw error("several threads hold each element of this tile, so what makes it can have no other effect");
+          throw error(
+              "several threads hold each element of this tile, so what makes it can have no other "
+              "effect");
         }
         runs = apply(Op::logical_and, {runs, threads.is_first_replica(*step.spread)});
       }
       if (runs.constant()) return code.emit_all(coordinates(body));
       code.open();
       for (size_t i = 0; i < parts.size(); ++i) {
-        if (step.operands[i].writes) code.store(parts[i], element.along(step.operands[i].axes), integer(0));
+        if (step.operands[i].writes)
+          code.store(parts[i], element.along(step.operands[i].axes), integer(0));
       }
       code.branch(runs, coordinates(body), code.close());
     });
@@ -205,9 +216,12 @@ class TileLayer {
       }
       return threads.copy_padded(op, operands[0], *memory, loads);
     }
-    if (const auto fastest = family == Family::copy && !loads ? scattered_along(step, operands[0], memory) : std::nullopt) {
+    if (const auto fastest = family == Family::copy && !loads
+                                 ? scattered_along(step, operands[0], memory)
+                                 : std::nullopt) {
       const LaidTile& tile = operands[0];
-      const Region staged = whole(code.allocate(make_temporary(tile.buffer->name, tile.buffer->element, tile.shape, step.scope, *fastest)));
+      const Region staged = whole(code.allocate(make_temporary(
+          tile.buffer->name, tile.buffer->element, tile.shape, step.scope, *fastest)));
       code.tile_op("copy", step.scope, {{staged, whole(tile.buffer)}});
       op = with_arguments(op, {{"src", staged}});
     }
@@ -216,7 +230,8 @@ class TileLayer {
 
   // If a store of a matrix would fill sectors in part, where by way of shared memory it would fill
   // them whole, the dimension that is contiguous in global memory.
-  std::optional<int> scattered_along(const Step& step, const LaidTile& tile, const std::optional<Region>& memory) const {
+  std::optional<int> scattered_along(const Step& step, const LaidTile& tile,
+                                     const std::optional<Region>& memory) const {
     const int bits = tile.buffer->element.bits();
     if (is_pipelined_ || !memory || memory->buffer->space != Space::global || !step.coalesced ||
         tile.shape.size() != 2 || std::ranges::count(tile.shape, 1) > 0 || bits < 8 ||
@@ -226,7 +241,8 @@ class TileLayer {
     const Spread best = step.coalesced->along(step.operands[0].axes);
     for (int d = 2; d-- > 0;) {
       if (contiguous_bytes(best, d, bits) < kSectorBytes) continue;
-      return contiguous_bytes(tile.spread, d, bits) < kSectorBytes ? std::optional(d) : std::nullopt;
+      return contiguous_bytes(tile.spread, d, bits) < kSectorBytes ? std::optional(d)
+                                                                   : std::nullopt;
     }
     return std::nullopt;
   }
@@ -246,7 +262,8 @@ class TileLayer {
     }
     const LaidTile& own = tiles_.at(region_of(op, "C").buffer);
     if (is_in(own, plan.result())) return code.emit(with_arguments(op, {{"C", whole(own.buffer)}}));
-    if (is_async) throw error("{} has another layout than {} fills", own.buffer->name, spelling_of(op));
+    if (is_async)
+      throw error("{} has another layout than {} fills", own.buffer->name, spelling_of(op));
     const LaidTile result = threads.allocate(own, plan.result());
     if (argument<Expr>(op, "accum")->constant() != 0) threads.convert(result, own);
     code.emit(with_arguments(op, {{"C", whole(result.buffer)}}));

@@ -46,7 +46,8 @@ Step step_of_loop(const EachLoop& loop) {
     const bool is_read = std::erase_if(step.operands, [&](const Step::Operand& operand) {
                            return operand.tile == tile && operand.axes == axes;
                          }) > 0;
-    step.operands.push_back({tile, axes, is_read || std::ranges::none_of(loop.body, is_always_stored), true});
+    step.operands.push_back(
+        {tile, axes, is_read || std::ranges::none_of(loop.body, is_always_stored), true});
   }
   return step;
 }
@@ -115,7 +116,8 @@ Layouts::Layouts(const Kernel& kernel, const Target& target) : kernel_(kernel), 
     return std::pair(product(step->shape), step->coalesced.has_value());
   });
   const auto plain = [&](const Shape& shape, Scope scope) {
-    return Spread::coalesced(shape, threads_in(scope, kernel), static_cast<int>(shape.size()) - 1, 4);
+    return Spread::coalesced(shape, threads_in(scope, kernel), static_cast<int>(shape.size()) - 1,
+                             4);
   };
   for (Step* step : by_size) {
     settle(*step, step->coalesced.value_or(plain(step->shape, step->scope)));
@@ -135,7 +137,8 @@ void Layouts::survey(const Stmt& stmt, const Analyzer& known) {
     // A view of a tile's registers gives their layout, as an allocation can.
     const auto* viewed = stmt.as<View>() ? stmt.as<View>()->address.as<Address>() : nullptr;
     const Buffer& tile = viewed != nullptr ? viewed->buffer : made;
-    if (is_tile_value(tile) && made->layout->has_thread_axes() && shape_of(made) == shape_of(tile)) {
+    if (is_tile_value(tile) && made->layout->has_thread_axes() &&
+        shape_of(made) == shape_of(tile)) {
       given_.emplace_back(tile, spread_of(whole(made), threads_of(tile), known));
     }
   }
@@ -151,7 +154,8 @@ void Layouts::survey(const Stmt& stmt, const Analyzer& known) {
   if (const auto loop = EachLoop::of(stmt); loop && !by_statement_.contains(stmt.operator->())) {
     add(stmt, step_of_loop(*loop));
     // Its inner loops are the same step.
-    walk({stmt}, [&](const Stmt& inner) { by_statement_.try_emplace(inner.operator->(), nullptr); });
+    walk({stmt},
+         [&](const Stmt& inner) { by_statement_.try_emplace(inner.operator->(), nullptr); });
     return;
   }
 
@@ -160,30 +164,37 @@ void Layouts::survey(const Stmt& stmt, const Analyzer& known) {
   for_each_region(stmt, [&](const Region& region) { regions.push_back(region); });
   if (op == nullptr || std::ranges::none_of(regions, is_tile_value, &Region::buffer)) return;
   const bool reduces = op->operation->family == Family::reduction;
-  Step step{extents_of(region_of(*op, reduces ? "src" : "dst"), known), std::min(op->scope, Scope::cta)};
+  Step step{extents_of(region_of(*op, reduces ? "src" : "dst"), known),
+            std::min(op->scope, Scope::cta)};
   const int threads = threads_in(step.scope, kernel_);
   for (const Region& region : regions) {
     const bool is_result = &region == regions.data();
     const Buffer& buffer = region.buffer;
     const Shape shape = extents_of(region, known);
-    const Axes axes = reduces && is_result ? axes_of_result(*op, shape, step.shape) : axes_within(shape, step.shape);
+    const Axes axes = reduces && is_result ? axes_of_result(*op, shape, step.shape)
+                                           : axes_within(shape, step.shape);
     const bool is_whole = product(shape) == product(step.shape);
     if (is_tile_value(buffer)) {
       if (buffer->holders != step.scope || shape != shape_of(buffer)) {
-        throw error("{} is a tile of Tx.{}, whose operations take it whole", buffer->name, name_of(*buffer->holders));
+        throw error("{} is a tile of Tx.{}, whose operations take it whole", buffer->name,
+                    name_of(*buffer->holders));
       }
       const auto* accumulates = argument<std::string>(*op, "accum");
-      step.operands.push_back({buffer, axes, !is_result || (accumulates && *accumulates == "True"), is_result});
+      step.operands.push_back(
+          {buffer, axes, !is_result || (accumulates && *accumulates == "True"), is_result});
     } else if (is_whole && buffer->space == Space::local) {
       step.spread = spread_of(region, threads, known).along(inverse(axes, step.shape.size()));
     } else if (is_whole && buffer->space == Space::tmem) {
-      step.spread = spread_for_tensor_memory(region, threads, known).along(inverse(axes, step.shape.size()));
+      step.spread =
+          spread_for_tensor_memory(region, threads, known).along(inverse(axes, step.shape.size()));
     } else if (is_whole && !step.coalesced) {
       const Tile tile = make_tile(region, known, UnitDimensions::keep);
       const Runs runs = widest_runs(
-          shape, [&](int d) { return tile.vector_limit(d, known); }, [&](int d) { return tile.coalesces(d); });
-      step.coalesced = Spread::coalesced(shape, threads, runs.dimension, runs.width, tile.bits() < 8 ? 2 : 1)
-                           .along(inverse(axes, step.shape.size()));
+          shape, [&](int d) { return tile.vector_limit(d, known); },
+          [&](int d) { return tile.coalesces(d); });
+      step.coalesced =
+          Spread::coalesced(shape, threads, runs.dimension, runs.width, tile.bits() < 8 ? 2 : 1)
+              .along(inverse(axes, step.shape.size()));
     }
   }
   add(stmt, std::move(step));

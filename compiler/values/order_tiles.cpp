@@ -65,7 +65,8 @@ class Orderer {
   static GroupAccesses accesses_of(const Stmt& stmt) {
     GroupAccesses accesses;
     for_each_touch(stmt, [&](const Buffer& buffer, Touch touch) {
-      if (is_memory(buffer)) accesses.push_back({buffer, touch, tile_scope_of(stmt).value_or(Scope::thread)});
+      if (is_memory(buffer))
+        accesses.push_back({buffer, touch, tile_scope_of(stmt).value_or(Scope::thread)});
     });
     return accesses;
   }
@@ -74,7 +75,9 @@ class Orderer {
     for (const Stmt& stmt : block) {
       if (const auto* loop = stmt.as<For>(); loop && loop->stages > 1) keep_apart(*loop);
       // The asynchronous units are the author's to wait for.
-      if (stmt.as<View>() || tile_op_in(stmt, Family::copy_async) || tile_op_in(stmt, Family::gemm_async)) continue;
+      if (stmt.as<View>() || tile_op_in(stmt, Family::copy_async) ||
+          tile_op_in(stmt, Family::gemm_async))
+        continue;
       const bool is_leaf = tile_scope_of(stmt).has_value();
       const Stmt own = is_leaf ? stmt : map_blocks(stmt, [&](const Block& inner) {
         survey(inner);
@@ -103,7 +106,8 @@ class Orderer {
 
   bool are_kept_apart(const Aliasing& aliasing) const {
     return std::ranges::any_of(kernel_.disjoint, [&](const DisjointTensors& pair) {
-      return !pair.or_same && std::minmax(pair.first, pair.second) == std::minmax(aliasing.first, aliasing.second);
+      return !pair.or_same &&
+             std::minmax(pair.first, pair.second) == std::minmax(aliasing.first, aliasing.second);
     });
   }
 
@@ -136,10 +140,14 @@ class Orderer {
       }
       const bool is_exposed = std::ranges::any_of(
           accesses_of(stmt), [&](const GroupAccess& access) { return meets_strangers(access); });
-      const auto last = std::find_if(result.rbegin(), result.rend(), [](const Stmt& each) { return !each.as<Allocate>(); });
+      const auto last = std::find_if(result.rbegin(), result.rend(),
+                                     [](const Stmt& each) { return !each.as<Allocate>(); });
       if (is_exposed) meet(*scope, stmt, last != result.rend() ? &*last : nullptr);
       const TileOp* copy = tile_op_in(stmt, Family::copy);
-      result.push_back(copy == nullptr ? stmt : Stmt(TileOp{copy->operation, std::min(*scope, Scope::cta), copy->arguments}, stmt->location));
+      result.push_back(copy == nullptr ? stmt
+                                       : Stmt(TileOp{copy->operation, std::min(*scope, Scope::cta),
+                                                     copy->arguments},
+                                              stmt->location));
       if (is_exposed) meet(*scope, stmt, i + 1 < block.size() ? &block[i + 1] : nullptr);
     }
     return result;

@@ -35,7 +35,9 @@ class Scheduler {
   }
 
  private:
-  Buffer root_of(const Buffer& buffer) const { return roots_.contains(buffer) ? roots_.at(buffer) : buffer; }
+  Buffer root_of(const Buffer& buffer) const {
+    return roots_.contains(buffer) ? roots_.at(buffer) : buffer;
+  }
   const Buffer& operand(size_t position, std::string_view name) const {
     return region_of(*body_[position].as<TileOp>(), name).buffer;
   }
@@ -43,14 +45,16 @@ class Scheduler {
   bool is_wgmma(size_t position) const {
     const TileOp* op = tile_op_in(body_[position], Family::gemm);
     const auto* dispatch = op != nullptr ? argument<std::string>(*op, "dispatch") : nullptr;
-    return dispatch != nullptr && *dispatch == name_of(Unit::wgmma) && is_tile_value(operand(position, "C"));
+    return dispatch != nullptr && *dispatch == name_of(Unit::wgmma) &&
+           is_tile_value(operand(position, "C"));
   }
 
   // Whether its operands in shared memory stay as they are for as long as it likes.
   bool has_lasting_operands(size_t position) const {
     return std::ranges::all_of(std::array{"A", "B"}, [&](const char* name) {
       const Buffer& buffer = operand(position, name);
-      return is_tile_value(buffer) || staged_.contains(buffer) || (is_temporary(buffer) && !own_.contains(buffer));
+      return is_tile_value(buffer) || staged_.contains(buffer) ||
+             (is_temporary(buffer) && !own_.contains(buffer));
     });
   }
 
@@ -68,11 +72,15 @@ class Scheduler {
       // A view that was made outside the loop may be of anything.
       bool needs = stmt.as<TileOp>() && stmt.as<TileOp>()->operation->family == Family::gemm_async;
       needs |= tile_op_in(stmt, Family::gemm) != nullptr;
-      for_each_use(stmt, [](const Expr& /*variable*/) {}, [&](const Buffer& used) {
-        const Buffer root = root_of(used);
-        const bool is_unknown = root->space == Space::local && !root->holders && !root->is_scalar && !own_.contains(root);
-        needs |= !stmt.as<View>() && (root == result || (root == left && is_tile_value(left)) || is_unknown);
-      });
+      for_each_use(
+          stmt, [](const Expr& /*variable*/) {},
+          [&](const Buffer& used) {
+            const Buffer root = root_of(used);
+            const bool is_unknown = root->space == Space::local && !root->holders &&
+                                    !root->is_scalar && !own_.contains(root);
+            needs |= !stmt.as<View>() &&
+                     (root == result || (root == left && is_tile_value(left)) || is_unknown);
+          });
       return needs;
     });
   }
@@ -81,7 +89,8 @@ class Scheduler {
   void wait(size_t before, const std::function<bool(const Flight&)>& is_due) {
     const auto end = std::find_if(running_.rbegin(), running_.rend(), is_due).base();
     if (end == running_.begin()) return;
-    if (result_.waits.empty() || result_.waits.back().before != before) result_.waits.push_back({before});
+    if (result_.waits.empty() || result_.waits.back().before != before)
+      result_.waits.push_back({before});
     Overlaps::Wait& last = result_.waits.back();
     last.leaves = running_.end() - end;
     last.finishes.insert(last.finishes.end(), running_.begin(), end);
@@ -94,7 +103,9 @@ class Scheduler {
       if (!is_wgmma(i)) continue;
       result_.started.push_back(i);
       running_.push_back({i});
-      wait(i + 1, [&](const Flight& flight) { return flight.position == i && (flight.is_old || !has_lasting_operands(i)); });
+      wait(i + 1, [&](const Flight& flight) {
+        return flight.position == i && (flight.is_old || !has_lasting_operands(i));
+      });
     }
     wait(body_.size(), [&](const Flight& flight) { return !can_be_carried(flight.position); });
   }

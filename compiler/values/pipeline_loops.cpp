@@ -1,7 +1,8 @@
 // Makes the loads of each T.pipelined loop run ahead of its arithmetic.
 //
 // A product's operands, and other large tiles, go through a ring of stages in shared memory, by TMA
-// where it can reach them and otherwise by cp.async. The rest are loaded a round early, into registers.
+// where it can reach them and otherwise by cp.async. The rest are loaded a round early, into
+// registers.
 //
 // Before: tiles have their layouts, and products their units.
 // After:  no loop has stages.
@@ -29,7 +30,8 @@ Block a_round_early(const For& loop, const AheadLoad& load, Builder& before) {
   spec.name = "next_" + spec.name;
   const Region next = whole(before.allocate(make_buffer(std::move(spec))));
   const auto fetch = [&](const Round& round, Builder& code) {
-    code.when(round.exists(), [&] { code.emit(with_arguments(round.prepare(load, code), {{"dst", next}})); });
+    code.when(round.exists(),
+              [&] { code.emit(with_arguments(round.prepare(load, code), {{"dst", next}})); });
   };
   fetch({loop, loop.begin, integer(0)}, before);
   Builder code = builder_at(load.stmt);
@@ -38,7 +40,8 @@ Block a_round_early(const For& loop, const AheadLoad& load, Builder& before) {
   return code.close();
 }
 
-Block pipelined(const Stmt& stmt, Analyzer known, const Target& target, Kernel& kernel, Builder& setup) {
+Block pipelined(const Stmt& stmt, Analyzer known, const Target& target, Kernel& kernel,
+                Builder& setup) {
   For loop = *stmt.as<For>();
   Builder code = builder_at(stmt);
   for (Expr* bound : {&loop.begin, &loop.end, &loop.step}) *bound = code.let("bound", *bound);
@@ -52,10 +55,12 @@ Block pipelined(const Stmt& stmt, Analyzer known, const Target& target, Kernel& 
 
   std::vector<Stages> staged;
   std::vector<AheadLoad> early;
-  const std::vector<AheadLoad> loads = loop.stages > 1 ? loads_ahead(loop, known, kernel) : std::vector<AheadLoad>();
+  const std::vector<AheadLoad> loads =
+      loop.stages > 1 ? loads_ahead(loop, known, kernel) : std::vector<AheadLoad>();
   for (const AheadLoad& load : loads) {
     const bool is_operand = is_temporary(load.tile());
-    const bool is_large = product(shape_of(load.tile())) * load.tile()->element.bits() >= 8 * kFewestStagedBytes;
+    const bool is_large =
+        product(shape_of(load.tile())) * load.tile()->element.bits() >= 8 * kFewestStagedBytes;
     const bool joins = staged.empty() || staged[0].scope() == load.op().scope;
     if (joins && (is_operand || is_large)) {
       Stages stages(load, site);
@@ -69,7 +74,8 @@ Block pipelined(const Stmt& stmt, Analyzer known, const Target& target, Kernel& 
 
   // A branch keeps each load one statement, so that the others keep their positions.
   for (const AheadLoad& load : early) {
-    loop.body[load.position] = Stmt(If{boolean(true), a_round_early(loop, load, code)}, load.stmt->location);
+    loop.body[load.position] =
+        Stmt(If{boolean(true), a_round_early(loop, load, code)}, load.stmt->location);
   }
   code.location = stmt->location;
   if (staged.empty()) {
@@ -77,9 +83,11 @@ Block pipelined(const Stmt& stmt, Analyzer known, const Target& target, Kernel& 
     code.emit(std::move(loop));
     return code.close();
   }
-  const bool takes_tma = threads_in(staged[0].scope(), kernel) % kWarpThreads == 0 &&
-                         std::ranges::all_of(staged, [](const Stages& each) { return bool(each.tma_condition()); });
-  code.emit_all(takes_tma ? ring_with_mbarriers(site, staged) : ring_with_copy_groups(site, staged));
+  const bool takes_tma =
+      threads_in(staged[0].scope(), kernel) % kWarpThreads == 0 &&
+      std::ranges::all_of(staged, [](const Stages& each) { return bool(each.tma_condition()); });
+  code.emit_all(takes_tma ? ring_with_mbarriers(site, staged)
+                          : ring_with_copy_groups(site, staged));
   return code.close();
 }
 
@@ -89,7 +97,8 @@ void pipeline_loops(Kernel& kernel, const Target& target) {
   if (!has_any(kernel.body, is_pipelined)) return;
   Builder setup;
   const Block body = Context::rewrite(kernel, [&](const Stmt& stmt, Context& context) {
-    if (is_pipelined(stmt)) return context.visit(pipelined(stmt, context.known(), target, kernel, setup));
+    if (is_pipelined(stmt))
+      return context.visit(pipelined(stmt, context.known(), target, kernel, setup));
     const auto* branch = stmt.as<If>();
     if (branch != nullptr && branch->condition.constant() == 1) return context.visit(branch->then);
     context.emit(stmt);

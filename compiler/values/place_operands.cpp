@@ -77,7 +77,8 @@ class OperandPlacer {
       int kept = 0;
       for (size_t d = 0; d < source.buffer->strides.size() && kept < 2; ++d) {
         if (source.slices[d].extent.constant() == 1) continue;
-        if (source.buffer->strides[d].constant() == 1) history.fastest = std::min(history.fastest, kept);
+        if (source.buffer->strides[d].constant() == 1)
+          history.fastest = std::min(history.fastest, kept);
         ++kept;
       }
     }
@@ -90,8 +91,9 @@ class OperandPlacer {
     if (unit == Unit::tcgen05 && is_tile_value(region_of(op, "C").buffer)) {
       const int64_t wanted = tensor_columns({plan.rows(), plan.columns()}, op.scope, kernel_);
       if (const auto obstacle = tensor_memory_obstacle(kernel_, columns_ + wanted)) {
-        kernel_.warnings.push_back({fmt::format("this product is left to mma.sync, since {}", obstacle->cause),
-                                    obstacle->fix, stmt->location});
+        kernel_.warnings.push_back(
+            {fmt::format("this product is left to mma.sync, since {}", obstacle->cause),
+             obstacle->fix, stmt->location});
         unit = Unit::mma;
       } else {
         columns_ += wanted;
@@ -167,7 +169,8 @@ class OperandPlacer {
       if (const auto* made = stmt.as<Allocate>()) {
         if (needs_registers(made->buffer)) code.emit_all({stmt});
         for (const Home& home : homes_) {
-          if (home.tile == made->buffer && histories_[home.tile].writers == 1) code.allocate(home.buffer);
+          if (home.tile == made->buffer && histories_[home.tile].writers == 1)
+            code.allocate(home.buffer);
         }
       } else if (!blocks_of(stmt).empty() && !EachLoop::of(stmt)) {
         code.emit_all({map_blocks(stmt, [&](const Block& inner) { return placed(inner); })});
@@ -179,11 +182,13 @@ class OperandPlacer {
   }
 
   void place(const Stmt& stmt, Builder& code) {
-    const Buffer loaded = is_tile_load(stmt) ? region_of(*stmt.as<TileOp>(), "dst").buffer : nullptr;
+    const Buffer loaded =
+        is_tile_load(stmt) ? region_of(*stmt.as<TileOp>(), "dst").buffer : nullptr;
     const Home* direct = loaded ? direct_home(loaded) : nullptr;
     if (direct != nullptr) {
       code.emit(with_arguments(*stmt.as<TileOp>(), {{"dst", whole(direct->buffer)}}));
-      if (needs_registers(loaded)) code.tile_op("copy", *loaded->holders, {{whole(loaded), whole(direct->buffer)}});
+      if (needs_registers(loaded))
+        code.tile_op("copy", *loaded->holders, {{whole(loaded), whole(direct->buffer)}});
     } else if (product_of_values(stmt) != nullptr) {
       place_product(products_[next_product_++].second, code);
     } else {

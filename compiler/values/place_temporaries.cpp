@@ -56,19 +56,22 @@ class TemporaryPlacer {
   Block run() {
     survey(kernel_.body, nullptr);
     place();
-    const Hazards hazards{
-        is_step, [&](const Stmt& stmt) { return accesses_of(stmt); },
-        [&](const GroupAccess& a, const GroupAccess& b) {
-          return (a.touch == Touch::writes || b.touch == Touch::writes) && of(a.buffer).shares_bytes_with(of(b.buffer));
-        }};
+    const Hazards hazards{is_step, [&](const Stmt& stmt) { return accesses_of(stmt); },
+                          [&](const GroupAccess& a, const GroupAccess& b) {
+                            return (a.touch == Touch::writes || b.touch == Touch::writes) &&
+                                   of(a.buffer).shares_bytes_with(of(b.buffer));
+                          }};
     const Block body = with_barriers(fenced(kernel_.body), hazards);
 
     Builder code;
     for (Arena& arena : arenas_) {
       code.location = arena.location;
       arena.bytes = rounded_up(arena.bytes, groups_of(arena) > 1 ? arena.alignment : 1);
-      arena.buffer = code.allocate(make_buffer({.name = "temporaries", .element = DType::uint8, .space = Space::shared,
-                                                .shape = {integer(arena.bytes * groups_of(arena))}, .alignment = arena.alignment}));
+      arena.buffer = code.allocate(make_buffer({.name = "temporaries",
+                                                .element = DType::uint8,
+                                                .space = Space::shared,
+                                                .shape = {integer(arena.bytes * groups_of(arena))},
+                                                .alignment = arena.alignment}));
     }
     code.emit_all(without_idle_barriers(without_holders(body)));
     return code.close();
@@ -90,7 +93,8 @@ class TemporaryPlacer {
     GroupAccesses accesses;
     for_each_touch(stmt, [&](const Buffer& buffer, Touch touch) {
       // A ring has barriers of its own, and is reached through a view.
-      if (is_temporary(buffer) && touch != Touch::points) accesses.push_back({buffer, touch, *buffer->holders});
+      if (is_temporary(buffer) && touch != Touch::points)
+        accesses.push_back({buffer, touch, *buffer->holders});
     });
     return accesses;
   }
@@ -99,10 +103,12 @@ class TemporaryPlacer {
     for (const Stmt& stmt : block) {
       ++position_;
       if (stmt.as<Allocate>() && is_temporary(bound_buffer(stmt))) add(stmt, role);
-      for_each_use(stmt, [](const Expr& /*variable*/) {}, [&](const Buffer& buffer) { use(buffer, stmt); });
+      for_each_use(
+          stmt, [](const Expr& /*variable*/) {}, [&](const Buffer& buffer) { use(buffer, stmt); });
       const bool is_loop = stmt.as<For>() || stmt.as<While>();
       if (is_loop) loops_.push_back({position_, {}});
-      for (const Block* inner : blocks_of(stmt)) survey(*inner, stmt.as<Role>() ? stmt.as<Role>() : role);
+      for (const Block* inner : blocks_of(stmt))
+        survey(*inner, stmt.as<Role>() ? stmt.as<Role>() : role);
       if (!is_loop) continue;
       for (const size_t number : loops_.back().used) all_[number].last = position_;
       loops_.pop_back();
@@ -111,8 +117,11 @@ class TemporaryPlacer {
 
   void add(const Stmt& stmt, const Role* role) {
     const Buffer buffer = bound_buffer(stmt);
-    auto arena = std::ranges::find_if(arenas_, [&](const Arena& each) { return each.scope == buffer->holders && each.role == role; });
-    if (arena == arenas_.end()) arena = arenas_.insert(arena, {*buffer->holders, role, stmt->location});
+    auto arena = std::ranges::find_if(arenas_, [&](const Arena& each) {
+      return each.scope == buffer->holders && each.role == role;
+    });
+    if (arena == arenas_.end())
+      arena = arenas_.insert(arena, {*buffer->holders, role, stmt->location});
     if (!numbers_.try_emplace(buffer, all_.size()).second) return;
     all_.push_back({buffer, loops_.size(), static_cast<int>(arena - arenas_.begin())});
   }
@@ -125,7 +134,8 @@ class TemporaryPlacer {
     if (stmt.as<View>()) numbers_[bound_buffer(stmt)] = number;
     Temporary& temporary = all_[number];
     const bool outlasts = temporary.depth < loops_.size();
-    temporary.first = std::min(temporary.first, outlasts ? loops_[temporary.depth].start : position_);
+    temporary.first =
+        std::min(temporary.first, outlasts ? loops_[temporary.depth].start : position_);
     temporary.last = position_;
     if (outlasts) loops_[temporary.depth].used.push_back(number);
     temporary.is_read_asynchronously |= reads_asynchronously(stmt);
@@ -137,14 +147,17 @@ class TemporaryPlacer {
   void place() {
     std::vector<Temporary*> order;
     for (Temporary& temporary : all_) order.push_back(&temporary);
-    std::ranges::stable_sort(order, std::greater(), [](const Temporary* each) { return bytes_of(each->buffer); });
+    std::ranges::stable_sort(order, std::greater(),
+                             [](const Temporary* each) { return bytes_of(each->buffer); });
     for (auto next = order.begin(); next != order.end(); ++next) {
       Temporary& own = **next;
       const auto clashes = [&](const Temporary* other) {
-        const bool are_together = own.is_the_authors || other->is_the_authors || (own.first <= other->last && other->first <= own.last);
+        const bool are_together = own.is_the_authors || other->is_the_authors ||
+                                  (own.first <= other->last && other->first <= own.last);
         return are_together && own.shares_bytes_with(*other);
       };
-      for (auto other = order.begin(); (other = std::find_if(order.begin(), next, clashes)) != next;) {
+      for (auto other = order.begin();
+           (other = std::find_if(order.begin(), next, clashes)) != next;) {
         own.offset = rounded_up((*other)->end(), own.buffer->alignment);
       }
       Arena& arena = arenas_[own.arena];
@@ -158,7 +171,9 @@ class TemporaryPlacer {
     Builder code;
     for (const Stmt& stmt : block) {
       code.location = stmt->location;
-      code.emit_all({is_step(stmt) ? stmt : map_blocks(stmt, [&](const Block& inner) { return fenced(inner); })});
+      code.emit_all({is_step(stmt) ? stmt : map_blocks(stmt, [&](const Block& inner) {
+        return fenced(inner);
+      })});
       for (const GroupAccess& access : is_step(stmt) ? accesses_of(stmt) : GroupAccesses()) {
         if (access.touch != Touch::writes || !of(access.buffer).is_read_asynchronously) continue;
         code.call("ptx.fence.proxy_async", {{"shared::cta"}});
@@ -170,7 +185,8 @@ class TemporaryPlacer {
   }
 
   int64_t groups_of(const Arena& arena) const {
-    const int threads = arena.role != nullptr ? arena.role->warps * kWarpThreads : kernel_.threads();
+    const int threads =
+        arena.role != nullptr ? arena.role->warps * kWarpThreads : kernel_.threads();
     return std::max(threads / threads_in(arena.scope, kernel_), 1);
   }
 
@@ -184,9 +200,12 @@ class TemporaryPlacer {
       renaming.replace(buffer, make_buffer(std::move(plain)));
       if (is_tile_value(buffer)) return out.push_back(stmt);
       const Arena& arena = arenas_[of(buffer).arena];
-      const int first = arena.role != nullptr ? arena.role->first_warp * kWarpThreads / threads_in(arena.scope, kernel_) : 0;
+      const int first = arena.role != nullptr ? arena.role->first_warp * kWarpThreads /
+                                                    threads_in(arena.scope, kernel_)
+                                              : 0;
       const Expr group = groups_of(arena) > 1 ? group_in(arena.scope, kernel_) - first : integer(0);
-      const Expr place = apply(Op::offset, {address(arena.buffer), group * arena.bytes + of(buffer).offset});
+      const Expr place =
+          apply(Op::offset, {address(arena.buffer), group * arena.bytes + of(buffer).offset});
       out.emplace_back(View{buffer, place}, stmt->location);
     });
     return renaming(placed);

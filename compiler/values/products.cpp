@@ -62,7 +62,8 @@ ProductPlan::ProductPlan(const TileOp& op, const Kernel& kernel, const Target& t
 
   // The least padding wins. Then whole rows do, which can be reduced and multiplied again where
   // they lie; but a team that loads its operands itself loads least for a square.
-  const bool wants_squares = unit_ == Unit::fma || (unit_ == Unit::mma && !has_several_products(kernel));
+  const bool wants_squares =
+      unit_ == Unit::fma || (unit_ == Unit::mma && !has_several_products(kernel));
   const int teams = threads_ / team_;
   std::pair<int64_t, int64_t> least{INT64_MAX, 0};
   for (int down = teams; down > 0; --down) {
@@ -79,7 +80,8 @@ ProductPlan::ProductPlan(const TileOp& op, const Kernel& kernel, const Target& t
 
   const int64_t below = int64_t{down_} * team_;
   const int64_t own = parts_of(shape[1], across_ * team_columns) * team_columns;
-  std::vector<Spread::Digits> pattern{fragment_rows(), {{2}, {4, 1}, {own / 8, 0, 2}, {across_, below}}};
+  std::vector<Spread::Digits> pattern{fragment_rows(),
+                                      {{2}, {4, 1}, {own / 8, 0, 2}, {across_, below}}};
   if (has_row_per_thread) pattern = {{{below, 1}}, {{own}, {across_, below}}};
   if (unit_ == Unit::fma) pattern = {{{down_, across_}}, {{across_, 1}}};
   result_ = Spread(std::move(pattern), shape, threads_);
@@ -93,7 +95,8 @@ Spread::Digits ProductPlan::fragment_rows() const {
 std::optional<Spread> ProductPlan::left() const {
   if (across_ != 1 || (unit_ != Unit::wgmma && unit_ != Unit::mma)) return std::nullopt;
   const int64_t word = 32 / bits_;
-  return Spread({fragment_rows(), {{word}, {4, 1}, {depth_ / (4 * word), 0, 2}}}, {rows(), depth_}, threads_);
+  return Spread({fragment_rows(), {{word}, {4, 1}, {depth_ / (4 * word), 0, 2}}}, {rows(), depth_},
+                threads_);
 }
 
 const TileOp* product_of_values(const Stmt& stmt) {
@@ -108,7 +111,8 @@ bool reads_asynchronously(const Stmt& stmt) {
   const TileOp* op = tile_op_in(stmt, Family::gemm);
   if (op == nullptr) return tile_op_in(stmt, Family::gemm_async) != nullptr;
   const auto* dispatch = argument<std::string>(*op, "dispatch");
-  return dispatch == nullptr || (*dispatch != name_of(Unit::mma) && *dispatch != name_of(Unit::fma));
+  return dispatch == nullptr ||
+         (*dispatch != name_of(Unit::mma) && *dispatch != name_of(Unit::fma));
 }
 
 int depth_dimension(const TileOp& op, std::string_view operand) {

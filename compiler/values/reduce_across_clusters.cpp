@@ -21,14 +21,17 @@
 namespace ww::compiler {
 namespace {
 
-bool is_clusters(const Stmt& stmt) { return stmt.as<TileOp>() && stmt.as<TileOp>()->scope == Scope::cluster; }
+bool is_clusters(const Stmt& stmt) {
+  return stmt.as<TileOp>() && stmt.as<TileOp>()->scope == Scope::cluster;
+}
 
 class Exchanger {
  public:
   explicit Exchanger(const Kernel& kernel) : kernel_(kernel) { setup_.location = kernel.location; }
 
   Block run() {
-    const auto first = std::ranges::find_if(kernel_.body, [](const Stmt& stmt) { return has_any({stmt}, is_clusters); });
+    const auto first = std::ranges::find_if(
+        kernel_.body, [](const Stmt& stmt) { return has_any({stmt}, is_clusters); });
     const Block before(kernel_.body.begin(), first);
     const Block rest = exchanged({first, kernel_.body.end()}, false);
     setup_.call("ptx.fence.mbarrier_init");
@@ -36,7 +39,8 @@ class Exchanger {
     // The wait comes as late as it can, so that loads are under way by then.
     const bool can_wait = !has_any(before, [](const Stmt& stmt) {
       return stmt.as<Role>() || barrier_in(stmt) == Scope::cluster ||
-             (stmt.as<Call>() && stmt.as<Call>()->instruction->name == "ptx.barrier.cluster.arrive");
+             (stmt.as<Call>() &&
+              stmt.as<Call>()->instruction->name == "ptx.barrier.cluster.arrive");
     });
     if (can_wait) setup_.emit_all(before);
     setup_.call("ptx.barrier.cluster.wait");
@@ -54,7 +58,8 @@ class Exchanger {
         located(stmt->location, [&] { exchange(*stmt.as<TileOp>(), repeats, code); });
       } else {
         const bool is_loop = stmt.as<For>() || stmt.as<While>();
-        code.emit_all({map_blocks(stmt, [&](const Block& inner) { return exchanged(inner, repeats || is_loop); })});
+        code.emit_all({map_blocks(
+            stmt, [&](const Block& inner) { return exchanged(inner, repeats || is_loop); })});
       }
     }
     return code.close();
@@ -63,24 +68,30 @@ class Exchanger {
   // One that `repeats` has two inboxes. A peer fills the one again only once it has heard from this
   // CTA in the other, and by then every thread here has read the first.
   void exchange(const TileOp& op, bool repeats, Builder& code) {
-    const Buffer result = op.operation->family == Family::reduction ? region_of(op, "dst").buffer : nullptr;
-    if (!result || result->space != Space::local || result->element.bits() < 32 || *argument<std::string>(op, "accum") == "True") {
+    const Buffer result =
+        op.operation->family == Family::reduction ? region_of(op, "dst").buffer : nullptr;
+    if (!result || result->space != Space::local || result->element.bits() < 32 ||
+        *argument<std::string>(op, "accum") == "True") {
       throw error("a cluster only reduces tile values, to registers of 32 or 64 bits");
     }
     code.emit(TileOp{op.operation, Scope::cta, op.arguments});
     const Shape shape = shape_of(result);
     const int64_t ctas = kernel_.cluster_size();
     const int64_t sides = repeats ? 2 : 1;
-    const Buffer inbox = setup_.allocate(make_buffer(
-        {.name = "inbox", .element = result->element, .space = Space::shared,
-         .shape = integers({sides, product(shape), ctas}), .alignment = 16}));
+    const Buffer inbox =
+        setup_.allocate(make_buffer({.name = "inbox",
+                                     .element = result->element,
+                                     .space = Space::shared,
+                                     .shape = integers({sides, product(shape), ctas}),
+                                     .alignment = 16}));
     const Barriers full(setup_, "inbox_full", sides, Scope::cta, kernel_, integer(1));
     const Turn turn(setup_, "inbox", sides);
     const Expr side = code.let("side", turn.stage());
 
     if (repeats) synchronise(Scope::cta, code);
     code.when(special(Special::thread_rank) < 1, [&] {
-      code.call("ptx.mbarrier.arrive.expect_tx", {{full.at(side), integer(bytes_of(inbox) / sides)}});
+      code.call("ptx.mbarrier.arrive.expect_tx",
+                {{full.at(side), integer(bytes_of(inbox) / sides)}});
     });
     const SpreadCode threads(code, Scope::cta, kernel_);
     const Tile tile = make_tile(whole(result), {}, UnitDimensions::keep);
@@ -97,13 +108,17 @@ class Exchanger {
     code.when(sender < senders, [&] {
       threads.for_each(laid.spread, shape, [&](const SpreadCode::Element& element) {
         for (int64_t first = 0; first < ctas; first += senders) {
-          const auto in_peer = [&](const Expr& pointer) { return code.call("ptx.map_shared_rank", {{pointer, sender + first}}); };
-          const Expr there = in_peer(address(inbox, place(element, special(Special::cluster_rank))));
+          const auto in_peer = [&](const Expr& pointer) {
+            return code.call("ptx.map_shared_rank", {{pointer, sender + first}});
+          };
+          const Expr there =
+              in_peer(address(inbox, place(element, special(Special::cluster_rank))));
           code.call("ptx.st_async", {{there, load(own, element.indices), in_peer(full.at(side))}});
         }
       });
     });
-    code.call("ptx.mbarrier.try_wait", {{full.at(side), turn.phase()}, {{"sem", "relaxed"}, {"scope", "cluster"}}});
+    code.call("ptx.mbarrier.try_wait",
+              {{full.at(side), turn.phase()}, {{"sem", "relaxed"}, {"scope", "cluster"}}});
     code.call("ptx.fence.sync_restrict", {{"acquire"}});
     threads.for_each(laid.spread, shape, [&](const SpreadCode::Element& element) {
       Expr total;

@@ -38,7 +38,8 @@ class Stages {
   bool is_read_by(const Stmt& stmt) const;
 
   // Each fills a stage with a round's tile.
-  void start_tma(const Round& round, const Expr& stage, const Expr& barrier, const Expr& condition, Builder& code) const;
+  void start_tma(const Round& round, const Expr& stage, const Expr& barrier, const Expr& condition,
+                 Builder& code) const;
   void copy(const Round& round, const Expr& stage, bool is_async, Builder& code) const;
 
  private:

@@ -21,7 +21,8 @@ namespace ww::compiler {
 namespace {
 
 Block reading(const std::vector<Stages>& all, const Stmt& stmt, const Expr& stage) {
-  const auto own = std::ranges::find_if(all, [&](const Stages& stages) { return stages.is_load(stmt); });
+  const auto own =
+      std::ranges::find_if(all, [&](const Stages& stages) { return stages.is_load(stmt); });
   if (own != all.end()) return own->reading(stmt, stage);
   Block block{stmt};
   for (const Stages& stages : all) {
@@ -60,7 +61,8 @@ class MbarrierRing {
         scope_(all[0].scope()),
         overlaps_(overlap_products(body_, tiles_of(all), true)),
         turn_(site.setup, "ring", site.loop.stages) {
-    for (const Stages& stages : all) by_tma_ = apply(Op::logical_and, {by_tma_, stages.tma_condition()});
+    for (const Stages& stages : all)
+      by_tma_ = apply(Op::logical_and, {by_tma_, stages.tma_condition()});
     Builder host;
     host.location = site.location;
     by_tma_ = host.let("by_tma", by_tma_);
@@ -70,8 +72,10 @@ class MbarrierRing {
     for (Group& group : groups_) {
       const std::string& name = group.members[0]->load().tile()->name;
       group.is_delegated = is_delegated(group);
-      group.full.emplace(site.setup, name + "_full", site.loop.stages, scope_, site.kernel, select(by_tma_, integer(1), warps));
-      group.empty.emplace(site.setup, name + "_empty", site.loop.stages, scope_, site.kernel, group.is_delegated ? integer(1) : warps);
+      group.full.emplace(site.setup, name + "_full", site.loop.stages, scope_, site.kernel,
+                         select(by_tma_, integer(1), warps));
+      group.empty.emplace(site.setup, name + "_empty", site.loop.stages, scope_, site.kernel,
+                          group.is_delegated ? integer(1) : warps);
     }
   }
 
@@ -79,7 +83,8 @@ class MbarrierRing {
     const For& loop = site_.loop;
     code_.location = site_.location;
     for (const Stages& stages : all_) stages.declare(code_);
-    code_.call("ptx.fence.proxy_async", follows_stores() ? CallArguments{} : CallArguments{{"shared::cta"}});
+    code_.call("ptx.fence.proxy_async",
+               follows_stores() ? CallArguments{} : CallArguments{{"shared::cta"}});
     meet();
     const auto start = [&](const Expr& steps) {
       const Expr stage = code_.let("stage", turn_.stage_after(steps));
@@ -104,7 +109,7 @@ class MbarrierRing {
  private:
   struct Group {
     std::vector<const Stages*> members;
-    size_t first = 0;      // the statement that first reads one
+    size_t first = 0;  // the statement that first reads one
     size_t last = 0;
     Overlaps::Flight end;  // the statement before which none is being read any more
     // Whether its one reader is tcgen05, which can report to `empty` by itself.
@@ -135,8 +140,11 @@ class MbarrierRing {
       last = std::max(last, i);
       end = std::max(end, end_of(i));
     }
-    auto group = std::ranges::find_if(groups_, [&](const Group& each) { return std::pair(each.end.is_old, each.end.position) == end; });
-    if (group == groups_.end()) group = groups_.insert(group, {{}, first, last, {end.second, end.first}});
+    auto group = std::ranges::find_if(groups_, [&](const Group& each) {
+      return std::pair(each.end.is_old, each.end.position) == end;
+    });
+    if (group == groups_.end())
+      group = groups_.insert(group, {{}, first, last, {end.second, end.first}});
     group->members.push_back(&stages);
     group->is_read_by_threads |= is_read_by_threads;
     group->first = std::min(group->first, first);
@@ -144,12 +152,15 @@ class MbarrierRing {
   }
 
   bool is_delegated(const Group& group) const {
-    const TileOp* op = group.first == group.last ? tile_op_in(body_[group.first], Family::gemm) : nullptr;
+    const TileOp* op =
+        group.first == group.last ? tile_op_in(body_[group.first], Family::gemm) : nullptr;
     const Buffer result = op != nullptr ? region_of(*op, "C").buffer : nullptr;
     if (!result || result->space != Space::tmem) return false;
     int touches = 0;
     for (const Stmt& stmt : body_) {
-      for_each_touch(stmt, [&](const Buffer& buffer, Touch /*touch*/) { touches += buffer == result ? 1 : 0; });
+      for_each_touch(stmt, [&](const Buffer& buffer, Touch /*touch*/) {
+        touches += buffer == result ? 1 : 0;
+      });
     }
     const auto is_lasting = [&](const char* name) {
       const Buffer& operand = region_of(*op, name).buffer;
@@ -166,8 +177,9 @@ class MbarrierRing {
     for (const Stmt& stmt : site_.kernel.body) {
       for_each_touch(stmt, [&](const Buffer& buffer, Touch touch) {
         found |= touch == Touch::writes && std::ranges::any_of(all_, [&](const Stages& stages) {
-          return site_.known.storage(stages.load().source().buffer).root == site_.known.storage(buffer).root;
-        });
+                   return site_.known.storage(stages.load().source().buffer).root ==
+                          site_.known.storage(buffer).root;
+                 });
       });
     }
     return found;
@@ -180,8 +192,12 @@ class MbarrierRing {
     if (has_delegate) code_.call("ptx.tcgen05.fence.after_thread_sync");
   }
 
-  void in_first_warp(const std::function<void()>& body) { code_.when(warp_in(scope_, site_.kernel) < 1, body); }
-  void in_one_lane(const std::function<void()>& body) { code_.when(code_.call("ptx.elect_sync"), body); }
+  void in_first_warp(const std::function<void()>& body) {
+    code_.when(warp_in(scope_, site_.kernel) < 1, body);
+  }
+  void in_one_lane(const std::function<void()>& body) {
+    code_.when(code_.call("ptx.elect_sync"), body);
+  }
   void wait(const Barriers& barriers, const Expr& stage, const Expr& phase) {
     code_.call("ptx.mbarrier.try_wait", {{barriers.at(stage), phase}});
   }
@@ -202,11 +218,13 @@ class MbarrierRing {
       }
       if (i == body_.size()) break;
       code_.location = body_[i]->location;
-      const auto delegate = std::ranges::find_if(groups_, [&](const Group& group) { return group.is_delegated && group.first == i; });
+      const auto delegate = std::ranges::find_if(
+          groups_, [&](const Group& group) { return group.is_delegated && group.first == i; });
       if (delegate != groups_.end()) {
         in_first_warp([&] {
           wait(*delegate->full, stage, turn_.phase());
-          start_tcgen05(*reading(all_, body_[i], stage)[0].as<TileOp>(), delegate->empty->at(stage), code_);
+          start_tcgen05(*reading(all_, body_[i], stage)[0].as<TileOp>(), delegate->empty->at(stage),
+                        code_);
         });
         continue;
       }
@@ -222,7 +240,8 @@ class MbarrierRing {
     const For& loop = site_.loop;
     const bool is_old = group.end.is_old || group.is_delegated;
     const Round next(loop, loop.variable, integer(loop.stages - (is_old ? 1 : 0)));
-    code_.when(is_old ? apply(Op::not_equal, {loop.variable, loop.begin}) : boolean(true), [&] { release(group, is_old, next); });
+    code_.when(is_old ? apply(Op::not_equal, {loop.variable, loop.begin}) : boolean(true),
+               [&] { release(group, is_old, next); });
   }
 
   void release(const Group& group, bool is_old, const std::optional<Round>& next) {
@@ -245,7 +264,8 @@ class MbarrierRing {
           int64_t bytes = 0;
           for (const Stages* stages : group.members) bytes += stages->bytes();
           code_.call("ptx.mbarrier.arrive.expect_tx", {{group.full->at(stage), integer(bytes)}});
-          for (const Stages* stages : group.members) stages->start_tma(round, stage, group.full->at(stage), by_tma_, code_);
+          for (const Stages* stages : group.members)
+            stages->start_tma(round, stage, group.full->at(stage), by_tma_, code_);
         });
       });
     });
@@ -296,17 +316,21 @@ Block ring_with_copy_groups(const LoopSite& site, const std::vector<Stages>& all
     code.call("ptx.cp_async.commit_group");
   };
   synchronise(scope, code);
-  code.loop("ahead", integer(0), integer(loop.stages - 1), [&](const Expr& steps) { fill({loop, loop.begin, steps}, steps); }, Unroll::never);
+  code.loop(
+      "ahead", integer(0), integer(loop.stages - 1),
+      [&](const Expr& steps) { fill({loop, loop.begin, steps}, steps); }, Unroll::never);
 
   code.open();
   const Expr stage = code.let("stage", turn.stage());
   code.call("ptx.cp_async.wait_group", {{integer(loop.stages - 2)}});
-  if (has_any(loop.body, reads_asynchronously)) code.call("ptx.fence.proxy_async", {{"shared::cta"}});
+  if (has_any(loop.body, reads_asynchronously))
+    code.call("ptx.fence.proxy_async", {{"shared::cta"}});
   synchronise(scope, code);
   fill({loop, loop.variable, integer(loop.stages - 1)}, code.let("free_stage", turn.last_stage()));
   auto next = overlaps.waits.begin();
   for (size_t i = 0; i <= loop.body.size(); ++i) {
-    if (next != overlaps.waits.end() && next->before == i) code.call("ptx.wgmma.wait_group", {{integer(next++->leaves)}});
+    if (next != overlaps.waits.end() && next->before == i)
+      code.call("ptx.wgmma.wait_group", {{integer(next++->leaves)}});
     if (i < loop.body.size()) emit_statement(site, all, overlaps, i, stage, code);
   }
   turn.advance(code);

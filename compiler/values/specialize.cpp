@@ -65,12 +65,13 @@ class Symbols {
 };
 
 bool fits(const Kernel& kernel, const std::vector<Passed>& call) {
-  return std::ranges::equal(kernel.parameters, call, [](const auto& parameter, const Passed& passed) {
-    const auto* buffer = std::get_if<Buffer>(&parameter);
-    const auto* tensor = std::get_if<PassedTensor>(&passed);
-    if (buffer == nullptr || tensor == nullptr) return buffer == nullptr && tensor == nullptr;
-    return !(*buffer)->layout && (*buffer)->rank() == std::ssize(tensor->shape);
-  });
+  return std::ranges::equal(
+      kernel.parameters, call, [](const auto& parameter, const Passed& passed) {
+        const auto* buffer = std::get_if<Buffer>(&parameter);
+        const auto* tensor = std::get_if<PassedTensor>(&passed);
+        if (buffer == nullptr || tensor == nullptr) return buffer == nullptr && tensor == nullptr;
+        return !(*buffer)->layout && (*buffer)->rank() == std::ssize(tensor->shape);
+      });
 }
 
 // The tensors that the author reaches by pointers or vectors, counting on their alignment.
@@ -79,7 +80,8 @@ std::unordered_set<Buffer> reached_by_hand(const Kernel& kernel) {
   Analyzer known(kernel);
   const auto note = [&](const Buffer& buffer, Type type) {
     const Buffer root = known.storage(buffer).root;
-    if (root != nullptr && (type.is_pointer() || type.bits() > root->element.bits())) roots.insert(root);
+    if (root != nullptr && (type.is_pointer() || type.bits() > root->element.bits()))
+      roots.insert(root);
   };
   walk(kernel.body, [&](const Stmt& stmt) {
     known.bind(stmt);
@@ -89,7 +91,8 @@ std::unordered_set<Buffer> reached_by_hand(const Kernel& kernel) {
     for_each_expr(stmt, [&](const Expr& expr) {
       walk(expr, [&](const Expr& node) {
         if (const auto* read = node.as<Load>()) note(read->buffer, node.type());
-        if (const auto* place = node.as<Address>(); place && !is_atomic) note(place->buffer, node.type());
+        if (const auto* place = node.as<Address>(); place && !is_atomic)
+          note(place->buffer, node.type());
       });
     });
   });
@@ -108,7 +111,8 @@ class Dependence {
       pending_.pop_back();
       walk(next, [&](const Expr& node) {
         const auto* read = node.as<Load>();
-        const void* name = read != nullptr ? static_cast<const void*>(read->buffer.get()) : node.get();
+        const void* name =
+            read != nullptr ? static_cast<const void*>(read->buffer.get()) : node.get();
         if (!(read != nullptr || node.as<Variable>()) || !found_.insert(name).second) return;
         pending_.insert(pending_.end(), sources_[name].begin(), sources_[name].end());
       });
@@ -122,7 +126,8 @@ class Dependence {
  private:
   void note(const Stmt& stmt) {
     if (const auto* let = stmt.as<Let>()) sources_[let->variable.get()].push_back(let->value);
-    if (const auto* loop = stmt.as<For>()) sources_[loop->variable.get()] = {loop->begin, loop->step};
+    if (const auto* loop = stmt.as<For>())
+      sources_[loop->variable.get()] = {loop->begin, loop->step};
     if (const auto* store = stmt.as<Store>()) sources_[store->buffer.get()].push_back(store->value);
     if (const auto* view = stmt.as<View>(); view && view->buffer->space == Space::global) {
       pending_.push_back(view->address);
@@ -161,7 +166,9 @@ Kernel specialized(Kernel kernel, const std::vector<Passed>& call) {
     auto* tensor = std::get_if<Buffer>(&kernel.parameters[i]);
     if (tensor == nullptr) continue;
     BufferNode spec = **tensor;
-    const int found = std::max<int>(std::gcd<uint64_t>(std::get<PassedTensor>(call[i]).address, kWidestBytes), spec.element.bytes());
+    const int found =
+        std::max<int>(std::gcd<uint64_t>(std::get<PassedTensor>(call[i]).address, kWidestBytes),
+                      spec.element.bytes());
     const bool is_promised = by_hand.contains(*tensor) || spec.alignment > kWidestBytes;
     spec.alignment = is_promised ? std::max(spec.alignment, found) : found;
     renaming.replace(*tensor, std::make_shared<const BufferNode>(std::move(spec)));
@@ -175,7 +182,8 @@ Kernel specialized(Kernel kernel, const std::vector<Passed>& call) {
     if (is_extent && value > 0) facts.emplace_back(Assert{integer(0) < variable}, kernel.location);
     const int64_t factor = widths.includes(variable) ? std::gcd(value, widths.widest_run()) : 1;
     if (factor == 1) continue;
-    facts.emplace_back(Assert{apply(Op::equal, {variable % factor, constant(variable.type(), 0)})}, kernel.location);
+    facts.emplace_back(Assert{apply(Op::equal, {variable % factor, constant(variable.type(), 0)})},
+                       kernel.location);
   }
   kernel.host.insert(kernel.host.begin(), facts.begin(), facts.end());
   return kernel;

@@ -14,8 +14,8 @@ struct PassedTensor {
 using Passed = std::variant<std::monostate, int64_t, PassedTensor>;
 
 // `kernel`, taking tensors as well or as badly aligned as these, and knowing which strides are 1,
-// which extents are not 0, and what divides the numbers that its vectors depend on. The host asserts
-// what it knows. A call that does not suit the kernel gives it back as it is.
+// which extents are not 0, and what divides the numbers that its vectors depend on. The host
+// asserts what it knows. A call that does not suit the kernel gives it back as it is.
 Kernel specialized(Kernel kernel, const std::vector<Passed>& call);
 
 }  // namespace ww::compiler

@@ -28,10 +28,12 @@ void SpreadCode::for_each(const Spread& spread, const Shape& shape,
   for (int d = 0; d < spread.rank(); ++d) {
     const char* name = d + 1 == spread.rank() ? "column" : "row";
     const Expr first = code_.let(name, spread.coordinate(d, thread_, integer(0)));
-    element.indices.push_back(counts[d] == 1 ? integer(0) : variable(d % 2 == 0 ? "i" : "j", kInt32));
+    element.indices.push_back(counts[d] == 1 ? integer(0)
+                                             : variable(d % 2 == 0 ? "i" : "j", kInt32));
     element.coordinates.push_back(first + spread.coordinate(d, integer(0), element.indices[d]));
     if (shape[d] == spread.shape()[d]) continue;
-    element.is_inside = apply(Op::logical_and, {element.is_inside, element.coordinates[d] < shape[d]});
+    element.is_inside =
+        apply(Op::logical_and, {element.is_inside, element.coordinates[d] < shape[d]});
   }
   code_.open();
   body(element);
@@ -39,14 +41,15 @@ void SpreadCode::for_each(const Spread& spread, const Shape& shape,
     if (counts[d] == 1) continue;
     Block inner = code_.close();
     code_.open();
-    code_.loop(element.indices[d], integer(0), integer(counts[d]), integer(1), Unroll::expanded, std::move(inner));
+    code_.loop(element.indices[d], integer(0), integer(counts[d]), integer(1), Unroll::expanded,
+               std::move(inner));
   }
   code_.emit_all(code_.close());
 }
 
 Buffer SpreadCode::own_part(const LaidTile& tile) const {
-  return code_.alias(reshaped(tile.buffer, "own_" + tile.buffer->name, integers(tile.spread.own_shape()),
-                              tile.spread.own_layout()),
+  return code_.alias(reshaped(tile.buffer, "own_" + tile.buffer->name,
+                              integers(tile.spread.own_shape()), tile.spread.own_layout()),
                      tile.buffer);
 }
 
@@ -55,7 +58,8 @@ void SpreadCode::convert(const LaidTile& to, const LaidTile& from) const {
     return code_.tile_op("copy", scope_, {{whole(to.buffer), whole(from.buffer)}});
   }
   const int last = static_cast<int>(from.shape.size()) - 1;
-  const Buffer between = code_.allocate(make_temporary(from.buffer->name, from.buffer->element, from.shape, scope_, last));
+  const Buffer between = code_.allocate(
+      make_temporary(from.buffer->name, from.buffer->element, from.shape, scope_, last));
   copy_by_element(from, whole(between), false);
   copy_by_element(to, whole(between), true);
 }
@@ -65,14 +69,16 @@ LaidTile SpreadCode::masked(const LaidTile& tile, const Expr& value) const {
   const Buffer to = own_part(result);
   const Buffer from = own_part(tile);
   for_each(tile.spread, tile.shape, [&](const Element& each) {
-    code_.branch(each.is_inside, {Stmt(Store{to, each.indices, load(from, each.indices)}, code_.location)},
+    code_.branch(each.is_inside,
+                 {Stmt(Store{to, each.indices, load(from, each.indices)}, code_.location)},
                  {Stmt(Store{to, each.indices, cast(to->element, value)}, code_.location)});
   });
   return result;
 }
 
 // A tensor is viewed as ending where the tile does, so the padding is clipped like any other edge.
-void SpreadCode::copy_padded(const TileOp& copy, const LaidTile& tile, const Region& memory, bool loads) const {
+void SpreadCode::copy_padded(const TileOp& copy, const LaidTile& tile, const Region& memory,
+                             bool loads) const {
   if (memory.buffer->space != Space::global || memory.buffer->layout) {
     return copy_by_element(tile, memory, loads);
   }
@@ -89,7 +95,8 @@ void SpreadCode::copy_padded(const TileOp& copy, const LaidTile& tile, const Reg
   }
   padded.buffer = code_.alias(make_buffer(std::move(spec)), memory.buffer);
   const TileOp checked = with_arguments(copy, {{"unchecked", "False"}});
-  code_.emit(with_arguments(with_arguments(checked, {{loads ? "src" : "dst", padded}}), {{loads ? "dst" : "src", whole(tile.buffer)}}));
+  code_.emit(with_arguments(with_arguments(checked, {{loads ? "src" : "dst", padded}}),
+                            {{loads ? "dst" : "src", whole(tile.buffer)}}));
 }
 
 void SpreadCode::copy_by_element(const LaidTile& tile, const Region& memory, bool loads) const {
@@ -102,7 +109,8 @@ void SpreadCode::copy_by_element(const LaidTile& tile, const Region& memory, boo
     Region here{own, {}};
     for (size_t d = 0; d < axes.size(); ++d) {
       here.slices.push_back({each.indices[d], integer(1)});
-      if (axes[d] != kBroadcast) there.slices[axes[d]].start = there.slices[axes[d]].start + each.coordinates[d];
+      if (axes[d] != kBroadcast)
+        there.slices[axes[d]].start = there.slices[axes[d]].start + each.coordinates[d];
     }
     const Expr takes_part = loads ? boolean(true) : is_first_replica(tile.spread);
     code_.when(apply(Op::logical_and, {each.is_inside, takes_part}), [&] {

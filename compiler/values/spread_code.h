@@ -40,7 +40,8 @@ class SpreadCode {
   // A copy of `tile` with `value` in its padding.
   LaidTile masked(const LaidTile& tile, const Expr& value) const;
   // Runs `copy`, whose other operand is `memory`, on a padded tile.
-  void copy_padded(const TileOp& copy, const LaidTile& tile, const Region& memory, bool loads) const;
+  void copy_padded(const TileOp& copy, const LaidTile& tile, const Region& memory,
+                   bool loads) const;
 
  private:
   void copy_by_element(const LaidTile& tile, const Region& memory, bool loads) const;

@@ -50,10 +50,12 @@ Stages::Stages(AheadLoad load, const LoopSite& site) : load_(std::move(load)) {
   tma_condition_ = find_tma_condition(site);
 }
 
-bool Stages::can_lower(Lowering (*rule)(const TileSite&), const TileOp& op, const LoopSite& site) const {
+bool Stages::can_lower(Lowering (*rule)(const TileSite&), const TileOp& op,
+                       const LoopSite& site) const {
   Kernel scrap = site.kernel;
   Scratch scratch;
-  return static_cast<bool>(rule({op, load_.stmt->location, site.known, site.target, scrap, scratch}));
+  return static_cast<bool>(
+      rule({op, load_.stmt->location, site.known, site.target, scrap, scratch}));
 }
 
 Expr Stages::find_tma_condition(const LoopSite& site) const {
@@ -61,8 +63,9 @@ Expr Stages::find_tma_condition(const LoopSite& site) const {
   const Region& source = load_.source();
   const Buffer& tensor = source.buffer;
   const auto* fill = argument<Expr>(load_.op(), "fill");
-  const TileOp trial = make_tile_op("copy_async", Scope::thread,
-                                    {{at(integer(0)), source}, {{"mbar", address(ring_)}, {"fill", fill ? *fill : Argument()}}});
+  const TileOp trial = make_tile_op(
+      "copy_async", Scope::thread,
+      {{at(integer(0)), source}, {{"mbar", address(ring_)}, {"fill", fill ? *fill : Argument()}}});
   const auto is_needed = [](const Stmt& stmt) { return stmt.as<View>() != nullptr; };
   if (tensor->layout || known.storage(tensor).alignment * 8 < kTmaAlignmentBits ||
       std::ranges::any_of(load_.preparation, is_needed) || !can_lower(copy_with_tma, trial, site)) {
@@ -72,14 +75,16 @@ Expr Stages::find_tma_condition(const LoopSite& site) const {
   Expr condition = boolean(true);
   for (int d = 0; d < tensor->rank(); ++d) {
     const Facts start = known.facts(source.slices[d].start);
-    const bool is_inner = tensor->strides[d].constant() == 1 && source.slices[d].extent.constant() != 1;
+    const bool is_inner =
+        tensor->strides[d].constant() == 1 && source.slices[d].extent.constant() != 1;
     if (!start.fits(kInt32) || (is_inner && !start.is_multiple_of(step))) return {};
     // The map of an empty tensor is no map at all.
     condition = both(condition, integer(0) < tensor->shape[d]);
     if (!is_inner) condition = both(condition, tensor->strides[d] % step < 1);
   }
   condition = simplify(known.expanded(condition), Analyzer(site.kernel));
-  return condition.constant() == 0 || first_device_value(site.kernel, condition) ? Expr() : condition;
+  return condition.constant() == 0 || first_device_value(site.kernel, condition) ? Expr()
+                                                                                 : condition;
 }
 
 void Stages::declare(Builder& code) const { code.alias(ring_, code.allocate(storage_)); }
@@ -93,14 +98,17 @@ Region Stages::at(const Expr& stage) const {
 bool Stages::is_read_by(const Stmt& stmt) const {
   if (is_load(stmt)) return is_tile_value(load_.tile());
   bool reads = false;
-  for_each_touch(stmt, [&](const Buffer& buffer, Touch /*touch*/) { reads |= buffer == load_.tile(); });
+  for_each_touch(stmt,
+                 [&](const Buffer& buffer, Touch /*touch*/) { reads |= buffer == load_.tile(); });
   return reads && is_temporary(load_.tile());
 }
 
 Block Stages::reading(const Stmt& stmt, const Expr& stage) const {
   const Buffer& tile = load_.tile();
   if (is_tile_value(tile)) {
-    return {is_load(stmt) ? Stmt(make_tile_op("copy", scope(), {{whole(tile), at(stage)}}), stmt->location) : stmt};
+    return {is_load(stmt)
+                ? Stmt(make_tile_op("copy", scope(), {{whole(tile), at(stage)}}), stmt->location)
+                : stmt};
   }
   if (is_load(stmt) || bound_buffer(stmt) == tile) return {};
   return rewrite({stmt}, [&](const Stmt& each, Block& out) {
@@ -116,14 +124,16 @@ Block Stages::reading(const Stmt& stmt, const Expr& stage) const {
   });
 }
 
-void Stages::start_tma(const Round& round, const Expr& stage, const Expr& barrier, const Expr& condition, Builder& code) const {
+void Stages::start_tma(const Round& round, const Expr& stage, const Expr& barrier,
+                       const Expr& condition, Builder& code) const {
   Region source = region_of(round.prepare(load_, code), "src");
   if (!condition.constant()) {
     // The host encodes the map whether it is used or not, and takes any stride for one row.
     BufferNode spec = *source.buffer;
     spec.alignment = 1;
     for (int d = 0; d < spec.rank(); ++d) {
-      if (spec.strides[d].constant() != 1) spec.shape[d] = select(condition, spec.shape[d], integer(1));
+      if (spec.strides[d].constant() != 1)
+        spec.shape[d] = select(condition, spec.shape[d], integer(1));
     }
     source.buffer = code.alias(make_buffer(std::move(spec)), source.buffer);
   }

@@ -55,11 +55,16 @@ Buffer make_tile_value(std::string name, Type element, const Spread& spread, Sco
 Buffer with_plain_layout(const Buffer& tile, int threads) {
   const Shape shape = shape_of(tile);
   const int warps = threads / kWarpThreads;
-  const bool has_fragments = shape.size() == 2 && threads % kWarpThreads == 0 && shape[0] % (16 * warps) == 0 && shape[1] % 8 == 0;
-  const Spread spread =
-      has_fragments ? Spread({{{8, 4}, {2, 0, 1}, {warps, kWarpThreads}}, {{2}, {4, 1}, {shape[1] / 8, 0, 2}}}, shape, threads)
-                    : Spread::coalesced(shape, threads, tile->rank() - 1, 128 / std::min(tile->element.bits(), 32), 1, false);
-  return reshaped(tile, tile->name, tile->shape, tile->layout->has_thread_axes() ? tile->layout : spread.layout());
+  const bool has_fragments = shape.size() == 2 && threads % kWarpThreads == 0 &&
+                             shape[0] % (16 * warps) == 0 && shape[1] % 8 == 0;
+  const Spread spread = has_fragments
+                            ? Spread({{{8, 4}, {2, 0, 1}, {warps, kWarpThreads}},
+                                      {{2}, {4, 1}, {shape[1] / 8, 0, 2}}},
+                                     shape, threads)
+                            : Spread::coalesced(shape, threads, tile->rank() - 1,
+                                                128 / std::min(tile->element.bits(), 32), 1, false);
+  return reshaped(tile, tile->name, tile->shape,
+                  tile->layout->has_thread_axes() ? tile->layout : spread.layout());
 }
 
 Buffer make_temporary(std::string name, Type element, const Shape& shape, Scope holders,
@@ -72,8 +77,8 @@ Buffer make_temporary(std::string name, Type element, const Shape& shape, Scope 
     const Shape stored{shape[1 - fastest], shape[fastest]};
     const bool has_slabs = row_bits >= 128 && stored[0] % 8 == 0;
     const auto row_bytes = static_cast<int>(row_bits / 8);
-    spec.layout =
-        has_slabs ? mma_shared_layout(element.bits(), row_bytes, stored) : Layout::row_major(stored);
+    spec.layout = has_slabs ? mma_shared_layout(element.bits(), row_bytes, stored)
+                            : Layout::row_major(stored);
     if (fastest == 0) spec.layout = spec.layout->permute(stored, std::array{1, 0});
     spec.layout = spec.layout->canonical();
     if (has_slabs) spec.alignment = 8 * row_bytes;

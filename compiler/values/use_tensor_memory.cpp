@@ -2,7 +2,8 @@
 //
 // Before: the result of such a product is in registers.
 // After:  it is copied to and from tensor memory, outside every loop in which nothing else uses it.
-//         The kernel allocates those columns before its first product, and frees them after its last.
+//         The kernel allocates those columns before its first product, and frees them after its
+//         last.
 //
 //   for k in range(n):                            Tx.cta.copy(total_1, total)
 //       Tx.cta.gemm(total, a, b, accum=True)  =>  for k in range(n):
@@ -36,15 +37,16 @@ const TileOp* needs_accumulator(const Stmt& stmt) {
   return needs ? op : nullptr;
 }
 
-// The top-level statements from the first with a product to the last, and all the roles beside those.
+// The top-level statements from the first with a product to the last, and all the roles beside
+// those.
 std::span<const Stmt> span_of_products(const Block& body) {
-  const bool has_roles = std::ranges::any_of(body, [](const Stmt& stmt) {
-    return stmt.as<Role>() && has_any({stmt}, product_of_values);
-  });
+  const bool has_roles = std::ranges::any_of(
+      body, [](const Stmt& stmt) { return stmt.as<Role>() && has_any({stmt}, product_of_values); });
   const auto is_within = [&](const Stmt& stmt) {
     return (has_roles && stmt.as<Role>()) || has_any({stmt}, product_of_values);
   };
-  return {std::ranges::find_if(body, is_within), std::find_if(body.rbegin(), body.rend(), is_within).base()};
+  return {std::ranges::find_if(body, is_within),
+          std::find_if(body.rbegin(), body.rend(), is_within).base()};
 }
 
 class AccumulatorPlacer {
@@ -60,16 +62,20 @@ class AccumulatorPlacer {
     const auto span = span_of_products(kernel_.body);
     const Stmt* const start = kernel_.body.data();
     const Block middle = placed({span.begin(), span.end()});
-    const auto columns = integer(static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max(columns_, kFewestColumns))));
+    const auto columns =
+        integer(static_cast<int64_t>(std::bit_ceil<uint64_t>(std::max(columns_, kFewestColumns))));
     Builder code = builder_at(span.front());
-    const auto in_first_warp = [&](const std::function<void()>& body) { code.when(special(Special::warp_rank) < 1, body); };
+    const auto in_first_warp = [&](const std::function<void()>& body) {
+      code.when(special(Special::warp_rank) < 1, body);
+    };
     const auto meet = [&] {
       code.call("ptx.tcgen05.fence.before_thread_sync");
       synchronise(Scope::cta, code);
       code.call("ptx.tcgen05.fence.after_thread_sync");
     };
     code.emit_all({start, span.data()});
-    const Buffer slot = code.allocate(make_buffer({"tensor_memory", kUInt32, Space::shared, {integer(1)}}));
+    const Buffer slot =
+        code.allocate(make_buffer({"tensor_memory", kUInt32, Space::shared, {integer(1)}}));
     in_first_warp([&] {
       code.call("ptx.tcgen05.alloc", {{address(slot), columns}});
       code.call("ptx.tcgen05.relinquish_alloc_permit");
@@ -85,18 +91,23 @@ class AccumulatorPlacer {
   }
 
  private:
-  Buffer root_of(const Buffer& buffer) const { return roots_.contains(buffer) ? roots_.at(buffer) : buffer; }
+  Buffer root_of(const Buffer& buffer) const {
+    return roots_.contains(buffer) ? roots_.at(buffer) : buffer;
+  }
 
   // The products in `stmt` whose results nothing else in it touches, one for each result.
   std::vector<Stmt> residents_of(const Stmt& stmt) const {
-    if (!stmt.as<For>() && !stmt.as<While>()) return needs_accumulator(stmt) ? Block{stmt} : Block{};
+    if (!stmt.as<For>() && !stmt.as<While>())
+      return needs_accumulator(stmt) ? Block{stmt} : Block{};
     std::vector<Stmt> products;
     Buffers others;
     walk({stmt}, [&](const Stmt& each) {
       const TileOp* op = needs_accumulator(each);
       if (op != nullptr) return products.push_back(each);
       others.insert(bound_buffer(each));
-      for_each_use(each, [](const Expr& /*variable*/) {}, [&](const Buffer& used) { others.insert(root_of(used)); });
+      for_each_use(
+          each, [](const Expr& /*variable*/) {},
+          [&](const Buffer& used) { others.insert(root_of(used)); });
     });
     std::erase_if(products, [&](const Stmt& product) {
       return !others.insert(region_of(*product.as<TileOp>(), "C").buffer).second;
@@ -117,11 +128,13 @@ class AccumulatorPlacer {
         if (!stmt.as<TileOp>() || argument<Expr>(op, "accum")->constant() != 0) {
           code.tile_op("copy", op.scope, {{accumulator, registers}});
         }
-        after.emplace_back(make_tile_op("copy", op.scope, {{registers, accumulator}}), product->location);
+        after.emplace_back(make_tile_op("copy", op.scope, {{registers, accumulator}}),
+                           product->location);
         changed = rewrite({changed}, [&](const Stmt& each, Block& out) {
           const TileOp* own = needs_accumulator(each);
           const bool is_moved = own != nullptr && region_of(*own, "C").buffer == registers.buffer;
-          out.push_back(is_moved ? Stmt(with_arguments(*own, {{"C", accumulator}}), each->location) : each);
+          out.push_back(is_moved ? Stmt(with_arguments(*own, {{"C", accumulator}}), each->location)
+                                 : each);
         })[0];
       }
       code.emit_all({map_blocks(changed, [&](const Block& inner) { return placed(inner); })});
@@ -132,13 +145,16 @@ class AccumulatorPlacer {
 
   Buffer allocate(const Buffer& result, Scope scope, Builder& code) {
     const Shape shape = shape_of(result);
-    const Layout layout = shape[0] < kLanes ? tmem_datapath_layout('F', shape[0], shape[1])
-                                            : Layout::checked({{shape[0] / kLanes, shape[1], Axis::TCol},
-                                                               {kLanes, 1, Axis::TLane},
-                                                               {shape[1], 1, Axis::TCol}});
-    const Expr first = group_in(scope, kernel_) * tensor_columns(shape, Scope::cta, kernel_) + columns_;
+    const Layout layout = shape[0] < kLanes
+                              ? tmem_datapath_layout('F', shape[0], shape[1])
+                              : Layout::checked({{shape[0] / kLanes, shape[1], Axis::TCol},
+                                                 {kLanes, 1, Axis::TLane},
+                                                 {shape[1], 1, Axis::TCol}});
+    const Expr first =
+        group_in(scope, kernel_) * tensor_columns(shape, Scope::cta, kernel_) + columns_;
     columns_ += tensor_columns(shape, scope, kernel_);
-    return code.view(make_buffer({result->name, kFloat32, Space::tmem, result->shape, layout}), base_ + cast(kUInt32, first));
+    return code.view(make_buffer({result->name, kFloat32, Space::tmem, result->shape, layout}),
+                     base_ + cast(kUInt32, first));
   }
 
   const Kernel& kernel_;
@@ -150,7 +166,8 @@ class AccumulatorPlacer {
 }  // namespace
 
 int64_t tensor_columns(const Shape& shape, Scope scope, const Kernel& kernel) {
-  return rounded_up(shape[0], kLanes) / kLanes * shape[1] * (kernel.threads() / threads_in(scope, kernel));
+  return rounded_up(shape[0], kLanes) / kLanes * shape[1] *
+         (kernel.threads() / threads_in(scope, kernel));
 }
 
 std::optional<Warning> tensor_memory_obstacle(const Kernel& kernel, int64_t columns) {
@@ -158,15 +175,21 @@ std::optional<Warning> tensor_memory_obstacle(const Kernel& kernel, int64_t colu
     return stmt.as<Call>() && stmt.as<Call>()->instruction->name == "ptx.tcgen05.alloc";
   };
   if (has_any(kernel.body, allocates)) {
-    return Warning{"the kernel allocates tensor memory itself", "call Tx.gemm with an accumulator of your own"};
+    return Warning{"the kernel allocates tensor memory itself",
+                   "call Tx.gemm with an accumulator of your own"};
   }
   const auto span = span_of_products(kernel.body);
-  const auto returns = [](const Stmt& stmt) { return stmt.as<Jump>() && *stmt.as<Jump>() == Jump::exit_thread; };
+  const auto returns = [](const Stmt& stmt) {
+    return stmt.as<Jump>() && *stmt.as<Jump>() == Jump::exit_thread;
+  };
   if (has_any({span.begin(), span.end()}, returns)) {
-    return Warning{"a `return` would leave tensor memory allocated", "return before the first product, or after the last"};
+    return Warning{"a `return` would leave tensor memory allocated",
+                   "return before the first product, or after the last"};
   }
   if (columns <= kColumns) return std::nullopt;
-  return Warning{fmt::format("it would make {} columns of tensor memory, and there are {}", columns, kColumns), "use smaller tiles"};
+  return Warning{
+      fmt::format("it would make {} columns of tensor memory, and there are {}", columns, kColumns),
+      "use smaller tiles"};
 }
 
 Spread spread_for_tensor_memory(const Region& region, int threads, const Analyzer& known) {
@@ -174,14 +197,16 @@ Spread spread_for_tensor_memory(const Region& region, int threads, const Analyze
   const int64_t word = std::max(32 / tile.bits(), 1);
   const int64_t across = std::max(threads / kWarpgroupThreads, 1);
   if (tile.rank() != 2 || tile.shape[1] % (across * word) != 0) {
-    throw error("{} threads cannot share this {} tile of {}", threads, tile.shape_text(), tile.name());
+    throw error("{} threads cannot share this {} tile of {}", threads, tile.shape_text(),
+                tile.name());
   }
   const int64_t own = tile.shape[1] / across;
   const int64_t lanes = threads / across;
   std::vector<Spread::Digits> pattern{{{lanes, 1}}, {{own}, {across, lanes}}};
   if (tile.shape[0] < lanes) {
-    pattern = {{{8, 4}, {2, 0, 1}, {lanes / kWarpThreads, kWarpThreads}},
-               {{2 * word}, {4, 1}, {std::max<int64_t>(own / (8 * word), 1), 0, 2}, {across, lanes}}};
+    pattern = {
+        {{8, 4}, {2, 0, 1}, {lanes / kWarpThreads, kWarpThreads}},
+        {{2 * word}, {4, 1}, {std::max<int64_t>(own / (8 * word), 1), 0, 2}, {across, lanes}}};
   }
   Axes axes(region.slices.size(), kBroadcast);
   for (int d = 0; d < 2; ++d) axes[tile.dimensions[d]] = d;

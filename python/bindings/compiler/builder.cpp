@@ -171,12 +171,14 @@ void bind_statements(py::class_<Self>& builder) {
                        body.block);
            })
       .def("pipelined_loop",
-           [](Self& self, const Expr& variable, const py::sequence& bounds, int stages, const BlockBox& body) {
+           [](Self& self, const Expr& variable, const py::sequence& bounds, int stages,
+              const BlockBox& body) {
              const auto bound = [&](size_t i) { return cast(variable.type(), to_expr(bounds[i])); };
              self.emit(For{variable, bound(0), bound(1), bound(2), {}, body.block, {}, stages});
            })
       .def("share_out",
-           [](Self& self, Scope scope, const Exprs& indices, const Shape& shape, const BlockBox& body) {
+           [](Self& self, Scope scope, const Exprs& indices, const Shape& shape,
+              const BlockBox& body) {
              self.emit_all({EachLoop{scope, indices, shape, body.block}.statement(self.location)});
            })
       .def("loop_while",

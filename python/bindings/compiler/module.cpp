@@ -51,7 +51,8 @@ std::vector<int> parameter_bits(const Kernel& kernel) {
   std::vector<int> bits;
   for (const auto& parameter : kernel.parameters) {
     const auto* tensor = std::get_if<Buffer>(&parameter);
-    bits.push_back((tensor != nullptr ? (*tensor)->element : std::get<Expr>(parameter).type()).bits());
+    bits.push_back(
+        (tensor != nullptr ? (*tensor)->element : std::get<Expr>(parameter).type()).bits());
   }
   return bits;
 }
@@ -61,7 +62,8 @@ Kernel specialized_for(const Kernel& kernel, const py::list& call) {
   std::vector<Passed> passed;
   for (const py::handle each : call) {
     if (py::isinstance<py::tuple>(each)) {
-      auto [dtype, address, shape, strides] = each.cast<std::tuple<py::object, uint64_t, Shape, Shape>>();
+      auto [dtype, address, shape, strides] =
+          each.cast<std::tuple<py::object, uint64_t, Shape, Shape>>();
       passed.emplace_back(PassedTensor{address, std::move(shape), std::move(strides)});
     } else {
       passed.push_back(each.is_none() ? Passed() : each.cast<int64_t>());

@@ -130,11 +130,17 @@ void bind_buffers(py::module_& module) {
              return Box{make_buffer(std::move(spec))};
            })
       .def_static("tile",
-                  [](const std::string& name, const std::string& dtype, const Shape& shape, Scope holders, std::optional<Layout> layout) {
-                    return Box{make_buffer({.name = name, .element = Type::parse(dtype), .space = Space::local,
-                                            .shape = integers(shape), .layout = std::move(layout), .holders = holders})};
+                  [](const std::string& name, const std::string& dtype, const Shape& shape,
+                     Scope holders, std::optional<Layout> layout) {
+                    return Box{make_buffer({.name = name,
+                                            .element = Type::parse(dtype),
+                                            .space = Space::local,
+                                            .shape = integers(shape),
+                                            .layout = std::move(layout),
+                                            .holders = holders})};
                   })
-      .def("laid_out", [](const Box& self, int threads) { return Box{with_plain_layout(self.buffer, threads)}; })
+      .def("laid_out", [](const Box& self,
+                          int threads) { return Box{with_plain_layout(self.buffer, threads)}; })
       .def_property_readonly("holders", [](const Box& self) { return self.buffer->holders; })
       .def_property_readonly("name", [](const Box& self) { return self.buffer->name; })
       .def_property_readonly("dtype",

@@ -78,7 +78,7 @@ class Key {
 
   template <typename Value>
   void append(Value value) {
-    bytes_.append(reinterpret_cast<const char*>(&value), sizeof(value));
+    bytes_.append(reinterpret_cast<const char*>(&value), sizeof(Value));
   }
 
   std::string bytes_;

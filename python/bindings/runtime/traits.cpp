@@ -31,8 +31,10 @@ py::bytes traits_of(const py::tuple& args) {
   std::string key;
   for (const py::handle object : args) {
     if (const auto tensor = peek_at_tensor(object)) {
-      key += {'t', static_cast<char>(tensor->dtype), static_cast<char>(tensor->device), class_of(tensor->address), static_cast<char>(tensor->rank)};
-      for (int d = 0; d < tensor->rank; ++d) key += {class_of(tensor->shape[d]), class_of(tensor->strides[d])};
+      key += {'t', static_cast<char>(tensor->dtype), static_cast<char>(tensor->device),
+              class_of(tensor->address), static_cast<char>(tensor->rank)};
+      for (int d = 0; d < tensor->rank; ++d)
+        key += {class_of(tensor->shape[d]), class_of(tensor->strides[d])};
     } else if (const auto number = read_integer(object)) {
       key += {'i', class_of(*number)};
     } else {
@@ -45,8 +47,11 @@ py::bytes traits_of(const py::tuple& args) {
 py::object described(py::handle object, bool takes_pairs) {
   const auto tensor = peek_at_tensor(object, takes_pairs);
   if (!tensor) return py::cast(read_integer(object));
-  const auto first = [&](const auto& values) { return std::vector(values.begin(), values.begin() + tensor->rank); };
-  return py::make_tuple(name_of(tensor->dtype), tensor->address, first(tensor->shape), first(tensor->strides));
+  const auto first = [&](const auto& values) {
+    return std::vector(values.begin(), values.begin() + tensor->rank);
+  };
+  return py::make_tuple(name_of(tensor->dtype), tensor->address, first(tensor->shape),
+                        first(tensor->strides));
 }
 
 }  // namespace

@@ -129,7 +129,7 @@ def _width(text: str) -> int:
 
 @contextmanager
 def users_frames() -> Iterator[None]:
-    """Leaves the front end's own frames out of a CompileError's traceback, and out of its cause's."""
+    """Leaves the front end's frames out of a CompileError's traceback, and out of its cause's."""
     try:
         yield
     except CompileError as error:

@@ -218,12 +218,18 @@ class Picked:
         parent._region()  # which refuses a choice of several buffers
         keys = parent._spelled_out(key)
         picking = [i for i, each in enumerate(keys) if not isinstance(each, slice)]
-        self.are_adjacent = picking == list(range(min(picking, default=0), len(keys)))[: len(picking)]
+        self.are_adjacent = (
+            picking == list(range(min(picking, default=0), len(keys)))[: len(picking)]
+        )
         # By the buffer's dimension.
         self.tiles: dict[int, Any] = {
-            d: each for d, each in zip(parent._free, keys, strict=False) if isinstance(each, Elements)
+            d: each
+            for d, each in zip(parent._free, keys, strict=False)
+            if isinstance(each, Elements)
         }
-        self.region = parent._part(tuple(slice(None) if isinstance(k, Elements) else k for k in keys))
+        self.region = parent._part(
+            tuple(slice(None) if isinstance(k, Elements) else k for k in keys)
+        )
         self.dtype = parent.dtype
         shape = [settled(extent) for extent in parent._buffer.shape]
         self.whole = Region(parent._buffer, [0] * len(shape), shape, range(len(shape)))

@@ -17,7 +17,17 @@ from warpwright._frontend.mutation import call_watched
 from warpwright._frontend.names import Names
 from warpwright._frontend.source import Source
 from warpwright._frontend.suggestions import same_meaning
-from warpwright._frontend.values import Elements, Expr, Live, Scalar, apply, cast, is_numeric, lifted, now
+from warpwright._frontend.values import (
+    Elements,
+    Expr,
+    Live,
+    Scalar,
+    apply,
+    cast,
+    is_numeric,
+    lifted,
+    now,
+)
 
 OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -52,7 +62,9 @@ OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
 
 def _folded(spelling: str, *values: Any) -> Any:
     if not values[1:]:
-        raise CompileError(f"{spelling} takes two or more values", fix=f"reduce a tile with .{spelling}()")
+        raise CompileError(
+            f"{spelling} takes two or more values", fix=f"reduce a tile with .{spelling}()"
+        )
     return reduce(partial(apply, spelling), values)
 
 

@@ -336,8 +336,12 @@ class Flow:
     def watch(self, cell: Cell) -> Callable[[], bool]:
         """A loop that has begun since may have assigned to it in an earlier round."""
         writes, since = cell.writes, next(self.clock)
-        return lambda: cell.writes == writes and not any(
-            loop.start.order > since and (cell.is_shared or cell in loop.expected) for loop in self.loops
+        return lambda: (
+            cell.writes == writes
+            and not any(
+                loop.start.order > since and (cell.is_shared or cell in loop.expected)
+                for loop in self.loops
+            )
         )
 
     def write_in_place(self, cell: Cell, value: object) -> bool:

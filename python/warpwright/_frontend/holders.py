@@ -185,7 +185,9 @@ class Tile(Holder):
         assign(self._storage, value)
 
     def load(self) -> Any:
-        return TileValue(self._storage if self._watch is None else _Read(self._storage, self._watch()))
+        return TileValue(
+            self._storage if self._watch is None else _Read(self._storage, self._watch())
+        )
 
     def _has_shape_of(self, value: Any) -> bool:
         def description(tile: TileValue) -> object:

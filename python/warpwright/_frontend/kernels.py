@@ -34,7 +34,9 @@ class Marker:
 constexpr = Marker("constexpr", "Marks a parameter of a @T.jit kernel as known at compile time.")
 handle = Marker("handle", "Marks a tensor parameter that T.match_buffer describes.")
 
-floating = Marker("floating", "As a tensor's dtype: any float of 16 bits or more, as each call has.")
+floating = Marker(
+    "floating", "As a tensor's dtype: any float of 16 bits or more, as each call has."
+)
 any_dtype = Marker("any_dtype", "As a tensor's dtype: whichever each call has.")
 
 _FLOATS = "float16", "bfloat16", "float32", "float64"
@@ -247,7 +249,9 @@ class Reading:
     captured: Snapshot  # of what it read from outside itself
 
 
-def read_kernel(source: Source, constants: Mapping[str, object], dtypes: Mapping[str, str]) -> Reading:
+def read_kernel(
+    source: Source, constants: Mapping[str, object], dtypes: Mapping[str, str]
+) -> Reading:
     """Reads it again for as long as each reading learns something of its variables."""
     name = source.function.__name__
     definition = _compiler.Activation(source.file, name, None).at(*source.place(source.definition))

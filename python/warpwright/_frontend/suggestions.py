@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Collection
-from os.path import commonprefix
+from itertools import takewhile
 
 # Names in NumPy, torch and Triton, and ours for the same thing.
 _SYNONYMS = {
@@ -32,11 +32,15 @@ def _is_slip(typed: str, name: str) -> bool:
     typed, name = (re.sub(r"(.)\1", r"\1", each.lower().replace("_", "")) for each in (typed, name))
     if typed == name:
         return True
-    start = len(commonprefix([typed, name]))
-    end = len(commonprefix([typed[start:][::-1], name[start:][::-1]]))
+    start = _shared_length(typed, name)
+    end = _shared_length(typed[start:][::-1], name[start:][::-1])
     wrong, right = (each[start : len(each) - end] for each in (typed, name))
     if start == 0 or re.search(r"\d", wrong + right):
         return False
     if len(wrong) == len(right):
         return len(wrong) <= 2 and (wrong == right[::-1] or (len(wrong) == 1 and len(name) > 3))
     return len(wrong + right) == 1 and end > 0
+
+
+def _shared_length(a: str, b: str) -> int:
+    return sum(takewhile(bool, map(str.__eq__, a, b)))

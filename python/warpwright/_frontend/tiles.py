@@ -53,7 +53,9 @@ class Storage:
     ) -> Storage:
         build = current()
         if not build.ir.on_device:
-            raise CompileError("tiles belong to the device's code", fix="call T.device_entry() first")
+            raise CompileError(
+                "tiles belong to the device's code", fix="call T.device_entry() first"
+            )
         buffer = _compiler.Buffer.tile(build.name("tile"), dtype, shape, scope, layout)
         build.ir.allocate(buffer)
         return cls(buffer, shape, split)
@@ -121,7 +123,9 @@ class TileValue(Elements):
     def __getitem__(self, key: Any) -> TileValue:
         """`v[:, None]` and `v[None, :]` add an axis."""
         keys = list(key) if isinstance(key, tuple) else [key]
-        whole = [each for each in keys if isinstance(each, slice) and repr(each) == repr(slice(None))]
+        whole = [
+            each for each in keys if isinstance(each, slice) and repr(each) == repr(slice(None))
+        ]
         marks = [each for each in keys if each is None or each is Ellipsis]
         if len(whole) + len(marks) < len(keys) or len(whole) > self.ndim or marks.count(...) > 1:
             raise CompileError(
@@ -249,7 +253,7 @@ class TileValue(Elements):
 
     @classmethod
     def _mapped(cls, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
-        return elementwise(function, *operands)
+        return mapped(function, *operands)
 
     @property
     def _scope(self) -> Scope:
@@ -308,9 +312,7 @@ class TileValue(Elements):
         return axes
 
     def _widened(self) -> TileValue:
-        if _compiler.bits_of(self.dtype) >= 32:
-            return self
-        return self.astype("float32" if "float" in self.dtype else "int32")
+        return self.astype(_sum_type(self.dtype))
 
     def _reduced(self, operation: str, axis: Axis, keepdims: bool) -> Any:
         axes, terms = self._dimensions_at(axis), self._widened()
@@ -370,7 +372,9 @@ def cluster_rank() -> Expr:
 
 
 @contextmanager
-def each_element(scope: Scope, shape: Shape, names: Sequence[str] = "ijkl") -> Iterator[tuple[list[Expr], list[Storage]]]:
+def each_element(
+    scope: Scope, shape: Shape, names: Sequence[str] = "ijkl"
+) -> Iterator[tuple[list[Expr], list[Storage]]]:
     """Builds a round of a loop that the scope's threads share out. It gives the indices, and a list
     for the tiles that the round makes."""
     ir, made = current().ir, list[Storage]()
@@ -416,7 +420,7 @@ def from_indices(
 
 
 def broadcast(tiles: Sequence[TileValue]) -> tuple[Scope, Shape, int | None]:
-    """The scope of these tiles together, a CTA's part of their shape, and the axis that is split."""
+    """The scope of these tiles, a CTA's part of their joint shape, and the axis that is split."""
     scopes, rank = {tile._scope for tile in tiles}, max(tile.ndim for tile in tiles)
     if len(scopes) > 1:
         names = " and ".join(sorted(f"a {scope.name}" for scope in scopes))
@@ -445,7 +449,7 @@ def broadcast(tiles: Sequence[TileValue]) -> tuple[Scope, Shape, int | None]:
 
 
 def element_reader(operand: Any) -> Callable[[Sequence[Expr]], Any]:
-    """Gives a function from a loop's indices to the operand's value there. Call it before the loop."""
+    """A function from a loop's indices to the operand's value there. Make it before the loop."""
     if not isinstance(operand, TileValue):
         value = frozen(operand)
         return lambda indices: value
@@ -461,8 +465,14 @@ def element_reader(operand: Any) -> Callable[[Sequence[Expr]], Any]:
     return read
 
 
-def elementwise(function: Callable[..., Any], *operands: Any) -> Any:
-    """Applies a function of numbers to tiles, which broadcast. It may give a tuple, or None."""
+def elementwise(function: Callable[..., Any], *operands: Any) -> TileValue:
+    """Applies a function of numbers to tiles, which broadcast."""
+    tile: TileValue = mapped(function, *operands)
+    return tile
+
+
+def mapped(function: Callable[..., Any], *operands: Any) -> Any:
+    """The same, for a function that may give a tuple, or None."""
     scope, shape, split = broadcast([each for each in operands if isinstance(each, TileValue)])
     readers = [element_reader(operand) for operand in operands]
     return _generated(scope, shape, split, lambda at: function(*(read(at) for read in readers)))
@@ -484,7 +494,9 @@ def dot(a: TileValue | Region, b: TileValue | Region, *, tf32: bool = False) -> 
     tiles = [each for each in (a, b) if isinstance(each, TileValue)]
     for each in a, b:
         if not (isinstance(each, TileValue) or (tiles and getattr(each, "scope", "") == "shared")):
-            raise CompileError(f"@ multiplies tiles, and {each} is none", fix="use Tx.cta.load(...)")
+            raise CompileError(
+                f"@ multiplies tiles, and {each} is none", fix="use Tx.cta.load(...)"
+            )
     if not {len(a.shape), len(b.shape)} <= {1, 2} or repr(a.shape[-1]) != repr(b.shape[0]):
         raise CompileError(
             f"shapes {a.shape} and {b.shape} make no product",
@@ -496,7 +508,7 @@ def dot(a: TileValue | Region, b: TileValue | Region, *, tf32: bool = False) -> 
     if not any({a.dtype, b.dtype} <= pair for pair in _EIGHT_BITS):
         dtype = _common_type(a.dtype, b.dtype)
         a, b = (each.astype(dtype) if isinstance(each, TileValue) else each for each in (a, b))
-    total = a.dtype if _compiler.bits_of(a.dtype) >= 32 else "float32" if "float" in a.dtype else "int32"  # fmt: skip
+    total = _sum_type(a.dtype)
 
     if isinstance(a, TileValue) and isinstance(b, TileValue) and _is_thin(a, b):
         left, right = a.astype(total), b.astype(total)
@@ -509,8 +521,10 @@ def dot(a: TileValue | Region, b: TileValue | Region, *, tf32: bool = False) -> 
 
     (left_region, is_left_turned), (right_region, is_right_turned) = operand(a), operand(b)
     result = Storage.allocate(scope, (a.shape[0], b.shape[-1]), total)
-    flags = {"transA": is_left_turned, "transB": not is_right_turned, "tf32": bool(tf32)}
-    current().ir.tile_op("gemm", scope, [result.region, left_region, right_region], flags)
+    flags: dict[str, object] = {"transA": is_left_turned, "transB": not is_right_turned}
+    current().ir.tile_op(
+        "gemm", scope, [result.region, left_region, right_region], flags | {"tf32": bool(tf32)}
+    )
     return TileValue(result)
 
 
@@ -519,9 +533,15 @@ def _is_thin(a: TileValue, b: TileValue) -> bool:
     return 1 in (a.ndim, b.ndim, *a.shape, *b.shape)
 
 
+def _sum_type(dtype: str) -> str:
+    return dtype if _compiler.bits_of(dtype) >= 32 else "float32" if "float" in dtype else "int32"
+
+
 def _common_type(a: str, b: str) -> str:
     """That of a sum of the two. What has no arithmetic of its own takes the other's."""
-    kinds = [each for each in (a, b) if each != "bool" and not each.startswith(("float8", "float4"))]
+    kinds = [
+        each for each in (a, b) if each != "bool" and not each.startswith(("float8", "float4"))
+    ]
     if not kinds:
         return "int8" if a == b == "bool" else "bfloat16"
     if kinds[1:]:

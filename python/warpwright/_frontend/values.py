@@ -6,7 +6,7 @@ import numbers
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial, wraps
 from operator import index
-from typing import Any, ClassVar, NoReturn, TypeAlias, TypeVar
+from typing import Any, ClassVar, NoReturn, TypeAlias, TypeVar, overload
 
 from warpwright import _compiler
 from warpwright._base.dtypes import dtype_name
@@ -289,6 +289,10 @@ def apply(spelling: str, *operands: object) -> Expr:
     return Expr(_compiler.apply(spelling, nodes(operands)))
 
 
+@overload
+def cast(value: Value, dtype: object) -> Expr: ...
+@overload
+def cast(value: Elements, dtype: object) -> Any: ...
 def cast(value: Value | Elements, dtype: object) -> Any:
     """Converts a value: floats round to the nearest, and to integers toward zero."""
     if isinstance(value, Elements):

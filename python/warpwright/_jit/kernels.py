@@ -25,14 +25,18 @@ from warpwright._launch.compiled import CompiledKernel, in_order
 class Kernel:
     """A kernel as IR. Calling it compiles it for its arguments' device, once, and runs it."""
 
-    def __init__(self, source: Source, constants: Mapping[str, object], dtypes: Mapping[str, str]) -> None:
+    def __init__(
+        self, source: Source, constants: Mapping[str, object], dtypes: Mapping[str, str]
+    ) -> None:
         with users_frames():
             self._reading = read_kernel(source, constants, dtypes)
         self._ir = self._reading.ir
         self._compiled: dict[str | None, CompiledKernel] = {}
         self._latest: CompiledKernel | None = None
         # Where the compiler chooses how memory is reached, it is told how each call's tensors lie.
-        self._by_traits: dict[bytes, Kernel] | None = {} if dtypes or self._ir.has_tile_values else None
+        self._by_traits: dict[bytes, Kernel] | None = (
+            {} if dtypes or self._ir.has_tile_values else None
+        )
         update_wrapper(self, source.function, updated=())
 
     @property
@@ -76,7 +80,9 @@ class Kernel:
         traits = _runtime.traits_of(args)
         if (kernel := self._by_traits.get(traits)) is None:
             is_packed = chain((bits == 4 for bits in self._ir.parameter_bits), repeat(False))
-            kernel = self._with_ir(self._ir.specialized([*map(_runtime.described, args, is_packed)]))
+            kernel = self._with_ir(
+                self._ir.specialized([*map(_runtime.described, args, is_packed)])
+            )
             self._by_traits[traits] = kernel
         return kernel
 
@@ -172,21 +178,32 @@ class JitKernel:
             kernel = self._kernels[key] = Kernel(self._source, constants, dtypes)
         return kernel
 
-    def _for_call(self, args: tuple[object, ...], values: Mapping[str, object], named: Mapping[str, object] = MappingProxyType({})) -> Kernel:
+    def _for_call(
+        self,
+        args: tuple[object, ...],
+        values: Mapping[str, object],
+        named: Mapping[str, object] = MappingProxyType({}),
+    ) -> Kernel:
         """The kernel for these constexprs, and for the arguments' dtypes."""
 
         def dtype_of(name: str, position: int) -> str:
             found = _runtime.described(args[position] if position < len(args) else named.get(name))
             if not isinstance(found, tuple):
-                raise ArgumentError(f"{self.name}: {name} needs a tensor, of a dtype that kernels take")
+                raise ArgumentError(
+                    f"{self.name}: {name} needs a tensor, of a dtype that kernels take"
+                )
             return str(found[0])
 
         return self._with_dtypes(values, dtype_of)
 
-    def _with_dtypes(self, values: Mapping[str, object], dtype_of: Callable[[str, int], str]) -> Kernel:
+    def _with_dtypes(
+        self, values: Mapping[str, object], dtype_of: Callable[[str, int], str]
+    ) -> Kernel:
         while True:
             try:
-                return self._kernel_for(values, {name: dtype_of(name, i) for name, i in self._open.items()})
+                return self._kernel_for(
+                    values, {name: dtype_of(name, i) for name, i in self._open.items()}
+                )
             except OpenDType as found:
                 self._open = {**self._open, found.name: found.position}
 

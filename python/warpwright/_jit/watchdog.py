@@ -13,7 +13,7 @@ from warpwright import _compiler
 from warpwright._base import devices
 from warpwright._base.errors import ArgumentError, DriverError, KernelError, excerpt
 from warpwright._jit.logs import check_argument_count, role_of
-from warpwright._launch.compiled import CompiledKernel
+from warpwright._launch.compiled import CompiledKernel, in_order
 
 if TYPE_CHECKING:
     from warpwright._jit.kernels import Kernel
@@ -40,7 +40,10 @@ class WatchedKernel(CompiledKernel):
         self._watched = _compiler.bound_waits(kernel._ir, target, max(round(seconds * 1e6), 1))
         super().__init__(kernel._with_ir(self._watched.kernel)._compiled_for(target)._artifact)
 
-    def __call__(self, *args: object) -> None:
+    def __call__(self, /, *args: object, **named: object) -> None:
+        if named:
+            names = [each.name for each in self._artifact.parameters[:-1]]  # the last is the log
+            args = in_order(self.name, names, args, named)
         if gpu := devices.gpu_of(args):
             self._run_on_copies(gpu, *args)
         else:

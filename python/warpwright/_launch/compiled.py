@@ -41,7 +41,9 @@ class CompiledKernel:
     def __call__(self, /, *args: object, **named: object) -> None:
         """Launches on the tensors' GPU and its current stream; CPU tensors are simulated."""
         if named:
-            args = in_order(self.name, [each.name for each in self._artifact.parameters], args, named)
+            args = in_order(
+                self.name, [each.name for each in self._artifact.parameters], args, named
+            )
         if self._launcher.try_launch(args):
             return
         if gpu := devices.gpu_of(args):

@@ -27,7 +27,7 @@ __all__ = [
 
 
 def prim_func(function: Callable[..., Any]) -> T.Kernel:
-    return T.Kernel(source_of(function, is_tirx=True), {})
+    return T.Kernel(source_of(function, is_tirx=True), {}, {})
 
 
 def jit(function: Callable[..., Any]) -> T.JitKernel:

@@ -163,7 +163,9 @@ class TunedKernel:
             for i, choices in enumerate(self._candidates)
         }
 
-    def _specialized(self, args: tuple[object, ...], constexprs: Choices, choices: Choices) -> Kernel:
+    def _specialized(
+        self, args: tuple[object, ...], constexprs: Choices, choices: Choices
+    ) -> Kernel:
         if both := constexprs.keys() & choices.keys():
             raise TypeError(f"{min(both)} is being searched, so a call cannot set it")
         self._kernel._check_known(constexprs)
@@ -191,7 +193,9 @@ class TunedKernel:
         kernel = next(filter(None, identities), None)
         return cache.key_of("winner", kernel, self._candidates, self._key(*args), gpu.name)
 
-    def _identity(self, candidate: int, args: tuple[object, ...], constexprs: Choices) -> str | None:
+    def _identity(
+        self, candidate: int, args: tuple[object, ...], constexprs: Choices
+    ) -> str | None:
         """What changes when the candidate's kernel is edited. None if it cannot be built."""
         with suppress(CompileError):
             kernel = self._specialized(args, constexprs, self._candidates[candidate])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +12,17 @@ from warpwright._base.files import without_byte_order_mark
 from warpwright._frontend.buffers import argument
 from warpwright._frontend.build import current
 from warpwright._frontend.flow import when
-from warpwright._frontend.values import Elements, Expr, lifted, Named, Value, cast, is_pointer, node, type_name
+from warpwright._frontend.values import (
+    Elements,
+    Expr,
+    Named,
+    Value,
+    cast,
+    is_pointer,
+    lifted,
+    node,
+    type_name,
+)
 from warpwright.lang import _cuda_source
 
 if TYPE_CHECKING:
@@ -39,7 +48,7 @@ class Namespace:
             members = ", ".join(name for name in vars(self) if name[0] != "_")
             raise CompileError(f"{self!r} is a group of instructions", fix=f"choose from {members}")
         if self._path in _OF_NUMBERS and (tile := _first_tile(args)) is not None:
-            return tile._mapped(partial(self, **kwargs), args)
+            return tile._mapped(lambda *numbers: self(*numbers, pred=None, **kwargs), args)
         build = current()
         named = {name: argument(value) for name, value in kwargs.items()}
         with nullcontext() if pred is None else when(pred):

@@ -105,7 +105,15 @@ class PtxMbarrier:
 
 class PtxMma:
     def m16n8k16(self, d: Any, a: Any, b: Any, type: Literal["f16", "bf16"], *, pred: Value | None = ...) -> Any:
-        """`d += a @ b` on a warp's fragments, into float32."""
+        """`d += a @ b` on a warp's fragments, into float32, or int32 for integers."""
+    @overload
+    def m16n8k32(self, d: Any, a: Any, b: Any, types: Literal["s8.s8", "s8.u8", "u8.s8", "u8.u8"], *, pred: Value | None = ...) -> Any:
+        """`d += a @ b` on a warp's fragments, into float32, or int32 for integers."""
+    @overload
+    def m16n8k32(self, d: Any, a: Any, b: Any, types: Literal["e4m3.e4m3", "e4m3.e5m2", "e5m2.e4m3", "e5m2.e5m2"], *, pred: Value | None = ...) -> Any:
+        """`d += a @ b` on a warp's fragments, into float32, or int32 for integers."""
+    def m16n8k8(self, d: Any, a: Any, b: Any, type: Literal["tf32"], *, pred: Value | None = ...) -> Any:
+        """`d += a @ b` on a warp's fragments, into float32, or int32 for integers."""
 
 class PtxTcgen05Fence:
     def after_thread_sync(self, *, pred: Value | None = ...) -> Any:
@@ -217,8 +225,12 @@ class Ptx:
         """Raises (`inc`) or lowers the registers of each of the warpgroup's threads to `n`."""
     def shfl_sync(self, mode: Literal["idx", "bfly", "up", "down"], value: Any, lane: Any, clamp: Any = ..., mask: Any = ..., *, pred: Value | None = ...) -> Any:
         """Another lane's `value`: lane `lane`'s for 'idx', or that of the lane at a distance for 'bfly' (an XOR), 'up' and 'down'."""
+    @overload
     def st_async(self, dst: Any, registers: Any, mbar: Any, *, pred: Value | None = ...) -> Any:
         """Starts a store of 2 or 4 registers into a CTA's shared memory, whose bytes complete on `mbar` there."""
+    @overload
+    def st_async(self, dst: Any, value: Any, mbar: Any, *, pred: Value | None = ...) -> Any:
+        """The same, for one value."""
     def stmatrix(self, row: Any, registers: Any, trans: bool = ..., *, pred: Value | None = ...) -> Any:
         """The reverse of ldmatrix."""
     def sub(self, a: Any, b: Any, rounding_mode: Literal["rn", "rz", "rm", "rp"] = ..., *, pred: Value | None = ...) -> Any:
@@ -241,7 +253,7 @@ class Cuda:
         """Calls the CUDA C++ function `name`, which `source_code` defines.
 
         Unless the function only wraps one `asm` statement, this needs NVRTC."""
-    def note_index(self, name: Any, dimension: Any, index: Any, extent: Any, first: Any, last: Any, pointer: Any, *, pred: Value | None = ...) -> Any:
+    def note_index(self, name: Any, dimension: Any, index: Any, extent: Any, first: Any, last: Any, pointer: Any = ..., *, pred: Value | None = ...) -> Any:
         """A comment that has the simulator check that the indices from `index + first` to `index + last` are below `extent`; with a `pointer`, only if the line goes on to use it. The compiler adds one wherever it cannot prove that."""
     def printf(self, format: Any, values: Any, *, pred: Value | None = ...) -> Any:
         """Prints numbers as C's printf does. It is a call, around which ptxas serialises wgmma."""

@@ -29,8 +29,8 @@ from warpwright._frontend.tiles import (
     assign,
     broadcast,
     cluster_rank,
-    elementwise,
     from_indices,
+    mapped,
 )
 from warpwright._frontend.values import Expr, Value, cast, describe, frozen, node, type_name
 from warpwright.lang._arithmetic import if_then_else
@@ -62,7 +62,7 @@ class TileMakers:
     ) -> TileValue:
         """A tile of one value, or of a tile that broadcasts to `shape`."""
         own, split = self._part_of(_constant(as_sequence(shape), "a tile"))
-        value = value if dtype is None else cast(value, dtype)  # type: ignore[arg-type]
+        value = value if dtype is None else cast(value, dtype)
         if not isinstance(value, TileValue):
             value = Expr(_compiler.literal(node(value), None))
         storage = Storage.allocate(self._holders, own, value.dtype, split, raw_layout(layout))
@@ -91,8 +91,11 @@ class TileMakers:
         reads as `fill`."""
         _require_place(view, "load")
         name = view.dtype if dtype is None else type_name(dtype)
+        tile: TileValue
         if isinstance(view, Picked):
-            tile = self._at_each(view, lambda inside, at: if_then_else(inside, *_read(view, at, name, fill)))
+            tile = self._at_each(
+                view, lambda inside, at: if_then_else(inside, *_read(view, at, name, fill))
+            )
         else:
             own, split = self._part_of(_constant(view.shape, f"a tile of {view.name}"))
             keeps_fill = name == view.dtype or _is_held_exactly(fill, view.dtype)
@@ -101,15 +104,17 @@ class TileMakers:
             self._copy(storage, view, loads=True, fill=node(fill) if keeps_fill else 0)
             tile = TileValue(storage).astype(name)
             if not keeps_fill:
-                tile = self._at_each(view, lambda inside, at, x: if_then_else(inside, x, cast(fill, name)), tile)
+                tile = self._at_each(
+                    view, lambda inside, at, x: if_then_else(inside, x, cast(fill, name)), tile
+                )
             if given is not None:
                 return tile
         return tile if layout is None else self.full(tile.shape, tile, layout=layout)
 
     def store(self, view: Region | Picked, tile: TileValue | Value) -> None:
-        """Writes a tile, converted and broadcast to suit. What lies outside the tensor is dropped."""
+        """Writes a tile, converted and broadcast. What lies outside the tensor is dropped."""
         _require_place(view, "store")
-        tile = cast(tile, view.dtype)  # type: ignore[arg-type]
+        tile = cast(tile, view.dtype)
         if isinstance(view, Picked):
             return self._change_each(view, tile, lambda at, x: view.whole.__setitem__(at, x))
         shape = _constant(view.shape, f"a tile of {view.name}")
@@ -118,7 +123,9 @@ class TileMakers:
         if self._scope == Scope.cluster and tile._split is None:
             with when(cluster_rank() == 0):
                 return TileMakers(Scope.cta).store(view, tile)
-        if tile._scope != self._holders or (tile._split is not None and self._scope != Scope.cluster):
+        if tile._scope != self._holders or (
+            tile._split is not None and self._scope != Scope.cluster
+        ):
             held = "cluster" if tile._split is not None else tile._scope.name
             raise CompileError(f"this tile is a {held}'s", fix=f"store it with Tx.{held}.store")
         return self._copy(tile._in_order(), view, loads=False)
@@ -129,7 +136,7 @@ class TileMakers:
         whole = (view if isinstance(view, Picked) else Picked(view, ())).whole
         self._change_each(
             view,
-            cast(tile, view.dtype),  # type: ignore[arg-type]
+            cast(tile, view.dtype),
             lambda at, x: ptx.atom("add", whole.ptr_to(at), x),
         )
 
@@ -193,11 +200,11 @@ class TileMakers:
         def at_one(*values: Any) -> Any:
             own = values[:count]
             at = tuple(start + each for start, each in zip(picked.region._starts, own, strict=True))
-            tests = [(0 <= each) & (each < n) for each, n in zip(at, whole.shape, strict=True)]
-            tests += [(0 <= own[d]) & (own[d] < n) for d, n in limits.items()]
+            tests = [(each >= 0) & (each < n) for each, n in zip(at, whole.shape, strict=True)]
+            tests += [(own[d] >= 0) & (own[d] < n) for d, n in limits.items()]
             return function(reduce(and_, tests), at, *values[count:])
 
-        return elementwise(at_one, *indices, *more)
+        return mapped(at_one, *indices, *more)
 
     def _change_each(self, view: Region | Picked, tile: Any, change: Callable[..., Any]) -> None:
         def guarded(inside: Expr, at: tuple[Any, ...], value: Expr) -> None:
@@ -207,8 +214,8 @@ class TileMakers:
         self._at_each(view, guarded, tile)
 
     def _indices_of(self, picked: Picked) -> tuple[list[Any], dict[int, Any]]:
-        """An index from the region's start for each of the buffer's dimensions, shaped as NumPy would
-        shape the result. Also the extents of the slices within which tiles pick."""
+        """An index from the region's start for each of the buffer's dimensions, shaped as NumPy
+        would shape the result. Also the extents of the slices within which tiles pick."""
         tiles = picked.tiles
         rank = max((tile.ndim for tile in tiles.values()), default=0)
         slices = [d for d in picked.region._free if d not in tiles]

@@ -32,7 +32,7 @@ def shuffle(mode: Any, mask: Value, value: Value, lane: Value, width: int = 32) 
     clamp = (32 - power_of_two("width", width)) << 8 | (0 if mode == "up" else 31)
     given = Expr(_compiler.literal(node(value), None))
 
-    def moved(word: Expr) -> Any:
+    def moved(word: Expr) -> Expr:
         return ptx.shfl_sync(mode, word, lane, clamp, mask)
 
     if given.dtype == "bool":

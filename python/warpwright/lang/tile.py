@@ -39,7 +39,9 @@ def _operation(name: str, scope: Scope, doc: str) -> Callable[..., None]:
         # One thread has no tile value to itself, so `Tx.copy` means the scope that holds it.
         holders = (x._scope for x in (*args, *kwargs.values()) if isinstance(x, TileValue))
         is_shared = scope == Scope.thread and name != "gemm_async"
-        current().ir.tile_op(name, next(holders, scope) if is_shared else scope, list(map(argument, args)), named)
+        current().ir.tile_op(
+            name, next(holders, scope) if is_shared else scope, list(map(argument, args)), named
+        )
 
     def reduce(
         dst: object, src: object, axes: object = -1, *args: object, **kwargs: object

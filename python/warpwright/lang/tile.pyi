@@ -3,11 +3,16 @@
 # ruff: noqa: E501
 from typing import Any
 
+from warpwright._frontend.tiles import dot as dot
+from warpwright.lang._tile_values import TileMakers
+
 class _Scope:
     def copy(self, dst: Any, src: Any, dispatch: Any = ..., fill: Any = ..., unchecked: Any = ...) -> None:
         """Copies between global memory, shared memory and registers."""
     def copy_async(self, dst: Any, src: Any, dispatch: Any = ..., mbar: Any = ..., cta_group: Any = ..., cta_mask: Any = ..., use_tma_reduce: Any = ..., cache_hint: Any = ..., prefetch_tensormap: Any = ..., tensormap_l2_promotion: Any = ..., remote_cta_id: Any = ..., fill: Any = ..., unchecked: Any = ...) -> None:
         """Starts a copy by TMA or cp.async, to a peer CTA, or to or from tensor memory."""
+    def gemm(self, C: Any, A: Any, B: Any, transA: Any = ..., transB: Any = ..., accum: Any = ..., tf32: Any = ..., dispatch: Any = ..., unchecked: Any = ...) -> None:
+        """`C = A @ B.T`, or `C += A @ B.T` if `accum`, and waits for it. float32 operands are exact unless `tf32`."""
     def gemm_async(self, C: Any, A: Any, B: Any, SFA: Any = ..., SFB: Any = ..., transA: Any = ..., transB: Any = ..., accum: Any = ..., dispatch: Any = ..., cta_group: Any = ..., unchecked: Any = ...) -> None:
         """Starts `C = A @ B.T`, or `C += A @ B.T` if `accum`, on the tensor cores. `SFA` and `SFB` scale blocks of the rows of `A` and `B`."""
     def cast(self, dst: Any, src: Any, dispatch: Any = ..., fill: Any = ..., unchecked: Any = ...) -> None:
@@ -48,15 +53,21 @@ class _Scope:
         """The largest of `src` along `axes`, by default the last."""
     def min(self, dst: Any, src: Any, axes: Any = ..., accum: Any = ..., thread_reduce: Any = ..., dispatch: Any = ..., unchecked: Any = ...) -> None:
         """The smallest of `src` along `axes`, by default the last."""
+    def cumsum(self, dst: Any, src: Any, axis: Any = ..., dispatch: Any = ..., unchecked: Any = ...) -> None:
+        """The running sums of `src` along `axis`, by default the last."""
+
+class _Group(TileMakers, _Scope): ...
 
 thread: _Scope
-warp: _Scope
-wg: _Scope
-warpgroup: _Scope
-cta: _Scope
+warp: _Group
+wg: _Group
+warpgroup: _Group
+cta: _Group
+cluster: _Group
 
 copy = thread.copy
 copy_async = thread.copy_async
+gemm = thread.gemm
 gemm_async = thread.gemm_async
 cast = thread.cast
 zero = thread.zero
@@ -77,3 +88,4 @@ sqrt = thread.sqrt
 sum = thread.sum
 max = thread.max
 min = thread.min
+cumsum = thread.cumsum

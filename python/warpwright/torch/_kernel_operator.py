@@ -87,7 +87,7 @@ def operator(
 
 def _without_a_gpu(kernel: Kernel | JitKernel | TunedKernel) -> CompiledKernel:
     """Any one of its forms, which says what it writes. Modules define operators as they are
-    imported: to ask for the GPU would start the driver, and then no forked worker could use CUDA."""
+    imported: to ask for the GPU would start the driver, and no forked worker could use CUDA."""
     family: Any = kernel._kernel if isinstance(kernel, TunedKernel) else kernel
     choices = kernel._candidates if isinstance(kernel, TunedKernel) else [{}]
     failures = []

@@ -31,7 +31,9 @@ Action logic(Decoder& d) {
 Action invert(Decoder& d) {
   const Type type = d.type();
   if (type.is_predicate()) return lanewise(d, [](bool a) { return !a; });
-  return with_width(d, type, [&]<class T>(T) { return lanewise(d, [](T a) -> T { return ~a; }, Flow::selection); });
+  return with_width(d, type, [&]<class T>(T) {
+    return lanewise(d, [](T a) -> T { return ~a; }, Flow::selection);
+  });
 }
 
 Action lop3(Decoder& d) {
@@ -51,15 +53,19 @@ Action lop3(Decoder& d) {
 
 Action shift_left(Decoder& d) {
   return with_width(d, d.type(), [&]<class T>(T) {
-    return lanewise(d, [](T a, uint32_t n) -> T { return n < kBits<T> ? a << n : 0; }, Flow::selection);
+    return lanewise(
+        d, [](T a, uint32_t n) -> T { return n < kBits<T> ? a << n : 0; }, Flow::selection);
   });
 }
 
 Action shift_right(Decoder& d) {
   return with_integer(d, d.type(), [&]<class T>(T) {
-    return lanewise(d, [](T a, uint32_t n) -> T {
-      return std::is_signed_v<T> || n < kBits<T> ? a >> std::min(n, kBits<T> - 1) : 0;
-    }, Flow::selection);
+    return lanewise(
+        d,
+        [](T a, uint32_t n) -> T {
+          return std::is_signed_v<T> || n < kBits<T> ? a >> std::min(n, kBits<T> - 1) : 0;
+        },
+        Flow::selection);
   });
 }
 
@@ -84,15 +90,19 @@ Action funnel_shift(Decoder& d) {
 
 Action extract_field(Decoder& d) {
   return with_integer(d, d.type(), [&]<class T>(T) {
-    return lanewise(d, [](T a, uint32_t position, uint32_t length) -> T {
-      position &= 0xFF;
-      length &= 0xFF;
-      if (length == 0 || (!std::is_signed_v<T> && position >= kBits<T>)) return 0;
-      position = std::min(position, kBits<T> - 1);
-      const int kept = static_cast<int>(std::min(length, kBits<T> - position));
-      const auto field = static_cast<uint64_t>(a >> position);
-      return static_cast<T>(std::is_signed_v<T> ? sign_extend(field, kept) : low_bits(field, kept));
-    }, Flow::selection);
+    return lanewise(
+        d,
+        [](T a, uint32_t position, uint32_t length) -> T {
+          position &= 0xFF;
+          length &= 0xFF;
+          if (length == 0 || (!std::is_signed_v<T> && position >= kBits<T>)) return 0;
+          position = std::min(position, kBits<T> - 1);
+          const int kept = static_cast<int>(std::min(length, kBits<T> - position));
+          const auto field = static_cast<uint64_t>(a >> position);
+          return static_cast<T>(std::is_signed_v<T> ? sign_extend(field, kept)
+                                                    : low_bits(field, kept));
+        },
+        Flow::selection);
   });
 }
 

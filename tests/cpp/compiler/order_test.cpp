@@ -1,9 +1,8 @@
 #include "compiler/analysis/order.h"
 
-#include <random>
-
 #include "compiler/ir/walk.h"
 #include "tests/cpp/catch.h"
+#include "tests/cpp/compiler/random.h"
 
 namespace ww::compiler {
 namespace {
@@ -21,8 +20,8 @@ TEST_CASE("a block of a loop over whole blocks ends within the size") {
 }
 
 TEST_CASE("an order that is proved holds for all values, even those that wrap") {
-  std::mt19937 random(1);  // NOLINT(cert-msc32-c, cert-msc51-cpp): seeded, to be repeatable
-  const auto below = [&](int limit) { return static_cast<int64_t>(random() % limit); };
+  Random random(1);
+  const auto below = [&](int limit) { return random.between(0, limit - 1); };
   const Exprs names{variable("i", DType::int8), variable("n", DType::int8)};
   const auto any_sum = [&](const Expr& name) {
     const Expr base = below(3) == 0 ? name / (2 + below(3)) : name;

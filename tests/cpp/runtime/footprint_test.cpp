@@ -1,9 +1,9 @@
 #include "runtime/artifact/footprint.h"
 
-#include <random>
 #include <set>
 
 #include "tests/cpp/catch.h"
+#include "tests/cpp/compiler/random.h"
 
 namespace ww {
 namespace {
@@ -24,8 +24,8 @@ std::set<uint64_t> bytes_of(const TensorArgument& tensor) {
 }
 
 TEST_CASE("two tensors overlap exactly when they share a byte") {
-  std::mt19937 random(1);  // NOLINT(cert-msc32-c, cert-msc51-cpp): seeded, to be repeatable
-  const auto below = [&](int limit) { return static_cast<int>(random() % limit); };
+  compiler::Random random(1);
+  const auto below = [&](int limit) { return static_cast<int>(random.between(0, limit - 1)); };
   const auto any_tensor = [&] {
     constexpr std::array kTypes{DType::uint8, DType::float16, DType::float32};
     TensorArgument tensor{1000U + below(80), kTypes[below(3)], kCpu, false, below(4)};

@@ -11,10 +11,12 @@ END = "\ny[0, me % 32] = total"
 
 ENDLESS = {
     "no step": "while j < n:\n total += x[0, j]",
-    "with a store and a barrier": "while j < n:\n y[1 + me // 32, me % 32] += 1\n T.cuda.cta_sync()",
+    "with a store and a barrier": "while j < n:\n y[1 + me // 32, me % 32] += 1\n"
+    " T.cuda.cta_sync()",
     "with an inner loop": "while j < n:\n for k in range(n):\n  total += x[0, k]",
     "as the inner loop": "for k in range(n):\n while j < n:\n  total += x[0, k]",
-    "with a branch on what changes": "while j < n:\n total += 1\n if T.int32(total) % 3 == 0:\n  y[1 + me // 32, me % 32] = total",
+    "with a branch on what changes": "while j < n:\n total += 1\n if T.int32(total) % 3 == 0:\n"
+    "  y[1 + me // 32, me % 32] = total",
     "a step that continue skips": "while j < n:\n total += 1\n if j == 5:\n  continue\n j += 1",
     "a step that wraps round": "while j < n:\n total += 1\n j = (j + 1) % 7",
     "a sentinel in an input": "while x[0, j] != 0:\n y[1 + me // 32, me % 32] += 1",
@@ -36,8 +38,10 @@ LONG = {
     "a counter in shared memory": "s = T.alloc_shared((1,))\nif me == 0:\n s[0] = 0.0\n"
     "T.cuda.cta_sync()\nwhile s[0] == 0:\n T.cuda.cta_sync()\n total += 1\n"
     " if me == 63 and total > n:\n  s[0] = 1.0\n T.cuda.cta_sync()",
-    "the same inner loop again": "for k in range(n // 8):\n j = 0\n while x[0, 0] * 8 > j:\n  j += 1\n  total += j",
-    "a vote": "while T.ptx.any_sync(T.ALL_LANES, j < n):\n j += 1 if me % 32 == 0 else n - j\n total += 1",
+    "the same inner loop again": "for k in range(n // 8):\n j = 0\n while x[0, 0] * 8 > j:\n"
+    "  j += 1\n  total += j",
+    "a vote": "while T.ptx.any_sync(T.ALL_LANES, j < n):\n"
+    " j += 1 if me % 32 == 0 else n - j\n total += 1",
 }
 
 

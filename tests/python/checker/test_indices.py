@@ -38,7 +38,10 @@ STRAYS = {
     "a narrow index": ("y[1, T.int8(me - n)] = 1.0", "index -1"),
     "an index from memory": ("y[0, me + n * T.int32(x[0, me])] = 1.0", ROW),
     "a variable that changes": ("j: T.int32 = me\ny[0, j] = 1.0\nj += n\ny[1, j] = 1.0", ROW),
-    "a later trip": ("j: T.int32 = me\ny[0, j] = 1.0\nfor i in range(1, 3):\n y[i, j] = 1.0\n j += n", ROW),
+    "a later trip": (
+        "j: T.int32 = me\ny[0, j] = 1.0\nfor i in range(1, 3):\n y[i, j] = 1.0\n j += n",
+        ROW,
+    ),
     "the last copy of an unrolled loop": (
         "if me == 0:\n for j in T.unroll(4):\n  y[0, 28 + n + j] = 1.0",
         ROW,
@@ -51,7 +54,7 @@ STRAYS = {
     "the right of an and": ("if me > 3 and x[0, me + n] > 0:\n y[0, me] = 1.0", ROW + "x"),
     "a loop's condition": ("j = 0\nwhile x[0, me + j * n] > j:\n j += 1\ny[0, me] = j", ROW),
     "the end of a vector": (
-        'if me == 0:\n w = T.decl_buffer((2, 30), data=y.data, strides=(32, 1))\n'
+        "if me == 0:\n w = T.decl_buffer((2, 30), data=y.data, strides=(32, 1))\n"
         ' w.vstore([0, 24 + 4 * n], x.vload([0, 0], "float32x4"))',
         "index 31 is out of bounds for dimension 1 of w, which has 30",
     ),
@@ -70,7 +73,7 @@ STRAYS = {
         ROW,
     ),
     "one of two pointers": (
-        'p = T.if_then_else(me > 3, y.ptr_to([0, me + n]), y.ptr_to([1, me + 9]))\n'
+        "p = T.if_then_else(me > 3, y.ptr_to([0, me + n]), y.ptr_to([1, me + 9]))\n"
         'T.ptx.atom("add", p, 1.0)',
         ROW,
     ),
@@ -132,22 +135,22 @@ HARMLESS = {
     "a break": "for j in range(64):\n if j + n >= 32:\n  break\n y[0, me] += x[0, j + n]",
     "an arm that is not taken": "y[0, me] = x[0, me + n] if me != 31 else 0.0",
     "a short circuit": "if me == 31 or x[0, me + n] > 0:\n y[0, me] = 1.0",
-    "a pointer that is not used": 'p = y.ptr_to([0, me + n])\nif me != 31:\n T.ptx.atom("add", p, 1.0)',
+    "a pointer that is not used": "p = y.ptr_to([0, me + n])\nif me != 31:\n"
+    ' T.ptx.atom("add", p, 1.0)',
     "a prefetch": "T.ptx.prefetch(x.ptr_to([9 * n, me + n]))",
-    "a copy of no bytes": SHARED
-    + "for i in T.unroll(2):\n"
+    "a copy of no bytes": SHARED + "for i in T.unroll(2):\n"
     " T.ptx.cp_async(a.ptr_to([i, me]), x.ptr_to([i, me + n - i]), 4, 4 * T.int32(me != 31))",
     "predicated PTX": 'T.ptx.inline("{ .reg .pred p; setp.ne.u32 p, %1, 31; '
     '@p st.global.f32 [%0], 1.0; }", y.ptr_to([0, me + n]), me)',
     "rows that ldmatrix ignores": SHARED
     + "r = T.alloc_local((1,))\nT.ptx.ldmatrix(r, a.ptr_to([0, 4 * me * n]))\ny[0, me] = r[0]",
-    "a vector over several rows": 'v = y.view(64, 2)\nv.vstore([2 * me * n, 0], T.vector(1.0, 1.0, 1.0, 1.0))',
+    "a vector over several rows": "v = y.view(64, 2)\n"
+    "v.vstore([2 * me * n, 0], T.vector(1.0, 1.0, 1.0, 1.0))",
     "a view with a halo": "v = T.decl_buffer((34,), data=y.ptr_to([1, -n]))\nv[me + 1] = 1.0",
     "a view declared over two buffers": SHARED
     + "v = T.decl_buffer((128,), data=a.data)\nv[96 * n + me] = 2.0",
     "a tile past the end of an open slice": SHARED + "v = x[2:]\nTx.warp.copy(a[0], v[1 + n, :32])",
-    "a tile that TMA clips": SHARED
-    + "T.ptx.fence.proxy_async()\nT.cuda.cta_sync()\nif me == 0:\n"
+    "a tile that TMA clips": SHARED + "T.ptx.fence.proxy_async()\nT.cuda.cta_sync()\nif me == 0:\n"
     " Tx.copy_async(y[2 + n : 4 + n, :32], a)\n T.ptx.cp_async.bulk.commit_group()\n"
     " T.ptx.cp_async.bulk.wait_group(0)",
 }
@@ -161,7 +164,7 @@ def test_an_address_that_is_never_used_is_no_mistake(case):
 def test_a_write_between_the_rows_of_a_strided_tensor_is_named():
     kernel = compiled(
         "v = T.decl_buffer((32,), data=y.data)\nif me < n:\n v[me] = 1.0",
-        parameters='y: T.Buffer((2, 30), strides=(32, 1)), n: T.int32',
+        parameters="y: T.Buffer((2, 30), strides=(32, 1)), n: T.int32",
     )
     y = np.zeros((2, 32), "float32")[:, :30]
     assert_clean(kernel.simulate(y, 30, on_error="continue").findings)

@@ -7,7 +7,11 @@ from snippets import assert_clean, assert_names, compiled, findings
 import warpwright as ww
 
 ACQUIRE, RELEASE = (f'T.ptx.fence.sync_restrict("{each}")' for each in ("acquire", "release"))
-INIT, WHOLE, CTA = "T.ptx.fence.mbarrier_init()", "T.ptx.fence.acq_rel()", 'T.ptx.fence.acq_rel("cta")'
+INIT, WHOLE, CTA = (
+    "T.ptx.fence.mbarrier_init()",
+    "T.ptx.fence.acq_rel()",
+    'T.ptx.fence.acq_rel("cta")',
+)
 
 PAIR = """
 T.cta_id([2])
@@ -134,7 +138,10 @@ def test_the_declaration_is_saved_with_the_kernel(tmp_path):
 
 def test_a_pair_allocates_tensor_memory_only_once_both_run():
     start = "T.cta_id([2])\nT.cta_id_in_cluster([2])\npool = T.SMEMPool()\n"
-    pooled = start + "tmem = T.TMEMPool(pool, 32, cta_group=2)\n{}\nT.cuda.cluster_sync()\ntmem.dealloc()"
+    pooled = (
+        start
+        + "tmem = T.TMEMPool(pool, 32, cta_group=2)\n{}\nT.cuda.cluster_sync()\ntmem.dealloc()"
+    )
     assert_clean(findings(compiled(pooled.format("tmem.commit()"), target="sm_100a")))
     guarded = compiled(pooled.format("if n == 0:\n tmem.commit()"), target="sm_100a")
     [finding] = findings(guarded)

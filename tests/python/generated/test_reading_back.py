@@ -51,11 +51,7 @@ def assert_reads_back(kernel, target, novelty=lambda source: {source}):
 
 
 def test_slices_notes_and_early_reads_read_back():
-    [kernel] = (
-        each
-        for each in execute(IMPORTS + NOTED).values()
-        if isinstance(each, T.Kernel)
-    )
+    [kernel] = (each for each in execute(IMPORTS + NOTED).values() if isinstance(each, T.Kernel))
     assert "read_early=True" in kernel.script()
     assert "T.within(" in kernel.script()
     assert_reads_back(kernel, "sm_90a")

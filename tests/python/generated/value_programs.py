@@ -77,10 +77,17 @@ class Program:
         """A slice that may pass the tensor's edges, and move along with the loop."""
         starts = [self.r.choice([0, 0, 0, 16, 5]) for _ in shape]
         laps = [3 if d == moves else 1 for d in range(len(shape))]
-        extents = [max(s + n * k + self.r.choice([0, 0, 7, -1, -n // 2]), 1) for s, n, k in zip(starts, shape, laps)]
+        extents = [
+            max(s + n * k + self.r.choice([0, 0, 7, -1, -n // 2]), 1)
+            for s, n, k in zip(starts, shape, laps, strict=True)
+        ]
         name = self.tensor(extents, dtype, is_input)
-        starts = [f"{self.index} * {n} + {s}" if k > 1 else s for s, n, k in zip(starts, shape, laps)]
-        return f"{name}[g, {', '.join(f'{s} : {s} + {n}' for s, n in zip(starts, shape))}]"
+        starts = [
+            f"{self.index} * {n} + {s}" if k > 1 else s
+            for s, n, k in zip(starts, shape, laps, strict=True)
+        ]
+        slices = (f"{s} : {s} + {n}" for s, n in zip(starts, shape, strict=True))
+        return f"{name}[g, {', '.join(slices)}]"
 
     def make(self, text, shape, dtype, bound):
         tile = Tile(self.name("t"), tuple(shape), dtype, bound)
@@ -111,9 +118,14 @@ class Program:
             text = self.small(tile, dtype)
             forms = [(text, tile.shape), (f"{text}.T", tile.shape[::-1])]
             if len(tile.shape) == 1:
-                forms += [(f"{text}[:, None]", (*tile.shape, 1)), (f"{text}[None, :]", (1, *tile.shape))]
+                forms += [
+                    (f"{text}[:, None]", (*tile.shape, 1)),
+                    (f"{text}[None, :]", (1, *tile.shape)),
+                ]
             for form, own in forms:
-                fits = len(own) <= len(shape) and all(a in (1, b) for a, b in zip(own[::-1], shape[::-1]))
+                fits = len(own) <= len(shape) and all(
+                    a in (1, b) for a, b in zip(own[::-1], shape[::-1], strict=False)
+                )
                 choices += [form] * (own == tuple(shape) if exactly else fits)
         if choices and self.r.random() < 0.7:
             return self.r.choice(choices)
@@ -123,15 +135,25 @@ class Program:
 
     def statement(self):
         kinds = [self.combine, self.combine, self.reduce, self.reduce, self.multiply, self.multiply]
-        kinds += [self.scan, self.gather] + [self.loop, self.loop, self.branch, self.reload] * (self.depth == 1)
+        kinds += [self.scan, self.gather] + [self.loop, self.loop, self.branch, self.reload] * (
+            self.depth == 1
+        )
         self.r.choice(kinds)()
 
     def combine(self):
         shape, dtype = self.r.choice(self.tiles).shape, self.r.choice(DTYPES)
         a, b = self.operand(shape, dtype, exactly=True), self.operand(shape, dtype)
-        places = f"S.arange({shape[0]})" + "[:, None]" * (len(shape) - 1) + f" + S.arange({shape[-1]})"
-        forms = [f"{a} + {b}", f"{b} * {a} - 3", f"T.max({a}, {b})", f"T.where({a} < {b}, {a}, -{b})",
-                 f"T.where(({places}) % 3 == 0, {a}, {b})", f"abs({a}) + ({b} > 0)"]  # fmt: skip
+        places = (
+            f"S.arange({shape[0]})" + "[:, None]" * (len(shape) - 1) + f" + S.arange({shape[-1]})"
+        )
+        forms = [
+            f"{a} + {b}",
+            f"{b} * {a} - 3",
+            f"T.max({a}, {b})",
+            f"T.where({a} < {b}, {a}, -{b})",
+            f"T.where(({places}) % 3 == 0, {a}, {b})",
+            f"abs({a}) + ({b} > 0)",
+        ]
         self.make(f'({self.r.choice(forms)}).astype("{dtype}")', shape, dtype, 90)
 
     def reduce(self):
@@ -143,7 +165,9 @@ class Program:
         shape = np.zeros(tile.shape).sum(axis, keepdims=keepdims).shape
         text = f"{text}.{operation}(axis={axis}, keepdims={keepdims})"
         text = text if shape else f"S.full({tile.shape}, {text})"
-        self.make(f'{text}.astype("float32")', shape or tile.shape, "float32", SMALL * prod(tile.shape))
+        self.make(
+            f'{text}.astype("float32")', shape or tile.shape, "float32", SMALL * prod(tile.shape)
+        )
 
     def scan(self):
         tile = self.r.choice(self.tiles)
@@ -170,7 +194,9 @@ class Program:
 
     def block(self, header, change):
         shape = self.r.choices(self.sizes, k=2)
-        start = self.r.choice([f'S.zeros({shape}, "float32")', None]) or self.operand(shape, "float32", True)
+        start = self.r.choice([f'S.zeros({shape}, "float32")', None]) or self.operand(
+            shape, "float32", True
+        )
         total = self.make(start, shape, "float32", LARGE)
         outer = list(self.tiles)
         self.say(header)
@@ -189,7 +215,9 @@ class Program:
 
     def loop(self):
         rounds = self.r.choice(["n", "n", "3", "1, n", "n - 5", "n, 0, -2"])
-        form = self.r.choice(["range({})", *(f"T.pipelined({{}}, stages={s})" for s in (1, 2, 2, 3, 4))])
+        form = self.r.choice(
+            ["range({})", *(f"T.pipelined({{}}, stages={s})" for s in (1, 2, 2, 3, 4))]
+        )
         self.index = "0"
         index = self.name("k")
 
@@ -209,7 +237,9 @@ class Program:
         name = self.tensor(tile.shape, "float32")
         whole = ", ".join(f"0:{n}" for n in tile.shape)
         self.say(f"S.store({name}[g, {whole}], {tile.name})")
-        self.make(f"S.load({name}[g, {whole.replace('0:', '1:1 + ')}])", tile.shape, "float32", LARGE)
+        self.make(
+            f"S.load({name}[g, {whole.replace('0:', '1:1 + ')}])", tile.shape, "float32", LARGE
+        )
 
     def store(self, tile):
         dtype = self.r.choice(["float32", "int32"] + ["float16"] * 2 * (tile.bound <= 2048))
@@ -220,9 +250,20 @@ class Program:
 
     @property
     def source(self):
-        group = {"cta": "0 * T.thread_id([{0} * {1}])", "wg": "T.warpgroup_id([{0}])", "warp": "T.warp_id([{0}])"}
-        opening = ["T.device_entry()", f"g = {group[self.scope].format(self.groups, self.threads)}", f"S = Tx.{self.scope}"]
-        lines = [f"def kernel({', '.join(self.parameters)}, n: T.int32):", *(f"    {x}" for x in opening)]
+        group = {
+            "cta": "0 * T.thread_id([{0} * {1}])",
+            "wg": "T.warpgroup_id([{0}])",
+            "warp": "T.warp_id([{0}])",
+        }
+        opening = [
+            "T.device_entry()",
+            f"g = {group[self.scope].format(self.groups, self.threads)}",
+            f"S = Tx.{self.scope}",
+        ]
+        lines = [
+            f"def kernel({', '.join(self.parameters)}, n: T.int32):",
+            *(f"    {x}" for x in opening),
+        ]
         return "\n".join(["@T.prim_func", *lines, *self.lines, ""])
 
 
@@ -236,9 +277,13 @@ class Memory:
         return Memory(self.array[key[0]], key[1:])
 
     def places(self):
-        ranges = [np.arange(k.start, k.stop) if isinstance(k, slice) else k.astype(int) for k in self.key]
+        ranges = [
+            np.arange(k.start, k.stop) if isinstance(k, slice) else k.astype(int) for k in self.key
+        ]
         at = np.meshgrid(*ranges, indexing="ij")
-        inside = np.all([(i >= 0) & (i < n) for i, n in zip(at, self.array.shape)], axis=0)
+        inside = np.all(
+            [(i >= 0) & (i < n) for i, n in zip(at, self.array.shape, strict=True)], axis=0
+        )
         return tuple(i[inside] for i in at), inside
 
 
@@ -273,19 +318,30 @@ def by_numpy(program, n):
         full=lambda shape, value: _exact(np.full(shape, value)),
     )  # fmt: skip
     language = SimpleNamespace(
-        max=np.maximum, where=lambda *operands: _exact(np.where(*operands)), pipelined=lambda *bounds, stages: range(*bounds)
+        max=np.maximum,
+        where=lambda *operands: _exact(np.where(*operands)),
+        pipelined=lambda *bounds, stages: range(*bounds),
     )
     body = "\n".join(line[4:] for line in program.lines)
     # A tile is a value, so `+=` changes no other name's.
-    body = "\n".join(f"{a} = {a.strip()} + {b}" if b else a for a, _, b in (x.partition(" += ") for x in body.splitlines()))
+    body = "\n".join(
+        f"{a} = {a.strip()} + {b}" if b else a
+        for a, _, b in (x.partition(" += ") for x in body.splitlines())
+    )
     for g in range(program.groups):
-        names = {"S": group, "T": language, "Tx": SimpleNamespace(dot=lambda a, b, tf32: a @ b), "g": g, "n": n}
+        names = {
+            "S": group,
+            "T": language,
+            "Tx": SimpleNamespace(dot=lambda a, b, tf32: a @ b),
+            "g": g,
+            "n": n,
+        }
         exec(body, names | {name: Memory(array) for name, array in arrays.items()})
     return arrays
 
 
 def compare(seed, run):
-    """`run(kernel, *arguments)` runs it. A program that needs too much shared memory is passed over."""
+    """`run(kernel, *arguments)` runs it. One that needs too much shared memory is passed over."""
     program = Program(seed)
     n = program.random.choice([0, 1, 3, 3, 4, 7])
     expected = by_numpy(program, n)
