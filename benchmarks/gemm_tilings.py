@@ -4,7 +4,7 @@
     python benchmarks/gemm_tilings.py fit times.jsonl       # anywhere, with SciPy
 
 The first times the likeliest tilings of random products, in about a minute on 16 cores. The second
-prints `Rates` for ops/_matmul/cost.py, and how their choices compare with cuBLAS and with the best.
+prints `Rates` for kernels/gemm/cost.py, and how their choices compare with cuBLAS and the best.
 """
 
 import argparse
@@ -15,6 +15,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import count, groupby
+from math import gcd
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,11 +25,11 @@ import warpwright as ww
 from warpwright import _runtime
 from warpwright._base.devices import current_gpu
 from warpwright._launch.compiled import CompiledKernel
+from warpwright.kernels.gemm import menu
+from warpwright.kernels.gemm.cost import B200, H100, Costs, Rates, slabs_for, stream_for
 from warpwright.kernels.gemm.hopper.slabs import add_up
 from warpwright.kernels.gemm.stream_k import workspace_size
-from warpwright.ops._matmul import gemm
-from warpwright.ops._matmul.cost import B200, H100, Costs, slabs_for, stream_for
-from warpwright.ops._matmul.tilings import Kind, Tiling, kernel_of
+from warpwright.kernels.gemm.tilings import Kind, Tiling, kernel_of, lines_in
 
 TILINGS_EACH, OF_ONE_DESIGN = 40, 5
 SAMPLES = 3
@@ -44,11 +45,12 @@ class Product(NamedTuple):
     def depth(self) -> int:
         return self.k * (1 if self.is_fp8 else 2)
 
-    def kind(self, has_wgmma: bool) -> Kind:
+    def kind(self, target: str) -> Kind:
+        alignment = gcd(self.depth, 128)
         kind = Kind(
-            has_wgmma, straddles=(self.depth % 128 != 0,) * 2, lines=gemm.lines_in(self.depth)
+            ww.Target(target), alignments=(alignment, alignment), lines=lines_in(self.depth)
         )
-        sums = "promoted" if has_wgmma else "plain"
+        sums = "promoted" if kind.has_wgmma else "plain"
         return kind._replace(dtype=("float8_e4m3fn",) * 2, sums=sums) if self.is_fp8 else kind
 
 
@@ -72,10 +74,10 @@ def random_products(total: int) -> Iterator[Product]:
             yield product
 
 
-def likeliest(product: Product, has_wgmma: bool, sms: int) -> list[Tiling]:
+def likeliest(product: Product, target: str, sms: int) -> list[Tiling]:
     """The rule's menu, and the best by the model but few of each design, lest it misjudge that."""
-    kind, (m, n), depth = product.kind(has_wgmma), product[:2], product.depth
-    costs, designs = gemm.all_costs(kind, sms), Counter()
+    kind, (m, n), depth = product.kind(target), product[:2], product.depth
+    costs, designs = menu.all_costs(kind, sms), Counter()
     times = dict(zip(costs.tilings, costs(m, n, depth), strict=True))
     limit, chosen = 1.3 * min(times.values()), []
     for each in sorted(times, key=times.get):
@@ -83,7 +85,7 @@ def likeliest(product: Product, has_wgmma: bool, sms: int) -> list[Tiling]:
         if designs[each.design, each.cluster, each.splits] <= OF_ONE_DESIGN:
             chosen.append(each)
     most = TILINGS_EACH if times[chosen[0]] < 200_000 else TILINGS_EACH // 3
-    chosen = [*chosen[:most], *gemm.menu(kind, *gemm.class_of(n, depth, 1), sms).tilings]
+    chosen = [*chosen[:most], *menu.menu(kind, *menu.class_of(n, depth, 1), sms).tilings]
     return [each for each in dict.fromkeys(chosen) if times[each] < limit]
 
 
@@ -98,12 +100,12 @@ def measure(products: list[Product], file: Path) -> None:
     import torch
 
     gpu, builds, kernels = current_gpu(), {}, {}
-    has_wgmma, sms = gpu.target == "sm_90a", gpu.sm_count
-    candidates = pool.map(partial(likeliest, has_wgmma=has_wgmma, sms=sms), products)
+    target, sms = gpu.target, gpu.sm_count
+    candidates = pool.map(partial(likeliest, target=target, sms=sms), products)
     names = [[] for _ in products]
     for product, tilings, own in zip(products, candidates, names, strict=True):
         for tiling in tilings:
-            facts = product.kind(has_wgmma), tiling, product.n, sms
+            facts = product.kind(target), tiling, product.n, sms
             own.append(repr((tiling.design, kernel_of(*facts))))
             if own[-1] not in builds:
                 builds[own[-1]] = pool.apply_async(compiled, (gpu.target, *facts))
@@ -114,7 +116,7 @@ def measure(products: list[Product], file: Path) -> None:
             for name in {*own} - kernels.keys():
                 kernels[name] = CompiledKernel(_runtime.read_artifacts(builds[name].get())[0])
             cublas, times = bench.timed(product, tilings, [kernels[name] for name in own])
-            record = has_wgmma, sms, product, cublas, list(zip(tilings, times, strict=True))
+            record = target, sms, product, cublas, list(zip(tilings, times, strict=True))
             print(json.dumps(record), file=lines, flush=True)
     pool.terminate()
 
@@ -170,9 +172,9 @@ class Bench:
     def _call(self, tiling: Tiling, kernel: Any, a: Any, b: Any, d: Any) -> Callable[[], object]:
         (m, k), n, empty = a.shape, len(b), self._ballast.new_empty
         if tiling.design == "slabs":
-            slabs, lanes = slabs_for(tiling, m, n, k * a.itemsize, self._sms)
+            slabs = slabs_for(tiling, m, n, k * a.itemsize, self._sms)
             products = empty(slabs, m, n)
-            add = ww.compile(add_up.specialize(dtype="bfloat16", lanes=lanes))
+            add = ww.compile(add_up.specialize(dtype="bfloat16"))
             return lambda: (kernel(a, b, products), add(d, products))
         if tiling.design == "streamed":
             ctas, *schedule = stream_for(tiling, tiling.blocks(m, n), k, self._sms)
@@ -181,68 +183,90 @@ class Bench:
         return partial(kernel, a, b, d)
 
 
-def fit(file: Path) -> None:
+class Trials:
+    """Timings of tilings, each of one of some products."""
+
+    def __init__(self, records: list[Any]) -> None:
+        (target, self._sms, *_), products = records[0], [Product(*each[2]) for each in records]
+        trials = sorted(
+            (products[i].kind(target), i, Tiling(*x[:5], tuple(x[5]), *x[6:]), time)
+            for i, record in enumerate(records)
+            for x, time in record[4]
+        )
+        self._kinds = []
+        for kind, group in groupby(trials, lambda each: each[0]):
+            _, owners, tilings, _ = zip(*group, strict=True)
+            sizes = np.array([(*products[i][:2], products[i].depth) for i in owners], "f4").T
+            self._kinds.append(
+                (kind, *np.unique(np.fromiter(tilings, object), return_inverse=True), sizes)
+            )
+        owners = np.array([each[1] for each in trials])
+        is_first = np.diff(owners, prepend=-1) != 0
+        self._starts, self._places = np.flatnonzero(is_first), np.cumsum(is_first) - 1
+        self.times = np.log(np.array([each[3] for each in trials], "f4"))
+        self.cublas = np.log([records[i][3] for i in owners[is_first]])
+
+    def predicted(self, logs: Any) -> Any:
+        """A row of logarithms of times, for each row of those of rates."""
+        rates = Rates._make(np.exp(logs, dtype="f4").T[..., None])
+        times = [
+            Costs(kind, distinct, self._sms, rates).only(which)(*sizes)
+            for kind, distinct, which, sizes in self._kinds
+        ]
+        return np.log(np.minimum(np.concatenate(times, -1), 1e9))
+
+    def least(self, values: Any) -> Any:
+        return np.minimum.reduceat(values, self._starts, -1)
+
+    def chosen(self, logs: Any) -> Any:
+        """The time of each product's tiling that these rates rank first."""
+        [guesses] = self.predicted(logs[None])
+        return self.least(
+            np.where(guesses == self.least(guesses)[self._places], self.times, np.inf)
+        )
+
+    def loss(self, logs: Any) -> Any:
+        """What matters is the order of each product's fastest tilings, more than their times."""
+
+        def mean(values: Any, weights: Any) -> Any:
+            totals = (np.add.reduceat(x, self._starts, -1) for x in (values * weights, weights))
+            return np.divide(*totals)
+
+        guesses, best = self.predicted(logs), self.least(self.times)
+        losses, errors = self.times - best[self._places], guesses - self.times
+        weights = np.exp(-4 * losses)
+        common = mean(errors, weights)
+        odds = np.exp(-50 * (guesses - self.least(guesses)[:, self._places]))  # of being chosen
+        spread = mean(np.minimum((errors - common[:, self._places]) ** 2, 0.25), weights)
+        trust = 1 + np.minimum(np.exp(best) / 50_000, 1)  # short times are noisy
+        parts = mean(losses + 4 * losses**2, odds) + 3 * spread + common**2 / 3
+        return np.average(np.float64(parts), -1, trust)
+
+
+def fitted(trials: Trials, known: Rates, iterations: int = 60) -> Rates:
     from scipy.optimize import minimize
 
+    start, step = np.log(known), 5e-3
+
+    def loss_and_slope(logs: Any) -> tuple[float, Any]:
+        near = logs + step * np.eye(len(logs) + 1, len(logs), -1)
+        losses = trials.loss(near) + 3e-5 * np.square(near - start).sum(1)
+        return 100 * losses[0], 100 * (losses[1:] - losses[0]) / step
+
+    found = minimize(
+        loss_and_slope, start, method="L-BFGS-B", jac=True, options={"maxfun": iterations}
+    )
+    return known._make(float(f"{each:.3g}") for each in np.exp(found.x))
+
+
+def fit(file: Path) -> None:
     records = [json.loads(line) for line in file.read_text().splitlines()]
-    has_wgmma, sms, *_ = records[0]
-    known = H100 if has_wgmma else B200
-    trials = sorted(
-        (Product(*product).kind(has_wgmma), i, Tiling(*x[:5], tuple(x[5]), *x[6:]), time)
-        for i, (_, _, product, _, timed) in enumerate(records)
-        for x, time in timed
-    )
-    kinds = {kind: list(own) for kind, own in groupby(trials, lambda each: each[0])}
-    distinct = {
-        kind: np.unique(np.fromiter((x[2] for x in own), object), return_inverse=True)
-        for kind, own in kinds.items()
-    }
-    places = {kind: [x[1] for x in own] for kind, own in kinds.items()}
-    owners, times = np.array([each[1] for each in trials]), np.log([each[3] for each in trials])
-    sizes = np.array(
-        [(m, n, Product(m, n, *rest).depth) for _, _, (m, n, *rest), _, _ in records], float
-    )
-
-    def least(values: Any) -> Any:
-        found = np.full(len(records), np.inf)
-        np.minimum.at(found, owners, values)
-        return found
-
-    def predicted(logs: Any) -> Any:
-        rates = known._make(np.exp(logs).tolist())
-        costs = {kind: Costs(kind, own, sms, rates).only(i) for kind, (own, i) in distinct.items()}
-        times = np.concatenate([each(*sizes[places[kind]].T) for kind, each in costs.items()])
-        return np.log(np.minimum(times, 1e9))
-
-    def mean(values: Any, weights: Any) -> Any:
-        return np.bincount(owners, values * weights) / np.bincount(owners, weights)
-
-    losses = times - least(times)[owners]
-    trust = 1 + 3 * np.minimum(np.exp(least(times)) / 100_000, 1)  # short times are noisy
-
-    def objective(logs: Any) -> float:
-        """What matters is the order of each product's fastest tilings, more than their times."""
-        guesses = predicted(logs)
-        errors, weights = guesses - times, np.exp(-4 * losses)
-        common = mean(errors, weights)
-        odds = np.exp(-50 * (guesses - least(guesses)[owners]))  # of being chosen, softened
-        parts = (
-            mean(losses + 2 * losses**2, odds)
-            + 4 * mean((errors - common[owners]) ** 2, weights)
-            + common**2 / 3
-        )
-        return np.average(parts, weights=trust) + 1e-4 * np.sum((logs - np.log(known)) ** 2)
-
-    logs = minimize(
-        objective, np.log(known), method="L-BFGS-B", options={"maxiter": 25, "eps": 1e-3}
-    ).x
-    print(known._make(float(f"{each:.3g}") for each in np.exp(logs)))
-    guesses = predicted(logs)
-    chosen = least(np.where(guesses == least(guesses)[owners], times, np.inf))
-    for name, theirs in ("cuBLAS", np.log([x[3] for x in records])), ("the best", least(times)):
-        ratios = theirs - chosen
+    trials = Trials(records)
+    print(rates := fitted(trials, H100 if ww.Target(records[0][0]).has("wgmma") else B200))
+    for name, theirs in ("cuBLAS", trials.cublas), ("the best", trials.least(trials.times)):
+        ratios = np.exp(theirs - trials.chosen(np.log(rates)))
         print(
-            f"beside {name}: {np.exp(ratios.mean()):.3f}, and at least {np.exp(ratios.min()):.2f}"
+            f"beside {name}: {np.exp(np.log(ratios).mean()):.3f}, and at least {ratios.min():.2f}"
         )
 
 

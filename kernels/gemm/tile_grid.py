@@ -72,48 +72,80 @@ class TileGrid:
 
 
 class OneWaveGrid(TileGrid):
-    """A grid for few tiles, with `ctas` neighbouring CTAs for each.
+    """A grid for few tiles, with `ctas` neighbouring CTAs for each tile, or each `cluster` of them.
 
     It has the bands' own shape, since a division on the device would hold the first load back.
     """
 
-    def __init__(self, result: T.Tile, tile: tuple[int, int], ctas: int = 1) -> None:
-        super().__init__(result, tile)
+    def __init__(
+        self,
+        result: T.Tile,
+        tile: tuple[int, int],
+        ctas: int = 1,
+        cluster: tuple[int, int] = (1, 1),
+    ) -> None:
+        super().__init__(result, tile, cluster)
         self._band, self._ctas = _once(one_wave_band(self._counts[0])), ctas
 
     def own_corner(self) -> Corner:
         """Declares the grid, and gives this CTA's tile."""
         rows, columns = self._counts
         x, n, band = T.cta_id([self._band * self._ctas, columns, rows // self._band])
-        return self.corner(band * self._band + x // self._ctas, n)
+        return self.corner(band * self._band + x // self._ctas, n, x % prod(self._cluster))
 
 
 class TaperedGrid(TileGrid):
     """A persistent grid whose last wave has tiles of only `narrow` columns, and so more of them.
 
-    Where whole tiles would leave a few SMs idle in that wave, this ends it sooner.
+    Where whole tiles would leave a few SMs idle in that wave, this ends it sooner. Of several
+    widths, it takes the least that needs no further wave. If all do, no tile is narrow.
     """
 
-    def __init__(self, result: T.Tile, tile: tuple[int, int], narrow: int) -> None:
+    def __init__(self, result: T.Tile, tile: tuple[int, int], widths: tuple[int, ...]) -> None:
         super().__init__(result, tile)
-        self._narrow = narrow
-        self._end = Taper(*map(_once, taper(*self._counts, T.sm_count())))
-        left = result.shape[-1] - self._end.columns * tile[1]
-        self._total = _once(self._end.wide + self._end.rows * T.ceildiv(left, narrow))
+        self._widths = sorted(widths, reverse=True)
+        self._ctas = T.min(prod(self._counts) * T.ceildiv(tile[1], min(widths)), T.sm_count())
+        self._columns = result.shape[-1]
+
+    def find_end(self) -> None:
+        """Call it first on the device. The host would take longer over this than over a launch."""
+        (rows, columns), ctas = self._counts, T.sm_count()
+        full = _once((rows * columns - 1) // ctas * ctas)  # the tiles before the last wave
+        last = _once((rows - 1) % self._band + 1)
+        above = _once((rows - last) * columns)
+        kept = _once(T.max(full - above, 0) // last)
+        self._end = Taper(_once(above + kept * last), kept, last)
+        self._left = _once(self._columns - kept * self._tile[1])
+        self._room = _once(full + ctas - self._end.wide)
 
     def scheduler(self) -> ClusterPersistentScheduler2D:
         """Declares the grid, and gives each CTA its wide tiles."""
-        tiles = self._scheduler(T.min(self._total, T.sm_count()))
-        tiles.stop_at(self._end.wide)
+        tiles = self._scheduler(self._ctas)
+        tiles.stop_at(
+            T.if_then_else(self._suits(self._widths[0]), self._end.wide, prod(self._counts))
+        )
         return tiles
 
+    def narrow(self) -> Index:
+        """The width of the narrow tiles, or 0."""
+        least = 0
+        for width in self._widths:
+            least = T.if_then_else(self._suits(width), width, least)
+        return least
+
     @T.inline
-    def narrow_corners(self, tiles: ClusterPersistentScheduler2D) -> Iterator[Corner]:
+    def narrow_corners(self, tiles: ClusterPersistentScheduler2D, width: Index) -> Iterator[Corner]:
         """The tiles that are left to this CTA, after its loop over `tiles`."""
         end, rows = self._end, self._counts[0]
-        for work in range(tiles.work_idx - end.wide, self._total - end.wide, T.sm_count()):
+        for work in range(tiles.work_idx - end.wide, self._count(width), T.sm_count()):
             row, column, batch = self.corner(rows - end.rows + work % end.rows, end.columns)
-            yield Corner(row, column + work // end.rows * self._narrow, batch)
+            yield Corner(row, column + work // end.rows * width, batch)
+
+    def _count(self, width: Index) -> Index:
+        return self._end.rows * T.ceildiv(self._left, width)
+
+    def _suits(self, width: int) -> T.Expr | bool:
+        return len(self._widths) == 1 or self._count(width) <= self._room
 
 
 class Taper(NamedTuple):
@@ -122,15 +154,6 @@ class Taper(NamedTuple):
     wide: Index
     columns: Index
     rows: Index
-
-
-def taper(rows: Index, columns: Index, ctas: Index) -> Taper:
-    """Of (rows, columns) tiles, the whole columns of bands that come before the last wave."""
-    band = T.max(persistent_band(rows, (1, 1)), 1)
-    last = (rows - 1) % band + 1
-    above = (rows - last) * columns
-    kept = T.max(((rows * columns - 1) // ctas * ctas - above) // last, 0)
-    return Taper(above + kept * last, kept, last)
 
 
 def persistent_band(rows: Index, cluster: tuple[int, int]) -> Index:

@@ -190,16 +190,27 @@ def traits_of(args: tuple[object, ...]) -> bytes:
 def described(argument: object, takes_pairs: bool = False) -> Any:
     """A tensor's dtype, address, shape and strides; an integer; or None."""
 
-def key_of_call(
-    args: tuple[object, ...], options: dict[str, object], declared: dict[str, object]
-) -> tuple[object, Any]:
-    """All about a call but its tensors' data, and a list of the tensors and of the numbers under
-    keywords that are not `declared`. Two Nones if an array is no ordinary torch tensor."""
+class Size:
+    """Acts as an int, while its Trace notes what is computed from it and what is asked of it."""
 
-class Views:
-    """For each of a call's first arguments, None or a (dtype, byte offset, shape, strides)."""
+    def __index__(self) -> int: ...
 
-    def __init__(self, views: list[tuple[str, int, Any, Any] | None]) -> None: ...
+class Trace:
+    def follow(self, numbers: Sequence[int], /) -> tuple[Any, ...]:
+        """Sizes for the shape of the call's next tensor, and then for its strides."""
+
+class Plans:
+    """The `most` latest plans of an op. Each serves every call whose sizes pass its trace."""
+
+    def __init__(self, declared: dict[str, object], most: int) -> None: ...
+    def find(self, args: tuple[object, ...], options: dict[str, object], /) -> tuple[Any, Any]:
+        """The runner, and a list: the call's tensors and the numbers under keywords that are not
+        `declared`, and then the plan's constants. Without a plan, None and what is lacking. That is
+        an outline and a Trace, or None if an array is no ordinary torch tensor."""
+    def keep(self, lack: tuple[object, Trace], runner: object, constants: list[Any], /) -> Any:
+        """Gives the constants, with ints for the Sizes among them and in their tuples."""
+    def clear(self) -> None: ...
+    def __len__(self) -> int: ...
 
 def first_gpu_among(args: tuple[object, ...]) -> int:
     """The GPU of the first argument that is on one, else -1."""
@@ -223,7 +234,8 @@ class Launcher:
         """Puts a cubin, or PTX, on that GPU."""
     def try_launch(self, args: tuple[object, ...], /) -> bool:
         """False, with nothing done, unless the tensors are on a GPU that has the code."""
-    def launch_views(self, args: tuple[object, ...], views: Views, /) -> bool:
-        """The same on views, of which torch is asked and told nothing."""
+    def launch_views(self, args: tuple[object, ...], views: tuple[object, ...], /) -> bool:
+        """The same on views of the first arguments, of which torch is asked and told nothing. Each
+        is None or a (dtype, byte offset, shape, strides)."""
     def run_on_copies(self, device: int, args: tuple[object, ...], map_last: bool = False) -> None:
         """Copies the CPU tensors to the GPU and back. runtime/cuda/round_trip.h has the rest."""

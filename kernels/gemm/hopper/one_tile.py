@@ -1,6 +1,7 @@
 """A GEMM for Hopper where the result has no more tiles than the GPU has SMs.
 
-A CTA takes one tile, so its output can lie over its stages, which then fill shared memory.
+A CTA takes one tile, so its output can lie over its stages, which then fill shared memory. The
+CTAs of a `cluster` take neighbouring tiles, and multicast the operand that they have in common.
 
 With fewer tiles still, a cluster of `splits` takes each, and its CTAs a part of K. They leave their
 sums in shared memory, and each then adds up and stores some chunks of the tile. That takes no
@@ -33,6 +34,7 @@ def gemm(
     swap: T.constexpr = False,
     steps: T.constexpr = Steps(),
     splits: T.constexpr = 1,
+    cluster: T.constexpr = (1, 1),
     scaling: T.constexpr = None,
     epilogue: T.constexpr = None,
     epilogue_columns: T.constexpr = 64,
@@ -41,14 +43,16 @@ def gemm(
     check_product(A, B, D, storage.store)
     all_steps = T.ceildiv(A.shape[-1], steps.block_k)
     assert all_steps >= splits, "each CTA needs a step of K"
-    grid = OneWaveGrid(D, (block_m, block_n), splits)
+    assert splits == 1 or cluster == (1, 1), "a cluster shares a tile's steps, or an operand"
+    ctas = splits * max(cluster)
+    grid = OneWaveGrid(D, (block_m, block_n), ctas, cluster)
 
     T.device_entry()
-    rank = T.cta_id_in_cluster([splits])
+    rank = T.cta_id_in_cluster([ctas])
     corner = grid.own_corner()
-    first_step, depth = share_of(all_steps, rank, splits)
+    first_step, depth = share_of(all_steps, rank % splits, splits)
     pool = T.SMEMPool()
-    loop = steps.loop(pool, dtype, storage, (block_m, block_n), stages, swap)
+    loop = steps.loop(pool, dtype, storage, (block_m, block_n), stages, swap, cluster)
     chunk, epilogues = loop.chunk(epilogue_columns), (scaling, epilogue)
     chunks = corners((loop.rows, loop.columns), chunk)
     with over_stages(pool, loop):
@@ -62,7 +66,7 @@ def gemm(
                 pool, D, loop.oriented(*chunk), loop.warpgroups, storage.store, epilogues
             )
     pool.commit()
-    start_together(1)
+    start_together(max(cluster))
 
     budgets = loop.budgets() if splits == 1 else (None, None)
     with T.role("loader", registers=budgets[0]):
@@ -95,4 +99,4 @@ def gemm(
                     tile, loop.window(tile, corner, index % loop.warpgroups, i, j), warpgroup
                 )
             output.finish()
-        leave_together(splits)
+    leave_together(ctas)

@@ -4,6 +4,7 @@ One warp keeps a ring of shared-memory stages full by TMA. Warpgroups each multi
 the tile's rows with wgmma, and then store them. The CTAs of a cluster take neighbouring tiles, so
 each loads only its share of the operand that they have in common, and multicasts it to the rest.
 Without a cluster, the last wave's tiles may have only `last_n` columns, and so keep more SMs busy.
+Given a tuple of such widths, it takes the one that suits each call's sizes.
 """
 
 from __future__ import annotations
@@ -43,10 +44,13 @@ def gemm(
     depth = T.ceildiv(A.shape[-1], steps.block_k)
     assert last_n is None or (max(cluster) == 1 and not swap and drain != "whole")
     tile = block_m, block_n
-    grid = TileGrid(D, tile, cluster) if last_n is None else TaperedGrid(D, tile, last_n)
+    widths = (last_n,) if isinstance(last_n, int) else last_n
+    grid = TileGrid(D, tile, cluster) if last_n is None else TaperedGrid(D, tile, widths)
 
     T.device_entry()
     rank = T.cta_id_in_cluster([max(cluster)])
+    if last_n is not None:
+        grid.find_end()
     pool = T.SMEMPool()
     loop = steps.loop(pool, dtype, storage, tile, stages, swap, cluster)
     output = HopperOutput(
@@ -61,8 +65,10 @@ def gemm(
             for block in tiles:
                 loop.load_tile(A, B, grid.corner(*block, rank), 0, depth, steps.overhang)
             if last_n is not None:
-                for corner in grid.narrow_corners(tiles):
-                    loop.load_tile(A, B, corner, 0, depth, steps.overhang)
+                narrow = grid.narrow()
+                if narrow > 0:
+                    for corner in grid.narrow_corners(tiles, narrow):
+                        loop.load_tile(A, B, corner, 0, depth, steps.overhang)
 
     with T.role("math", warps=4 * loop.warpgroups, registers=loop.budgets()[1]) as math:
         advance = partial(output.advance, math.warpgroup)
@@ -71,8 +77,11 @@ def gemm(
         for block in tiles:
             output.write_all(product(), grid.corner(*block, rank), math.warpgroup)
         if last_n is not None:
-            for corner in grid.narrow_corners(tiles):
-                output.write_narrow(product(last_n), corner, math.warpgroup)
+            # Inside the loop over tiles, every width's accumulator would be alive at once.
+            for width in T.static(widths):
+                if grid.narrow() == width:
+                    for corner in grid.narrow_corners(tiles, width):
+                        output.write_narrow(product(width), corner, math.warpgroup)
         output.finish_all(math.warpgroup)
 
     leave_together(max(cluster))

@@ -8,7 +8,11 @@ idle, and keep apart the tiles that could share their loads.
 from __future__ import annotations
 
 from warpwright import lang as T
-from warpwright.kernels.common.barriers import follow_previous_kernel, start_together
+from warpwright.kernels.common.barriers import (
+    follow_previous_kernel,
+    leave_together,
+    start_together,
+)
 from warpwright.kernels.common.operands import result
 from warpwright.kernels.gemm.hopper.options import Steps
 from warpwright.kernels.gemm.main_loop import over_stages
@@ -21,6 +25,7 @@ from warpwright.lang import tile as Tx
 VECTOR = 4  # the workspace's rows are padded to whole vectors
 THREADS = 128  # that add up
 LOADS = 8  # which each of them has in flight
+LANES = 8  # that share a vector, if there are many slabs
 
 Workspace = T.Buffer(("slabs", "M", "padded_N"), "float32")
 
@@ -37,24 +42,29 @@ def gemm(
     stages: T.constexpr = 6,
     swap: T.constexpr = False,
     steps: T.constexpr = Steps(),
+    cluster: T.constexpr = (1, 1),
 ) -> None:
-    """products[i] = A @ B.T over slab `i` of K."""
+    """products[i] = A @ B.T over slab `i` of K. A `cluster` shares loads, as in `one_tile`."""
     assert storage == Storage(storage.majors, out_dtype="float32"), "the result is the workspace"
     slabs, M, padded_N = products.shape
     all_steps = T.ceildiv(A.shape[1], steps.block_k)
     assert all_steps >= slabs, "each CTA needs a step of K"
     assert padded_N == T.ceildiv(B.shape[0], VECTOR) * VECTOR
+    (high, wide), ctas = cluster, max(cluster)
+    down, across = T.ceildiv(M, block_m * high), T.ceildiv(padded_N, block_n * wide)
 
     T.device_entry()
-    m, n, slab = T.cta_id([T.ceildiv(M, block_m), T.ceildiv(padded_N, block_n), slabs])
-    corner = Corner(m * block_m, n * block_n, (slab,))
+    rank = T.cta_id_in_cluster([ctas])
+    x, n, slab = T.cta_id([down * ctas, across, slabs])
+    row, column = x // ctas * high + rank % high, n * wide + rank % wide
+    corner = Corner(row * block_m, column * block_n, (slab,))
     first_step, depth = share_of(all_steps, slab, slabs)
     pool = T.SMEMPool()
-    loop = steps.loop(pool, dtype, storage, (block_m, block_n), stages, swap)
+    loop = steps.loop(pool, dtype, storage, (block_m, block_n), stages, swap, cluster)
     with over_stages(pool, loop):
         output = HopperOutput(pool, products, loop, columns=32, drain="whole")
     pool.commit()
-    start_together(1)
+    start_together(ctas)
 
     with T.role("loader", registers=loop.budgets()[0]):
         if T.ptx.elect_sync():
@@ -66,22 +76,31 @@ def gemm(
         output.write_all(total, corner, math.warpgroup)
         output.finish()
 
+    leave_together(ctas)
+
 
 @T.jit
 def add_up(
-    D: result(dtype, "threads"),
-    products: Workspace,
-    dtype: T.constexpr = "float16",
-    lanes: T.constexpr = 1,
+    D: result(dtype, "threads"), products: Workspace, dtype: T.constexpr = "float16"
 ) -> None:
-    """D = products.sum(0). Each vector's slabs are shared out among `lanes` threads."""
+    """D = products.sum(0). If there are many slabs, several threads share out each vector's."""
     slabs, M, padded_N = products.shape
     assert padded_N == T.ceildiv(D.shape[1], VECTOR) * VECTOR
-    vectors = padded_N // VECTOR
+    are_many = slabs > 2 * LOADS
+    threads = M * (padded_N // VECTOR) * T.if_then_else(are_many, LANES, 1)
 
     T.device_entry()
-    cta = T.cta_id([T.ceildiv(M * vectors * lanes, THREADS)])
-    thread: T.let = cta * THREADS + T.thread_id([THREADS])
+    thread: T.let = T.cta_id([T.ceildiv(threads, THREADS)]) * THREADS + T.thread_id([THREADS])
+    if are_many:
+        _add_up(D, products, thread, LANES)
+    else:
+        _add_up(D, products, thread, 1)
+
+
+@T.inline
+def _add_up(D: T.Tile, products: T.Tile, thread: T.Expr, lanes: int) -> None:
+    slabs, M, padded_N = products.shape
+    vectors = padded_N // VECTOR
     row, column = thread // lanes // vectors, thread // lanes % vectors * VECTOR
     follow_previous_kernel()
     total = T.alloc_local((VECTOR,), "float32")
@@ -97,4 +116,4 @@ def add_up(
     for j in T.unroll(VECTOR):
         value: T.let = T.warp_reduce(total[j], "sum", lanes)
         if thread % lanes == 0 and row < M and column + j < D.shape[1]:
-            D[row, column + j] = T.cast(value, dtype)
+            D[row, column + j] = T.cast(value, D.dtype)

@@ -25,37 +25,29 @@ cuda::abi::Stream stream_of(const Call& call) {
   return reinterpret_cast<cuda::abi::Stream>(call.stream.value_or(0));
 }
 
-class Views {
- public:
-  // Each is None, or (dtype, offset in bytes, shape, strides).
-  explicit Views(const py::list& views) : views_(views.size()) {
-    for (size_t i = 0; i < views_.size(); ++i) {
-      if (!views[i].is_none()) views_[i] = read(views[i]);
-    }
+int64_t integer(py::handle value) {
+  const int64_t result = PyLong_AsLongLong(value.ptr());
+  if (result == -1 && PyErr_Occurred() != nullptr) throw py::error_already_set();
+  return result;
+}
+
+// From (dtype, offset in bytes, shape, strides).
+TensorArgument read_view(const py::tuple& view) {
+  const std::optional<DType> dtype = parse_dtype(view[0].cast<std::string_view>());
+  const py::tuple shape = view[2];
+  const py::tuple strides = view[3];
+  if (!dtype || shape.size() != strides.size() || shape.size() > kMaxTensorRank) {
+    throw py::value_error("a view has no dtype, too many dimensions, or not a stride for each");
   }
-
-  std::span<const View> all() const { return views_; }
-
- private:
-  static TensorArgument read(const py::tuple& view) {
-    const std::optional<DType> dtype = parse_dtype(view[0].cast<std::string_view>());
-    const py::tuple shape = view[2];
-    const py::tuple strides = view[3];
-    if (!dtype || shape.size() != strides.size() || shape.size() > kMaxTensorRank) {
-      throw py::value_error("a view has no dtype, too many dimensions, or not a stride for each");
-    }
-    TensorArgument tensor{.address = view[1].cast<uint64_t>(),
-                          .dtype = *dtype,
-                          .rank = static_cast<int>(shape.size())};
-    for (int d = 0; d < tensor.rank; ++d) {
-      tensor.shape[d] = shape[d].cast<int64_t>();
-      tensor.strides[d] = strides[d].cast<int64_t>();
-    }
-    return tensor;
+  TensorArgument tensor{.address = static_cast<uint64_t>(integer(view[1])),
+                        .dtype = *dtype,
+                        .rank = static_cast<int>(shape.size())};
+  for (int d = 0; d < tensor.rank; ++d) {
+    tensor.shape[d] = integer(PyTuple_GET_ITEM(shape.ptr(), d));
+    tensor.strides[d] = integer(PyTuple_GET_ITEM(strides.ptr(), d));
   }
-
-  std::vector<View> views_;
-};
+  return tensor;
+}
 
 // One artifact on each GPU that it has been loaded on. The GIL guards the map, whose entries never
 // change or move.
@@ -87,6 +79,15 @@ class Launcher {
     return true;
   }
 
+  bool launch_views(const py::tuple& args, const py::tuple& described) const {
+    std::vector<View> views;
+    views.reserve(described.size());
+    for (const py::handle each : described) {
+      views.push_back(each.is_none() ? View() : read_view(each.cast<py::tuple>()));
+    }
+    return try_launch(args, views);
+  }
+
   void run_on_copies(int device, const py::tuple& args, bool map_last) const {
     const Call call = read_call(*artifact_, args);
     const cuda::Kernel& kernel = kernels_.at(device);
@@ -116,15 +117,13 @@ void define_cuda(py::module_& module) {
   module.def("current_device", &cuda::current_device);
   module.def("first_gpu_among", &first_gpu_among, "args"_a);
 
-  py::class_<Views>(module, "Views").def(py::init<const py::list&>(), "views"_a);
   py::class_<Launcher>(module, "Launcher")
       .def(py::init<std::shared_ptr<Artifact>>(), "artifact"_a.none(false))
       .def("load", &Launcher::load, "device"_a, "image"_a)
       // With no default argument, since pybind11 is slow to read None as a pointer.
       .def("try_launch",
            [](const Launcher& self, const py::tuple& args) { return self.try_launch(args, {}); })
-      .def("launch_views", [](const Launcher& self, const py::tuple& args,
-                              const Views& views) { return self.try_launch(args, views.all()); })
+      .def("launch_views", &Launcher::launch_views)
       .def("run_on_copies", &Launcher::run_on_copies, "device"_a, "args"_a, "map_last"_a = false);
 }
 

@@ -62,6 +62,7 @@ PYBIND11_MODULE(_runtime, module) {
   ww::python::define_storage(module);
   ww::python::define_cuda(module);
   ww::python::define_targets(module);
+  ww::python::define_sizes(module);
   ww::python::define_plans(module);
   ww::python::define_traits(module);
 }

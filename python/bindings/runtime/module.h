@@ -9,6 +9,7 @@ void define_artifact(pybind11::module_& module);
 void define_storage(pybind11::module_& module);
 void define_cuda(pybind11::module_& module);
 void define_targets(pybind11::module_& module);
+void define_sizes(pybind11::module_& module);
 void define_plans(pybind11::module_& module);
 void define_traits(pybind11::module_& module);
 

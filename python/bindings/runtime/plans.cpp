@@ -1,9 +1,14 @@
-// The key under which an op keeps its plan for a call. Every warm call of an op makes one.
+// The plans that an op keeps, and finding the one that suits a call. Every call of an op does that.
+#include <algorithm>
+#include <deque>
+#include <memory>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "python/bindings/runtime/call.h"
 #include "python/bindings/runtime/module.h"
+#include "python/bindings/runtime/sizes.h"
 #include "python/bindings/runtime/torch.h"
 
 namespace py = pybind11;
@@ -22,10 +27,14 @@ bool is_hashable(py::handle value) {
   return false;
 }
 
-// All about a call but the data of its tensors: bytes where that is quick, and else the objects.
+// A call in three parts: its tensors, their sizes, and an outline that has all the rest. That is
+// bytes where that is quick, and else the objects.
 class Key {
  public:
-  Key() { bytes_.reserve(256); }
+  Key() {
+    bytes_.reserve(256);
+    sizes.reserve(32);
+  }
 
   // False if the call can have no key.
   bool add(py::handle value, int depth = 0) {
@@ -53,26 +62,30 @@ class Key {
     if (is_declared || torch::is_tensor(value)) return add(value);
     // A number for a user's function goes to the kernel as it is, and may change at every call.
     append(nullptr);
-    values_.append(value);
+    values.append(value);
     return is_hashable(value);
   }
 
-  py::tuple finish() {
+  py::tuple outline() {
     objects_.append(py::bytes(bytes_));
-    return py::make_tuple(py::tuple(objects_), values_);
+    return {objects_};
   }
+
+  py::list values;             // the tensors, and the numbers for a user's function
+  std::vector<int64_t> sizes;  // each tensor's shape, and then its strides
 
  private:
   bool add_tensor(py::handle object) {
     const std::optional<TensorArgument> tensor = read_ordinary_tensor(object);
     if (!tensor) return false;
-    values_.append(object);
+    values.append(object);
     append(tensor->address % kLineBytes);
     append(tensor->dtype);
     append(tensor->device);
     append(torch::requires_grad(object));
     append(tensor->rank);
-    for (int d = 0; d < tensor->rank; ++d) append(std::pair(tensor->shape[d], tensor->strides[d]));
+    sizes.insert(sizes.end(), tensor->shape.begin(), tensor->shape.begin() + tensor->rank);
+    sizes.insert(sizes.end(), tensor->strides.begin(), tensor->strides.begin() + tensor->rank);
     return true;
   }
 
@@ -83,23 +96,184 @@ class Key {
 
   std::string bytes_;
   py::list objects_;
-  py::list values_;
 };
 
-py::tuple key_of_call(const py::tuple& args, const py::dict& options, const py::dict& declared) {
-  Key key;
-  bool has_key = true;
-  for (const py::handle value : args) has_key = has_key && key.add(value);
-  for (const auto [name, value] : options) {
-    has_key = has_key && key.add(name, value, PyDict_Contains(declared.ptr(), name.ptr()) == 1);
+// An object, in whose tuples there may be Sizes.
+class Pattern {
+ public:
+  Pattern(py::handle value, const Trace& trace) {
+    if (py::isinstance<Size>(value)) {
+      const auto& size = value.cast<const Size&>();
+      if (size.trace.get() == &trace) {
+        step_ = size.step;
+      } else {  // a cache has kept it from another plan
+        constant_ = py::int_(size.trace->pin(size.step));
+      }
+      return;
+    }
+    if (PyTuple_CheckExact(value.ptr())) {
+      for (const py::handle part : value) parts_.emplace_back(part, trace);
+    }
+    if (std::ranges::all_of(parts_, [](const Pattern& part) { return bool(part.constant_); })) {
+      constant_ = parts_.empty() ? py::reinterpret_borrow<py::object>(value) : filled({});
+      parts_.clear();
+    }
   }
-  return has_key ? key.finish() : py::tuple(py::make_tuple(py::none(), py::none()));
-}
+
+  py::object filled(std::span<const int64_t> values) const {
+    if (constant_) return constant_;
+    if (parts_.empty()) return py::int_(values[step_]);
+    py::tuple whole(parts_.size());
+    for (size_t i = 0; i < parts_.size(); ++i) {
+      PyTuple_SET_ITEM(whole.ptr(), i, parts_[i].filled(values).release().ptr());
+    }
+    return whole;
+  }
+
+ private:
+  py::object constant_;
+  int step_ = 0;
+  std::vector<Pattern> parts_;
+};
+
+struct Plan {
+  std::vector<Step> steps;
+  py::object runner;
+  std::vector<Pattern> constants;
+};
+
+// The plans of one outline. Those whose traces start alike lie together, and are tried together.
+class Family {
+ public:
+  // The plan whose tests the sizes pass, with the `values` of its steps.
+  std::shared_ptr<const Plan> find(std::span<const int64_t> sizes,
+                                   std::vector<int64_t>& values) const {
+    values.resize(most_steps_);
+    size_t passed = 0;
+    for (const auto& [plan, shared] : members_) {
+      if (shared > passed) continue;  // it has the step that failed
+      passed = replay(plan->steps, shared, sizes, values);
+      if (passed == plan->steps.size()) return plan;
+    }
+    return nullptr;
+  }
+
+  void add(const std::shared_ptr<const Plan>& plan) {
+    const auto is_before = [&](const Member& each) { return each.plan->steps < plan->steps; };
+    const auto place = members_.insert(std::ranges::partition_point(members_, is_before), {plan});
+    most_steps_ = std::max(most_steps_, plan->steps.size());
+    compare_with_previous(place);
+    compare_with_previous(place + 1);
+  }
+
+  void remove(const std::shared_ptr<const Plan>& plan) {
+    compare_with_previous(members_.erase(std::ranges::find(members_, plan, &Member::plan)));
+  }
+
+  bool empty() const { return members_.empty(); }
+
+ private:
+  struct Member {
+    std::shared_ptr<const Plan> plan;
+    size_t shared = 0;  // how many of its first steps the one before has too
+  };
+
+  void compare_with_previous(std::vector<Member>::iterator member) {
+    if (member == members_.end()) return;
+    const std::vector<Step>& steps = member->plan->steps;
+    member->shared = member == members_.begin()
+                         ? 0
+                         : std::ranges::mismatch(steps, member[-1].plan->steps).in1 - steps.begin();
+  }
+
+  std::vector<Member> members_;
+  size_t most_steps_ = 0;
+};
+
+// The GIL guards it. Freeing an object may run any code, so nothing is freed in mid-change.
+class Plans {
+ public:
+  Plans(py::dict declared, size_t most) : declared_(std::move(declared)), most_(most) {}
+
+  py::tuple find(const py::tuple& args, const py::dict& options) const {
+    Key key;
+    bool has_key = true;
+    for (const py::handle value : args) has_key = has_key && key.add(value);
+    for (const auto [name, value] : options) {
+      has_key = has_key && key.add(name, value, PyDict_Contains(declared_.ptr(), name.ptr()) == 1);
+    }
+    if (!has_key) return py::make_tuple(py::none(), py::none());
+
+    const py::tuple outline = key.outline();
+    const Family* family = family_of(outline);
+    std::vector<int64_t> values;
+    if (const auto plan = family != nullptr ? family->find(key.sizes, values) : nullptr) {
+      for (const Pattern& constant : plan->constants) key.values.append(constant.filled(values));
+      return py::make_tuple(plan->runner, key.values);
+    }
+    return py::make_tuple(py::none(),
+                          py::make_tuple(outline, std::make_shared<Trace>(std::move(key.sizes))));
+  }
+
+  py::list keep(const py::tuple& lack, const py::object& runner, const py::list& constants) {
+    const py::object outline = lack[0];
+    auto& trace = lack[1].cast<Trace&>();
+    const auto plan = std::make_shared<Plan>(Plan{trace.finish(), runner, {}});
+    py::list filled;
+    for (const py::handle constant : constants) {
+      filled.append(plan->constants.emplace_back(constant, trace).filled(trace.values()));
+    }
+    const py::capsule fresh(new Family, [](void* family) { delete static_cast<Family*>(family); });
+    const py::capsule family = families_.attr("setdefault")(outline, fresh);
+    family.get_pointer<Family>()->add(plan);
+    by_age_.push_back({outline, family, plan});
+    if (by_age_.size() > most_) drop_oldest();
+    return filled;
+  }
+
+  void clear() {
+    while (!by_age_.empty()) drop_oldest();
+  }
+
+  size_t size() const { return by_age_.size(); }
+
+ private:
+  struct Kept {
+    py::object outline;
+    py::capsule family;
+    std::shared_ptr<const Plan> plan;
+  };
+
+  const Family* family_of(py::handle outline) const {
+    PyObject* const family = PyDict_GetItemWithError(families_.ptr(), outline.ptr());
+    if (family != nullptr) return static_cast<Family*>(PyCapsule_GetPointer(family, nullptr));
+    if (PyErr_Occurred() != nullptr) throw py::error_already_set();
+    return nullptr;
+  }
+
+  void drop_oldest() {
+    const Kept oldest = std::move(by_age_.front());
+    by_age_.pop_front();
+    auto* const family = oldest.family.get_pointer<Family>();
+    family->remove(oldest.plan);
+    if (family->empty()) families_.attr("pop")(oldest.outline, py::none());
+  }
+
+  py::dict declared_;
+  size_t most_;
+  py::dict families_;  // by outline
+  std::deque<Kept> by_age_;
+};
 
 }  // namespace
 
 void define_plans(py::module_& module) {
-  module.def("key_of_call", &key_of_call, "args"_a, "options"_a, "declared"_a);
+  py::class_<Plans>(module, "Plans")
+      .def(py::init<py::dict, size_t>(), "declared"_a, "most"_a)
+      .def("find", &Plans::find)
+      .def("keep", &Plans::keep)
+      .def("clear", &Plans::clear)
+      .def("__len__", &Plans::size);
 }
 
 }  // namespace ww::python

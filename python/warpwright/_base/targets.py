@@ -38,10 +38,12 @@ class Target(str):
 
     def has(self, *features: str) -> bool:
         """Whether it has every one of `features`."""
+        if self.features.issuperset(features):
+            return True
         if unknown := set(features) - _FEATURES:
             known = ", ".join(sorted(_FEATURES))
             raise ValueError(f"there is no feature {unknown.pop()!r}; they are {known}")
-        return self.features.issuperset(features)
+        return False
 
     @property
     def features(self) -> frozenset[str]:

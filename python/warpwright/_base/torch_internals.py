@@ -43,6 +43,22 @@ current_stream = _private(
     "_C._cuda_getCurrentRawStream", lambda gpu: torch.cuda.current_stream(gpu).cuda_stream
 )
 
+_current_gpu = _private("_C._cuda_getDevice", torch.cuda.current_device)
+_empty_on_current_gpu = _private("_C._dynamo.guards._empty_strided_cuda", None)
+
+
+def allocator(dtype: torch.dtype, gpu: int | None) -> Callable[[Any, Any, Any], Any]:
+    """A quicker `new_empty_strided`. On the current GPU, it allocates as Inductor's code does."""
+    has_short_way = gpu is not None and _empty_on_current_gpu is not None
+
+    def allocate(like: torch.Tensor, shape: Any, strides: Any) -> Any:
+        if has_short_way and _current_gpu() == gpu:
+            return _empty_on_current_gpu(shape, strides, dtype)
+        return like.new_empty_strided(shape, strides, dtype=dtype)
+
+    return allocate
+
+
 # `FORWARD_AD[LEVEL]` is negative unless a tensor may have a tangent. Each launch reads it.
 LEVEL = "_current_level"
 FORWARD_AD = vars(forward_ad) if LEVEL in vars(forward_ad) else {LEVEL: 0}
@@ -52,6 +68,11 @@ _modes = _private("_C._len_torch_dispatch_stack", lambda: 1)
 _is_tracing = _private("_C._is_tracing", torch.jit.is_tracing)
 is_autocasting = _private("_C._is_any_autocast_enabled", lambda: True)
 is_transformed = _private("_C._are_functorch_transforms_active", lambda: True)
+
+
+def may_have_tangents() -> bool:
+    """Dynamo can trace this."""
+    return getattr(forward_ad, LEVEL, 0) >= 0
 
 
 def is_intercepting() -> Any:
@@ -64,6 +85,21 @@ def is_watching() -> Any:
     return (
         _modes() or _is_tracing() or is_transformed() or FORWARD_AD[LEVEL] >= 0 or is_autocasting()
     )
+
+
+# What stands for plain tensors while a model is exported.
+STAND_INS = (
+    _private("_subclasses.fake_tensor.FakeTensor", torch.Tensor),
+    _private("_subclasses.functional_tensor.FunctionalTensor", torch.Tensor),
+)
+
+
+def _assert_now(holds: torch.Tensor, message: str) -> None:
+    if not holds:
+        raise RuntimeError(message)
+
+
+assert_on_device = _private("_assert_async", _assert_now)
 
 
 def base_of(tensor: torch.Tensor) -> torch.Tensor:

@@ -101,6 +101,13 @@ def test_a_kept_plan_serves_new_tensors_also_in_deterministic_mode(op, index, de
     assert_is_right(op, second, found)
 
 
+@each_op
+def test_a_kept_plan_serves_other_sizes(op, device):
+    for n in (ROWS, ROWS + 4, ROWS + 12):
+        call = accepted(op, as_torch(sample(op, 0, n), device))
+        assert_is_right(op, call, op(**call))
+
+
 @pytest.mark.parametrize(
     "kind", ["jax", pytest.param("jax on a GPU", marks=on_gpu), pytest.param("cupy", marks=on_gpu)]
 )

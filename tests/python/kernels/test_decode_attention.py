@@ -12,7 +12,8 @@ from warpwright import ops
 from warpwright._base.dtypes import numpy_dtype
 from warpwright.kernels.attention import tasks
 from warpwright.kernels.attention.decode import kernel
-from warpwright.ops._attention import decode_tiling
+from warpwright.kernels.attention.decode import tiling as decode_tiling
+from warpwright.ops._core import tuning
 
 
 def reference(q, k, v, lengths, scale=None, window=None):
@@ -192,11 +193,10 @@ def test_nothing_is_spilled(target, batch, rows):
 
 @pytest.mark.parametrize(("dim", "queries"), [(128, 16), (256, 8)])
 def test_the_largest_choices_that_tuning_tries_fit_and_are_right(monkeypatch, dim, queries):
-    def largest(problem, gpu):
-        candidates = decode_tiling.candidates(problem)
-        return max(candidates, key=lambda each: (each.tiling.cluster == 4, each.tiling))
+    def largest(*given):
+        return max(given[-1](), key=lambda each: (each.tiling.cluster == 4, each.tiling))
 
-    monkeypatch.setattr(decode_tiling, "choose", largest)
+    monkeypatch.setattr(tuning, "choose", largest)
     problem = Problem((600,), queries, dim=dim)
     problem.check(*ops.decode_attention(*problem.arguments(), return_lse=True))
 

@@ -14,8 +14,8 @@ from warpwright.kernels.gemm.hopper import streamed
 from warpwright.kernels.gemm.hopper.options import Schedule, Steps
 from warpwright.kernels.gemm.storage import Storage
 from warpwright.kernels.gemm.stream_k import workspace_size
+from warpwright.kernels.gemm.tilings import Kind, kernel_of, tilings
 from warpwright.lang import tile as Tx
-from warpwright.ops._matmul.tilings import Kind, kernel_of, tilings
 
 GEMMS = {"sm_90a": hopper.gemm, "sm_100a": blackwell.gemm}
 MAJORS = [(a, b) for a in ("K", "MN") for b in ("K", "MN")]
@@ -27,10 +27,10 @@ def kernels(run, shape, count, constexprs=None, **facts):
 
     Slabs and stream-K take further arguments, and have tests of their own.
     """
-    kinds, kind = {}, Kind(run.target == "sm_90a", **facts)
+    kinds, kind = {}, Kind(ww.Target(run.target), **facts)
     for tiling in tilings(kind):
         has_steps = tiling.splits <= -(-shape[2] // tiling.block_k)
-        if tiling.design in ("persistent", "one tile") and has_steps:
+        if tiling.design not in ("slabs", "streamed") and has_steps:
             kinds.setdefault(tiling[3:8], []).append(kernel_of(kind, tiling, shape[1], 132))
     generator = np.random.default_rng(list(repr(facts).encode()))
     groups = [kinds[list(kinds)[i]] for i in generator.permutation(len(kinds))]
@@ -59,30 +59,32 @@ def test_tilings_are_right_at_ragged_edges_over_several_tiles(run, majors, opera
     a, b, exact = operands(*shape, (dtype, dtype), majors)
     facts = {"dtype": (dtype, dtype), "storage": Storage(majors, out_dtype=dtype)}
     count = 6 if run.target == "sm_90a" else 3
-    for kernel, choices in kernels(run, shape, count, straddles=(True, True), **facts):
+    for kernel, choices in kernels(run, shape, count, alignments=(16, 16), **facts):
         d = poisoned(exact.shape, dtype)
         run(kernel, a, b, d)
         np.testing.assert_array_equal(d, exact.astype(d.dtype), str(choices))
 
 
-@pytest.mark.parametrize(("slabs", "lanes"), [(1, 1), (11, 1), (3, 8), (67, 8)])
-def test_slabs_of_any_number_add_up_to_the_product(hopper, slabs, lanes, operands, poisoned):
+@pytest.mark.parametrize(
+    ("slabs", "cluster"), [(1, (1, 1)), (11, (1, 2)), (17, (2, 1)), (67, (1, 1))]
+)
+def test_slabs_of_any_number_add_up_to_the_product(hopper, slabs, cluster, operands, poisoned):
     a, b, exact = operands(70, 13, 64 * 67 + 8, ["float16"] * 2)
     products, d = poisoned((slabs, 70, 16), "float32"), poisoned(exact.shape, "float32")
-    hopper(in_slabs.gemm.specialize(block_m=64, block_n=16), a, b, products)
-    hopper(in_slabs.add_up.specialize(dtype="float32", lanes=lanes), d, products)
+    hopper(in_slabs.gemm.specialize(block_m=64, block_n=16, cluster=cluster), a, b, products)
+    hopper(in_slabs.add_up.specialize(dtype="float32"), d, products)
     np.testing.assert_array_equal(d, exact)
 
 
-@pytest.mark.parametrize("drain", ["chunks", "deferred"])
-@pytest.mark.parametrize("shape", [(0, 8), (70, 264), (2100, 200), (1100, 1000)])
+@pytest.mark.parametrize(("drain", "last_n"), [("chunks", 72), ("deferred", (48, 72, 80))])
+@pytest.mark.parametrize("shape", [(0, 8), (70, 264), (2100, 200), (1100, 1000), (700, 1144)])
 def test_a_narrow_last_wave_covers_what_the_wide_tiles_leave(
-    hopper, shape, drain, operands, poisoned
+    hopper, shape, drain, last_n, operands, poisoned
 ):
     a, b, exact = operands(*shape, 72, ["float16"] * 2)
     d = poisoned(exact.shape, "float16")
     tile = {"block_m": 64, "block_n": 96, "schedule": Schedule((1, 1), drain)}
-    hopper(GEMMS["sm_90a"].specialize(**tile, last_n=72), a, b, d)
+    hopper(GEMMS["sm_90a"].specialize(**tile, last_n=last_n), a, b, d)
     np.testing.assert_array_equal(d, exact)
 
 
@@ -219,7 +221,7 @@ def test_promotion_keeps_what_the_tensor_cores_would_drop():
     ids=str,
 )
 def test_ptxas_neither_spills_nor_serialises_the_largest_tiles(target, facts):
-    largest, kind = {}, Kind(target == "sm_90a", **facts)
+    largest, kind = {}, Kind(ww.Target(target), **facts)
     for tiling in sorted(tilings(kind), key=lambda each: each.block_m * each.block_n):
         kernel, constexprs = kernel_of(kind, tiling, 8192, 132)
         largest[kernel, tiling.splits > 1, tiling.drain] = constexprs

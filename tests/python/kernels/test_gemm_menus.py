@@ -5,18 +5,13 @@ from __future__ import annotations
 import numpy as np
 import pytest
 
+from warpwright import Target, ops
 from warpwright import lang as T
-from warpwright import ops
+from warpwright.kernels.gemm.cost import slabs_for, stream_for
+from warpwright.kernels.gemm.tilings import Kind, Tiling, tilings
 from warpwright.lang import tile as Tx
 from warpwright.ops._core import driver, tuning
 from warpwright.ops._matmul import gemm
-from warpwright.ops._matmul.cost import slabs_for, stream_for
-from warpwright.ops._matmul.tilings import Kind, Tiling, tilings
-
-
-def kernels_for(a, b, **options):
-    call, _ = driver.checked(ops.matmul, ops.matmul.named((a, b), options), is_plain=True)
-    return driver.runner_for(call).kernels
 
 
 @pytest.mark.parametrize("target", ["sm_90a", "sm_100a"])
@@ -24,31 +19,27 @@ def kernels_for(a, b, **options):
 def test_a_weight_needs_a_dozen_kernels_at_most(n, k, target):
     x, weight = np.empty((20_000, k), "float16"), np.empty((n, k), "float16")
     counts = [*range(1, 300, 7), *range(300, 20_000, 211)]
-    kernels = {each for m in counts for each in kernels_for(x[:m], weight.T, target=target)}
+    kernels = {
+        each
+        for m in counts
+        for each in driver.kernels_for(ops.matmul, (x[:m], weight.T), {"target": target})
+    }
     assert 0 < len(kernels) <= 12
-
-
-def test_only_the_latest_plans_are_kept(monkeypatch, random):
-    monkeypatch.setattr(driver, "MOST_PLANS", 3)
-    tuning.forget()
-    torch = pytest.importorskip("torch")
-    x, weight = (torch.from_numpy(random(shape, "float16")) for shape in ((8, 16), (16, 16)))
-    for m in (*range(2, 9), 2):
-        np.testing.assert_array_equal(ops.matmul(x[:m], weight), x[:m] @ weight)
-    assert len(ops.matmul.plans) == 3
 
 
 @pytest.mark.parametrize("sms", [8, 78, 114, 132])
 def test_every_schedule_covers_its_work_with_ctas_that_fit_at_once(sms):
     generator = np.random.default_rng(sms)
-    streamed = [x for x in tilings(Kind(straddles=(True, True))) if x.design == "streamed"]
+    streamed = [
+        x for x in tilings(Kind(Target("sm_90a"), alignments=(16, 16))) if x.design == "streamed"
+    ]
     for tiles, k in generator.integers(1, (700, 30_000), (300, 2)).tolist():
         for tiling in streamed:
             ctas, whole, team, share = stream_for(tiling, tiles, k, sms)
             teams, runs = ctas // (team * max(tiling.cluster)), -(-(tiles - whole) // team)
             assert ctas <= sms
             assert 0 <= teams * share - runs * -(-k // tiling.block_k) < share
-        slabs, _ = slabs_for(Tiling(64, 64, 64), tiles, 8, 2 * k, sms)
+        slabs = slabs_for(Tiling(64, 64, 64), tiles, 8, 2 * k, sms)
         assert 1 <= slabs <= -(-k // 64)
 
 

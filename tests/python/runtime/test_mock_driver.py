@@ -229,7 +229,7 @@ def a_plans_views_stand_for_its_arguments(driver):
     hide_ptxas()
     relay, (source, target, ranks) = load_relay(), relay_arguments()
     relay._load(devices.gpu(H100))
-    views = _runtime.Views([("float16", 160, (5, 40), (40, 1)), None])
+    views = ("float16", 160, (5, 40), (40, 1)), None
     assert relay._launcher.launch_views((source, target, ranks), views)
     log = driver.take_log()
     assert log[1].startswith("encode type 6 extents 40,5 strides 80 ")

@@ -20,17 +20,19 @@ _FP8 = torch.float8_e4m3fn
 
 def cases() -> Iterator[Case]:
     normal = partial(torch.randn, dtype=torch.bfloat16, device="cuda")
-    torch.empty(
-        2**31, dtype=torch.uint8, device="cuda"
-    )  # so that neither side waits for cudaMalloc
+    normal(2**30)  # torch keeps this memory, so neither side waits for cudaMalloc
     x, weight = normal(_ROWS, 2560), normal(6144, 2560)
     yield _case("matmul", ops.matmul, torch.matmul, lambda n: (x[:n], weight.T))
+    name = "matmul, with a new weight each round"
+    yield _case(name, ops.matmul, torch.matmul, lambda n: (x[:n], weight.T), forgets=True)
 
     def anew(n: int) -> tuple[Any, ...]:
         columns, depth = 64 * (n * 7 % 96 + 1), 64 * (n * 11 % 37 + 4)
         return x[:n, :depth], weight[:columns, :depth].T
 
-    yield _case("matmul, with new N and K too", ops.matmul, torch.matmul, anew, count=40)
+    yield _case(
+        "matmul, with new N and K too", ops.matmul, torch.matmul, anew, count=40, forgets=True
+    )
 
     a, b, ones = x.to(_FP8), weight.to(_FP8).T, torch.ones(1, 6144, device="cuda")
     scaled = partial(torch._scaled_mm, out_dtype=torch.bfloat16)
@@ -66,16 +68,21 @@ def _case(
     peer: Callable[..., Any],
     arguments: Callable[[int], Any],
     count: int = 400,
+    forgets: bool = False,
     **options: Any,
 ) -> Case:
-    """A round has `count` calls, and starts with nothing remembered of any weight."""
+    """A round has `count` calls, at row counts that neither side has met. Ours has been prepared
+    for the multiples of 16, as a server would be, unless it `forgets` all but its kernels."""
+    prepared = [] if forgets else range(16, _ROWS + 1, 16)
+    ops.prepare(op, map(arguments, [1, 8, *prepared]), **options)
 
     def timed(function: Callable[..., Any], is_ours: bool) -> Callable[[], float]:
-        sizes = random.Random(0).sample(range(1, _ROWS), _ROWS - 1)
+        sizes = [n for n in range(9, _ROWS) if n % 16]
+        random.Random(forgets).shuffle(sizes)
 
         def seconds_each() -> float:
             calls = [arguments(sizes.pop()) for _ in range(count)]
-            if is_ours:
+            if is_ours and forgets:
                 ops.prepare(op, calls, **options)
                 tuning.forget()
             torch.cuda.synchronize()

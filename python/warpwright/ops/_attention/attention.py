@@ -7,18 +7,7 @@ from typing import Any
 
 from warpwright.kernels.attention import blackwell, hopper, masks, sequences, tasks
 from warpwright.ops._attention import heads
-from warpwright.ops._core import (
-    BLACKWELL,
-    HOPPER,
-    Cut,
-    Function,
-    Plan,
-    Refusal,
-    Tensor,
-    op,
-    rules,
-    tuning,
-)
+from warpwright.ops._core import Cut, Function, Plan, Refusal, Tensor, op, rules, tuning
 
 _MOST_PACKED = 16  # heads in a tile, since a warp stores 16 rows
 
@@ -104,8 +93,8 @@ def _reach(causal: object, window: Any) -> tuple[int, int]:
     return before, 0 if causal else after
 
 
-@attention.variant(HOPPER, kernel=hopper.attention, all_tilings=_HOPPER_TILINGS)
-@attention.variant(BLACKWELL, kernel=blackwell.attention, all_tilings=_BLACKWELL_TILINGS)
+@attention.variant("wgmma", kernel=hopper.attention, all_tilings=_HOPPER_TILINGS)
+@attention.variant("tcgen05", kernel=blackwell.attention, all_tilings=_BLACKWELL_TILINGS)
 def _plan(plan: Plan, call: Any, kernel: Any, all_tilings: Any) -> None:
     q, k, v, (out, lse), score = call.q, call.k, call.v, call.results, call.score
     starts = (call.query_starts, call.key_starts or call.query_starts) if call.query_starts else ()
@@ -149,7 +138,7 @@ def _plan(plan: Plan, call: Any, kernel: Any, all_tilings: Any) -> None:
 
 def _is_short(rows: int, keys: int, is_causal: bool) -> bool:
     """Whether tiles of 192 rows waste more than a third warpgroup gains over two."""
-    return (is_causal and keys < 2048) or -(-rows // 192) * 192 > 1.15 * -(-rows // 128) * 128
+    return (is_causal and keys < 2048) or -(-rows // 192) * 192 * 100 > 115 * -(-rows // 128) * 128
 
 
 @attention.sharding

@@ -6,8 +6,9 @@ from typing import Any
 
 from warpwright.kernels.attention import tasks
 from warpwright.kernels.attention.decode import kernel
-from warpwright.ops._attention import decode_tiling, heads
-from warpwright.ops._core import BLACKWELL, HOPPER, Array, Cut, Plan, Refusal, Tensor, op, rules
+from warpwright.kernels.attention.decode.tiling import Problem, by_rule, candidates, workspace_size
+from warpwright.ops._attention import heads
+from warpwright.ops._core import Array, Cut, Plan, Refusal, Tensor, op, rules, tuning
 from warpwright.ops._core.plan import new_mark
 
 
@@ -51,23 +52,25 @@ def decode_attention(
     return heads.results_for(q, return_lse)
 
 
-@decode_attention.variant(HOPPER + BLACKWELL)
+@decode_attention.variant("wgmma", "tcgen05")
 def _plan(plan: Plan, call: Any, q: Array, lengths: Any, page_table: Any) -> None:
     (batch, queries, q_heads, dim), (pages, page_size, kv_heads, _) = q.shape, call.k.shape
     capacity = page_size * page_table.shape[1] if page_table else page_size
     window = min(int(call.window or tasks.MAX_LENGTH), tasks.MAX_LENGTH)
     keys, rows = min(capacity, window + queries - 1), queries * q_heads // kv_heads
     plan.check(_check_cache, lengths, page_table, batch, capacity, keys, pages, page_size)
-    problem = decode_tiling.Problem(
+    problem = Problem(
         batch, keys, kv_heads, rows, dim, bool(page_table), plan.target, plan.sm_count
     )
-    tiling, shares = decode_tiling.choose(problem, plan.gpu)
+    tiling, shares = tuning.choose(
+        "decode", plan.gpu, problem, by_rule(problem), lambda: candidates(problem)
+    )
     out, lse = call.results
     plan.launch(
         kernel.decode,
         *[plan.readable(each, heads.has_aligned_rows) for each in (q, call.k, call.v)],
         plan.writable(out, heads.has_aligned_rows),
-        Array((decode_tiling.workspace_size(problem, tiling, shares),), "float32"),
+        Array((workspace_size(problem, tiling, shares),), "float32"),
         *(new_mark, shares, capacity, window, heads.scale_of(call.scale, q)),
         *filter(None, (lengths, page_table, lse)),
         dtype=q.dtype,

@@ -71,7 +71,10 @@ class Array:
                 strides.insert(axis, 0)
                 axis += 1
             elif type(each) is slice:
-                start, stop, _ = each.indices(shape[axis])
+                start, stop = (
+                    _bound(each.start, 0, shape[axis]),
+                    _bound(each.stop, shape[axis], shape[axis]),
+                )
                 shape[axis], offset = max(stop - start, 0), offset + start * strides[axis]
                 axis += 1
             else:
@@ -98,6 +101,13 @@ class Array:
         """The bytes from the first element to the end of the last."""
         last = sum([(n - 1) * step for n, step in zip(self.shape, self.strides, strict=True)])
         return 0 if 0 in self.shape else (last + 1) * self.itemsize
+
+
+def _bound(index: int | None, default: int, extent: int) -> int:
+    """As `slice.indices` gives it, which would pin a plan to these sizes."""
+    if index is None:
+        return default
+    return max(index + extent, 0) if index < 0 else min(index, extent)
 
 
 def _row_major(shape: Sequence[int]) -> tuple[int, ...]:

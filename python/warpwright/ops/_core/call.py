@@ -17,14 +17,16 @@ class Number:
 
 
 class Call:
-    """`values` are its arrays and Numbers in the order of `_runtime.key_of_call`, and `slots` has
+    """`values` are its arrays and Numbers in the order of `Plans.find`, and `slots` has
     the place of each among them. `own` are the arguments of the user's functions, in their order.
     """
 
     library: Any = None
 
-    def __init__(self, op: Declaration, given: dict[str, Any], has_memory: bool = False) -> None:
-        self.op, self._has_memory = op, has_memory
+    def __init__(
+        self, op: Declaration, given: dict[str, Any], has_memory: bool = False, trace: Any = None
+    ) -> None:
+        self.op, self._has_memory, self._trace = op, has_memory, trace
         self.values: list[Any] = []
         self.slots: dict[Any, int] = {}
         self.arguments = arguments = op.defaults.copy()
@@ -49,6 +51,7 @@ class Call:
             self.own = _in_order(op, self.functions, own) if own or self.functions else ()
             results = op.rules(**arguments)
             self.results: tuple[Array, ...] = results if type(results) is tuple else (results,)
+            self.shown = sum([not x.is_kept for x in self.results])
             self.out: Array | None = arguments.get("out")
             if self.out:
                 self._check_out(self.out, self.results[0])
@@ -71,6 +74,8 @@ class Call:
             )
             raise Refusal(f"{name} is {ours}, but {self._first[0]} is {theirs}")
         array.name = name
+        if self._trace:
+            array.shape, array.strides = map(self._trace.follow, (array.shape, array.strides))
         if self._has_memory:
             array.address = library.address(value) % L2_LINE_BYTES
         self.slots[array] = len(self.values)

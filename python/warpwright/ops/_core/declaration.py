@@ -6,21 +6,21 @@ Each part is a function, which is given the arguments that it names. See docs/ad
 from __future__ import annotations
 
 import inspect
-from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from warpwright._base.errors import ArgumentError
 from warpwright._base.targets import Target
+from warpwright._runtime import Plans
 from warpwright.ops._core.arrays import Array
 
 # As annotations of an op's parameters, these are rules too.
 Tensor: TypeAlias = Any  # an array of any library, of which the declaration sees an Array
 Function: TypeAlias = Any  # a user's inline function, or None
 
-HOPPER, BLACKWELL = Target.all("wgmma"), Target.all("tcgen05")
 SUM = None
+MOST_PLANS = 2048  # of each op. The oldest goes first.
 
 _Part = TypeVar("_Part", bound=Callable[..., Any])
 
@@ -77,17 +77,16 @@ class Declaration:
         self.variants: dict[str, list[Part]] = {}
         self.gradients: list[tuple[Sequence[str], Part]] = []
         self.cuts: Callable[[Mapping[str, Any]], Sequence[Cut]] = lambda _: ()
-        self.plans: OrderedDict[object, Any] = OrderedDict()
+        self.plans, self.operator_plans = (Plans(self.parameters, MOST_PLANS) for _ in range(2))
 
-    def variant(
-        self, targets: Sequence[str] = Target.all(), **known: object
-    ) -> Callable[[_Part], _Part]:
-        """It fills in a `plan` for the `result` or `results`, or returns why it cannot. The first
-        that accepts a call is taken. It may also name what is `known` here."""
+    def variant(self, *features: str, **known: object) -> Callable[[_Part], _Part]:
+        """It fills in a `plan` for the `result` or `results`, or returns why it cannot. It is for
+        the targets with any of `features`, or else for all. It may also name what is `known`."""
 
         def add(function: _Part) -> _Part:
-            for target in targets:
-                self.variants.setdefault(target, []).append(Part(function, **known))
+            for target in Target.all():
+                if not features or any(map(target.has, features)):
+                    self.variants.setdefault(target, []).append(Part(function, **known))
             return function
 
         return add

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
@@ -11,64 +11,61 @@ from typing import Any
 from warpwright._base import devices
 from warpwright._base.devices import Gpu
 from warpwright._base.targets import SIMULATED, Target
-from warpwright._runtime import key_of_call
 from warpwright.ops._core import tuning
 from warpwright.ops._core.arrays import Array
 from warpwright.ops._core.call import Call
 from warpwright.ops._core.declaration import DECLARED, Declaration
 from warpwright.ops._core.libraries import library_of
-from warpwright.ops._core.plan import Kernel, Plan
+from warpwright.ops._core.plan import Kernel, Plan, Step
 from warpwright.ops._core.rules import Refusal
-
-MOST_PLANS = 4096  # of each op. The oldest goes first.
 
 
 class Runner:
-    """Runs every call that has the key of `call`. It holds none of that call's arrays.
+    """Runs a plan on the values of a call, followed by `constants` for its sizes.
 
-    For a torch operator, it gives the list of results and the list of those that are kept. With
-    `apart`, it writes `out` only once it has read everything.
+    For a torch operator, it gives the list of results and the list of those that are kept.
     """
 
-    is_watched: Callable[[], object]
-    _out: int | None = None
-
-    def __init__(self, call: Call, gpu: Gpu | None, for_operator: bool, apart: bool = False):
-        plan, results = _planned(call, gpu, for_operator, apart)
-        self._finish = plan.getter(results[0])
+    def __init__(self, call: Call, for_operator: bool = False) -> None:
+        plan, results = _planned(call, for_operator)
+        getters, shown, packed = list(map(plan.getter, results)), call.shown, call.op.packed
+        self._finish: Step = getters[0]
         if for_operator:
-            groups = [[plan.getter(x) for x in results if x.is_kept == k] for k in (False, True)]
-            self._finish = lambda values: tuple([get(values) for get in each] for each in groups)
+            self._finish = lambda values: _cut([get(values) for get in getters], shown)
         elif len(results) > 1:
-            getters, packed = list(map(plan.getter, results)), call.op.packed
             self._finish = lambda values: packed([get(values) for get in getters])
-        self._steps, self._constants = plan.steps, plan.constants
-        self.kernels, self.own_positions = plan.kernels, plan.own_positions
+        self._steps, self.constants, self.kernels = plan.steps, plan.constants, plan.kernels
+        self.own_positions, self._library, self._out = plan.own_positions, call.library, None
+        self.is_watched = call.library.watcher(call.values)
         if out := call.out:
-            self._out, self._out_span, self._library = call.slots[out], out.span, call.library
-            inputs = call.slots.keys() & plan.used_with_out - {out}
-            self._reaches = [(call.slots[x], x.span) for x in inputs]
-            self._apart: Any = call, gpu, for_operator
+            read = [
+                (i, x.span)
+                for x, i in call.slots.items()
+                if i in plan.used_with_out and x is not out and type(x) is Array
+            ]
+            facts = call.slots[out], out.span, tuple(read), out.dtype, out.shape, out.strides
+            self._out = plan.slot(facts)
 
-    def __call__(self, values: list[Any]) -> Any:
+    def run(self, values: list[Any]) -> Any:
         if self._out is not None:
-            out, address = values[self._out], self._library.address
+            slot, span, read, dtype, shape, strides = values[self._out]
+            out, address = values[slot], self._library.address
             start = address(out)
-            for slot, reach in self._reaches:
-                if -self._out_span < start - address(values[slot]) < reach:
-                    return self._run_apart(values)
+            for other, reach in read:
+                if -span < start - address(values[other]) < reach:
+                    values[slot] = self._library.allocator(dtype)(out, shape, strides)
+                    for step in self._steps:
+                        step(values)
+                    out[...], values[slot] = values[slot], out
+                    return self._finish(values)
             self._library.report_write(out)
-        values += self._constants
         for step in self._steps:
             step(values)
         return self._finish(values)
 
-    def _run_apart(self, values: list[Any]) -> Any:
-        if type(apart := self._apart) is tuple:
-            apart = Runner(apart[0], apart[1], apart[2], apart=True)
-            build(apart.kernels)
-            self._apart = apart
-        return apart(values)
+
+def _cut(results: list[Any], shown: int) -> tuple[list[Any], list[Any]]:
+    return results[:shown], results[shown:]
 
 
 def build(kernels: Iterable[Kernel]) -> None:
@@ -77,18 +74,15 @@ def build(kernels: Iterable[Kernel]) -> None:
             list((threads.map if len(missing) > 1 else map)(Kernel.build, missing))
 
 
-def run(op: Declaration, options: dict[str, Any], for_operator: bool = False) -> Any:
-    key, values = key_of_call((), options, op.parameters)
-    key = (key,) if key and for_operator else key
-    runner = op.plans.get(key)
-    return runner(values) if runner else run_anew(op, options, key, for_operator)
+def run(op: Declaration, given: dict[str, Any], for_operator: bool = False) -> Any:
+    runner, found = (op.operator_plans if for_operator else op.plans).find((), given)
+    return runner.run(found) if runner else run_anew(op, given, found, for_operator)
 
 
-def run_anew(
-    op: Declaration, given: dict[str, Any], key: object, for_operator: bool = False
-) -> Any:
-    call, originals = checked(op, given, is_plain=key is not None)
-    runner, values = runner_for(call, for_operator), call.values
+def run_anew(op: Declaration, given: dict[str, Any], lack: Any, for_operator: bool = False) -> Any:
+    """`lack` is what `Plans.find` gives for a call that has no plan."""
+    call, originals = _checked(op, given, lack)
+    runner = Runner(call, for_operator)
     build(runner.kernels)
     written = [x for kernel, i, x in runner.own_positions if i in kernel.compiled._outputs]
     if written and for_operator:
@@ -97,26 +91,33 @@ def run_anew(
             f"own, {written[0].name}, which torch would not know of; call the op outside "
             "torch.compile, on tensors that need no gradient"
         )
-    call.values = []
-    if key is not None:
-        runner.is_watched, op.plans[key] = call.library.watcher(values), runner
-        if len(op.plans) > MOST_PLANS:
-            op.plans.popitem(last=False)
-        return runner(values)
+    if lack:
+        plans = op.operator_plans if for_operator else op.plans
+        return runner.run(call.values + plans.keep(lack, runner, runner.constants))
 
-    results = runner(values[:])
+    results = runner.run(call.values + runner.constants)
     for slot in [call.slots[x] for x in (*written, call.out) if x]:
-        if values[slot] is not originals[slot]:
-            originals[slot][...] = values[slot]
+        if call.values[slot] is not originals[slot]:
+            originals[slot][...] = call.values[slot]
     if call.out:
         results = (given["out"], *results[1:]) if type(results) is tuple else given["out"]
     return results
 
 
-def checked(op: Declaration, given: dict[str, Any], is_plain: bool) -> tuple[Call, list[Any]]:
+def kernels_for(op: Declaration, args: tuple[Any, ...], options: dict[str, Any]) -> list[Kernel]:
+    """Plans a call, without running it."""
+    runner, lack = op.plans.find(args, options)
+    if runner is None:
+        runner = Runner(_checked(op, op.named(args, options), lack)[0])
+        if lack:
+            op.plans.keep(lack, runner, runner.constants)
+    return list(runner.kernels)
+
+
+def _checked(op: Declaration, given: dict[str, Any], lack: Any) -> tuple[Call, list[Any]]:
     """The call, on copies of the arrays that strides cannot describe, and its own values."""
-    call = Call(op, given, has_memory=True)
-    if is_plain or all(x is _plain(x) for x in call.values):
+    call = Call(op, given, has_memory=True, trace=lack and lack[1])
+    if lack or all(x is _plain(x) for x in call.values):
         return call, call.values
     return Call(op, {name: _plain(x) for name, x in given.items()}, has_memory=True), call.values
 
@@ -127,15 +128,12 @@ def _plain(value: Any) -> Any:
     return tuple(map(_plain, value)) if isinstance(value, tuple | list) else value
 
 
-def runner_for(call: Call, for_operator: bool = False) -> Runner:
-    return Runner(call, devices.gpu_of((call.values[call.slots[call.first]],)), for_operator)
-
-
-def _planned(call: Call, gpu: Gpu | None, keeps: bool, apart: bool) -> tuple[Plan, list[Array]]:
+def _planned(call: Call, keeps: bool) -> tuple[Plan, list[Array]]:
     """The plan of the first variant that accepts, and the results that it gives."""
-    op, out, values = call.op, call.out, call.arguments.copy()
+    op, values = call.op, call.arguments.copy()
+    gpu = devices.gpu_of((call.values[call.slots[call.first]],))
     written = values["results"] = [x if keeps or not x.is_kept else None for x in call.results]
-    values["result"] = written[0] = out if out and not apart else written[0]
+    values["result"] = written[0] = call.out or written[0]
     results = [x for x in written if x]
     has_work = [x for x in results if 0 not in x.shape]
     asked, reasons = values.get("target"), []
@@ -153,8 +151,6 @@ def _planned(call: Call, gpu: Gpu | None, keeps: bool, apart: bool) -> tuple[Pla
                     results = [
                         plan.copy(x.like(), x) if x.root in call.slots else x for x in results
                     ]
-                if out and apart:
-                    results[0] = plan.copy(out, results[0])
                 return plan, results
             reasons.append(reason)
     known, here = ", ".join(filter(op.variants.get, Target.all())), asked or (gpu and gpu.target)
@@ -172,3 +168,4 @@ def _targets(gpu: Gpu | None) -> list[Target]:
 def _forget_plans() -> None:
     for op in DECLARED:
         op.plans.clear()
+        op.operator_plans.clear()

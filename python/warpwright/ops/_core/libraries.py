@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable
 from functools import cache
-from operator import methodcaller
 from typing import Any
 
 from warpwright._base.dtypes import numpy_dtype
@@ -37,9 +36,17 @@ class NumPy:
     def report_write(self, array: Any) -> None:
         pass
 
-    def allocator(self, new: Array, beside: str = "") -> Callable[[Any], Any]:
-        """A function that allocates beside the array that it is given, whose dtype may be known."""
-        return lambda like: self.view(self._bytes(new.span, like), new, 0)
+    def watcher(self, values: Iterable[Any]) -> Callable[[], object]:
+        return bool
+
+    def allocator(self, dtype: str, gpu: int | None = None) -> Callable[[Any, Any, Any], Any]:
+        """A function that allocates a shape and strides, beside the array that it is given."""
+
+        def allocate(like: Any, shape: Any, strides: Any) -> Any:
+            new = Array(shape, dtype, strides)
+            return self.view(self._bytes(new.span, like), new, 0)
+
+        return allocate
 
     def view(self, array: Any, view: Array, offset: int) -> Any:
         import numpy as np
@@ -47,13 +54,13 @@ class NumPy:
         # By way of bytes, since NumPy cannot describe the dtypes of ml_dtypes to itself.
         first = array[(*[slice(1)] * array.ndim, None)].reshape(-1).view("uint8")
         memory = np.lib.stride_tricks.as_strided(first, (offset + view.span,), (1,))
-        return np.ndarray(view.shape, self._dtype(view), memory, offset, self._steps(view))
+        return np.ndarray(view.shape, self._dtype(view.dtype), memory, offset, self._steps(view))
 
     def _bytes(self, count: int, like: Any) -> Any:
         return sys.modules["numpy"].empty(count, "uint8")
 
-    def _dtype(self, view: Array) -> Any:
-        return numpy_dtype("uint8" if view.dtype == FP4_PAIRS else view.dtype)
+    def _dtype(self, name: str) -> Any:
+        return numpy_dtype("uint8" if name == FP4_PAIRS else name)
 
     def _steps(self, view: Array) -> list[int]:
         return [step * view.itemsize for step in view.strides]
@@ -71,7 +78,9 @@ class CuPy(NumPy):
 
     def view(self, array: Any, view: Array, offset: int) -> Any:
         memory = array.data + offset if offset else array.data
-        return sys.modules["cupy"].ndarray(view.shape, self._dtype(view), memory, self._steps(view))
+        return sys.modules["cupy"].ndarray(
+            view.shape, self._dtype(view.dtype), memory, self._steps(view)
+        )
 
     def _bytes(self, count: int, like: Any) -> Any:
         with like.device:
@@ -103,18 +112,15 @@ class Torch(NumPy):
     def report_write(self, array: Any) -> None:
         self.internals.increment_versions((array,))  # autograd may have saved what it held
 
-    def allocator(self, new: Array, beside: str = "") -> Callable[[Any], Any]:
-        # new_empty takes twice as long to read its arguments, and a keyword takes time too.
-        dtype = self._dtype(new)
-        if new.dtype != FP4_PAIRS:
-            options = {} if new.dtype == beside else {"dtype": dtype}
-            return methodcaller("new_empty_strided", new.shape, new.strides, **options)
-        allocate = self.allocator(new.as_bytes())  # deterministic mode fills it, but cannot as fp4
-        return lambda like: allocate(like).view(dtype)
+    def allocator(self, dtype: str, gpu: int | None = None) -> Callable[[Any, Any, Any], Any]:
+        if dtype != FP4_PAIRS:
+            return self.internals.allocator(self._dtype(dtype), gpu)
+        allocate = self.allocator("uint8", gpu)  # deterministic mode fills it, but cannot as fp4
+        return lambda *arguments: allocate(*arguments).view(self._dtype(dtype))
 
     def view(self, array: Any, view: Array, offset: int) -> Any:
-        if array.dtype != self._dtype(view):
-            array = array.view(self._dtype(view))
+        if array.dtype != self._dtype(view.dtype):
+            array = array.view(self._dtype(view.dtype))
         offset = array.storage_offset() + offset // view.itemsize
         return array.as_strided(view.shape, view.strides, offset)
 
@@ -138,10 +144,10 @@ class Torch(NumPy):
                 return lambda: is_recording() or is_watching()
         return is_watching
 
-    def _dtype(self, view: Array) -> Any:
-        dtype = getattr(self._torch, view.dtype, None)
-        if dtype is None and view.dtype != FP4_PAIRS:  # which older versions hold in bytes
-            raise ArgumentError(f"torch {self._torch.__version__} has no {view.dtype}; upgrade it")
+    def _dtype(self, name: str) -> Any:
+        dtype = getattr(self._torch, name, None)
+        if dtype is None and name != FP4_PAIRS:  # which older versions hold in bytes
+            raise ArgumentError(f"torch {self._torch.__version__} has no {name}; upgrade it")
         return dtype or self._torch.uint8
 
 

@@ -8,7 +8,6 @@ from functools import update_wrapper
 from typing import Any, Generic, ParamSpec
 
 from warpwright._base.errors import ArgumentError
-from warpwright._runtime import key_of_call
 from warpwright.ops._core import driver
 from warpwright.ops._core.declaration import DECLARED, LISTENERS, Declaration
 from warpwright.ops._core.libraries import library_of
@@ -21,12 +20,11 @@ class Op(Declaration, Generic[_Parameters]):
         # torch's dispatcher takes longer than a launch, so calls that do not need it go round it.
         torch = sys.modules.get("torch")
         is_compiling = torch is not None and torch.compiler.is_dynamo_compiling()
-        key = runner = None
+        runner = found = None
         if not is_compiling:
-            key, values = key_of_call(args, options, self.parameters)
-            runner = self.plans.get(key)
+            runner, found = self.plans.find(args, options)
             if runner is not None and not runner.is_watched():
-                return runner(values)
+                return runner.run(found)
 
         given = self.named(args, options)
         first = given[self.positional[0]]
@@ -39,7 +37,7 @@ class Op(Declaration, Generic[_Parameters]):
             from warpwright.ops._core import jax_arrays
 
             return jax_arrays.call(self, given)
-        return runner(values) if runner else driver.run_anew(self, given, key)
+        return runner.run(found) if runner else driver.run_anew(self, given, found)
 
     def __reduce__(self) -> str:
         return self.name
@@ -86,7 +84,6 @@ def prepare(op: Op[...], calls: Iterable[Any], **options: Any) -> int:
             kind = type(each).__name__
             raise ArgumentError(f"prepare: a call is a {kind}, but must be a tuple or a dict")
         args, named = ((), {**each, **options}) if isinstance(each, Mapping) else (each, options)
-        call, _ = driver.checked(op, op.named(tuple(args), named), is_plain=False)
-        kernels |= dict.fromkeys(driver.runner_for(call).kernels)
+        kernels |= dict.fromkeys(driver.kernels_for(op, tuple(args), named))
     driver.build(kernels)
     return len(kernels)

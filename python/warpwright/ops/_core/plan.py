@@ -13,9 +13,9 @@ from warpwright._base.devices import Gpu
 from warpwright._base.targets import Target
 from warpwright._jit.compile import compile
 from warpwright._launch.compiled import CompiledKernel
-from warpwright._runtime import Views
+from warpwright._runtime import Size
 from warpwright.ops._core.arrays import FP4_PAIRS, Array, has_tma_rows
-from warpwright.ops._core.call import Call
+from warpwright.ops._core.call import Call, Number
 from warpwright.ops._core.rules import Refusal
 
 Step = Callable[[list[Any]], object]  # of the call's values, and then the plan's own
@@ -29,13 +29,14 @@ class Kernel:
     """A kernel with its constexprs. With a user's function, it follows the constants of that."""
 
     def __init__(self, family: Any, target: str, gpu: Gpu | None, constexprs: Any) -> None:
-        self._family, self._target, self._gpu, self._constexprs = family, target, gpu, constexprs
+        self._family, self._target, self._gpu = family, target, gpu
+        self._constexprs = dict(_with_ints(constexprs))
         self._kernel: Any = None
         self.compiled: CompiledKernel | Any = None
 
     def build(self, follows: bool = True) -> CompiledKernel:
         if self.compiled is None or (follows and self._kernel._is_stale()):
-            kernel = self._family.specialize(**dict(self._constexprs))
+            kernel = self._family.specialize(**self._constexprs)
             compiled = compile(kernel, self._target)
             if self._gpu:
                 compiled._load(self._gpu)
@@ -44,6 +45,12 @@ class Kernel:
 
 
 _kernel = lru_cache(maxsize=1024)(Kernel)
+
+
+def _with_ints(x: Any) -> Any:
+    if isinstance(x, tuple):
+        return tuple.__new__(type(x), map(_with_ints, x))
+    return int(x) if type(x) is Size else x
 
 
 class Plan:
@@ -56,7 +63,7 @@ class Plan:
         self.kernels: list[Kernel] = []
         self.steps: list[Step] = []
         self.constants: list[Any] = []  # the values after the call's
-        self.used_with_out: set[Array] = set()  # by the steps from the first that writes `out`
+        self.used_with_out: set[int] = set()  # the slots, from the first step that writes `out` on
         self.own_positions: list[tuple[Kernel, int, Array]] = []
         self.deliveries: list[tuple[Array, Array]] = []  # the copies to make at the end
         self._call, self._slots = call, call.slots.copy()
@@ -74,11 +81,11 @@ class Plan:
                 views[i] = dtype, x.address - (x.root or x).address, x.shape, x.strides
         if self.gpu is None:
             return self.compute(lambda *seen: kernel.build(follows)(*seen), *arguments)
-        pick, seen = itemgetter(*self._slots_of(arguments)), Views(views)
+        pick, seen = itemgetter(*self._slots_of(arguments)), self.slot(tuple(views))
 
         def launch(values: list[Any]) -> None:
-            compiled = kernel.build() if follows else kernel.compiled
-            compiled._launcher.launch_views(pick(values), seen)
+            compiled = kernel.build() if follows else kernel.compiled or kernel.build()
+            compiled._launcher.launch_views(pick(values), values[seen])
 
         self.steps.append(launch)
 
@@ -146,34 +153,40 @@ class Plan:
     def getter(self, x: Any) -> Step:
         """What finds an argument among a run's values."""
         if type(x) is not Array or x.root is None:
-            return itemgetter(self._slot(x))
-        slot = self._slot(x.root)
-        view, offset = self._call.library.view, x.address - x.root.address
-        return lambda values: view(values[slot], x, offset)
+            return itemgetter(self.slot(x))
+        slot, view, dtype = self.slot(x.root), self._call.library.view, x.dtype
+        sizes = self.slot((x.shape, x.strides, x.address - x.root.address))
 
-    def _slots_of(self, arguments: Any) -> list[int]:
-        roots = [x.root or x if type(x) is Array else x for x in arguments]
-        if self._call.out and (self.used_with_out or self._call.out in roots):
-            self.used_with_out.update(roots)
-        return [self._slots[x] if x in self._slots else self._slot(x) for x in roots]
+        def get(values: list[Any]) -> Any:
+            shape, strides, offset = values[sizes]
+            return view(values[slot], Array(shape, dtype, strides), offset)
 
-    def _slot(self, x: Any) -> int:
-        if x in self._slots:
+        return get
+
+    def slot(self, x: Any) -> int:
+        """Where a run has it among its values."""
+        if type(x) in (Array, Number) and x in self._slots:
             return self._slots[x]
         slot = len(self._call.slots) + len(self.constants)
-        self.constants.append(x)
+        self.constants.append((x.shape, x.strides) if type(x) is Array else x)
         if type(x) is Array:
-            self._slots[x] = slot
-            first = self._call.first
-            allocate, beside = self._call.library.allocator(x, first.dtype), self._slots[first]
+            self._slots[x], beside = slot, self._slots[self._call.first]
+            allocate = self._call.library.allocator(x.dtype, self.gpu and self.gpu.index)
 
             def step(values: list[Any]) -> None:
-                values[slot] = allocate(values[beside])
+                shape, strides = values[slot]
+                values[slot] = allocate(values[beside], shape, strides)
 
             self.steps.append(step)
         elif callable(x):
             self.steps.append(lambda values: setitem(values, slot, x()))
         return slot
+
+    def _slots_of(self, arguments: Any) -> list[int]:
+        slots = [self.slot(x.root or x if type(x) is Array else x) for x in arguments]
+        if self._call.out and (self.used_with_out or self._slots[self._call.out] in slots):
+            self.used_with_out.update(slots)
+        return slots
 
 
 def _as_rows(fit: Callable[..., Array], array: Array, suits: Callable[[Array], object]) -> Array:

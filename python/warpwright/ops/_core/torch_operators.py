@@ -103,10 +103,8 @@ def _define(op: Declaration) -> None:
 
 def _fake(op: Declaration, tensors: list[Tensor], *rest: Any) -> Any:
     call = Call(op, _given(tensors, *rest))
-    return tuple(
-        [call.library.allocator(x)(tensors[0]) for x in call.results if x.is_kept == is_kept]
-        for is_kept in (False, True)
-    )
+    made = [call.library.allocator(x.dtype)(tensors[0], x.shape, x.strides) for x in call.results]
+    return made[: call.shown], made[call.shown :]
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
@@ -181,7 +179,6 @@ def _vmap(op: Declaration, info: Any, in_dims: Any, tensors: list[Tensor], *rest
     ]
     samples = [x.new_empty(shape, device="meta") for x, shape in zip(tensors, shapes, strict=True)]
     call = Call(op, _given(samples, *rest))
-    shown = sum(not x.is_kept for x in call.results)
     for cut in [] if call.functions else op.cuts(call.arguments):
         folds = [cut.arguments.get(name) for name in owners]
         along = [axis for axis in cut.results if axis is not None]
@@ -199,7 +196,7 @@ def _vmap(op: Declaration, info: Any, in_dims: Any, tensors: list[Tensor], *rest
             break
     else:
         results = each_in_turn(run, count, axes, tensors)
-    return (results[:shown], results[shown:]), 0
+    return (results[: call.shown], results[call.shown :]), 0
 
 
 _DEFINITIONS: list[Any] = []  # an operator lasts as long as its definition

@@ -5,19 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from warpwright.kernels.gemm.grouped import grouped_gemm, scale_rows
-from warpwright.ops._core import (
-    BLACKWELL,
-    HOPPER,
-    SUM,
-    Array,
-    Cut,
-    Function,
-    Plan,
-    Refusal,
-    Tensor,
-    op,
-    rules,
-)
+from warpwright.ops._core import SUM, Array, Cut, Function, Plan, Refusal, Tensor, op, rules
 from warpwright.ops._core.arrays import has_whole_rows, major_of
 from warpwright.ops._experts.tiling import Groups, choose_tiling
 from warpwright.ops._matmul.gemm import EPILOGUE_COLUMNS, zeros_for
@@ -67,7 +55,7 @@ def _check_scale(name: str, scale: Array | None, shape: tuple[int, ...], each: s
     rules.check_dtype(scale, ("float32",))
 
 
-@grouped_matmul.variant(HOPPER + BLACKWELL)
+@grouped_matmul.variant("wgmma", "tcgen05")
 def _plan(plan: Plan, call: Any, result: Array, a: Array, b: Array, ends: Array) -> None:
     (rows, depth), (groups, _, columns), b = a.shape, b.shape, b.mT
     if groups == 0:

@@ -8,18 +8,7 @@ from warpwright.kernels.gemm.grouped import grouped_gemm
 from warpwright.kernels.moe.combining import combine
 from warpwright.kernels.moe.routing import dispatch, route
 from warpwright.kernels.moe.swiglu import swiglu
-from warpwright.ops._core import (
-    BLACKWELL,
-    HOPPER,
-    SUM,
-    Array,
-    Cut,
-    Plan,
-    Refusal,
-    Tensor,
-    op,
-    rules,
-)
+from warpwright.ops._core import SUM, Array, Cut, Plan, Refusal, Tensor, op, rules
 from warpwright.ops._core.arrays import has_whole_rows, major_of
 from warpwright.ops._experts.tiling import Groups, choose_tiling
 
@@ -85,7 +74,7 @@ def _check_experts(experts: Any, scored: int, held: int) -> None:
         raise Refusal(f"experts is {experts}, which has {len(experts)}, but gate has {held}")
 
 
-@moe.variant(HOPPER + BLACKWELL)
+@moe.variant("wgmma", "tcgen05")
 def _plan(plan: Plan, call: Any, result: Array, x: Array, scores: Array, gate: Array) -> None:
     if 0 in gate.shape:
         plan.copy(result, 0)

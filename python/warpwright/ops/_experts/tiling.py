@@ -48,12 +48,13 @@ def choose_tiling(plan: Plan, groups: Groups, fast_accum: bool = False) -> Any:
 
 def _by_rule(groups: Groups, target: Target, sm_count: int) -> Any:
     """A group that outgrows a tile reads its B twice, so the mean is kept well below the height."""
-    mean = groups.rows / groups.number
-    columns_per_sm = min(groups.rows, groups.number) * groups.columns * groups.parts / sm_count
+    rows, number = groups.rows, groups.number
+    columns = min(rows, number) * groups.columns * groups.parts
     if target.has("tcgen05"):
-        return _PAIR if mean > 96 else _SINGLE if columns_per_sm > 128 else _SINGLE_NARROW
-    if mean > 64:
-        return _CLUSTERED if mean >= 512 else _TALL
-    if mean > 16:
+        is_wide = columns > 128 * sm_count
+        return _PAIR if rows > 96 * number else _SINGLE if is_wide else _SINGLE_NARROW
+    if rows > 64 * number:
+        return _CLUSTERED if rows >= 512 * number else _TALL
+    if rows > 16 * number:
         return _STREAMED
-    return _SHORT if columns_per_sm > 64 or groups.parts * groups.chunk > 64 else _NARROW
+    return _SHORT if columns > 64 * sm_count or groups.parts * groups.chunk > 64 else _NARROW

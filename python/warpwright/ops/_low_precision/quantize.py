@@ -16,7 +16,7 @@ from warpwright.kernels.common.formats import (
 )
 from warpwright.kernels.quantize import by_rows, by_tiles
 from warpwright.kernels.quantize.runs import RUN, RUNS, Wide
-from warpwright.ops._core import BLACKWELL, HOPPER, Array, Plan, Refusal, Tensor, op, rules
+from warpwright.ops._core import Array, Plan, Refusal, Tensor, op, rules
 from warpwright.ops._core.arrays import FP4_PAIRS
 from warpwright.ops._low_precision.formats import check_tensor_scales, format_named, values_of
 
@@ -98,7 +98,7 @@ def _along_rows(x: Any, axis: int) -> Any:
     return x.mT if axis in (-2, x.ndim - 2) else x
 
 
-@quantize.variant(HOPPER + BLACKWELL)
+@quantize.variant("wgmma", "tcgen05")
 def _plan(plan: Plan, call: Any, format: str, tensor_scale: Any) -> None:
     x, data, *scales = [
         _along_rows(each, call.axis) if each.ndim == call.x.ndim else each

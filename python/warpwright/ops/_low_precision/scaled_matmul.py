@@ -4,21 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from warpwright._base.targets import Target
 from warpwright.kernels.common.formats import E4M3, E8M0
 from warpwright.kernels.gemm import scaling
-from warpwright.ops._core import (
-    BLACKWELL,
-    HOPPER,
-    SUM,
-    Array,
-    Cut,
-    Function,
-    Plan,
-    Refusal,
-    Tensor,
-    op,
-    rules,
-)
+from warpwright.ops._core import SUM, Array, Cut, Function, Plan, Refusal, Tensor, op, rules
 from warpwright.ops._low_precision import microscaled
 from warpwright.ops._low_precision.formats import format_named, repeated, values_of
 from warpwright.ops._low_precision.operands import Operand, operand
@@ -26,12 +15,13 @@ from warpwright.ops._matmul.gemm import EPILOGUE_COLUMNS, multiply, zeros_for
 
 _OUT_DTYPES = ("bfloat16", "float16", "float32", *rules.FP8)
 
+_HOPPER, _BLACKWELL = Target.all("wgmma"), Target.all("tcgen05")
 # The formats that a may have, those that b may then have, and the targets that multiply them.
 _PRODUCTS = (
-    (("fp8_tensor", "fp8_row"), ("fp8_tensor", "fp8_row"), HOPPER + BLACKWELL),
-    (("fp8_1x128",), ("fp8_128x128",), HOPPER),
-    (("mxfp8", "mxfp4"), ("mxfp8", "mxfp4"), BLACKWELL),
-    (("nvfp4",), ("nvfp4",), BLACKWELL),
+    (("fp8_tensor", "fp8_row"), ("fp8_tensor", "fp8_row"), _HOPPER + _BLACKWELL),
+    (("fp8_1x128",), ("fp8_128x128",), _HOPPER),
+    (("mxfp8", "mxfp4"), ("mxfp8", "mxfp4"), _BLACKWELL),
+    (("nvfp4",), ("nvfp4",), _BLACKWELL),
 )
 TARGETS = {(a, b): targets for all_a, all_b, targets in _PRODUCTS for a in all_a for b in all_b}
 
@@ -103,7 +93,7 @@ def _operands(
     return left.with_scale(scale_a), right.with_scale(scale_b)
 
 
-@scaled_matmul.variant(HOPPER + BLACKWELL)
+@scaled_matmul.variant("wgmma", "tcgen05")
 def _plan(plan: Plan, call: Any, result: Array, format: Any) -> str | None:
     if plan.target not in (targets := TARGETS[_pair(format)]):
         needs = f"{' by '.join(_pair(format))} needs {' or '.join(targets)}"

@@ -6,19 +6,7 @@ from itertools import product, zip_longest
 from typing import Any
 
 from warpwright.kernels.gemm.repack import repack
-from warpwright.ops._core import (
-    BLACKWELL,
-    HOPPER,
-    SUM,
-    Array,
-    Cut,
-    Function,
-    Plan,
-    Refusal,
-    Tensor,
-    op,
-    rules,
-)
+from warpwright.ops._core import SUM, Array, Cut, Function, Plan, Refusal, Tensor, op, rules
 from warpwright.ops._core.arrays import L2_LINE_BYTES, has_whole_rows, major_of
 from warpwright.ops._matmul.gemm import EPILOGUE_COLUMNS, multiply, zeros_for
 from warpwright.ops._matmul.matrices import as_matrices
@@ -60,7 +48,7 @@ def matmul(
     return Array(shape, rules.dtype_among("out_dtype", out_dtype, _OUT_DTYPES, a.dtype))
 
 
-@matmul.variant(HOPPER + BLACKWELL)
+@matmul.variant("wgmma", "tcgen05")
 def _plan(
     plan: Plan, result: Array, a: Array, b: Array, epilogue: Any, epilogue_columns: int
 ) -> None:

@@ -5,12 +5,10 @@ from __future__ import annotations
 from itertools import product
 from typing import NamedTuple
 
-from warpwright._base.devices import Gpu
 from warpwright._base.targets import Target
 from warpwright.kernels.attention.decode import merge
 from warpwright.kernels.attention.decode.products import ROWS
-from warpwright.ops._core import tuning
-from warpwright.ops._matmul.cost import ctas_at_once
+from warpwright.kernels.gemm.cost import ctas_at_once
 
 _MATH_WARPS = 4
 _LEAST_BLOCKS = 2  # that are worth a CTA of their own
@@ -56,10 +54,6 @@ class Choice(NamedTuple):
     shares: int
 
 
-def choose(problem: Problem, gpu: Gpu | None) -> Choice:
-    return tuning.choose("decode", gpu, problem, by_rule(problem), lambda: candidates(problem))
-
-
 def by_rule(problem: Problem) -> Choice:
     row_warps, is_hopper = _row_warps(problem), problem.target.has("wgmma")
     tiles = problem.tiles(row_warps)
@@ -93,7 +87,7 @@ def candidates(problem: Problem) -> list[Choice]:
 def workspace_size(problem: Problem, tiling: Tiling, shares: int) -> int:
     tiles, rows = problem.tiles(tiling.row_warps), min(problem.rows, ROWS * tiling.row_warps)
     ctas, own_rows = tiles * tiling.cluster, -(-rows // tiling.cluster)
-    return int(merge.workspace_size(shares, ctas, own_rows, problem.dim))
+    return merge.workspace_size(shares, ctas, own_rows, problem.dim)
 
 
 def _row_warps(problem: Problem) -> int:

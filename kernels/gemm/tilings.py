@@ -10,6 +10,7 @@ from math import gcd
 from typing import Any, NamedTuple
 
 from warpwright._base.dtypes import BITS
+from warpwright._base.targets import Target
 from warpwright.kernels.gemm import blackwell, hopper
 from warpwright.kernels.gemm.blackwell import one_tile as blackwell_one_tile
 from warpwright.kernels.gemm.hopper import block_scaled, one_tile, slabs, streamed
@@ -17,7 +18,7 @@ from warpwright.kernels.gemm.hopper.options import Schedule, Steps, warpgroups_f
 from warpwright.kernels.gemm.main_loop.hopper import promoted_columns
 from warpwright.kernels.gemm.storage import Storage
 
-_SHARED_BYTES = 232_448 - 1024  # less the barriers, and the padding that aligns the next tile
+_RESERVED_BYTES = 1024  # for the barriers, and the padding that aligns the next tile
 _MOST_STAGES = 9
 _UNEVEN_QUEUE_BYTES = 160 * 1024
 # What a math thread has left once addresses and counters have theirs, by how many warpgroups.
@@ -30,22 +31,36 @@ _HOPPER_COLUMNS = {
     256: (8, 16, 32, 64, 96, 112, 128, 144, 160, 176, 192),
 }
 _SPLITS = (2, 3, 4, 8)
+_NARROW = (160, 192, 224, 240)  # the columns that a tapered tiling's last tiles may have
 
 
 class Kind(NamedTuple):
     """All about a product but its sizes."""
 
-    has_wgmma: bool = True
+    target: Target
     dtype: tuple[str, str] = ("bfloat16", "bfloat16")
     storage: Storage = Storage(out_dtype="bfloat16")
-    straddles: tuple[bool, bool] = (False, False)  # whether rows may lie in two lines of L2
+    alignments: tuple[int, int] = (128, 128)  # of each operand's rows, in bytes
     sums: str = "plain"  # or "promoted", or "blocks"
     epilogue_columns: int | None = None  # if a user's epilogue fixes them
     lines: int = 16  # 1, 4 or 16: K has at least this many times 128 bytes
 
     @property
+    def has_wgmma(self) -> bool:
+        return self.target.has("wgmma")
+
+    @property
+    def straddles(self) -> list[bool]:
+        """Whether a row's 128 bytes may lie in two lines of L2, and so take two requests."""
+        return [each < 128 for each in self.alignments]
+
+    @property
     def itemsize(self) -> int:
         return BITS[self.dtype[0]] // 8
+
+
+def lines_in(depth: int) -> int:
+    return 16 if depth >= 2048 else 4 if depth >= 512 else 1
 
 
 class Tiling(NamedTuple):
@@ -53,7 +68,7 @@ class Tiling(NamedTuple):
     block_n: int
     block_k: int
     swap: bool = False
-    design: str = "persistent"  # or "streamed", "one tile" or "slabs"
+    design: str = "persistent"  # or "tapered", "streamed", "one tile" or "slabs"
     cluster: tuple[int, int] = (1, 1)
     splits: int = 1  # of K, among the CTAs of a cluster
     drain: str = "chunks"
@@ -70,7 +85,7 @@ class Tiling(NamedTuple):
 
     @property
     def is_persistent(self) -> bool:
-        return self.design in ("persistent", "streamed")
+        return self.design in ("persistent", "tapered", "streamed")
 
     def blocks(self, m: int, n: int) -> int:
         """How many clusters' tiles a result has."""
@@ -114,34 +129,39 @@ def _hopper_shapes(kind: Kind) -> Iterator[Tiling]:
 
 
 def _hopper_designs(kind: Kind, shape: Tiling, registers: int, can_defer: bool) -> Iterator[Tiling]:
+    drains = ["deferred"] if can_defer else ["chunks", "whole"]
+    drains = drains if kind.storage.store == "tma" else ["chunks"]
+    # Over several waves, multicast pays only where rows straddle the lines of L2.
     rows, columns = shape.accumulator
-    is_wide = columns >= 64 and rows != 192
-    # Multicast pays only where L2 is the limit, which is where rows straddle its lines.
-    pairs = (
-        [(1, 2) if shape.block_m > shape.block_n else (2, 1)]
-        if is_wide and any(kind.straddles)
-        else []
-    )
-    drains = (
-        ["chunks"]
-        if kind.storage.store != "tma"
-        else ["deferred"]
-        if can_defer
-        else ["chunks", "whole"]
-    )
-    for cluster in [(1, 1), *pairs]:
-        for drain in drains:
-            yield shape._replace(cluster=cluster, drain=drain)
-        if kind.sums == "plain" and shape[:2] == (128, 256) and not shape.swap:
+    pair = (1, 2) if shape.block_m > shape.block_n else (2, 1)
+    has_pair = columns >= 64 and rows != 192 and any(kind.straddles)
+    is_largest = kind.sums == "plain" and shape[:2] == (128, 256) and not shape.swap
+    for cluster in [(1, 1), pair][: 1 + has_pair]:
+        yield from (shape._replace(cluster=cluster, drain=drain) for drain in drains)
+        if is_largest:
             yield shape._replace(design="streamed", cluster=cluster, drain=drains[0])
+    is_plain = kind.epilogue_columns is None and kind.storage.store == "tma"
+    if is_largest and is_plain and kind.storage.majors[1] == "K":
+        yield shape._replace(design="tapered", drain=drains[0])
     if kind.sums == "blocks":
         return
-    yield (whole := shape._replace(design="one tile", drain="whole"))
-    if registers <= 128 and shape.warpgroups < 3:  # CTAs that split K do not trade registers
-        yield from (whole._replace(splits=splits, drain="chunks") for splits in _SPLITS)
+
     # What adds up slabs has no scaling and no epilogue.
-    if kind.itemsize == 2 and kind.epilogue_columns is None and kind.storage.batch_dims == 0:
-        yield whole._replace(design="slabs")
+    has_slabs = kind.itemsize == 2 and kind.epilogue_columns is None and not kind.storage.batch_dims
+    for cluster in (1, 1), *_one_wave_pairs(kind, shape):
+        for design in ["one tile", "slabs"][: 1 + has_slabs]:
+            yield shape._replace(design=design, cluster=cluster, drain="whole")
+    if registers <= 128 and shape.warpgroups < 3:  # CTAs that split K do not trade registers
+        yield from (shape._replace(design="one tile", splits=splits) for splits in _SPLITS)
+
+
+def _one_wave_pairs(kind: Kind, shape: Tiling) -> Iterator[tuple[int, int]]:
+    """They take longer to start, and pay where L2 is the limit for long."""
+    is_long = kind.lines >= (4 if any(kind.straddles) else 16)
+    if is_long and kind.itemsize == 2 and min(shape[:2]) >= 48:
+        for pair, shared, own in ((2, 1), shape.block_n, shape.block_m), ((1, 2), *shape[:2]):
+            if shared % 32 == 0 and 2 * shared >= own:
+                yield pair
 
 
 def _blackwell_shapes(kind: Kind) -> Iterator[Tiling]:
@@ -189,7 +209,8 @@ def _stage_bytes(kind: Kind, tiling: Tiling) -> int:
 def _fitted(kind: Kind, shape: Tiling) -> Tiling:
     """With as many stages as fit, and the widest chunk that does not cost one of the first four."""
     columns = shape.accumulator[1]
-    free = _SHARED_BYTES - (block_scaled.scale_bytes(*shape[:2]) if kind.sums == "blocks" else 0)
+    free = kind.target.shared_bytes - _RESERVED_BYTES
+    free -= block_scaled.scale_bytes(*shape[:2]) if kind.sums == "blocks" else 0
 
     def with_chunk(chunk: int) -> Tiling:
         room = free - (
@@ -226,7 +247,7 @@ def kernel_of(kind: Kind, tiling: Tiling, n: int, sms: int) -> tuple[Any, dict[s
         return blackwell_one_tile.gemm, own | {"block_k": block_k, "splits": splits}
 
     # Where memory is the limit and CTAs are spread unevenly, longer queues only hold some back.
-    if swap and block_m <= 32 and splits == 1 and 0.5 < -(-n // block_n) / sms < 0.9:
+    if swap and block_m <= 32 and splits == 1 and 5 * sms < 10 * -(-n // block_n) < 9 * sms:
         own["stages"] = min(stages, _UNEVEN_QUEUE_BYTES // _stage_bytes(kind, tiling))
     # TMA is slow to make the zeros past an edge, unless a large tile's MMAs hide it. A user's
     # epilogue may sum along a row, so it needs B's.
@@ -244,8 +265,10 @@ def kernel_of(kind: Kind, tiling: Tiling, n: int, sms: int) -> tuple[Any, dict[s
     steps = Steps(block_k, kind.sums != "plain", overhang, hints, promotions)
     own |= {"block_m": block_m, "swap": swap, "steps": steps}
     if design == "slabs":
-        return slabs.gemm, own
+        return slabs.gemm, own | {"cluster": cluster}
     if design == "one tile":
-        return one_tile.gemm, own | {"splits": splits}
+        return one_tile.gemm, own | {"splits": splits, "cluster": cluster}
+    if design == "tapered":
+        own["last_n"] = _NARROW
     kernel = block_scaled if kind.sums == "blocks" else streamed if design == "streamed" else hopper
     return kernel.gemm, own | {"schedule": Schedule(cluster, drain)}

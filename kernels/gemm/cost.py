@@ -1,0 +1,216 @@
+"""A model of how long a GEMM takes, good enough to rank its tilings."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from copy import copy
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from warpwright._base.dtypes import BITS
+from warpwright.kernels.gemm.tilings import Kind, Tiling
+
+_LEAST_SLAB_BYTES = 1024  # of K
+_MOST_SHARES = 4  # of one tile's steps
+
+
+def ctas_at_once(sms: int, cluster: int) -> int:
+    """Clusters of more than two do not fill every GPC, and how SMs are spread over GPCs varies
+    from card to card."""
+    return int(sms * {1: 1, 2: 1, 3: 0.87}.get(cluster, 0.91))
+
+
+class Rates(NamedTuple):
+    """Times are in nanoseconds, and rates in bytes or multiply-adds for each.
+
+    They are fitted together, by benchmarks/gemm_tilings.py, so no one of them is a measurement.
+    """
+
+    mma: float = 4040  # of one SM, in 16-bit values
+    narrow: float = (
+        39.8  # a narrow MMA waits for shared memory, as if it had this many more columns
+    )
+    tall: float = 0.0816  # how much longer MMAs take if a warpgroup has 128 rows
+    thin: float = 0.0885  # or if there are only three stages
+    alone: float = 0.0206  # or only one warpgroup
+    in_step: float = 0.0428  # or a pair's CTAs wait for each other
+    idle: float = 0.00487  # what the last wave gains from idle SMs
+    step: float = 52.4  # for a step's barriers
+    promotion: float = 26.3  # the MMA columns that adding up a partial product is worth
+    promotion_gap: float = 93.1  # and for how many its warpgroup issues no MMA
+    sm: float = 191  # from L2 into one SM
+    straddle: float = 1.13  # how much more a row costs TMA if it lies in two lines of L2
+    split_sector: float = 0.447  # and L2, if it may start in the middle of a sector
+    received: float = 0.711  # what a row costs that the other CTA of a pair loads
+    zero_fill: float = 1.17  # how much more a row costs if it lies past the tensor's edge
+    l2: float = 10900  # from L2 into all
+    a_weight: float = 1.4  # what a load of A costs L2, since neighbours more often share B
+    sharers: float = 0.697  # how many other CTAs share each of L2's answers
+    more_sharers: float = 0.409  # and how many more if they form a band of four
+    apart: float = 0.516  # how much fewer in pairs
+    memory: float = 3350
+    latency: float = 1010  # of a load, under load
+    pair_latency: float = 814  # more, to free a stage of a pair
+    store: float = 18.2  # out of one SM
+    tile: float = 615  # to move on to the next tile
+    start: float = 3770
+    fill: float = 213  # at which the first stage arrives
+    persistent: float = 292  # more to start persistent CTAs
+    pair: float = 198  # or pairs
+    cluster: float = 101  # to start a cluster that splits K, and to meet in it
+    peer: float = 32  # to fetch partial sums from one more of its CTAs
+    sums: float = 11.1  # at which they move
+    slab: float = 1660  # for a second launch to start adding up slabs
+    slab_rate: float = 3900  # at which it reads them
+    taper: float = 386  # to go on to narrow tiles
+    stream: float = 2190  # more to start a kernel that can share out its last wave
+    handover: float = 11500  # and to do so
+
+
+H100 = Rates()
+B200 = Rates(mma=2 * H100.mma, l2=1.5 * H100.l2, memory=2.4 * H100.memory)
+
+
+def slabs_for(tiling: Tiling, m: int, n: int, depth: int, sms: int) -> int:
+    """How many slabs fill the GPU."""
+    ctas = tiling.blocks(m, n) * prod(tiling.cluster)
+    return max(min(sms // ctas, depth // _LEAST_SLAB_BYTES), 1)
+
+
+def stream_for(tiling: Tiling, tiles: int, k: int, sms: int) -> tuple[int, int, int, int]:
+    """How many CTAs share out the last wave, and StreamedGrid's `whole`, `team` and `share`.
+
+    Teams are as large as can be, with at least one more of them than there are runs of tiles.
+    """
+    ctas, steps = prod(tiling.cluster), -(-k // tiling.block_k)
+    room = sms // ctas
+    if rest := tiles % room:
+        team = -(-rest // -(-rest // (room - rest)))
+        while room // team <= (runs := -(-rest // team)):
+            team -= 1
+        share = -(-runs * steps // min(room // team, _MOST_SHARES * runs))
+        if (steps - share) * prod(tiling[:3]) > round(H100.mma * H100.handover):
+            return -(-runs * steps // share) * team * ctas, tiles - rest, team, share
+    return 0, tiles, 1, 1
+
+
+class Costs:
+    """Each array has an element for each of the `tilings`. Work is for each byte of K."""
+
+    def __init__(self, kind: Kind, tilings: Sequence[Tiling], sms: int, rates: Rates) -> None:
+        self.sms, self.rates, self.tilings = sms, rates, np.fromiter(tilings, object)
+        listed = [
+            (*x[:3], *x.cluster, x.splits, x.stages, *x.accumulator, x.warpgroups) for x in tilings
+        ]
+        m, n, k, high, wide, splits, stages, rows, columns, warpgroups = np.array(listed, "f4").T
+        design, drain = np.array([(x.design, x.drain) for x in tilings]).T
+        self.has_slabs, self.streams, self.tapers = (
+            design == x for x in ("slabs", "streamed", "tapered")
+        )
+        self.is_persistent = self.streams | self.tapers | (design == "persistent")
+        self.high, self.wide, self.cluster, self.splits = m * high, n * wide, high * wide, splits
+        self.room = np.array([ctas_at_once(sms, int(x)) for x in self.cluster * splits], "f4")
+        self.step_bytes, is_pair = k * kind.itemsize, self.cluster - 1
+
+        width = np.maximum(columns, rates.narrow + columns / 2)
+        if kind.sums != "plain":
+            parts = np.ceil(columns / 208)
+            alone = (width + rates.promotion_gap * parts) / warpgroups
+            width = np.maximum(width + rates.promotion * parts, alone)
+        mma = rows * width / 2 / rates.mma + rates.step / self.step_bytes
+        mma = (
+            mma
+            * _more(rates.tall, rows == 256)
+            * _more(rates.thin, (stages < 4) & (kind.sums == "plain"))
+        )
+        mma = mma * _more(rates.alone, warpgroups == 1) * _more(rates.in_step, is_pair)
+        latency = (rates.latency + rates.pair_latency * is_pair) / stages / self.step_bytes
+        self.own_limits = _fourth(mma) + _fourth(latency)
+
+        a, b = m / wide, n / high  # the rows that a CTA loads
+        (a_lines, a_sectors), (b_lines, b_sectors) = (
+            (_more(rates.straddle, 1 - each / 128), _more(rates.split_sector, each < 32))
+            for each in kind.alignments
+        )
+        self.loads = a * a_lines + b * b_lines + rates.received * (m + n - a - b)
+        self.a, self.b = rates.a_weight * a * a_sectors, b * b_sectors
+        is_spared = (m * n <= 128 * 160) & (kind.lines >= 16)
+        self.a_piece, self.b_piece = (
+            np.where(is_spared & (m >= 64), 32, m),
+            np.where(is_spared, 32, n),
+        )
+        # Neighbours share L2's answers only while they keep in step, and ask for whole lines.
+        self.sharing = np.float32((splits == 1) * (not any(kind.straddles))) / _more(
+            rates.apart, is_pair
+        )
+        self.wave_rows = 2 * np.sqrt(m * n / sms)  # a CTA's part of what a wave reads
+
+        size = np.where(self.has_slabs, 4, np.float32(BITS[kind.storage.out_dtype] / 8)) * m * n
+        store = size / rates.store / splits
+        store = store + (splits > 1) * (
+            rates.cluster + splits * rates.peer + 4 * m * n / rates.sums
+        )
+        is_hidden = self.is_persistent & ((drain != "chunks") | (not kind.has_wgmma))
+        self.each_wave = rates.tile + ~is_hidden * store
+        once = rates.start + (m + n) * self.step_bytes / rates.fill + is_hidden * store
+        starts = (
+            (self.is_persistent, rates.persistent),
+            (self.streams, rates.stream),
+            (self.has_slabs, rates.slab),
+            (is_pair, rates.pair),
+        )
+        self.once = once + sum(np.float32(holds) * time for holds, time in starts)
+
+    def only(self, indices: Any) -> Costs:
+        part = copy(self)
+        vars(part).update(
+            {name: x[..., indices] for name, x in vars(self).items() if type(x) is np.ndarray}
+        )
+        return part
+
+    def __call__(self, m: Any, n: Any, depth: Any, batch: int = 1) -> Any:
+        """For `depth` bytes of K. SMs work in waves, and each lasts a little longer than its
+        slowest limit. `m` may be a column, for a row of times each."""
+        rates, least, most = self.rates, np.minimum, np.maximum
+        down, across = np.ceil(m / self.high), np.ceil(n / self.wide)
+        tiles = down * (across * batch * self.cluster)
+        slabs = (
+            most(least(np.floor(self.room / tiles), depth // _LEAST_SLAB_BYTES), 1) * self.has_slabs
+        )
+        parts, steps = most(slabs, self.splits), np.ceil(depth / self.step_bytes)
+        full = np.ceil(tiles * parts / self.room) - 1
+        rest = tiles * parts - full * self.room
+
+        zeros = np.ceil(m / self.a_piece) * self.a_piece - m + (-n % self.b_piece)
+        own_limits = self.own_limits + _fourth((self.loads + rates.zero_fill * zeros) / rates.sm)
+        in_fours = np.float32(np.floor(down / 4) * 4 == down)
+        sharers = 1 + self.sharing * (rates.sharers + rates.more_sharers * in_fours)
+        from_l2 = self.a / least(sharers, across) + self.b / least(sharers, down)
+        from_memory = most(batch * (m + n) / tiles, self.wave_rows * (full > 1))
+        shared_limits = _fourth(from_l2 / rates.l2) + _fourth(from_memory / rates.memory)
+        own_depth = np.ceil(steps / parts) * self.step_bytes
+        whole, last = (
+            np.sqrt(np.sqrt(own_limits + _fourth(busy) * shared_limits)) * own_depth
+            + self.each_wave
+            for busy in (self.room, rest)
+        )
+        # An SM that waits leaves its power to the rest.
+        last = last - rates.idle * (whole - self.each_wave) * (1 - rest / self.room)
+        for kind, least_part, slack, time in (
+            (self.streams, 1 / _MOST_SHARES, 0, rates.handover),
+            (self.tapers, 5 / 8, 1 / 12, rates.taper),
+        ):
+            part = most(rest[..., kind] / self.room[kind] + slack, least_part)
+            last[..., kind] = least(last[..., kind], whole[..., kind] * part + time)
+        times = self.once + full * whole + last + slabs * (4 * n / rates.slab_rate * m)
+        return np.where((steps < parts) | ((full > 2) & ~self.is_persistent), np.inf, times)
+
+
+def _more(share: Any, holds: Any) -> Any:
+    return 1 + share * np.float32(holds)
+
+
+def _fourth(x: Any) -> Any:
+    return np.square(np.square(x))
