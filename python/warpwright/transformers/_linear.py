@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from torch import Tensor, nn
-from torch._C import _is_any_autocast_enabled
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 from torch.nn import Parameter
 from transformers.pytorch_utils import Conv1D
 
 from warpwright import ops
+from warpwright._base.torch_internals import is_autocasting
 from warpwright.transformers import _tensors
 from warpwright.transformers._state import PatchState
 
@@ -67,7 +67,7 @@ def _product(layer: nn.Module, x: Tensor, name: str) -> Tensor | None:
         and type(weight) is Parameter
         and (bias is None or (type(bias) is Parameter and bias.dtype is x.dtype))
         and forward_ad._current_level < 0
-        and not _is_any_autocast_enabled()
+        and not is_autocasting()
         and not is_dynamo_compiling()  # where the op would fail too late
     )
     if not is_usual and _is_left_alone(layer, name, x, weight, bias):

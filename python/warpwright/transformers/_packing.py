@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from warpwright._base.errors import ArgumentError
+from warpwright._base.torch_internals import assert_on_device
 from warpwright.transformers import _tensors
 from warpwright.transformers._call import Call
 
@@ -62,7 +63,7 @@ def _checked(
     is_right = (starts.diff() >= 0).all() & (starts == row_starts).any(1).all() & (starts[0] == 0)
     is_right &= starts[-1] <= length if may_have_room else starts[-1] == rows * length
     if _tensors.cannot_be_read(starts):
-        torch._assert_async(is_right, f"{name} must rise from 0 to the number of tokens")
+        assert_on_device(is_right, f"{name} must rise from 0 to the number of tokens")
     elif not is_right:
         raise ArgumentError(
             f"{name} is {starts}, but must rise from 0 to {rows * length}, the tokens in this "

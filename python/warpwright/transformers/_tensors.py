@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import torch
 from torch import Tensor, nn, strided
-from torch._C import _are_functorch_transforms_active, _is_any_autocast_enabled
-from torch._subclasses.fake_tensor import FakeTensor
-from torch._subclasses.functional_tensor import FunctionalTensor
-from torch.autograd import forward_ad
+
+from warpwright._base.torch_internals import (
+    STAND_INS,
+    is_autocasting,
+    is_transformed,
+    may_have_tangents,
+)
 
 DTYPES = (torch.float16, torch.bfloat16)
-# The last two stand for plain tensors while a model is exported. Any other class, such as that of
-# a quantised weight, has its own idea of what an operator means.
-_CLASSES = (Tensor, nn.Parameter, FakeTensor, FunctionalTensor)
+# Any other class, such as that of a quantised weight, has its own idea of what an operator means.
+_CLASSES = (Tensor, nn.Parameter, *STAND_INS)
 
 
 def objection(*tensors: Tensor) -> str | None:
@@ -28,11 +30,11 @@ def objection(*tensors: Tensor) -> str | None:
         return f"it runs on {first.device.type}"
     if first.is_nested:
         return "it is given a nested tensor"
-    if _is_any_autocast_enabled():
+    if is_autocasting():
         device = first.device.type
         if torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device) is not dtype:
             return f"autocast changes its {dtype} to {torch.get_autocast_dtype(device)}"
-    if forward_ad._current_level >= 0 or _are_functorch_transforms_active():
+    if may_have_tangents() or is_transformed():
         return "it runs under torch.func or forward-mode differentiation"
     return None
 
