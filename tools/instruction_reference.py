@@ -37,6 +37,7 @@ def page() -> str:
     rows = []
     table = zip(_compiler.instructions(), _compiler.instruction_operands(), strict=True)
     for (name, taken, doc, targets), operands in table:
+        taken = taken.replace("args", "*args")
         choices = "".join(
             f" `{operand}`: {', '.join(word or 'none' for word in words)}."
             for operand, words in operands.items()

@@ -25,6 +25,17 @@ Analyzer::Analyzer(const Kernel& kernel) : grid_(kernel.grid) {
   count_to(Special::warp_rank, (kernel.threads() + kWarpThreads - 1) / kWarpThreads);
   count_to(Special::cluster_rank, kernel.cluster_size());
   for (const Expr& size : kernel.sizes) bind(size, Facts::between(0, Facts::any(size.type()).most));
+  // The rows of a tensor of 4-bit elements are whole bytes, as each call's binding checks.
+  for (const auto& parameter : kernel.parameters) {
+    const auto* tensor = std::get_if<Buffer>(&parameter);
+    if (tensor == nullptr || *tensor == nullptr || (*tensor)->element.bits() != 4) continue;
+    const Exprs& strides = (*tensor)->strides;
+    if (std::ranges::count(strides, 1, &Expr::constant) != 1) continue;
+    for (size_t d = 0; d < strides.size(); ++d) {
+      const Expr& even = strides[d].constant() == 1 ? (*tensor)->shape[d] : strides[d];
+      if (even.as<Variable>()) assume(apply(Op::equal, {even % 2, integer(0)}));
+    }
+  }
   for (const Stmt& stmt : kernel.host) {
     bind(stmt);
     if (const auto* check = stmt.as<Assert>()) assume(check->condition);

@@ -180,6 +180,8 @@ Value* Arithmetic::on_floats(Op op, Type type, std::span<Value* const> operands)
 
 Value* Arithmetic::convert(Type to, Type from, Value* value) const {
   if (to == from) return value;
+  if (to.has_4_bit_integers()) return pack(to, value);
+  if (from.has_4_bit_integers()) return unpack(to, from, value);
   if (to.is_storage_only()) return narrow(to, value);
   if (from.is_storage_only()) return widen(from, value);
   llvm::Type* type = type_of(to);

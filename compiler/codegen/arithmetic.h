@@ -12,7 +12,7 @@ class Arithmetic {
  public:
   Arithmetic(llvm::IRBuilder<>& ir, const Target& target) : ir_(ir), target_(target) {}
 
-  // Formats narrower than 16 bits are integers, with all of a vector's lanes packed into one.
+  // Formats that are only stored are integers, with all of a vector's lanes packed into one.
   llvm::Type* type_of(Type type) const;
 
   // `op` on operands of type `from`. The lazy operations are eager here.
@@ -33,6 +33,11 @@ class Arithmetic {
   llvm::Value* reinterpret(Type to, llvm::Value* value) const;
   llvm::Value* vector(Type type, std::span<llvm::Value* const> lanes) const;
   llvm::Value* lane(Type type, llvm::Value* vector, unsigned index) const;
+
+  // In narrow_integers.cpp.
+  llvm::Value* pack(Type to, llvm::Value* words) const;
+  llvm::Value* unpack(Type to, Type from, llvm::Value* value) const;
+  llvm::Value* unpack_pair(DType to, bool has_sign, llvm::Value* spread) const;
 
   // In special_functions.cpp.
   llvm::Value* narrow(Type to, llvm::Value* value) const;

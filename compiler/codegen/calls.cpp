@@ -4,6 +4,8 @@
 #include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/Module.h>
 
+#include <bit>
+
 #include "compiler/ir/ops.h"
 #include "compiler/target/print_format.h"
 
@@ -29,7 +31,8 @@ std::vector<llvm::Type*> types_of(llvm::ArrayRef<Value*> values) {
 
 std::vector<Value*> Calls::assemble(const Call& call, const InlineAssembly& assembly) const {
   std::vector<llvm::Type*> results;
-  if (call.result) results.push_back(arithmetic_.type_of(register_type(call.result.type())));
+  for (const Type part : result_parts(call))
+    results.push_back(arithmetic_.type_of(register_type(part)));
   const size_t first_word = results.size();
   for (const Word& word : assembly.outputs) results.push_back(arithmetic_.type_of(word.type));
   std::vector<std::string> constraints;
@@ -68,8 +71,26 @@ std::vector<Value*> Calls::assemble(const Call& call, const InlineAssembly& asse
   for (unsigned i = 0; values.size() > 1 && i < values.size(); ++i) {
     values[i] = ir_.CreateExtractValue(made, i);
   }
-  if (call.result) values[0] = as(call.result.type(), register_type(call.result.type()), values[0]);
+  if (first_word == 1)
+    values[0] = as(call.result.type(), register_type(call.result.type()), values[0]);
+  if (first_word > 1) {
+    values[0] = joined(call.result.type(), std::span(values).first(first_word));
+    values.erase(values.begin() + 1, values.begin() + static_cast<ptrdiff_t>(first_word));
+  }
   return values;
+}
+
+// The `type` whose equal lanes hold the bits of these registers.
+Value* Calls::joined(Type type, std::span<Value* const> parts) const {
+  const auto count = static_cast<unsigned>(std::bit_ceil(parts.size()));
+  llvm::Type* lane = ir_.getIntNTy(type.bits() / count);
+  Value* lanes = llvm::Constant::getNullValue(llvm::FixedVectorType::get(lane, count));
+  for (size_t i = 0; i < parts.size(); ++i) {
+    Value* bits =
+        ir_.CreateBitCast(parts[i], ir_.getIntNTy(parts[i]->getType()->getScalarSizeInBits()));
+    lanes = ir_.CreateInsertElement(lanes, ir_.CreateZExt(bits, lane), i);
+  }
+  return ir_.CreateBitCast(lanes, arithmetic_.type_of(type));
 }
 
 Value* Calls::input(const InlineAssembly& assembly, const InlineAssembly::Input& given) const {

@@ -19,6 +19,7 @@ class Calls {
 
  private:
   llvm::Value* input(const InlineAssembly& assembly, const InlineAssembly::Input& given) const;
+  llvm::Value* joined(Type type, std::span<llvm::Value* const> parts) const;
   llvm::Value* as(Type to, Type from, llvm::Value* bits) const;
   llvm::Value* text(const std::string& characters) const;
   void call_driver(const char* name, llvm::Type* result,

@@ -173,7 +173,16 @@ Value* Values::pointer(const Buffer& buffer, const Expr& index) {
   return ir_.CreatePtrAdd(base, (*this)(bytes_in(buffer->element, cast(width, index))));
 }
 
+// Where a 4-bit element starts in its byte.
+Value* Values::bit_in_byte(const Expr& index) {
+  return (*this)(cast(DType::uint8, (index & 1) * 4));
+}
+
 Value* Values::load(const Buffer& buffer, const Expr& index, Type type, const Location& location) {
+  if (type.bits() == 4) {
+    Value* byte = load(buffer, index, DType::uint8, location);
+    return ir_.CreateTrunc(ir_.CreateLShr(byte, bit_in_byte(index)), ir_.getIntNTy(4));
+  }
   llvm::Type* stored = arithmetic_.type_of(type.is_bool() ? DType::uint8 : type);
   Value* value = nullptr;
   if (Value** held = locals_.find(buffer, index)) {
@@ -188,7 +197,13 @@ Value* Values::load(const Buffer& buffer, const Expr& index, Type type, const Lo
 }
 
 void Values::store(const Buffer& buffer, const Expr& index, Type type, Value* value) {
-  if (type.is_bool()) value = ir_.CreateZExt(value, ir_.getInt8Ty());
+  if (type.is_bool() || type.bits() == 4) value = ir_.CreateZExt(value, ir_.getInt8Ty());
+  if (type.bits() == 4) {
+    Value* bit = bit_in_byte(index);
+    Value* byte = load(buffer, index, DType::uint8, nullptr);
+    Value* other = ir_.CreateAnd(byte, ir_.CreateLShr(ir_.getInt8(0xF0), bit));
+    value = ir_.CreateOr(other, ir_.CreateShl(value, bit));
+  }
   if (Value** held = locals_.find(buffer, index)) {
     *held = value;
   } else {

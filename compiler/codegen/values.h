@@ -29,6 +29,7 @@ class Values {
  private:
   llvm::Value* special_value(Special which);
   llvm::Value* read_special(Special which);
+  llvm::Value* bit_in_byte(const Expr& index);
   llvm::Value* applied(Type type, const Apply& operation);
   llvm::Value* chosen(const Expr& condition, const Expr& a, const Expr& b);
   llvm::Value* pointer(const Buffer& buffer, const Expr& index);

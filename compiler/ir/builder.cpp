@@ -69,6 +69,11 @@ void Builder::store(const Buffer& buffer, Exprs indices, const Expr& value) {
 
 void Builder::store_raw(const Buffer& buffer, Exprs indices, const Expr& value) {
   check_access(buffer, indices, value.type());
+  if (value.type().bits() == 4 && buffer->space != Space::local) {
+    throw error("one {} cannot be written to {}, since it shares its byte with a neighbour",
+                to_string(value.type()), buffer->name)
+        .with_fix("write whole bytes, with vstore or a tile operation");
+  }
   emit(Store{buffer, std::move(indices), value});
 }
 

@@ -15,10 +15,10 @@ namespace {
 constexpr int kAtom = 13;  // binds tighter than any operator
 
 // In the order of Special.
-constexpr auto kSpecialNames =
-    std::to_array<std::string_view>({"tx", "ty", "tz", "bx", "by", "bz", "cbx", "cby", "cbz", "cx",
-                                     "cy", "cz", "T.cuda.thread_rank()", "T.warp_id()",
-                                     "T.cuda.cluster_rank()", "T.sm_count()", "T.shared_base()"});
+constexpr auto kSpecialNames = std::to_array<std::string_view>(
+    {"thread_x", "thread_y", "thread_z", "bx", "by", "bz", "cbx", "cby", "cbz", "cx", "cy", "cz",
+     "T.cuda.thread_rank()", "T.warp_id()", "T.cuda.cluster_rank()", "T.sm_count()",
+     "T.shared_base()"});
 static_assert(kSpecialNames.size() == static_cast<size_t>(Special::shared_base) + 1);
 
 bool is_reserved(std::string_view name) {

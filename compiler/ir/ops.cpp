@@ -210,6 +210,21 @@ Expr byte_offset(const Expr& pointer, const Expr& bytes) {
   return Expr({pointer.type(), Apply{Op::offset, {pointer, cast(width, bytes)}}});
 }
 
+// Code is generated only for 4-bit integers to and from int32, and to the 16-bit floats.
+Expr cast_of_4_bits(Type type, const Expr& value) {
+  const Type from = value.type();
+  const Type words(DType::int32, type.lanes);
+  const bool is_to_half = is_float(type.dtype) && bits_of(type.dtype) == 16;
+  if (from == words || type == words || is_to_half) return Expr({type, Apply{Op::cast, {value}}});
+  if (is_float(type.dtype)) return cast(type, cast({DType::float16, type.lanes}, value));
+  Expr whole = cast(words, value);
+  if (is_float(from.dtype)) {
+    const int least = is_signed(type.dtype) ? -8 : 0;
+    whole = apply(Op::min, {apply(Op::max, {whole, integer(least)}), integer(least + 15)});
+  }
+  return cast(type, whole);
+}
+
 void check_indices(const Buffer& buffer, const Exprs& indices) {
   if (indices.size() != buffer->shape.size()) {
     throw error("{} has {} dimensions, but is given {} indices", buffer->name, buffer->rank(),
@@ -230,7 +245,8 @@ void check_addressable(const Buffer& buffer, const Exprs& indices) {
   }
   if (indices.empty()) return;
   check_indices(buffer, indices);
-  if (buffer->layout && buffer->layout->has_thread_axes()) {
+  // A tile value's indices are checked where its loops are shared out.
+  if (buffer->layout && buffer->layout->has_thread_axes() && !buffer->holders) {
     throw error("{} is spread over threads, so one thread cannot index it", buffer->name)
         .with_fix("index this thread's part, {}.local(), or use a tile operation", buffer->name);
   }
@@ -251,6 +267,7 @@ std::optional<Op> find_op(std::string_view spelling, int arity) {
 Expr constant(Type type, int64_t value) {
   if (type.is_vector()) return cast(type, constant(type.dtype, value));
   if (type.is_float()) return float_constant(type, static_cast<double>(value));
+  if (type.has_4_bit_integers()) return cast_of_4_bits(type, constant(kInt32, value));
   // Most of the nodes that are ever made are a few small constants, so the latest are kept.
   thread_local std::array<Expr, 1021> recent;
   value = wrap(type, value);
@@ -276,7 +293,8 @@ Expr integer(int64_t value) {
 Expr literal_beside(Type other, int64_t value) {
   if (other.is_pointer() || other.dtype == DType::boolean) return integer(value);
   const Type type = other.dtype;
-  if (type.is_integer() && (wrap(type, value) != value || (value < 0 && is_unsigned(type.dtype)))) {
+  if (is_integer(type.dtype) &&
+      (wrap(type, value) != value || (value < 0 && is_unsigned(type.dtype)))) {
     throw error("{} does not fit in {}", value, to_string(type))
         .with_fix("convert the other operand to a type that holds it, such as T.int64(...)");
   }
@@ -355,6 +373,7 @@ Expr cast(Type type, const Expr& value) {
       return constant(type, static_cast<int64_t>(static_cast<Wide>(whole)));
     }
   }
+  if (from.has_4_bit_integers() || type.has_4_bit_integers()) return cast_of_4_bits(type, value);
   // The hardware converts the narrow formats to and from float32 alone.
   const Type wide(DType::float32, type.lanes);
   if ((from.is_storage_only() || type.is_storage_only()) && from != wide && type != wide) {
@@ -412,7 +431,7 @@ Expr extract(const Expr& vector, int lane) {
 void check_access(const Buffer& buffer, const Exprs& indices, Type type) {
   check_addressable(buffer, indices);
   check_indices(buffer, indices);
-  if (type.is_pointer() || type.bits() % 8 != 0) {
+  if (type.is_pointer() || (type.bits() == 4 && buffer->element.bits() != 4)) {
     throw error("one {} cannot be read from or written to {}", to_string(type), buffer->name)
         .with_fix("access whole bytes, with vload and vstore");
   }

@@ -42,8 +42,8 @@ std::string describe(const Operand& operand) {
       return fmt::format("a constant from {} to {}{}", operand.least, operand.most,
                          operand.step == 1 ? "" : fmt::format(" in steps of {}", operand.step));
     case Kind::number:
-      if (operand.dtypes.empty()) return "a number";
-      for (const DType dtype : operand.dtypes) names.emplace_back(name_of(dtype));
+      if (operand.types.empty()) return "a number";
+      for (const Type type : operand.types) names.push_back(to_string(type));
       break;
     case Kind::choice:
       for (const auto& choice : operand.choices) names.push_back(fmt::format("'{}'", choice.word));
@@ -84,8 +84,8 @@ std::optional<Argument> checked_value(const Operand& operand, const Expr& value)
   switch (operand.kind) {
     case Kind::value: return converted(value, operand.type);
     case Kind::number:
-      if (!type.is_scalar()) break;
-      if (!operand.dtypes.empty() && std::ranges::count(operand.dtypes, type.dtype) == 0) break;
+      if (operand.types.empty() ? !type.is_scalar() : std::ranges::count(operand.types, type) == 0)
+        break;
       return value;
     case Kind::immediate:
       if (!type.is_integer() && !type.is_bool()) break;
@@ -175,8 +175,8 @@ Operand region_or_value(std::string_view name) {
   return {name, Kind::region_or_value, {}, Access::reads};
 }
 
-Operand number(std::string_view name, std::vector<DType> dtypes) {
-  return {.name = name, .kind = Kind::number, .dtypes = std::move(dtypes)};
+Operand number(std::string_view name, std::vector<Type> types) {
+  return {.name = name, .kind = Kind::number, .types = std::move(types)};
 }
 
 Operand pointer(std::string_view name, Space space, Access access) {

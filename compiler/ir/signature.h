@@ -13,7 +13,7 @@ enum class Access : uint8_t { none, reads, writes, updates };
 struct Operand {
   enum class Kind : uint8_t {
     value,      // converted to `type`, which may be a pointer
-    number,     // of one of `dtypes` if there are any, as it is
+    number,     // of one of `types` if there are any, as it is
     values,     // a list of `type`
     anything,   // a list of values of any types
     immediate,  // a constant from `least` to `most`, in steps of `step`
@@ -34,7 +34,7 @@ struct Operand {
   Kind kind = Kind::value;
   Type type;
   Access access = Access::none;
-  std::vector<DType> dtypes;
+  std::vector<Type> types;
   std::vector<Choice> choices;
   int64_t least = 0;
   int64_t most = 0;
@@ -55,7 +55,7 @@ using Signature = std::vector<Operand>;
 namespace operands {
 
 Operand value(std::string_view name, Type type);
-Operand number(std::string_view name, std::vector<DType> dtypes);
+Operand number(std::string_view name, std::vector<Type> types);
 Operand values(std::string_view name, Type type);
 Operand anything(std::string_view name);
 Operand pointer(std::string_view name, Space space, Access access = Access::updates);

@@ -76,9 +76,10 @@ std::vector<TileOperation> make_table() {
   const Operand src = region("src", reads);
   std::vector<TileOperation> table{
       {"copy",
-       "Copies between global memory, shared memory and registers.",
+       "Copies between global memory, shared memory and registers. With `atomic_add`, it adds "
+       "each element to the one in memory.",
        Family::copy,
-       {dst, src, dispatch(), fill()}},
+       {dst, src, dispatch(), fill(), flag("atomic_add")}},
       {"copy_async",
        "Starts a copy by TMA or cp.async, to a peer CTA, or to or from tensor memory.",
        Family::copy_async,
@@ -161,6 +162,11 @@ TileOp with_arguments(TileOp op, const std::vector<std::pair<std::string_view, A
     op.arguments[position_of(op.operation->operands, name).value()] = argument;
   }
   return op;
+}
+
+bool adds_atomically(const TileOp& op) {
+  const auto* flag = argument<std::string>(op, "atomic_add");
+  return flag != nullptr && *flag == "True";
 }
 
 std::string_view name_of(Scope scope) {

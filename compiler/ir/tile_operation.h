@@ -29,6 +29,9 @@ TileOp with_arguments(TileOp op, const std::vector<std::pair<std::string_view, A
 // As the author writes it, such as "Tx.wg.copy".
 std::string spelling_of(const TileOp& op);
 
+// Whether it is a copy with `atomic_add`.
+bool adds_atomically(const TileOp& op);
+
 // The argument for the operand `name`, or null if it was left out.
 template <class Kind>
 const Kind* argument(const TileOp& op, std::string_view name) {

@@ -42,10 +42,12 @@ struct Type {
   bool is_scalar() const { return lanes == 1; }
   bool is_vector() const { return lanes > 1; }
   bool is_bool() const { return is_scalar() && dtype == DType::boolean; }
-  bool is_integer() const { return is_scalar() && ww::is_integer(dtype); }
+  bool is_integer() const { return is_scalar() && ww::is_integer(dtype) && !is_storage_only(); }
   bool is_float() const { return is_scalar() && ww::is_float(dtype); }
-  // Formats narrower than 16 bits can be stored and converted, but have no arithmetic.
-  bool is_storage_only() const { return ww::is_float(dtype) && bits_of(dtype) < 16; }
+  // Floats narrower than 16 bits, and 4-bit integers, are stored and converted but have no
+  // arithmetic.
+  bool is_storage_only() const { return bits_of(dtype) < (ww::is_float(dtype) ? 16 : 8); }
+  bool has_4_bit_integers() const { return dtype == DType::int4 || dtype == DType::uint4; }
   int bits() const;
   int bytes() const { return (bits() + 7) / 8; }
 

@@ -37,6 +37,9 @@ class Checker {
     const Instruction& row = *call.instruction;
     const std::string callee = fmt::format("T.{}", row.name);
     require(target_, row.needs, callee);
+    if (row.also_needs != nullptr) {
+      require(target_, row.also_needs(call), fmt::format("{} of these operands", callee));
+    }
     check_constants(callee, row.operands, call.arguments);
     if (row.check != nullptr) row.check(call);
 

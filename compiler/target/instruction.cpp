@@ -1,5 +1,8 @@
 #include "compiler/target/instruction.h"
 
+#include <algorithm>
+#include <bit>
+#include <ranges>
 #include <unordered_map>
 
 #include "compiler/target/rows.h"
@@ -9,7 +12,8 @@ namespace ww::compiler {
 std::span<const Instruction> instructions() {
   static const Rows kTable = [] {
     Rows table;
-    for (const auto& family : {thread_rows, barrier_rows, copy_rows, tensor_core_rows}) {
+    for (const auto& family :
+         {thread_rows, atomic_rows, barrier_rows, copy_rows, tensor_core_rows}) {
       for (Instruction& row : family()) table.push_back(std::move(row));
     }
     return table;
@@ -46,12 +50,38 @@ bool is_pure(const Call& call) {
 }
 
 std::optional<Type> result_type(const Call& call) {
-  if (call.instruction->name == kInlinePtx) {
-    const auto* type = argument<std::string>(call, "return_type");
-    return type != nullptr ? std::optional(Type::parse(*type)) : std::nullopt;
+  const Instruction& row = *call.instruction;
+  if (row.name == kInlinePtx) {
+    const std::vector<Type> parts = result_parts(call);
+    if (parts.size() < 2) return parts.empty() ? std::nullopt : std::optional(parts[0]);
+    const bool is_wide = std::ranges::any_of(parts, [](Type part) { return part.bits() > 32; });
+    return Type(is_wide ? DType::uint64 : DType::uint32,
+                static_cast<int>(std::bit_ceil(parts.size())));
   }
-  if (call.instruction->result_like.empty()) return call.instruction->result;
-  return argument<Expr>(call, call.instruction->result_like)->type();
+  if (row.result_like.empty()) return row.result;
+  const auto* name = argument<std::string>(call, row.result_like);
+  return name != nullptr ? Type::parse(*name) : argument<Expr>(call, row.result_like)->type();
+}
+
+std::vector<Type> result_parts(const Call& call) {
+  constexpr size_t kMostResults = 32;
+  std::vector<Type> parts;
+  if (call.instruction->name != kInlinePtx) {
+    const auto type = result_type(call);
+    if (!type) return parts;
+    const bool is_in_words = type->is_vector() && call.instruction->ptx.find("${result:words}") !=
+                                                      std::string_view::npos;
+    return is_in_words ? std::vector(type->bits() / 32, kUInt32) : std::vector{*type};
+  }
+  const auto* names = argument<std::string>(call, "return_type");
+  if (names == nullptr) return parts;
+  for (const auto name : std::views::split(*names, std::string_view(", "))) {
+    parts.push_back(Type::parse(std::string(name.begin(), name.end())));
+  }
+  if (parts.size() > kMostResults) {
+    throw error("this PTX has {} results, and the limit is {}", parts.size(), kMostResults);
+  }
+  return parts;
 }
 
 int register_count(const Region& registers) {

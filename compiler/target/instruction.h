@@ -17,9 +17,10 @@ struct Instruction {
   std::string_view doc;
   Signature operands;
   std::optional<Type> result;
-  std::string_view result_like;  // or the operand whose type the result has
+  std::string_view result_like;  // or the operand that has, or names, the result's type
   Scope issuer = Scope::thread;  // who must execute it together
   Feature needs = Feature::portable;
+  Feature (*also_needs)(const Call&) = nullptr;  // for some operands
   bool is_pure = false;        // neither touches memory nor involves other threads
   bool varies_by_lane = true;  // even where its operands do not
   AsyncUnit starts = AsyncUnit::none;
@@ -31,7 +32,9 @@ struct Instruction {
   // ${name:type}      its PTX type, such as f32, or a pointer's state space
   // ${name:bits}      its width
   // ${name:word}      a choice as the DSL spells it
-  // $result           the result
+  // ${name:words}     a value, and a vector of more than 32 bits as a list of words
+  // ${name:of_words}  the modifiers of an atomic on those, such as .noftz.v4.f16x2
+  // $result           the result, which may have `words` too
   // <...>             dropped unless the operands within are all given; ${name:given} only asks
   std::string_view ptx;
 
@@ -48,6 +51,8 @@ Call make_call(std::string_view name, const CallArguments& given);
 bool is_pure(const Call& call);
 
 std::optional<Type> result_type(const Call& call);
+// What the PTX writes for the result. If that is several registers, each is a lane of the result.
+std::vector<Type> result_parts(const Call& call);
 
 // The argument for the operand `name`, or null if the row has none or it was left out.
 template <class Kind>

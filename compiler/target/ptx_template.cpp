@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <ranges>
 
 #include "compiler/ir/ops.h"
 
@@ -23,8 +24,20 @@ std::vector<InlineAssembly::Word> words_of(const Region& span) {
 
 std::string ptx_type(Type type) {
   if (type.is_pointer()) return std::string(name_of(type.space));
-  const char kind = is_float(type.dtype) ? 'f' : is_signed(type.dtype) ? 's' : 'u';
+  const char* kind = type.dtype == DType::bfloat16 ? "bf"
+                     : is_float(type.dtype)        ? "f"
+                     : is_signed(type.dtype)       ? "s"
+                                                   : "u";
   return fmt::format("{}{}{}", kind, bits_of(type.dtype), type.is_vector() ? "x2" : "");
+}
+
+int word_count(Type type) { return type.is_vector() ? type.bits() / 32 : 1; }
+
+std::string modifiers_of_words(Type type) {
+  const int count = word_count(type);
+  return fmt::format("{}{}.{}", bits_of(type.dtype) == 16 ? ".noftz" : "",
+                     count > 1 ? fmt::format(".v{}", count) : "",
+                     ptx_type({type.dtype, type.lanes / count}));
 }
 
 bool is_written_span(const Operand& operand) {
@@ -39,6 +52,7 @@ class Expander {
       : call_(call),
         row_(*call.instruction),
         assembly_(assembly),
+        results_(result_parts(call).size()),
         spellings_(call.arguments.size()) {
     assembly_.is_pure = row_.is_pure;
     for (size_t i = 0; i < spellings_.size(); ++i) {
@@ -65,7 +79,7 @@ class Expander {
   }
 
  private:
-  size_t first_word() const { return call_.result ? 1 : 0; }
+  size_t first_word() const { return results_; }
 
   void add_outputs(size_t i) {
     auto& outputs = assembly_.outputs;
@@ -98,6 +112,13 @@ class Expander {
       return std::string(operand.spelling_of(*word));
     }
     if (const auto* value = std::get_if<Expr>(&argument)) {
+      const int count = word_count(value->type());
+      if (count > 1 &&
+          row_.ptx.find(fmt::format("${{{}:words}}", operand.name)) != std::string_view::npos) {
+        const Expr words = reinterpret({DType::uint32, count}, *value);
+        for (int i = 0; i < count; ++i) names.push_back(add_input(extract(words, i)));
+        return fmt::format("{{{}}}", fmt::join(names, ", "));
+      }
       // An address must be in a register, and tensor-memory addresses are plain integers.
       const bool is_address =
           row_.ptx.find(fmt::format("[${}]", operand.name)) != std::string_view::npos;
@@ -113,7 +134,10 @@ class Expander {
 
   // Nothing, if the operand was left out.
   std::optional<std::string> field(std::string_view name, std::string_view aspect) const {
-    if (name == "result") return "$0";
+    if (name == "result") {
+      const auto numbers = std::views::iota(size_t{0}, results_);
+      return results_ == 1 ? "$0" : fmt::format("{{${}}}", fmt::join(numbers, ", $"));
+    }
     const auto position = position_of(row_.operands, name);
     if (!position) throw internal_error("the template of {} names '{}'", row_.name, name);
     const Argument& argument = call_.arguments[*position];
@@ -127,6 +151,7 @@ class Expander {
     }
     if (aspect == "bits") return std::to_string(std::get<Expr>(argument).type().bits());
     if (aspect == "type") return ptx_type(std::get<Expr>(argument).type());
+    if (aspect == "of_words") return modifiers_of_words(std::get<Expr>(argument).type());
     return spellings_[*position];
   }
 
@@ -153,6 +178,7 @@ class Expander {
   const Call& call_;
   const Instruction& row_;
   InlineAssembly& assembly_;
+  size_t results_;
   std::vector<std::string> spellings_;
 };
 

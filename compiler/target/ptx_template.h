@@ -17,7 +17,7 @@ struct InlineAssembly {
   using Input = std::variant<Expr, Word, size_t>;
 
   std::string text;
-  // In the text, these are numbered from $0: the result if there is one, then these, then the
+  // In the text, these are numbered from $0: the parts of the result, then these, then the
   // inputs.
   std::vector<Word> outputs;
   std::vector<Input> inputs;

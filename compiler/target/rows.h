@@ -1,4 +1,4 @@
-// The instruction table's four chapters.
+// The instruction table's chapters.
 #pragma once
 
 #include "compiler/target/instruction.h"
@@ -8,6 +8,7 @@ namespace ww::compiler {
 using Rows = std::vector<Instruction>;
 
 Rows thread_rows();
+Rows atomic_rows();
 Rows barrier_rows();
 Rows copy_rows();
 Rows tensor_core_rows();

@@ -22,12 +22,12 @@ void check_index_note(const Call& call) {
 
 void check_inline(const Call& call) {
   const std::string& text = *argument<std::string>(call, "template");
-  Exprs operands = *argument<Exprs>(call, "args");
-  if (call.result) operands.push_back(call.result);
-  for (const Expr& operand : operands) {
-    const int bits = operand.type().bits();
-    if (operand.type().is_bool() || bits == 16 || bits == 32 || bits == 64) continue;
-    throw error("a {} fits no PTX register", to_string(operand.type()))
+  std::vector<Type> operands = result_parts(call);
+  for (const Expr& given : *argument<Exprs>(call, "args")) operands.push_back(given.type());
+  for (const Type operand : operands) {
+    const int bits = operand.bits();
+    if (operand.is_bool() || bits == 16 || bits == 32 || bits == 64) continue;
+    throw error("a {} fits no PTX register", to_string(operand))
         .with_fix("pass booleans, or values of 16, 32 or 64 bits");
   }
   for (size_t i = 0; i < text.size(); ++i) {
@@ -40,7 +40,7 @@ void check_inline(const Call& call) {
     if (end > i && (end - i > 4 || std::stoul(text.substr(i, end - i)) >= operands.size())) {
       throw error("the template names %{}, but has {} operands", text.substr(i, end - i),
                   operands.size())
-          .with_fix("number them from %0, starting with the result if there is one");
+          .with_fix("number them from %0, starting with any results");
     }
   }
 }
@@ -93,52 +93,13 @@ Instruction warp_uniform(const Operand& value, std::string_view ptx) {
           .ptx = ptx};
 }
 
-void check_atomic(const Call& call) {
-  const Type type = call.result.type();
-  const auto* op = argument<std::string>(call, "op");
-  if (type.is_float() && op != nullptr && (*op == "min" || *op == "max")) {
-    throw error("there is no atomic '{}' of floats", *op).with_fix("loop on T.ptx.atom.cas");
-  }
-  const Expr* expected = argument<Expr>(call, "expected");
-  if (expected != nullptr && expected->type().bits() != type.bits()) {
-    throw error("'expected' is a {}, but 'value' is a {}", to_string(expected->type()),
-                to_string(type));
-  }
-}
-
-void add_atomics(Rows& rows, Space space) {
-  const auto add = [&](std::string_view name, std::string_view doc, Signature operands,
-                       std::string_view ptx) {
-    operands.push_back(
-        words("sem", {"relaxed", "acquire", "release", "acq_rel"}).or_else("relaxed"));
-    operands.push_back(words("scope", {"cta", "gpu", "sys"}).or_else("gpu"));
-    rows.push_back({.name = name,
-                    .doc = doc,
-                    .operands = std::move(operands),
-                    .result_like = "value",
-                    .ptx = ptx,
-                    .check = check_atomic});
-  };
-  const Operand place = pointer("ptr", space);
-  const std::vector types{int32, uint32, uint64, float32};
-  add("ptx.atom", "Combines `value` into `*ptr` atomically, and gives what was there.",
-      {words("op", {"add", "min", "max"}), place, number("value", types)},
-      "atom.$sem.$scope.${ptr:type}.$op.${value:type} $result, [$ptr], $value;");
-  add("ptx.atom.bits", "The same, for the operations on bits.",
-      {words("op", {"and", "or", "xor", "exch"}), place, number("value", types)},
-      "atom.$sem.$scope.${ptr:type}.$op.b${value:bits} $result, [$ptr], $value;");
-  add("ptx.atom.cas",
-      "Stores `value` if `*ptr` has the bits of `expected`, and gives what was there.",
-      {place, number("expected", types), number("value", types)},
-      "atom.$sem.$scope.${ptr:type}.cas.b${value:bits} $result, [$ptr], $expected, $value;");
-}
-
 }  // namespace
 
 Rows thread_rows() {
   Rows rows{
       {.name = kInlinePtx,
-       .doc = "Any PTX. `%0` is the result, if there is one, and the arguments follow.",
+       .doc = "Any PTX. The results are numbered from `%0`, and the arguments follow. With a tuple "
+              "for `return_type`, it gives a tuple.",
        .operands = {text("template"), anything("args"), text("return_type").optional(),
                     flag("volatile")},
        .check = check_inline},
@@ -228,7 +189,6 @@ Rows thread_rows() {
               "mul.$rounding_mode.${a:type} $result, $a, $b;");
   add_rounded(rows, "ptx.fma", "`a * b + c`, rounded likewise, once.", 3,
               "fma.$rounding_mode.${a:type} $result, $a, $b, $c;");
-  for (const Space space : {Space::shared, Space::global}) add_atomics(rows, space);
   return rows;
 }
 

@@ -29,6 +29,9 @@ void around_tcgen05(const Block& mmas, const Expr& barrier, Builder& code) {
   });
 }
 
+// An author who leaves the unit open cannot know that it reads through another proxy.
+bool fences(const TileSite& site) { return argument<std::string>(site.op, "dispatch") == nullptr; }
+
 }  // namespace
 
 void start_wgmmas(const TileOp& gemm, Builder& code) {
@@ -43,6 +46,10 @@ Lowering gemm_with_wgmma_and_wait(const TileSite& site) {
   const Lowering wgmmas = gemm_with_wgmma(site.with(started(site.op, site.op.scope, "wgmma")));
   if (auto refusal = wgmmas ? would_round(site) : wgmmas.refusal()) return *refusal;
   Builder code = site.builder();
+  if (fences(site)) {
+    code.call("ptx.fence.proxy_async", {{"shared::cta"}});
+    synchronise(site.op.scope, code);
+  }
   around_wgmmas(*wgmmas, code);
   code.call("ptx.wgmma.wait_group");
   return code.close();
@@ -60,6 +67,7 @@ Lowering gemm_with_tcgen05_and_wait(const TileSite& site) {
 
   // The threads meet first, since they may still be reading the last result.
   Builder code = site.builder();
+  if (fences(site)) code.call("ptx.fence.proxy_async", {{"shared::cta"}});
   code.call("ptx.tcgen05.fence.before_thread_sync");
   synchronise(scope, code);
   code.when(warp_in(scope, site.kernel) < 1,

@@ -7,6 +7,7 @@
 #include "compiler/analysis/simplify.h"
 #include "compiler/ir/buffer.h"
 #include "compiler/ir/ops.h"
+#include "compiler/tile/atomic_add.h"
 #include "compiler/tile/numbers.h"
 
 namespace ww::compiler {
@@ -17,7 +18,8 @@ Expr both(const Expr& a, const Expr& b) {
 }
 
 Type unsigned_of(int bits) {
-  return bits == 8    ? DType::uint8
+  return bits == 4    ? DType::uint4
+         : bits == 8  ? DType::uint8
          : bits == 16 ? DType::uint16
          : bits == 32 ? DType::uint32
                       : DType::uint64;
@@ -31,7 +33,11 @@ Expr with_bits_of(const Expr& value, Type type) {
 }  // namespace
 
 ClippedTile::ClippedTile(const TileSite& site, Tile tile, int dimension, const Expr& fill)
-    : tile_(std::move(tile)), dimension_(dimension), location_(site.location) {
+    : tile_(std::move(tile)),
+      dimension_(dimension),
+      location_(site.location),
+      target_(&site.target),
+      adds_(adds_atomically(site.op)) {
   if (const Expr* given = fill ? &fill : argument<Expr>(site.op, "fill");
       given && !is_zero(*given)) {
     fill_ = converted_whole(*given, tile_.buffer->element.dtype, tile_.name());
@@ -131,10 +137,12 @@ Expr ClippedTile::count_inside(const Exprs& at, int width) const {
 
 Expr ClippedTile::filled(Type type) const {
   const Type element = tile_.buffer->element;
+  if (type.bits() == 4) return cast(type, fill_ ? fill_ : integer(0));
   if (!fill_) return with_bits_of(constant(raw_type(type.bytes()), 0), type);
-  const Expr one = cast(
-      Type(element.dtype, element.lanes * unit()),
-      element.is_storage_only() ? cast({DType::float32, element.lanes * unit()}, fill_) : fill_);
+  const Expr one = cast(Type(element.dtype, element.lanes * unit()),
+                        element.is_storage_only() && is_float(element.dtype)
+                            ? cast({DType::float32, element.lanes * unit()}, fill_)
+                            : fill_);
   return piece_of(Exprs(type.bits() / one.type().bits(), one), type, 0);
 }
 
@@ -150,14 +158,19 @@ Expr ClippedTile::read(const Exprs& at, Type type) const {
   return select(is_inside(at, width), whole, piece_of(parts, type, 0));
 }
 
-void ClippedTile::write(Builder& code, const Exprs& at, const Expr& given) const {
+void ClippedTile::write_inside(Builder& code, const Exprs& at, const Expr& value) const {
   const auto [buffer, indices] = place_of(at);
-  if (edges_.empty()) return code.store_raw(buffer, indices, given);
+  if (!adds_) return code.store_raw(buffer, indices, value);
+  add_atomically(code, address(buffer, indices), value, buffer->element.dtype, *target_);
+}
+
+void ClippedTile::write(Builder& code, const Exprs& at, const Expr& given) const {
+  if (edges_.empty()) return write_inside(code, at, given);
   // What is stored was read outside the test, where loads can run ahead of it.
   const Expr value = code.let("value", given);
   const int width = width_of(value.type());
   code.open();
-  code.store_raw(buffer, indices, value);
+  write_inside(code, at, value);
   Block whole = code.close();
   code.open();
   for (int i = 0; edge_within_runs(width) != nullptr && i < width; i += unit()) {

@@ -23,6 +23,7 @@ class ClippedTile {
 
   // These take the coordinates of a run's first element, and as many elements as the type holds.
   Expr read(const Exprs& at, Type type) const;
+  // For a site with `atomic_add`, this adds.
   void write(Builder& code, const Exprs& at, const Expr& value) const;
 
   Expr address_of(const Exprs& at) const;
@@ -44,6 +45,7 @@ class ClippedTile {
   const Edge* edge_within_runs(int width) const;
   Expr is_inside(const Edge& edge, const Exprs& at, int offset) const;
   Expr filled(Type type) const;
+  void write_inside(Builder& code, const Exprs& at, const Expr& value) const;
   int width_of(Type type) const { return type.bits() / tile_.bits(); }
   // The fewest elements that can be reached by themselves.
   int unit() const { return std::max(8 / tile_.bits(), 1); }
@@ -54,6 +56,8 @@ class ClippedTile {
   int dimension_;
   Expr fill_;  // null for zero
   Location location_;
+  const Target* target_;
+  bool adds_;
   std::vector<Edge> edges_;
   Buffer anchored_;  // a view that starts at `anchor_`
   Exprs anchor_;

@@ -66,11 +66,28 @@ void check_copy(const TileSite& site) {
                 src.name(), dst.name(), to_string(dst.buffer->element))
         .with_fix("a copy keeps the bits: convert with Tx.cast");
   }
+  if (adds_atomically(site.op) && dst.space() != Space::global && dst.space() != Space::shared) {
+    throw error("atomic_add is for global and shared memory, and {} is in neither", dst.name())
+        .with_fix("use Tx.add");
+  }
   if (product(dst.shape) != product(src.shape)) {
     throw error("this copies a {} tile of {} into a {} tile of {}", src.shape_text(), src.name(),
                 dst.shape_text(), dst.name())
         .with_fix("slice both to one shape");
   }
+}
+
+// A CTA may end in part of a group, such as a loader's one warp, if that cannot get here.
+void check_groups_are_whole(const TileSite& site) {
+  const int threads = site.kernel.threads();
+  const int spare = threads % site.threads();
+  const Wide last =
+      std::min(site.known.facts(special(Special::thread_rank)).most,
+               (site.known.facts(special(Special::warp_rank)).most + 1) * kWarpThreads - 1);
+  if (last < threads - spare) return;
+  throw error("Tx.{} takes {} threads, but the CTA's last {} get here alone",
+              name_of(site.op.scope), site.threads(), spare)
+      .with_fix("give the CTA a multiple of {} threads, or use a narrower scope", site.threads());
 }
 
 void check_options(const TileOp& op, const Rule& rule) {
@@ -138,7 +155,7 @@ Block lower(const TileSite& site) {
   if (site.op.scope == Scope::cluster) {
     throw error("{} takes only tile values", spelling_of(site.op));
   }
-  site.threads();  // which refuses a scope that does not divide the CTA
+  check_groups_are_whole(site);
 
   const bool is_product = family == Family::gemm || family == Family::gemm_async;
   if (!is_product) {

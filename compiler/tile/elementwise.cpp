@@ -93,6 +93,7 @@ DType working_type(const Elementwise& work, std::string_view operation) {
     if (value != nullptr && (value->constant() || value->as<FloatConstant>())) continue;
     const DType dtype =
         source != nullptr ? source->tile.buffer->element.dtype : value->type().dtype;
+    if (operation == "cast" && dtype == widest) return dtype;
     if (is_integer(widest) && is_integer(dtype) && !orders) {
       if (bits_of(dtype) > bits_of(widest)) widest = dtype;
       continue;
@@ -103,7 +104,8 @@ DType working_type(const Elementwise& work, std::string_view operation) {
       widest = promoted(widest, DType::float32);
     }
   }
-  return Type(widest).is_storage_only() ? DType::float32 : widest;
+  if (!Type(widest).is_storage_only()) return widest;
+  return is_float(widest) ? DType::float32 : DType::int32;
 }
 
 // Only Tx.cast may drop a fraction.
@@ -183,7 +185,9 @@ int lanes_of(const Elementwise& work, int64_t length, const TileSite& site) {
   int lanes = std::max(32 / work.result.bits(), has_pairs ? 2 : 1);
   for (const Input& input : work.inputs) {
     const auto* source = std::get_if<Source>(&input);
-    if (source != nullptr && source->tile.bits() < 8) lanes = std::max(lanes, 2);
+    if (source != nullptr && source->tile.bits() < 8) {
+      lanes = std::max(lanes, source->tile.buffer->element.has_4_bit_integers() ? 8 : 2);
+    }
     if (source != nullptr && source->tile.buffer->element.is_bool()) return 1;
   }
   if (work.result.buffer->element.is_bool() || work.working == DType::boolean) return 1;
@@ -211,7 +215,7 @@ class LocalSource {
   Expr read(std::span<const Fragment::Slot> slots) const {
     const Type element = source_.tile.buffer->element;
     const int64_t first = index(slots[0]).value_or(0);
-    bool is_packed = element.bits() < 32;
+    bool is_packed = element.bits() < 32 && first * element.bits() % 8 == 0;
     for (size_t i = 0; i < slots.size(); ++i) {
       is_packed &= index(slots[i]) == first + static_cast<int64_t>(i);
     }
@@ -261,7 +265,7 @@ class MemorySource {
  private:
   Expr run_at(Builder& code, const Exprs& own, const Shape& first) {
     const Exprs start = source_.coordinates(own, integer(0));
-    if (loaded_.empty()) clipped_.anchor(code, start);
+    if (loaded_.empty() && width_ * source_.tile.bits() >= 8) clipped_.anchor(code, start);
     Expr& run = loaded_[first];
     if (!run)
       run = code.let("loaded", clipped_.read(start + first, run_type(source_.tile, width_)));
@@ -350,11 +354,15 @@ Lowering elementwise_in_registers(const TileSite& site) {
                  : memory.at(&source).read(code, own, slots[0].coordinates, lanes);
     });
     // Where the result overlaps a source, all is read before anything is written.
-    const bool is_split = lanes > 1 && work->result.bits() >= 32;
+    const int per_word = std::max(32 / work->result.bits(), 1);
+    const bool is_split = lanes > per_word;
     const Expr held = is_in_place || is_split ? code.let("value", value) : value;
     if (!is_split) results.emplace_back(slots[0].index, held);
-    for (int lane = 0; is_split && lane < lanes; ++lane) {
-      results.emplace_back(slots[lane].index, extract(held, lane));
+    for (int lane = 0; is_split && lane < lanes; lane += per_word) {
+      const Type word(held.type().dtype, per_word);
+      results.emplace_back(slots[lane].index, per_word == 1
+                                                  ? extract(held, lane)
+                                                  : piece_of({&held, 1}, word, lane / per_word));
     }
   }
   for (const auto& [index, value] : results) registers.write(index, value);

@@ -9,7 +9,7 @@ namespace ww::compiler {
 Barriers::Barriers(Builder& setup, const std::string& name, int64_t count, Scope scope,
                    const Kernel& kernel, const Expr& arrivals)
     : first_(group_in(scope, kernel) * count) {
-  const int64_t groups = kernel.threads() / threads_in(scope, kernel);
+  const int64_t groups = (kernel.threads() - 1) / threads_in(scope, kernel) + 1;
   buffer_ = setup.allocate(make_buffer({name, kUInt64, Space::shared, {integer(groups * count)}}));
   setup.when(thread_in(scope, kernel) < 1, [&] {
     const auto initialise = [&](const Expr& i) {

@@ -72,6 +72,7 @@ Lowering copy_with_matrix_moves(const TileSite& site) {
   if (!copy) return copy.refusal();
   const auto& [tile, memory, fragment, loads] = *copy;
   if (auto refusal = site.lacks(loads ? Feature::portable : Feature::stmatrix)) return *refusal;
+  if (adds_atomically(site.op)) return refuse("cannot add");
   if (memory.space() != Space::shared || memory.bits() != 16) {
     return refuse("needs 16-bit elements in shared memory");
   }
@@ -138,22 +139,22 @@ Lowering copy_registers(const TileSite& site) {
   const Type element = memory.buffer->element;
   const int64_t limit = element.is_vector() ? 1 : memory.vector_limit(dimension, site.known);
   const auto width = static_cast<int>(std::gcd(length, limit));
-  if (width * memory.bits() < 8) {
+  const int bytes = width * memory.bits() / 8;
+  if (bytes == 0 && !copy->loads) {
     return refuse("a thread's elements of {} are not whole bytes", memory.name());
   }
 
   // Narrow elements travel as whole words, which is how registers hold them.
-  const int bytes = width * memory.bits() / 8;
   const bool is_packed = width > 1 && element.bits() < 32;
   const Type piece = is_packed ? raw_type(std::min(bytes, 4)) : element;
-  const int pieces = bytes / piece.bytes();
+  const int pieces = width * memory.bits() / piece.bits();
   const int per_piece = width / pieces;
 
   Builder code = site.builder();
   const Registers registers(copy->registers, code);
   const Exprs own = named(code, fragment.coordinates(site.thread()));
   ClippedTile clipped(site, memory, dimension);
-  if (std::ssize(fragment.slots()) > width) clipped.anchor(code, own);
+  if (std::ssize(fragment.slots()) > width && bytes > 0) clipped.anchor(code, own);
   code.when(copy->loads ? boolean(true) : fragment.is_first_replica(site.thread()), [&] {
     for (size_t i = 0; i < fragment.slots().size(); i += width) {
       const auto& [index, coordinates] = fragment.slots()[i];

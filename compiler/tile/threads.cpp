@@ -50,7 +50,7 @@ void for_each_round(const TileSite& site, Builder& code, const Runs& runs, Unrol
 int threads_in(Scope scope, const Kernel& kernel) {
   const std::array counts{1, kWarpThreads, kWarpgroupThreads, kernel.threads()};
   const int count = counts[static_cast<size_t>(std::min(scope, Scope::cta))];
-  if (kernel.threads() % count == 0) return count;
+  if (kernel.threads() >= count) return count;
   throw error("Tx.{} takes {} threads, but the CTA has {}", name_of(scope), count, kernel.threads())
       .with_fix("give the CTA a multiple of {} threads, or use a narrower scope", count);
 }

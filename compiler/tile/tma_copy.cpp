@@ -207,6 +207,14 @@ OrRefusal<TensorMapDecl> describe(const TileSite& site, const Tile& global, cons
   return map;
 }
 
+// Only Blackwell's TMA knows of 4-bit elements, and only of fp4. Any others move as bytes.
+TensorMapDecl in_bytes(TensorMapDecl map) {
+  map.dtype = DType::uint8;
+  map.extents[0] = apply(Op::ceil_div, {map.extents[0], integer(2)});
+  map.box[0] /= 2;
+  return map;
+}
+
 // The kernel's tensor map that equals `map`, added if it has none.
 Expr intern(const TileSite& site, const TensorMapDecl& map) {
   for (const TensorMapDecl& other : site.kernel.tensor_maps) {
@@ -249,7 +257,8 @@ std::optional<Refusal> check_fp4(const TileSite& site, const Tile& shared, const
                                  std::optional<int64_t> column, bool loads) {
   constexpr int kPaddedRow = 128;
   if (shared.bits() != 4) return std::nullopt;
-  if (argument<std::string>(site.op, "use_tma_reduce")) return refuse("cannot reduce fp4");
+  if (argument<std::string>(site.op, "use_tma_reduce"))
+    return refuse("cannot reduce 4-bit elements");
   if (shared.slot_bits() == 4) return std::nullopt;
   if (!loads)
     return refuse("pads fp4 as it loads, but cannot store {}, which is padded", shared.name());
@@ -291,10 +300,12 @@ Lowering copy_with_tma(const TileSite& site) {
   const Storage storage = site.known.storage(global.buffer);
   if (auto refusal = global.buffer->layout ? make_vectors(global, shared) : std::nullopt)
     return *refusal;
-  if (!global.buffer->element.is_scalar() ||
-      (global.bits() < 8 && !site.target.has(Feature::tcgen05))) {
-    return refuse("cannot move {} on {}: view both buffers as uint8",
-                  to_string(global.buffer->element), site.target.name);
+  const Type element = global.buffer->element;
+  const bool moves_bytes =
+      element.bits() == 4 && !(element.is_float() && site.target.has(Feature::tcgen05));
+  if (!element.is_scalar() || (moves_bytes && shared.slot_bits() != 4)) {
+    return refuse("cannot move {} on {}: view both buffers as uint8", to_string(element),
+                  site.target.name);
   }
   const auto row_bytes = hardware_row_bytes(shared, site.known);
   if (!row_bytes) return row_bytes.refusal();
@@ -310,6 +321,9 @@ Lowering copy_with_tma(const TileSite& site) {
   if (column.value_or(0) * global.bits() % (8 * kGlobalAlignment) != 0) {
     return refuse("the tile starts at column {} of {}, not on a multiple of {} bytes", *column,
                   global.name(), kGlobalAlignment);
+  }
+  if (moves_bytes && !site.known.facts(global.origin[plan->box[0].dimension]).is_multiple_of(2)) {
+    return refuse("the tile of {} may start in the middle of a byte", global.name());
   }
   if (auto slabs = in_slabs(global, *plan, site.known)) {
     global = *std::move(slabs);
@@ -328,7 +342,7 @@ Lowering copy_with_tma(const TileSite& site) {
   if (!described) return described.refusal();
 
   Builder code = site.builder();
-  const Expr map = intern(site, *described);
+  const Expr map = intern(site, moves_bytes ? in_bytes(*described) : *described);
   if (site.flag("prefetch_tensormap")) code.call("ptx.prefetch_tensormap", {{map}});
   const Argument policy = cache_policy(site, code);
   for (int64_t instruction = 0; instruction < instructions; ++instruction) {
@@ -342,6 +356,7 @@ Lowering copy_with_tma(const TileSite& site) {
     }
     Exprs coordinates;
     for (const int dimension : order) coordinates.push_back(origin[dimension]);
+    if (moves_bytes) coordinates[0] = coordinates[0] / 2;
     // The hardware swizzles the addresses that it generates, so it takes an unswizzled start.
     issue(site, code, loads, map, coordinates,
           apply(Op::offset, {address(shared.buffer), *start + offset}), policy);

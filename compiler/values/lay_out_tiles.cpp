@@ -8,6 +8,7 @@
 //                                      for i in T.unroll(8):
 //                                          own_y[i] = own_x[i] * 2
 #include <algorithm>
+#include <cmath>
 
 #include "compiler/ir/buffer.h"
 #include "compiler/ir/ops.h"
@@ -195,7 +196,11 @@ class TileLayer {
     const bool is_padded = step.spread->shape() != step.shape;
     if (family == Family::reduction && is_padded && is_tile_value(region_of(op, "src").buffer)) {
       const DType dtype = operands.back().buffer->element.dtype;
-      operands.back() = threads.masked(operands.back(), identity_of(op.operation->name, dtype));
+      // A NaN never wins, where an infinity would beat a row of them.
+      const bool orders_floats = is_float(dtype) && op.operation->name != "sum";
+      operands.back() =
+          threads.masked(operands.back(), orders_floats ? float_constant(kFloat32, NAN)
+                                                        : identity_of(op.operation->name, dtype));
     }
     std::optional<Region> memory;
     auto next = operands.begin();

@@ -195,6 +195,8 @@ void Layouts::survey(const Stmt& stmt, const Analyzer& known) {
       step.coalesced =
           Spread::coalesced(shape, threads, runs.dimension, runs.width, tile.bits() < 8 ? 2 : 1)
               .along(inverse(axes, step.shape.size()));
+      // Only whole bytes can be written, so no other spread may do.
+      if (is_result && tile.bits() < 8) step.spread = step.coalesced;
     }
   }
   add(stmt, std::move(step));

@@ -65,14 +65,18 @@ class Exchanger {
     return code.close();
   }
 
-  // One that `repeats` has two inboxes. A peer fills the one again only once it has heard from this
-  // CTA in the other, and by then every thread here has read the first.
+  // One that `repeats` has two inboxes. A peer fills the one again only once this CTA has arrived
+  // for the other, and by then every thread here has read the first.
   void exchange(const TileOp& op, bool repeats, Builder& code) {
     const Buffer result =
         op.operation->family == Family::reduction ? region_of(op, "dst").buffer : nullptr;
     if (!result || result->space != Space::local || result->element.bits() < 32 ||
         *argument<std::string>(op, "accum") == "True") {
       throw error("a cluster only reduces tile values, to registers of 32 or 64 bits");
+    }
+    if (kernel_.threads() < kernel_.cluster_size()) {
+      throw error("a cluster of {0} CTAs reduces with at least {0} threads in each",
+                  kernel_.cluster_size());
     }
     code.emit(TileOp{op.operation, Scope::cta, op.arguments});
     const Shape shape = shape_of(result);
@@ -84,15 +88,26 @@ class Exchanger {
                                      .space = Space::shared,
                                      .shape = integers({sides, product(shape), ctas}),
                                      .alignment = 16}));
-    const Barriers full(setup_, "inbox_full", sides, Scope::cta, kernel_, integer(1));
+    const Barriers full(setup_, "inbox_full", sides, Scope::cta, kernel_,
+                        integer(repeats ? ctas : 1));
     const Turn turn(setup_, "inbox", sides);
     const Expr side = code.let("side", turn.stage());
 
-    if (repeats) synchronise(Scope::cta, code);
-    code.when(special(Special::thread_rank) < 1, [&] {
-      code.call("ptx.mbarrier.arrive.expect_tx",
-                {{full.at(side), integer(bytes_of(inbox) / sides)}});
-    });
+    const Expr me = special(Special::thread_rank);
+    const int64_t bytes = bytes_of(inbox) / sides;
+    if (repeats) {
+      synchronise(Scope::cta, code);
+      code.when(me < ctas, [&] {
+        code.call("ptx.fence.sync_restrict", {{"release"}});
+        code.call("ptx.mbarrier.arrive.expect_tx",
+                  {{full.at(side), integer(bytes / ctas)},
+                   {{"remote", me}, {"sem", "relaxed"}, {"scope", "cluster"}}});
+      });
+    } else {
+      code.when(me < 1, [&] {
+        code.call("ptx.mbarrier.arrive.expect_tx", {{full.at(side), integer(bytes)}});
+      });
+    }
     const SpreadCode threads(code, Scope::cta, kernel_);
     const Tile tile = make_tile(whole(result), {}, UnitDimensions::keep);
     const LaidTile laid{result, Spread::of(tile, kernel_.threads()), shape};

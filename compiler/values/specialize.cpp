@@ -9,6 +9,7 @@
 #include "compiler/ir/ops.h"
 #include "compiler/ir/renaming.h"
 #include "compiler/ir/walk.h"
+#include "compiler/target/instruction.h"
 
 namespace ww::compiler {
 namespace {
@@ -74,6 +75,14 @@ bool fits(const Kernel& kernel, const std::vector<Passed>& call) {
       });
 }
 
+// What an atomic, or an ordered load or store, moves. Null for any other statement.
+Expr moved_atomically(const Stmt& stmt) {
+  const auto* call = stmt.as<Call>();
+  if (call == nullptr || argument<std::string>(*call, "sem") == nullptr) return {};
+  const Expr* value = argument<Expr>(*call, "value");
+  return value != nullptr ? *value : call->result;
+}
+
 // The tensors that the author reaches by pointers or vectors, counting on their alignment.
 std::unordered_set<Buffer> reached_by_hand(const Kernel& kernel) {
   std::unordered_set<Buffer> roots;
@@ -87,12 +96,12 @@ std::unordered_set<Buffer> reached_by_hand(const Kernel& kernel) {
     known.bind(stmt);
     if (stmt.as<View>()) return note(bound_buffer(stmt), bound_buffer(stmt)->element);
     if (const auto* store = stmt.as<Store>()) note(store->buffer, store->value.type());
-    const bool is_atomic = stmt.as<Call>() && stmt.as<Call>()->result;
+    const Expr moved = moved_atomically(stmt);
     for_each_expr(stmt, [&](const Expr& expr) {
       walk(expr, [&](const Expr& node) {
         if (const auto* read = node.as<Load>()) note(read->buffer, node.type());
-        if (const auto* place = node.as<Address>(); place && !is_atomic)
-          note(place->buffer, node.type());
+        if (const auto* place = node.as<Address>())
+          note(place->buffer, (moved ? moved : node).type());
       });
     });
   });

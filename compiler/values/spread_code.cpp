@@ -80,7 +80,7 @@ LaidTile SpreadCode::masked(const LaidTile& tile, const Expr& value) const {
 void SpreadCode::copy_padded(const TileOp& copy, const LaidTile& tile, const Region& memory,
                              bool loads) const {
   if (memory.buffer->space != Space::global || memory.buffer->layout) {
-    return copy_by_element(tile, memory, loads);
+    return copy_by_element(tile, memory, loads, adds_atomically(copy));
   }
   const Axes axes = axes_within(tile.shape, extents_of(memory));
   BufferNode spec = *memory.buffer;
@@ -99,7 +99,8 @@ void SpreadCode::copy_padded(const TileOp& copy, const LaidTile& tile, const Reg
                             {{loads ? "dst" : "src", whole(tile.buffer)}}));
 }
 
-void SpreadCode::copy_by_element(const LaidTile& tile, const Region& memory, bool loads) const {
+void SpreadCode::copy_by_element(const LaidTile& tile, const Region& memory, bool loads,
+                                 bool adds) const {
   const Axes axes = axes_within(tile.shape, extents_of(memory));
   const Buffer own = own_part(tile);
   if (loads) code_.tile_op("zero", scope_, {{whole(tile.buffer)}});
@@ -114,7 +115,9 @@ void SpreadCode::copy_by_element(const LaidTile& tile, const Region& memory, boo
     }
     const Expr takes_part = loads ? boolean(true) : is_first_replica(tile.spread);
     code_.when(apply(Op::logical_and, {each.is_inside, takes_part}), [&] {
-      code_.tile_op("copy", Scope::thread, {{loads ? here : there, loads ? there : here}});
+      code_.tile_op(
+          "copy", Scope::thread,
+          {{loads ? here : there, loads ? there : here}, {{"atomic_add", boolean(adds)}}});
     });
   });
 }

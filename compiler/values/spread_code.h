@@ -44,7 +44,8 @@ class SpreadCode {
                    bool loads) const;
 
  private:
-  void copy_by_element(const LaidTile& tile, const Region& memory, bool loads) const;
+  void copy_by_element(const LaidTile& tile, const Region& memory, bool loads,
+                       bool adds = false) const;
 
   Builder& code_;
   Scope scope_;

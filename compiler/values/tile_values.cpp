@@ -108,12 +108,12 @@ Builder builder_at(const Stmt& stmt) {
 }
 
 void for_each_touch(const Stmt& stmt, const std::function<void(const Buffer&, Touch)>& visit) {
-  const auto regions = [&](const Signature& operands, const Arguments& arguments) {
+  const auto regions = [&](const Signature& operands, const Arguments& arguments, Touch writing) {
     for (size_t i = 0; i < operands.size(); ++i) {
       const auto* region = std::get_if<Region>(&arguments[i]);
       if (region == nullptr) continue;
       const bool writes = operands[i].access >= Access::writes;
-      visit(region->buffer, writes ? Touch::writes : Touch::reads);
+      visit(region->buffer, writes ? writing : Touch::reads);
     }
   };
   walk({stmt}, [&](const Stmt& each) {
@@ -124,8 +124,12 @@ void for_each_touch(const Stmt& stmt, const std::function<void(const Buffer&, To
       });
     });
     if (const auto* store = each.as<Store>()) visit(store->buffer, Touch::writes);
-    if (const auto* op = each.as<TileOp>()) regions(op->operation->operands, op->arguments);
-    if (const auto* call = each.as<Call>()) regions(call->instruction->operands, call->arguments);
+    if (const auto* op = each.as<TileOp>()) {
+      regions(op->operation->operands, op->arguments,
+              adds_atomically(*op) ? Touch::points : Touch::writes);
+    }
+    if (const auto* call = each.as<Call>())
+      regions(call->instruction->operands, call->arguments, Touch::writes);
   });
 }
 

@@ -129,6 +129,12 @@ class Binder {
       if (tensor->shape[d] < 0) refuse(i, "has a negative extent, {}", tensor->shape[d]);
       sizes_.offer(parameter.shape[d], tensor->shape[d], {i, "shape", d});
     }
+    for (int d = 0; bits_of(tensor->dtype) == 4 && !tensor->is_empty() && d < tensor->rank; ++d) {
+      const int64_t even = tensor->strides[d] == 1 ? tensor->shape[d] : tensor->strides[d];
+      if (even % 2 != 0 && tensor->shape[d] > 1) {
+        refuse(i, "has 4-bit elements, so its rows need to be whole bytes");
+      }
+    }
     // After the shape, so that a transposed tensor is refused for its strides.
     for (int d = 0; d < tensor->rank; ++d) {
       if (!stride_matters(*tensor, d)) continue;

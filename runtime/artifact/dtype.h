@@ -9,10 +9,12 @@ namespace ww {
 
 enum class DType : uint8_t {
   boolean,
+  int4,
   int8,
   int16,
   int32,
   int64,
+  uint4,
   uint8,
   uint16,
   uint32,
@@ -34,8 +36,8 @@ std::optional<DType> parse_dtype(std::string_view name);
 // Its width in memory: a boolean takes a byte.
 int bits_of(DType dtype);
 
-constexpr bool is_signed(DType dtype) { return dtype >= DType::int8 && dtype <= DType::int64; }
-constexpr bool is_unsigned(DType dtype) { return dtype >= DType::uint8 && dtype <= DType::uint64; }
+constexpr bool is_signed(DType dtype) { return dtype >= DType::int4 && dtype <= DType::int64; }
+constexpr bool is_unsigned(DType dtype) { return dtype >= DType::uint4 && dtype <= DType::uint64; }
 constexpr bool is_integer(DType dtype) { return is_signed(dtype) || is_unsigned(dtype); }
 constexpr bool is_float(DType dtype) { return dtype >= DType::float16; }
 

@@ -16,8 +16,8 @@ constexpr uint32_t set_of(auto... features) { return ((1U << static_cast<int>(fe
 
 constexpr uint32_t kAmpere = set_of(portable, mma_sync);
 constexpr uint32_t kAda = kAmpere | set_of(fp8);
-constexpr uint32_t kHopperAndLater =
-    kAda | set_of(clusters, tma, mbarrier_waits, election, stmatrix, dependent_launch);
+constexpr uint32_t kHopperAndLater = kAda | set_of(clusters, tma, mbarrier_waits, election,
+                                                   stmatrix, dependent_launch, wide_atomics);
 constexpr uint32_t kBlackwellAndLater = kHopperAndLater | set_of(launch_control, bulk_zeroing);
 constexpr uint32_t kBlackwell =
     kBlackwellAndLater | set_of(register_budgets, packed_float32, fp4, tcgen05);
@@ -45,7 +45,7 @@ constexpr auto kMmaShapes = std::to_array<MmaShape>({
 constexpr auto kFeatureNames = std::to_array<std::string_view>(
     {"portable", "fp8", "clusters", "tma", "mbarrier_waits", "election", "stmatrix",
      "dependent_launch", "register_budgets", "packed_float32", "launch_control", "bulk_zeroing",
-     "fp4", "mma_sync", "wgmma", "tcgen05"});
+     "fp4", "wide_atomics", "mma_sync", "wgmma", "tcgen05"});
 static_assert(kFeatureNames.size() == kFeatureCount);
 
 }  // namespace

@@ -25,6 +25,7 @@ enum class Feature : uint8_t {
   launch_control,
   bulk_zeroing,  // st.bulk
   fp4,
+  wide_atomics,  // of bfloat16, and of vectors beyond 32 bits
   mma_sync,
   wgmma,
   tcgen05,  // with tensor memory

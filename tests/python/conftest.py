@@ -37,13 +37,17 @@ class Machine:
         self.target = target
         self.gpu = gpu
 
-    def __call__(self, kernel, *args):
-        compiled = ww.compile(kernel, self.target)
+    def __call__(self, kernel, *args, like=None):
+        compiled = ww.compile(kernel, self.target, like=like)
         if self.gpu:
             compiled._run_on_copies(self.gpu, *args)
         else:
             assert compiled.simulate(*args, sm_count=4).findings == []
         return compiled
+
+    def as_called(self, kernel, *args):
+        """Specialised to these arguments."""
+        return self(kernel, *args, like=args)
 
 
 def _machines(*targets):
@@ -61,6 +65,8 @@ def _machines(*targets):
 run = _machines("sm_90a", "sm_100a")
 hopper = _machines("sm_90a")
 blackwell = _machines("sm_100a")
+ampere_and_hopper = _machines("sm_80", "sm_90a")
+any_target = _machines("sm_80", "sm_90a", "sm_100a", "sm_120")
 
 
 @pytest.fixture(

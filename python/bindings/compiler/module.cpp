@@ -78,7 +78,7 @@ py::dict operands_of(const Instruction& row) {
   for (const Operand& operand : row.operands) {
     py::list words;
     for (const auto& choice : operand.choices) words.append(choice.word);
-    for (const DType dtype : operand.dtypes) words.append(name_of(dtype));
+    for (const Type type : operand.types) words.append(to_string(type));
     operands[py::cast(operand.name)] = words;
   }
   return operands;

@@ -55,7 +55,7 @@ TensorArgument with_rank(int64_t rank) {
 }
 
 // Bytes that each hold two 4-bit values, as the values themselves.
-void unpack_pairs(TensorArgument& tensor) {
+void unpack_pairs(TensorArgument& tensor, DType dtype = DType::float4_e2m1fn) {
   int packed = tensor.rank - 1;
   while (packed >= 0 && tensor.strides[packed] != 1) --packed;
   // Strides say nothing of an empty tensor, nor of rows of one byte.
@@ -64,7 +64,7 @@ void unpack_pairs(TensorArgument& tensor) {
   }
   if (packed < 0) throw Complaint("has no contiguous dimension, but packed 4-bit values need one");
   for (int d = 0; d < tensor.rank; ++d) (d == packed ? tensor.shape : tensor.strides)[d] *= 2;
-  tensor.dtype = DType::float4_e2m1fn;
+  tensor.dtype = dtype;
 }
 
 Complaint unpacked_nibbles() {
@@ -76,7 +76,7 @@ TensorArgument read_array(const py::array& array, DType needed) {
   const auto name = py::str(array.dtype()).cast<std::string>();
   const std::optional<DType> dtype = parse_dtype(name);
   if (!dtype) throw Complaint(fmt::format("has dtype {}, but needs {}", name, name_of(needed)));
-  if (dtype == DType::float4_e2m1fn) throw unpacked_nibbles();
+  if (bits_of(*dtype) == 4) throw unpacked_nibbles();
 
   TensorArgument tensor = with_rank(array.ndim());
   tensor.address = std::bit_cast<uintptr_t>(array.data());
@@ -172,6 +172,7 @@ TensorArgument read_described(py::handle object, DType needed) {
   const bool has_pairs = name == "float4_e2m1fn_x2";
   const std::optional<DType> dtype = has_pairs ? DType::uint8 : parse_dtype(name);
   if (!dtype) throw Complaint(fmt::format("has dtype {}, but needs {}", name, name_of(needed)));
+  if (bits_of(*dtype) == 4) throw unpacked_nibbles();
 
   const py::tuple shape = facts[3];
   const py::tuple strides = facts[4];
@@ -265,7 +266,7 @@ Argument read_argument(const Parameter& parameter, py::handle object, const Tens
   } else if (torch::is_tensor(object)) {
     check_torch_tensor(object);
   }
-  if (needed == DType::float4_e2m1fn && tensor.dtype == DType::uint8) unpack_pairs(tensor);
+  if (bits_of(needed) == 4 && tensor.dtype == DType::uint8) unpack_pairs(tensor, needed);
   return tensor;
 }
 

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 # The width of each in memory.
 BITS = {
     "bool": 8,
-    **{f"{kind}{bits}": bits for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
+    **{f"{kind}{bits}": bits for kind in ("int", "uint") for bits in (4, 8, 16, 32, 64)},
     "float16": 16,
     "bfloat16": 16,
     "float32": 32,

@@ -4,8 +4,7 @@ import copyreg
 import linecache
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from types import TracebackType
 from typing import Any
 
@@ -127,19 +126,23 @@ def _width(text: str) -> int:
     return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in visible)
 
 
-@contextmanager
-def users_frames() -> Iterator[None]:
-    """Leaves the front end's frames out of a CompileError's traceback, and out of its cause's."""
-    try:
-        yield
-    except CompileError as error:
+class UsersFrames:
+    """A block that leaves our frames out of a CompileError's traceback, and out of its cause's.
+
+    It is no generator, since contextlib would put the traceback back.
+    """
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if not isinstance(error, CompileError):
+            return
         error.__traceback__ = _without_ours(error.__traceback__)
         if cause := error.__cause__:
             cause.__traceback__ = _without_ours(cause.__traceback__)
         # Python shows a cause only if it was raised in the user's own code.
-        error.__suppress_context__ = True
         error.__cause__ = cause if cause and cause.__traceback__ else None
-        raise
 
 
 def _without_ours(traceback: TracebackType | None) -> TracebackType | None:

@@ -90,7 +90,7 @@ class Region:
         if part._free:
             raise CompileError(
                 f"{part} is a tile, and assignment stores one element",
-                fix="index every dimension, or use Tx.fill or Tx.copy",
+                fix="index every dimension, or use Tx.cta.store, Tx.fill or Tx.copy",
             )
         store(self._buffer, part._starts, value)
 

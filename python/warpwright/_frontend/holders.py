@@ -201,7 +201,7 @@ class _Read(Storage):
     """A variable's tile as it was when it was read. It is copied only if the variable moves on."""
 
     def __init__(self, variable: Storage, is_unchanged: Callable[[], bool]) -> None:
-        super().__init__(variable.buffer, variable.shape, variable.split)
+        super().__init__(variable.buffer, variable.shape, variable.split, variable.layout)
         self._variable, self._is_unchanged = variable, is_unchanged
         self._when = current().ir.present()
         self._copy: Storage | None = None

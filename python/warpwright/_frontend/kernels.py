@@ -53,6 +53,10 @@ class OpenDType(CompileError):
         self.name, self.position = name, position
 
 
+class WrongDType(CompileError):
+    """A tensor is given a dtype that its declaration rules out."""
+
+
 @dataclass(frozen=True)
 class TensorType:
     """A tensor parameter, row-major unless `strides` or `layout` says otherwise.
@@ -106,7 +110,7 @@ class Handle:
         if self.passed_dtype is None:
             raise OpenDType(self.name, self.position)
         if declared is floating and self.passed_dtype not in _FLOATS:
-            raise CompileError(
+            raise WrongDType(
                 f"{self.name} has dtype {self.passed_dtype}, but needs {' or '.join(_FLOATS)}",
                 fix="convert the tensor, or declare it with T.any_dtype",
             )

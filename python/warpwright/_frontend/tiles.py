@@ -41,6 +41,8 @@ class Storage:
     buffer: _compiler.Buffer
     shape: Shape
     split: int | None = None
+    # The layout that the author gave it, or a tile that it was computed from.
+    layout: _compiler.Layout | None = None
 
     @classmethod
     def allocate(
@@ -58,7 +60,7 @@ class Storage:
             )
         buffer = _compiler.Buffer.tile(build.name("tile"), dtype, shape, scope, layout)
         build.ir.allocate(buffer)
-        return cls(buffer, shape, split)
+        return cls(buffer, shape, split, layout)
 
     @property
     def region(self) -> _compiler.Region:
@@ -152,6 +154,7 @@ class TileValue(Elements):
         source = self._storage.now()
         result = Storage.allocate(self._scope, source.shape, name, source.split)
         current().ir.tile_op("cast", self._scope, [result.region, source.region], {})
+        result.layout = source.layout
         return TileValue(result, self._axes)
 
     def sum(self, axis: Axis = None, keepdims: bool = False) -> Any:
@@ -159,7 +162,8 @@ class TileValue(Elements):
         return self._reduced("sum", axis, keepdims)
 
     def mean(self, axis: Axis = None, keepdims: bool = False) -> Any:
-        return self.sum(axis, keepdims) / prod(self.shape[d] for d in self._dimensions_at(axis))
+        terms = self if "float" in self.dtype else self.astype("float32")
+        return terms.sum(axis, keepdims) / prod(self.shape[d] for d in self._dimensions_at(axis))
 
     def max(self, axis: Axis = None, keepdims: bool = False) -> Any:
         """A NaN loses, as in T.max."""
@@ -265,8 +269,7 @@ class TileValue(Elements):
 
     @property
     def _given_layout(self) -> _compiler.Layout | None:
-        layout = self._storage.buffer.layout
-        return layout if self._is_in_order and layout and layout.has_thread_axes() else None
+        return self._storage.layout if self._is_in_order else None
 
     @property
     def _split(self) -> int | None:
@@ -300,7 +303,10 @@ class TileValue(Elements):
 
     def _laid_out(self) -> Buffer:
         storage, ir = self._storage.now(), current().ir
-        view = storage.buffer.laid_out(ir.threads_in(self._scope))
+        if storage.layout is None:
+            view = storage.buffer.laid_out(ir.threads_in(self._scope))
+        else:
+            view = storage.buffer.reshaped(storage.buffer.name, storage.shape, storage.layout)
         ir.alias(view, storage.buffer)
         return Buffer(view)
 
@@ -473,9 +479,15 @@ def elementwise(function: Callable[..., Any], *operands: Any) -> TileValue:
 
 def mapped(function: Callable[..., Any], *operands: Any) -> Any:
     """The same, for a function that may give a tuple, or None."""
-    scope, shape, split = broadcast([each for each in operands if isinstance(each, TileValue)])
+    tiles = [each for each in operands if isinstance(each, TileValue)]
+    scope, shape, split = broadcast(tiles)
     readers = [element_reader(operand) for operand in operands]
-    return _generated(scope, shape, split, lambda at: function(*(read(at) for read in readers)))
+    results = _generated(scope, shape, split, lambda at: function(*(read(at) for read in readers)))
+    given = (tile._given_layout for tile in tiles if tile._own_shape == shape)
+    layout = next(filter(None, given), None)
+    for result in () if results is None else as_sequence(results):
+        result._storage.layout = layout
+    return results
 
 
 def assign(storage: Storage, value: Any) -> None:
@@ -505,6 +517,7 @@ def dot(a: TileValue | Region, b: TileValue | Region, *, tf32: bool = False) -> 
     scope = broadcast([tiles[0]])[0]
     if any(tile._split is not None or tile._scope != scope for tile in tiles):
         raise CompileError("a product takes two tiles of one warp, warpgroup or CTA")
+    a, b = (_unpacked(a, b.dtype), _unpacked(b, a.dtype))
     if not any({a.dtype, b.dtype} <= pair for pair in _EIGHT_BITS):
         dtype = _common_type(a.dtype, b.dtype)
         a, b = (each.astype(dtype) if isinstance(each, TileValue) else each for each in (a, b))
@@ -526,6 +539,13 @@ def dot(a: TileValue | Region, b: TileValue | Region, *, tf32: bool = False) -> 
         "gemm", scope, [result.region, left_region, right_region], flags | {"tf32": bool(tf32)}
     )
     return TileValue(result)
+
+
+def _unpacked(operand: Any, other: str) -> Any:
+    """An operand of 4-bit integers, in a type that the tensor cores multiply by `other`."""
+    if not isinstance(operand, TileValue) or operand.dtype not in ("int4", "uint4"):
+        return operand
+    return operand.astype(_common_type(other, other) if "float" in other else "int8")
 
 
 def _is_thin(a: TileValue, b: TileValue) -> bool:

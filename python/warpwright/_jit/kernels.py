@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from functools import cached_property, update_wrapper
 from itertools import chain, repeat
@@ -13,9 +13,9 @@ from typing import Any
 
 from warpwright import _compiler, _runtime
 from warpwright._base import devices
-from warpwright._base.errors import ArgumentError, users_frames
+from warpwright._base.errors import ArgumentError, UsersFrames
 from warpwright._base.targets import SIMULATED
-from warpwright._frontend.kernels import OpenDType, constexpr, read_kernel
+from warpwright._frontend.kernels import OpenDType, WrongDType, constexpr, read_kernel
 from warpwright._frontend.source import Source
 from warpwright._frontend.values import type_name
 from warpwright._jit import compilations
@@ -28,7 +28,7 @@ class Kernel:
     def __init__(
         self, source: Source, constants: Mapping[str, object], dtypes: Mapping[str, str]
     ) -> None:
-        with users_frames():
+        with UsersFrames():
             self._reading = read_kernel(source, constants, dtypes)
         self._ir = self._reading.ir
         self._compiled: dict[str | None, CompiledKernel] = {}
@@ -46,6 +46,12 @@ class Kernel:
     def script(self) -> str:
         """The IR, as source."""
         return self._ir.script()
+
+    def stages(self, target: str, *, like: Sequence[object] | None = None) -> dict[str, str]:
+        """The IR after each pass, as source. `like` is as for `ww.compile`."""
+        kernel = self if like is None else self._fitted_to(tuple(like))
+        with UsersFrames():
+            return dict(kernel._ir.stages(target))
 
     def show(self) -> None:
         """Prints the IR."""
@@ -95,7 +101,7 @@ class Kernel:
         if compiled := self._compiled.get(target):
             compilations.count("hits")
             return compiled
-        with users_frames():
+        with UsersFrames():
             compiled = compilations.compilation_of(self._ir, target)
         for position, function in self._reading.owners.items():
             kind = compiled._artifact.parameters[position].kind
@@ -194,7 +200,10 @@ class JitKernel:
                 )
             return str(found[0])
 
-        return self._with_dtypes(values, dtype_of)
+        try:
+            return self._with_dtypes(values, dtype_of)
+        except WrongDType as wrong:
+            raise ArgumentError(f"{self.name}: {wrong.cause}; {wrong.fix}") from None
 
     def _with_dtypes(
         self, values: Mapping[str, object], dtype_of: Callable[[str, int], str]

@@ -138,7 +138,7 @@ def _blank_tensor(name: str, tensor: TensorParameter, symbols: list[int]) -> NDA
 
 
 def _random_values(rng: np.random.Generator, dtype: str, shape: tuple[int, ...]) -> NDArray[Any]:
-    if dtype == "float4_e2m1fn":
+    if BITS[dtype] == 4:
         return rng.integers(256, size=shape, dtype=np.uint8)
     if dtype == "float8_e8m0fnu":
         return np.exp2(rng.integers(-2, 3, size=shape))

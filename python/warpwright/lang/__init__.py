@@ -81,6 +81,7 @@ from warpwright.lang._memory import (
     wg_reg_tile,
 )
 from warpwright.lang._pools import SMEMPool, TMEMPool
+from warpwright.lang._random import philox, rand, randn
 from warpwright.lang._threads import (
     attr,
     cluster_id,
@@ -102,10 +103,12 @@ Buffer = _TensorType
 let = _Let()
 
 bool = _DType("bool")
+int4 = _DType("int4")
 int8 = _DType("int8")
 int16 = _DType("int16")
 int32 = _DType("int32")
 int64 = _DType("int64")
+uint4 = _DType("uint4")
 uint8 = _DType("uint8")
 uint16 = _DType("uint16")
 uint32 = _DType("uint32")
@@ -178,6 +181,7 @@ __all__ = [
     "i32",
     "if_then_else",
     "inline",
+    "int4",
     "int8",
     "int16",
     "int32",
@@ -195,6 +199,7 @@ __all__ = [
     "meta_class",
     "meta_var",
     "min",
+    "philox",
     "pipelined",
     "popcount",
     "pow",
@@ -202,6 +207,8 @@ __all__ = [
     "printf",
     "profile",
     "ptx",
+    "rand",
+    "randn",
     "reinterpret",
     "role",
     "round",
@@ -222,6 +229,7 @@ __all__ = [
     "tile",
     "truncdiv",
     "truncmod",
+    "uint4",
     "uint8",
     "uint16",
     "uint32",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from warpwright import _compiler
@@ -19,7 +20,6 @@ from warpwright._frontend.values import (
     Value,
     cast,
     is_pointer,
-    lifted,
     node,
     type_name,
 )
@@ -65,16 +65,35 @@ def _first_tile(args: Sequence[object]) -> Elements | None:
     return next((each for each in args if isinstance(each, Elements)), None)
 
 
-@lifted
-def _inline(template: str, *args: Value, return_type: object = None, volatile: bool = False) -> Any:
-    """Any PTX. `%0` is the result, if there is one, and the arguments follow.
+def _inline(template: str, *args: Any, return_type: object = None, volatile: bool = False) -> Any:
+    """Any PTX. The results are numbered from `%0`, and the arguments follow, singly or as one list.
 
-    Unless it is `volatile` or takes a pointer, PTX with a result may be moved, merged or dropped.
+    With a tuple for `return_type`, it gives a tuple. Unless it is `volatile` or takes a pointer,
+    PTX with a result may be moved, merged or dropped.
     """
-    result = None if return_type is None else type_name(return_type)
+    if len(args) == 1 and isinstance(args[0], list | tuple):
+        args = tuple(args[0])
+    if (tile := _first_tile(args)) is not None:
+        on_numbers = partial(_inline, template, return_type=return_type, volatile=volatile)
+        return tile._mapped(on_numbers, args)
     if isinstance(template, str):
         template = without_byte_order_mark(template)
-    return _table_inline(template, args, result, volatile)
+    if not isinstance(return_type, list | tuple):
+        name = None if return_type is None else type_name(return_type)
+        return _table_inline(template, args, name, volatile)
+    names = [type_name(each) for each in return_type]
+    lanes = _table_inline(template, args, ", ".join(names) or None, volatile)
+    if len(names) == 1:
+        return (lanes,)
+    return tuple(_from_bits(lanes[i], name) for i, name in enumerate(names))
+
+
+def _from_bits(lane: Expr, dtype: str) -> Any:
+    """The compiler gives several results as one vector, with each in the low bits of a lane."""
+    if dtype == "bool":
+        return lane != 0
+    bits = cast(lane, f"uint{min(_compiler.bits_of(dtype), 64)}")
+    return Expr(_compiler.reinterpret(bits._node, dtype))
 
 
 def _func_call(name: str, *args: Value, source_code: str, return_type: object = "void") -> Any:

@@ -7,8 +7,12 @@ from typing import Any, Literal, overload
 from warpwright._frontend.values import Expr, Value
 
 class PtxAtom:
-    def __call__(self, op: Literal["add", "min", "max"], ptr: Any, value: Any, sem: Literal["relaxed", "acquire", "release", "acq_rel"] = ..., scope: Literal["cta", "gpu", "sys"] = ..., *, pred: Value | None = ...) -> Any:
-        """Combines `value` into `*ptr` atomically, and gives what was there."""
+    @overload
+    def __call__(self, op: Literal["add", "min", "max"], ptr: Any, value: Literal["int32", "uint32", "uint64", "float32", "float64", "float16", "float16x2", "bfloat16", "bfloat16x2"], sem: Literal["relaxed", "acquire", "release", "acq_rel"] = ..., scope: Literal["cta", "gpu", "sys"] = ..., *, pred: Value | None = ...) -> Any:
+        """Combines `value` into `*ptr` atomically, and gives what was there. A vector is atomic lane by lane. bfloat16 needs sm_90a or later, as do vectors beyond 32 bits, which are for global memory."""
+    @overload
+    def __call__(self, op: Literal["add", "min", "max"], ptr: Any, value: Literal["int32", "uint32", "uint64", "float32", "float64", "float16", "float16x2", "bfloat16", "bfloat16x2", "float32x2", "float32x4", "float16x4", "float16x8", "bfloat16x4", "bfloat16x8"], sem: Literal["relaxed", "acquire", "release", "acq_rel"] = ..., scope: Literal["cta", "gpu", "sys"] = ..., *, pred: Value | None = ...) -> Any:
+        """Combines `value` into `*ptr` atomically, and gives what was there. A vector is atomic lane by lane. bfloat16 needs sm_90a or later, as do vectors beyond 32 bits, which are for global memory."""
     def bits(self, op: Literal["and", "or", "xor", "exch"], ptr: Any, value: Any, sem: Literal["relaxed", "acquire", "release", "acq_rel"] = ..., scope: Literal["cta", "gpu", "sys"] = ..., *, pred: Value | None = ...) -> Any:
         """The same, for the operations on bits."""
     def cas(self, ptr: Any, expected: Any, value: Any, sem: Literal["relaxed", "acquire", "release", "acq_rel"] = ..., scope: Literal["cta", "gpu", "sys"] = ..., *, pred: Value | None = ...) -> Any:
@@ -197,10 +201,13 @@ class Ptx:
     def fma(self, a: Any, b: Any, c: Any, rounding_mode: Literal["rn", "rz", "rm", "rp"] = ..., *, pred: Value | None = ...) -> Any:
         """`a * b + c`, rounded likewise, once."""
     griddepcontrol: PtxGriddepcontrol
-    def inline(self, template: str, *args: Value, return_type: object=None, volatile: bool=False) -> Any:
-        """Any PTX. `%0` is the result, if there is one, and the arguments follow.
+    def inline(self, template: str, *args: Any, return_type: object=None, volatile: bool=False) -> Any:
+        """Any PTX. The results are numbered from `%0`, and the arguments follow, singly or as one list.
 
-        Unless it is `volatile` or takes a pointer, PTX with a result may be moved, merged or dropped."""
+        With a tuple for `return_type`, it gives a tuple. Unless it is `volatile` or takes a pointer,
+        PTX with a result may be moved, merged or dropped."""
+    def ld(self, ptr: Any, dtype: Any, sem: Literal["relaxed", "acquire"] = ..., scope: Literal["cta", "gpu", "sys"] = ..., *, pred: Value | None = ...) -> Any:
+        """Reads what other threads may be writing. With 'acquire', the default, the thread then sees all that came before the release whose value it read."""
     def ldmatrix(self, registers: Any, row: Any, trans: bool = ..., *, pred: Value | None = ...) -> Any:
         """Loads an 8x8 matrix of 16-bit values for each register; each lane names one row."""
     def log2(self, x: Any, *, pred: Value | None = ...) -> Any:
@@ -219,12 +226,20 @@ class Ptx:
         """Starts to fetch a tensor map, ahead of its first use."""
     def rcp(self, x: Any, *, pred: Value | None = ...) -> Any:
         """An approximate `1 / x`."""
+    @overload
+    def red(self, op: Literal["add", "min", "max"], ptr: Any, value: Literal["int32", "uint32", "uint64", "float32", "float64", "float16", "float16x2", "bfloat16", "bfloat16x2"], sem: Literal["relaxed", "release"] = ..., scope: Literal["cta", "gpu", "sys"] = ..., *, pred: Value | None = ...) -> Any:
+        """As `atom`, but it gives nothing, and so waits for nothing."""
+    @overload
+    def red(self, op: Literal["add", "min", "max"], ptr: Any, value: Literal["int32", "uint32", "uint64", "float32", "float64", "float16", "float16x2", "bfloat16", "bfloat16x2", "float32x2", "float32x4", "float16x4", "float16x8", "bfloat16x4", "bfloat16x8"], sem: Literal["relaxed", "release"] = ..., scope: Literal["cta", "gpu", "sys"] = ..., *, pred: Value | None = ...) -> Any:
+        """As `atom`, but it gives nothing, and so waits for nothing."""
     def rsqrt(self, x: Any, *, pred: Value | None = ...) -> Any:
         """An approximate `1 / sqrt(x)`."""
     def setmaxnreg(self, inc: bool, n: Any, *, pred: Value | None = ...) -> Any:
         """Raises (`inc`) or lowers the registers of each of the warpgroup's threads to `n`."""
     def shfl_sync(self, mode: Literal["idx", "bfly", "up", "down"], value: Any, lane: Any, clamp: Any = ..., mask: Any = ..., *, pred: Value | None = ...) -> Any:
         """Another lane's `value`: lane `lane`'s for 'idx', or that of the lane at a distance for 'bfly' (an XOR), 'up' and 'down'."""
+    def st(self, ptr: Any, value: Any, sem: Literal["relaxed", "release"] = ..., scope: Literal["cta", "gpu", "sys"] = ..., *, pred: Value | None = ...) -> Any:
+        """Writes what other threads may be reading. With 'release', the default, it publishes all that came before."""
     @overload
     def st_async(self, dst: Any, registers: Any, mbar: Any, *, pred: Value | None = ...) -> Any:
         """Starts a store of 2 or 4 registers into a CTA's shared memory, whose bytes complete on `mbar` there."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from operator import and_, index
 from typing import Any
 
@@ -32,9 +32,8 @@ from warpwright._frontend.tiles import (
     from_indices,
     mapped,
 )
-from warpwright._frontend.values import Expr, Value, cast, describe, frozen, node, type_name
+from warpwright._frontend.values import Expr, Scalar, Value, cast, describe, frozen, node, type_name
 from warpwright.lang._arithmetic import if_then_else
-from warpwright.lang._instructions import ptx
 from warpwright.lang._memory import described
 from warpwright.layout import TileLayout
 
@@ -114,31 +113,12 @@ class TileMakers:
     def store(self, view: Region | Picked, tile: TileValue | Value) -> None:
         """Writes a tile, converted and broadcast. What lies outside the tensor is dropped."""
         _require_place(view, "store")
-        tile = cast(tile, view.dtype)
-        if isinstance(view, Picked):
-            return self._change_each(view, tile, lambda at, x: view.whole.__setitem__(at, x))
-        shape = _constant(view.shape, f"a tile of {view.name}")
-        if not isinstance(tile, TileValue) or (1,) * (len(shape) - tile.ndim) + tile.shape != shape:
-            tile = self.full(shape, tile)
-        if self._scope == Scope.cluster and tile._split is None:
-            with when(cluster_rank() == 0):
-                return TileMakers(Scope.cta).store(view, tile)
-        if tile._scope != self._holders or (
-            tile._split is not None and self._scope != Scope.cluster
-        ):
-            held = "cluster" if tile._split is not None else tile._scope.name
-            raise CompileError(f"this tile is a {held}'s", fix=f"store it with Tx.{held}.store")
-        return self._copy(tile._in_order(), view, loads=False)
+        self._write(view, tile, adds=False)
 
     def atomic_add(self, view: Region | Picked, tile: TileValue | Value) -> None:
         """Adds a tile to memory, each element atomically. What lies outside is dropped."""
         _require_place(view, "atomic_add")
-        whole = (view if isinstance(view, Picked) else Picked(view, ())).whole
-        self._change_each(
-            view,
-            cast(tile, view.dtype),
-            lambda at, x: ptx.atom("add", whole.ptr_to(at), x),
-        )
+        self._write(view, tile, adds=True)
 
     def grid(self, *shape: int) -> Loop:
         """Loops whose rounds the threads share out, as the compiler prints a tile's operators."""
@@ -159,6 +139,25 @@ class TileMakers:
         buffer = described(shape, dtype, "shared", layout, None, align).held_by(self._holders)
         current().ir.allocate(buffer)
         return Buffer(buffer)
+
+    def _write(self, view: Region | Picked, tile: Any, adds: bool) -> None:
+        tile = cast(tile, view.dtype)
+        if isinstance(view, Picked):
+            change = partial(_add_one, view.whole) if adds else view.whole.__setitem__
+            return self._change_each(view, tile, change)
+        shape = _constant(view.shape, f"a tile of {view.name}")
+        if not isinstance(tile, TileValue) or (1,) * (len(shape) - tile.ndim) + tile.shape != shape:
+            tile = self.full(shape, tile)
+        if self._scope == Scope.cluster and tile._split is None:
+            with when(cluster_rank() == 0):
+                return TileMakers(Scope.cta)._write(view, tile, adds)
+        if tile._scope != self._holders or (
+            tile._split is not None and self._scope != Scope.cluster
+        ):
+            held = "cluster" if tile._split is not None else tile._scope.name
+            operation = "atomic_add" if adds else "store"
+            raise CompileError(f"this tile is a {held}'s", fix=f"use Tx.{held}.{operation}")
+        return self._copy(tile._in_order(), view, loads=False, atomic_add=adds)
 
     def _part_of(self, shape: Shape) -> tuple[Shape, int | None]:
         """What one CTA holds of a tile, and the axis along which a cluster divides it."""
@@ -236,6 +235,13 @@ class TileMakers:
 
 def _read(view: Picked, at: Sequence[Any], dtype: str, fill: Value) -> tuple[Expr, Expr]:
     return cast(view.whole[tuple(at)], dtype), cast(fill, dtype)
+
+
+def _add_one(whole: Region, at: Sequence[Any], value: Expr) -> None:
+    place = whole[tuple(slice(each, each + 1) for each in at)]
+    term = Buffer(Scalar.holding("term", value)._buffer)
+    options: dict[str, object] = {"atomic_add": True, "unchecked": True}
+    current().ir.tile_op("copy", Scope.thread, [place._region(), term._region()], options)
 
 
 def _require_place(view: object, operation: str) -> None:

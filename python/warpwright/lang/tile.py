@@ -87,6 +87,8 @@ __all__.extend(vars(thread))
 
 
 def __getattr__(name: str) -> Callable[..., None]:
+    if name[0] != "_" and hasattr(TileMakers, name):
+        raise AttributeError(f"Tx.{name} needs the threads that hold the tile: write Tx.cta.{name}")
     operation: Callable[..., None] = getattr(thread, name)
     return operation
 

@@ -7,8 +7,8 @@ from warpwright._frontend.tiles import dot as dot
 from warpwright.lang._tile_values import TileMakers
 
 class _Scope:
-    def copy(self, dst: Any, src: Any, dispatch: Any = ..., fill: Any = ..., unchecked: Any = ...) -> None:
-        """Copies between global memory, shared memory and registers."""
+    def copy(self, dst: Any, src: Any, dispatch: Any = ..., fill: Any = ..., atomic_add: Any = ..., unchecked: Any = ...) -> None:
+        """Copies between global memory, shared memory and registers. With `atomic_add`, it adds each element to the one in memory."""
     def copy_async(self, dst: Any, src: Any, dispatch: Any = ..., mbar: Any = ..., cta_group: Any = ..., cta_mask: Any = ..., use_tma_reduce: Any = ..., cache_hint: Any = ..., prefetch_tensormap: Any = ..., tensormap_l2_promotion: Any = ..., remote_cta_id: Any = ..., fill: Any = ..., unchecked: Any = ...) -> None:
         """Starts a copy by TMA or cp.async, to a peer CTA, or to or from tensor memory."""
     def gemm(self, C: Any, A: Any, B: Any, transA: Any = ..., transB: Any = ..., accum: Any = ..., tf32: Any = ..., dispatch: Any = ..., unchecked: Any = ...) -> None:

@@ -78,6 +78,30 @@ def test_ctas_pass_registers_round_a_cluster(kernel):
 
 
 @T.jit
+def trade_values(x: T.Buffer((2, 32), dtype), dtype: T.constexpr):
+    T.device_entry()
+    rank, lane = T.cta_id_in_cluster([2]), T.thread_id([32])
+    pool = T.SMEMPool()
+    inbox, landed = pool.alloc(32, dtype), TMABar(pool, 1)
+    landed.init(1)
+    T.ptx.fence.mbarrier_init()
+    T.cuda.cluster_sync()
+    if lane == 0:
+        landed.arrive(0, inbox.nbytes)
+    place = T.ptx.map_shared_rank(inbox.ptr_to([lane]), 1 - rank)
+    T.ptx.st_async(place, x[rank, lane], landed.remote_view(1 - rank).ptr_to([0]))
+    T.ptx.mbarrier.try_wait(landed.ptr_to([0]), 0, scope="cluster")
+    x[rank, lane] = inbox[lane]
+
+
+@exercises(trade_values, dtype=["int32", "uint32", "float32", "int64", "uint64", "float64"])
+def test_two_ctas_trade_single_values(kernel):
+    x = (np.arange(64).reshape(2, 32) - 9).astype(kernel.dtype)
+    for (y,) in kernel.results(x):
+        assert_array_equal(y, x[::-1])
+
+
+@T.jit
 def to_tensor_memory(
     x: T.Buffer((2, rows, columns), "int32"),
     out: T.Buffer((2, 128, columns), "int32"),

@@ -16,7 +16,10 @@ DTYPES = {
     "tf32": np.float32,
     "e4m3": ml_dtypes.float8_e4m3fn,
     "e5m2": ml_dtypes.float8_e5m2,
+    "s8": np.int8,
+    "u8": np.uint8,
 }
+FP8_PAIRS = ["e4m3.e4m3", "e4m3.e5m2", "e5m2.e4m3", "e5m2.e5m2"]
 WORDS = 8  # of 32 bits, in the depth of any one MMA
 N = 32
 
@@ -25,6 +28,7 @@ def operand(rows, name, seed):
     """Small integers, whose products are exact; and the same as (rows, WORDS) words."""
     dtype = np.dtype(DTYPES[name])
     values = np.random.default_rng(seed).integers(-4, 5, (rows, 4 * WORDS // dtype.itemsize))
+    values = values % 256 if name == "u8" else values
     return values, values.astype(np.float32).astype(dtype).view(np.uint32)
 
 
@@ -61,24 +65,29 @@ def warp_product(
     A: T.Buffer((16, WORDS), "uint32"),
     B: T.Buffer((8, WORDS), "uint32"),
     D: T.Buffer((16, 8)),
-    type: T.constexpr,
+    k: T.constexpr,
+    types: T.constexpr,
 ):
     T.device_entry()
     lane = T.thread_id([32])
     b = T.alloc_local(2, "uint32")
-    d = T.alloc_local(4)
+    d = T.alloc_local(4, "int32" if "8" in types else "float32")
     for r in T.unroll(2):
         b[r] = B[lane // 4, r * 4 + lane % 4]
-    T.tile.fill(d, 0.5)
-    T.ptx.mma.m16n8k16(d, a_fragment(A, lane), b, type)
+    T.tile.fill(d, 3)
+    getattr(T.ptx.mma, f"m16n8k{k}")(d, a_fragment(A, lane), b, types)
     store_fragment(D, d, lane)
 
 
-@exercises(warp_product, type=["f16", "bf16"])
+DEPTHS = {8: ["tf32"], 16: ["f16", "bf16"], 32: ["s8.s8", "s8.u8", "u8.s8", "u8.u8", *FP8_PAIRS]}
+
+
+@exercises(warp_product, cases=[{"k": k, "types": t} for k, types in DEPTHS.items() for t in types])
 def test_mma_adds_the_product_of_a_warps_fragments(kernel):
-    (a, a_words), (b, b_words) = operand(16, kernel.type, 0), operand(8, kernel.type, 1)
+    names = kernel.types.split(".")
+    (a, a_words), (b, b_words) = operand(16, names[0], 0), operand(8, names[-1], 1)
     for *_, d in kernel.results(a_words, b_words, np.zeros((16, 8), np.float32)):
-        assert_array_equal(d, a @ b.T + 0.5)
+        assert_array_equal(d, a @ b.T + 3)
 
 
 @T.jit
@@ -104,9 +113,6 @@ def warpgroup_product(
     T.ptx.wgmma.commit_group()
     T.ptx.wgmma.wait_group(0)
     store_fragment(D, d, thread)
-
-
-FP8_PAIRS = ["e4m3.e4m3", "e4m3.e5m2", "e5m2.e4m3", "e5m2.e5m2"]
 
 
 @exercises(

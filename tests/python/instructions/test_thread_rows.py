@@ -53,6 +53,27 @@ def test_inline_ptx_runs_and_a_pin_keeps_its_value(kernel):
 
 
 @T.jit
+def several_results(x: T.Buffer((4, 32), "int64")):
+    T.device_entry()
+    lane = T.thread_id([32])
+    x[0, lane], x[1, lane] = T.ptx.inline(
+        "mov.b64 {%0, %1}, %2;", x[0, lane], return_type=["int32"] * 2
+    )
+    is_odd, half, wide = T.ptx.inline(
+        "setp.eq.s32 %0, %3, 1; cvt.rn.f16.s32 %1, %4; mul.wide.s32 %2, %4, -0x40000000;",
+        [lane % 2, lane],
+        return_type=(T.bool, T.float16, T.int64),
+    )
+    x[2, lane], x[3, lane] = T.int32(half if is_odd else -half), wide
+
+
+@exercises(several_results)
+def test_inline_ptx_gives_a_tuple_of_any_types(kernel):
+    for (y,) in kernel.results(np.tile(-LANES << 32 | 5, (4, 1))):
+        assert_array_equal(y, [[5] * 32, -LANES, LANES * (LANES % 2 * 2 - 1), -LANES << 30])
+
+
+@T.jit
 def vote(x: T.Buffer((2, 32), "int32"), out: T.Buffer((4, 2, 32), "uint32")):
     T.device_entry()
     warp, lane = T.warp_id([2]), T.lane_id([32])
@@ -103,82 +124,6 @@ def spread(x: T.Buffer(32, dtype), dtype: T.constexpr):
 def test_every_lane_gets_the_elected_lanes_value(kernel):
     for (y,) in kernel.results(np.full(32, 6, kernel.dtype)):
         assert_array_equal(y, np.full(32, 7))
-
-
-@T.jit
-def combine(
-    x: T.Buffer(64, dtype),
-    cell: T.Buffer(1, dtype),
-    op: T.constexpr,
-    dtype: T.constexpr,
-    sem: T.constexpr,
-    scope: T.constexpr,
-    space: T.constexpr,
-):
-    T.device_entry()
-    thread = T.thread_id([64])
-    place = cell if space == "global" else T.alloc_shared(1, dtype)
-    if thread == 0:
-        place[0] = cell[0]
-    T.cuda.cta_sync()
-    x[thread] = T.ptx.atom(op, place.data, x[thread], sem, scope)
-    T.cuda.cta_sync()
-    if thread == 0:
-        cell[0] = place[0]
-
-
-ATOMICS = [
-    {"op": "add", "dtype": "float32", "sem": "relaxed", "scope": "gpu"},
-    {"op": "min", "dtype": "int32", "sem": "acquire", "scope": "cta"},
-    {"op": "max", "dtype": "uint32", "sem": "release", "scope": "sys"},
-    {"op": "add", "dtype": "uint64", "sem": "acq_rel", "scope": "gpu"},
-]
-
-
-@exercises(combine, cases=ATOMICS, space=["shared", "global"])
-def test_atomics_take_turns_and_give_what_was_there(kernel):
-    combined = {"add": np.add, "min": np.minimum, "max": np.maximum}[kernel.op]
-    # The negative ones tell a signed comparison from an unsigned one.
-    x = (np.random.default_rng(0).permutation(64) - 20).astype(kernel.dtype)
-    start = np.array([7], kernel.dtype)
-    for before, end in kernel.results(x, start):
-        assert end[0] == combined.reduce([*start, *x])
-        # Whatever the order, each value left behind is the next that is found.
-        assert sorted([*before, *end]) == sorted([*start, *combined(before, x)])
-
-
-@T.jit
-def swap(
-    x: T.Buffer(4, dtype),
-    cell: T.Buffer(1, dtype),
-    op: T.constexpr,
-    dtype: T.constexpr,
-    space: T.constexpr,
-    sem: T.constexpr,
-    scope: T.constexpr,
-):
-    T.device_entry()
-    T.thread_id([1])
-    place = cell if space == "global" else T.alloc_shared(1, dtype)
-    place[0] = cell[0]
-    x[0] = T.ptx.atom.cas(place.data, x[0], x[1], sem, scope)
-    x[1] = T.ptx.atom.cas(place.data, x[0], x[2], sem, scope)
-    x[2] = T.ptx.atom.bits(op, place.data, x[3], sem, scope)
-    cell[0] = place[0]
-
-
-BITWISE = [
-    case | {"op": op} for case, op in zip(ATOMICS, ("exch", "and", "or", "xor"), strict=True)
-]
-
-
-@exercises(swap, cases=BITWISE, space=["shared", "global"])
-def test_a_swap_happens_only_where_it_was_expected_and_bits_combine(kernel):
-    combined = {"exch": 10, "and": 12 & 10, "or": 12 | 10, "xor": 12 ^ 10}[kernel.op]
-    for x, cell in kernel.results(
-        np.array([1, 2, 12, 10], kernel.dtype), np.array([7], kernel.dtype)
-    ):
-        assert [*x[:3], *cell] == [7, 7, 12, combined]
 
 
 @T.jit

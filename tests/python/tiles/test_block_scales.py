@@ -191,7 +191,7 @@ def test_tma_moves_blocks_of_scales_as_they_lie(run):
 
 
 @pytest.mark.parametrize("swizzle", [0, 3])
-def test_tma_moves_packed_fp4_both_ways_and_clips_it(blackwell, swizzle):
+def test_tma_moves_packed_fp4_both_ways_and_clips_it(run, swizzle):
     @T.prim_func
     def kernel(A: T.Buffer((8, 96), E2M1), B: T.Buffer((8, 320), E2M1)):
         T.device_entry()
@@ -208,7 +208,5 @@ def test_tma_moves_packed_fp4_both_ways_and_clips_it(blackwell, swizzle):
         T.ptx.cp_async.bulk.wait_group(0)
 
     a, b = np.random.default_rng(0).integers(1, 256, (8, 48), "uint8"), np.ones((8, 160), "uint8")
-    blackwell(kernel, a, b)
+    run(kernel, a, b)
     assert_array_equal(b, np.pad(a[:, 16:], ((0, 0), (0, 128))))
-    with pytest.raises(ww.CompileError, match="cannot move float4_e2m1fn on sm_90a"):
-        ww.compile(kernel, "sm_90a")
