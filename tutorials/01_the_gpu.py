@@ -21,7 +21,7 @@ each group matches something in the chip.
 |---|---|---|
 | **thread** | 1 | nothing; it has its own variables |
 | **warp** | 32 threads, called its **lanes** | one instruction at a time, done by all of them |
-| **warpgroup** | 4 warps | the large matrix instructions of chapter 6 |
+| **warpgroup** | 4 warps | the large matrix instructions of chapter 7 |
 | **CTA** | up to 1,024 threads | one processor, its fast memory, and a way to wait for each other |
 | **grid** | any number of CTAs | the kernel's arguments |
 
@@ -152,7 +152,7 @@ report("data-race", edited(reverse, "T.cuda.cta_sync()", "pass"), numbers)
 On a GPU, a kernel with a race can give the right answer a million times and then a wrong one. The
 checker does not wait for bad luck. For every two accesses to one place, of which one writes, it
 asks whether anything *forces* one to come first. So a single run finds the race, and shows both of
-its sides. (The advice on counts and phases is for chapter 4's barriers. A **seed**, where a report
+its sides. (The advice on counts and phases is for chapter 5's barriers. A **seed**, where a report
 names one, picks the order in which the simulator runs the warps.)
 
 ## A warp moves as one

@@ -200,9 +200,9 @@ There are two ways to have that much on the way.
 
 1. Count FLOPs and bytes, and work out the best case.
 2. If memory is the limit, move less: fuse, and use smaller types. Then waste none of what you move
-   (chapter 3).
-3. If compute is the limit, use the tensor cores (chapter 6), with tiles large enough to feed them.
-4. Overlap everything else with the unit that is the limit (chapters 4 and 5).
+   (chapter 4).
+3. If compute is the limit, use the tensor cores (chapter 7), with tiles large enough to feed them.
+4. Overlap everything else with the unit that is the limit (chapters 5 and 6).
 5. Measure, compare with the best case, and stop when you are close.
 
 ## Exercises

@@ -16,6 +16,8 @@ ROOT = Path(__file__).parent.parent.parent
     "page",
     [
         "README.md",
+        "docs/tiles.md",
+        "docs/from-triton.md",
         "docs/language.md",
         "docs/gemm.md",
         "docs/ladders.md",
@@ -27,7 +29,7 @@ ROOT = Path(__file__).parent.parent.parent
         "docs/pytorch.md",
         "docs/moe.md",
         pytest.param("docs/tuning.md", marks=pytest.mark.gpu("sm_90a")),
-        pytest.param("tutorials/23_benchmarking.py", marks=pytest.mark.gpu("sm_90a")),
+        pytest.param("tutorials/24_benchmarking.py", marks=pytest.mark.gpu("sm_90a")),
     ],
 )
 def test_a_pages_examples_run_in_order(page, tmp_path):
@@ -40,7 +42,7 @@ def test_a_pages_examples_run_in_order(page, tmp_path):
 
 def test_the_readmes_report_is_what_its_instructions_give(tmp_path, monkeypatch, capfd):
     page = (ROOT / "README.md").read_text()
-    kernel, report = (re.search(f"(?s)```{kind}\n(.*?)```", page)[1] for kind in ("python", "text"))
+    kernel, report = re.search(r"(?s).*```python\n(.*?)```.*?```text\n(.*?)```", page).groups()
     kept = [line for line in kernel.splitlines(keepends=True)[:-3] if "cta_sync" not in line]
     (tmp_path / "reverse.py").write_text("".join(kept))
     monkeypatch.chdir(tmp_path)
@@ -74,21 +76,24 @@ def test_the_list_of_public_names_can_only_grow(old, new, broken):
     assert broken in lost if broken else not lost
 
 
-def test_the_compilers_page_follows_its_kernel_through_every_pass(tmp_path):
+@pytest.mark.parametrize(("heading", "target"), [("one kernel", "sm_90a"), ("tiles", "sm_100a")])
+def test_the_compilers_page_follows_its_kernels_through_every_pass(tmp_path, heading, target):
     page = (ROOT / "docs" / "compiler.md").read_text()
+    part = page.split(f"\n## The way of {heading}\n")[1].split("\n## ")[0] + "\n##"
     script = tmp_path / "example.py"
-    script.write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
+    script.write_text(re.search(r"```python\n(.*?)```", part, re.DOTALL)[1])
     kernel = runpy.run_path(str(script))["example"]
-    stages = kernel._ir.stages("sm_90a")
-    sections = re.findall(r"^### (\w+)\n(.*?)(?=^##)", page, re.DOTALL | re.MULTILINE)
-    assert [name for name, _ in sections] == [name for name, _ in stages]
+    stages = dict(kernel._ir.stages(target))
+    sections = dict(re.findall(r"^### (\w+)\n(.*?)(?=^##)", part, re.DOTALL | re.MULTILINE))
+    assert sorted(re.findall(r"(?m)^### (\w+)$", page)) == sorted(stages)
+    assert list(sections) == [name for name in stages if name in sections]
 
-    before = kernel.script()
-    for (name, text), (_, after) in zip(sections, stages, strict=True):
+    earlier = dict(zip(stages, [kernel.script(), *stages.values()], strict=False))
+    for name, text in sections.items():
+        before, after = earlier[name], stages[name]
         changes = re.findall(r"(?m)^([+-])(\S.*)", text)
         assert bool(changes) == (before != after), name
         for sign, line in changes:
             pattern = ".*".join(map(re.escape, line.split("…")))
             old, new = (len(re.findall(pattern, each)) for each in (before, after))
             assert new > old if sign == "+" else new < old, f"{name}: {line}"
-        before = after

@@ -20,27 +20,29 @@ NEAR_MISSES = {
     "1.1": [("T.cuda.cta_sync()\n        half //=", "    T.cuda.cta_sync()\n        half //=")],
     "1.2": [("x.shape[0], 256", "1000, 256")],
     "2.2": [("T.cuda.cta_sync()", "T.cuda.warp_sync()")],
-    "3.2": [
+    "3.1": [("load(bias)", "load(bias)[:, None]")],
+    "3.2": [("-np.inf", "-100")],
+    "4.2": [
         ("0, 3, 5, TileLayout(S[(32, 8) : (8, 1)])", "0, 0, 0, TileLayout(S[(32, 8) : (1, 32)])")
     ],
-    "4.1": [("full.data, 64", "full.data, 63")],
-    "4.2": [("= 1, 0, 1", "= 1, 2, 1")],
-    "5.1": [
+    "5.1": [("full.data, 64", "full.data, 63")],
+    "5.2": [("= 1, 0, 1", "= 1, 2, 1")],
+    "6.1": [
         ("T.min(16, A.shape[0] - step * 16)", "4"),
         ("T.min(16, A.shape[0] - step * 16)", "T.min(16, 20 - step * 16)"),
     ],
-    "7.2": [
+    "8.2": [
         ("T.ptx.tcgen05.fence.before_thread_sync()", "pass"),
         ("T.ptx.tcgen05.fence.after_thread_sync()", "pass"),
         ("T.ptx.tcgen05.fence.after_thread_sync()", "synchronise_cta()"),
     ],
-    "8.1": [('arrive("relaxed")', "arrive()"), ("; T.ptx.barrier.cluster.wait()", "")],
-    "9.2": [("Tx.wg.copy", "Tx.warp.copy")],
-    "11.2": [("n % 4 == 0", "n % 8 == 0")],
-    "17.1": [("[1] * 7 + [505]", "[1] * 6 + [-7, 513]")],
-    "19.1": [("= 15", "= 15.5")],
-    "19.2": [('j > 0"\n', 'j < task.blocks - 1"\n')],
-    "21.2": [("acq_rel", "acquire"), ("acq_rel", "release")],
+    "9.1": [('arrive("relaxed")', "arrive()"), ("; T.ptx.barrier.cluster.wait()", "")],
+    "10.2": [("Tx.wg.copy", "Tx.warp.copy")],
+    "12.2": [("n % 4 == 0", "n % 8 == 0")],
+    "18.1": [("[1] * 7 + [505]", "[1] * 6 + [-7, 513]")],
+    "20.1": [("= 15", "= 15.5")],
+    "20.2": [('j > 0"\n', 'j < task.blocks - 1"\n')],
+    "22.2": [("acq_rel", "acquire"), ("acq_rel", "release")],
 }
 
 

@@ -52,4 +52,4 @@ def test_a_kernel_may_have_all_of_a_targets_shared_memory_and_no_more(target):
 def test_the_simulator_holds_foreign_ptx_to_its_chip(target, shared_bytes, refusal):
     ptx = f".version 8.8 .target {target} .entry k() {{ tcgen05.fence::before_thread_sync; }}"
     with pytest.raises(ww.Error, match=refusal) if refusal else nullcontext():
-        assert ww.simulate(ww.load_ptx(ptx, {}, block=32, shared_bytes=shared_bytes)).completed
+        assert ww.load_ptx(ptx, {}, block=32, shared_bytes=shared_bytes).simulate().completed

@@ -1,6 +1,6 @@
 # %% [markdown]
 """
-# 14. Warp specialisation, and CTA pairs
+# 15. Warp specialisation, and CTA pairs
 
 In rung 6, one thread loads and multiplies, and then the whole CTA stores. Those jobs use three
 different units, which could all be busy at once. But a single program can wait for only one thing
@@ -133,7 +133,7 @@ table(["Tile", "Bytes loaded", "FLOPs a byte"], rows)
 """
 ## Rung 10: tiles on demand
 
-The last rung trades the fixed plan for chapter 8's cluster launch control. The roles still say
+The last rung trades the fixed plan for chapter 9's cluster launch control. The roles still say
 `for m, n in tiles`, and do not know the difference.
 """
 
@@ -149,19 +149,19 @@ operands in either order of storage, and epilogues of your own.
 
 ## Exercises
 
-**14.1** Someone has changed the count of this ring's readers. The stages are now refilled when only
+**15.1** Someone has changed the count of this ring's readers. The stages are now refilled when only
 one consumer is done with them. Read the report, and put the right count back.
 """
 
 # %%
 miscounted = edited(step09_consumers.gemm, "TensorCore(CONSUMERS)", "TensorCore(1)")
 
-with exercise("14.1"):
+with exercise("15.1"):
     verify(miscounted, 512, 256, 384, sm_count=2)
 
 # %% [markdown]
 """
-**14.2** Large tiles have a cost of their own. A B200 has 74 pairs of SMs, and a wave takes as long
+**15.2** Large tiles have a cost of their own. A B200 has 74 pairs of SMs, and a wave takes as long
 when it is partly empty as when it is full. For a 4096 × 4096 result, which of these tiles leaves
 the least of the machine idle? Work it out before you try them.
 """
@@ -169,7 +169,7 @@ the least of the machine idle? Work it out before you try them.
 # %%
 tile = 512, 256  # or 256, 256, or 256, 192
 
-with exercise("14.2"):
+with exercise("15.2"):
 
     def busy(m, n):
         waves = ceil(ceil(4096 / m) * ceil(4096 / n) / 74)

@@ -1,6 +1,6 @@
 # %% [markdown]
 """
-# 10. The layout API
+# 11. The layout API
 
 We have met layouts that lead to addresses, to lanes and registers, and to cells of tensor memory.
 They are all one kind of object, and it is small enough to learn in a sitting. This chapter builds
@@ -61,7 +61,7 @@ a warp. Each **axis** keeps its own sum, and a place is one number for each.
 | `warpid`, `wgid`, `tx` | a CTA's warps, warpgroups and threads |
 | `TLane`, `TCol` | the lanes and columns of tensor memory |
 
-Now we can write down chapter 6's accumulator, for 64 × 16. Take its description a clause at a time:
+Now we can write down chapter 7's accumulator, for 64 × 16. Take its description a clause at a time:
 
 | Digit | Extent | Stride | Because |
 |---|---|---|---|
@@ -106,7 +106,7 @@ assert in_every_quarter.span(TLane) == 128  # lanes that they cover
 | `canonicalize()` | the same function with the fewest digits, so that two can be compared |
 | `inner.tile(outer, outer_shape, inner_shape)` | a grid of copies of `inner`, ordered by `outer` |
 | `slice(shape, region)` | the layout of a part, or `None` if digits cannot describe it |
-| `ComposeLayout(keep, count, distance, layout)` | the swizzle of chapter 3 |
+| `ComposeLayout(keep, count, distance, layout)` | the swizzle of chapter 4 |
 
 The compiler lives on these. When you write `b[stage, :, 16:32]`, it slices the buffer's layout, and
 asks whether a descriptor can express the result.
@@ -175,26 +175,26 @@ To look at any layout from a shell, use [`warpwright layout`](../docs/cli.md#lay
 
 ## Exercises
 
-**10.1** Have both. Write a layout that needs only 4 loads, and touches only 128 sectors in all.
+**11.1** Have both. Write a layout that needs only 4 loads, and touches only 128 sectors in all.
 """
 
 # %%
 best = half_a_row_each
 
-with exercise("10.1"):
+with exercise("11.1"):
     loads, sectors = traffic(best)
     assert (loads, sectors) == (4, 128), f"that takes {loads} loads and {sectors} sectors"
 
 # %% [markdown]
 """
-**10.2** Write the layout of a 64 × 8 accumulator in tensor memory. As chapter 7 said, its rows fill
+**11.2** Write the layout of a 64 × 8 accumulator in tensor memory. As chapter 8 said, its rows fill
 the first 16 lanes of each quarter.
 """
 
 # %%
 half_height = TileLayout(S[(64, 8) : (1 @ TLane, 1 @ TCol)])
 
-with exercise("10.2"):
+with exercise("11.2"):
     for row, column in np.ndindex(64, 8):
         place = half_height.apply(row, column, shape=(64, 8))
         wanted = {"TLane": 32 * (row // 16) + row % 16, "TCol": column}

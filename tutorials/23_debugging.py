@@ -1,6 +1,6 @@
 # %% [markdown]
 """
-# 22. Debugging a deadlock and a race
+# 23. Debugging a deadlock and a race
 
 On a GPU, a broken pipeline tells you one of two things: that the kernel never finished, or that a
 few numbers were wrong, once. Neither says where. This chapter works through one mistake of each
@@ -148,7 +148,7 @@ that [gives up waiting, and says where](../docs/profiling.md#finding-a-hang-on-a
 
 ## Exercises
 
-**22.1** This kernel has two mistakes, and one hides the other. Try to find each from the reports
+**23.1** This kernel has two mistakes, and one hides the other. Try to find each from the reports
 before you read the edits. Then delete those two edits, but not the harmless one.
 """
 
@@ -160,6 +160,6 @@ suspect = edited(
     *("Tma(a[0].nbytes + b[0].nbytes)", "Tma(a.nbytes + b.nbytes)"),
 )
 
-with exercise("22.1"):
+with exercise("23.1"):
     verify(suspect, 256, 136, 328, sm_count=2)
     assert "a = T.decl_buffer((3," in suspect.script(), "the harmless edit has gone too"

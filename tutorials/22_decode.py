@@ -1,6 +1,6 @@
 # %% [markdown]
 """
-# 21. Decoding
+# 22. Decoding
 
 A language model writes one token at a time. Each new token's query attends to every token before
 it, whose keys and values were kept for the purpose in the **KV cache**. That is **decoding**. It is
@@ -12,7 +12,7 @@ Take a model with 32 heads of queries that share 8 heads of keys, each of 128 nu
 32,768. The cache of one layer is 2 × 8 × 32,768 × 128 × 2 bytes, or 134 MB, and every byte is read
 for every token. Each head does 4 × 32,768 × 128 FLOPs. That comes to 4 FLOPs a byte.
 
-So all that mattered in chapter 19 is beside the point. The tensor cores will be idle, and so will
+So all that mattered in chapter 20 is beside the point. The tensor cores will be idle, and so will
 the exponential unit. At 3.35 TB/s, the best case is 40 µs, and there are just two rules: read the
 cache once, and read it with the whole GPU.
 
@@ -58,10 +58,10 @@ example.
 
 ## Using the whole GPU
 
-The kernel of chapter 19 makes a task of each tile of queries. Here that would be 8 tasks, for 132
+The kernel of chapter 20 makes a task of each tile of queries. Here that would be 8 tasks, for 132
 SMs. One SM can take in only a small share of memory's bandwidth, so most of it would go unused.
 
-The only long dimension left is the keys, so split those. Exercise 18.2 showed how: each part gives
+The only long dimension left is the keys, so split those. Exercise 19.2 showed how: each part gives
 its own output and log-sum-exp, and the parts can be merged exactly.
 
 How to split? A server's batch has sequences of very different lengths. Cutting each into the same
@@ -144,7 +144,7 @@ source(kernel.decode, holding="def load(")
 
 ## Exercises
 
-**21.1** A server may guess several tokens ahead, and check them all in one pass over the cache.
+**22.1** A server may guess several tokens ahead, and check them all in one pass over the cache.
 With four heads to a key, how many queries for each sequence does it take before an H100 is no
 longer memory-bound? Use chapter 2's 296 FLOPs a byte.
 """
@@ -152,7 +152,7 @@ longer memory-bound? Use chapter 2's 296 FLOPs a byte.
 # %%
 queries = 1
 
-with exercise("21.1"):
+with exercise("22.1"):
 
     def intensity(queries, keys=32768):
         return 4 * queries * 4 * keys * 128 / (2 * keys * 128 * 2)
@@ -161,7 +161,7 @@ with exercise("21.1"):
 
 # %% [markdown]
 """
-**21.2** Here is the merge in miniature: each of eight CTAs writes a number, and the last to arrive
+**22.2** Here is the merge in miniature: each of eight CTAs writes a number, and the last to arrive
 adds them up. The counter is atomic, and yet there is a race. Mend it.
 """
 
@@ -180,7 +180,7 @@ def last_one_adds(
             total[0] += parts[i]
 
 
-with exercise("21.2"):
+with exercise("22.2"):
     parts, counter, total = np.zeros(8, "int32"), np.zeros(1, "int32"), np.zeros(1, "int32")
     last_one_adds(parts, counter, total)
     assert total[0] == 140, "the total is wrong"

@@ -1,6 +1,6 @@
 # %% [markdown]
 """
-# 18. Attention: two products and a softmax
+# 19. Attention: two products and a softmax
 
 Attention lets each token of a sequence look at the others. A token has three vectors of length d: a
 **query**, a **key** and a **value**. Its query is multiplied with every key and scaled by 1 / √d,
@@ -219,7 +219,7 @@ them gets half of the peak. The next chapter is about getting the other half.
 
 ## Exercises
 
-**18.1** A language model must not look ahead: query i may see only keys 0 to i. That is a
+**19.1** A language model must not look ahead: query i may see only keys 0 to i. That is a
 **causal** mask. Add it, by setting the other scores to `-math.inf`. Thread `me` has query
 `first + me`, and `tile.local()[j]` is its score for key `start + j`.
 """
@@ -230,14 +230,14 @@ masking = """
 """
 causal = edited(attention, "  # the scores\n", masking)
 
-with exercise("18.1"):
+with exercise("19.1"):
     wrong_by = error(causal, np.tri(256, dtype=bool))
     assert wrong_by < 0.002, f"the largest error is {wrong_by:.4f}"
 
 # %% [markdown]
 """
-**18.2** Two CTAs have each seen half of the keys. Each has its own finished output, and the
-logarithm of its sum of `exp(score)`, which is called the **log-sum-exp**. Merge them. Chapter 21
+**19.2** Two CTAs have each seen half of the keys. Each has its own finished output, and the
+logarithm of its sum of `exp(score)`, which is called the **log-sum-exp**. Merge them. Chapter 22
 depends on this.
 """
 
@@ -247,7 +247,7 @@ def merge(out_a, lse_a, out_b, lse_b):
     return (out_a + out_b) / 2
 
 
-with exercise("18.2"):
+with exercise("19.2"):
     halves = []
     for half in (slice(0, 128), slice(128, 256)):
         lse = np.log(np.exp(q.astype("float64") @ k[half].T / 8).sum(1, keepdims=True))

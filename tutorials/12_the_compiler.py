@@ -1,6 +1,6 @@
 # %% [markdown]
 """
-# 11. What the compiler makes of a kernel
+# 12. What the compiler makes of a kernel
 
 When a kernel is slow, or does something that you did not mean, the quickest way to the cause is
 often to read what it became. It passes through four forms, and you can see each.
@@ -76,8 +76,8 @@ variable only where a run-time branch or loop assigns to it. There are also thre
 ## Lowering
 
 A series of rewrites, or **passes**, then takes the IR down to single instructions. The main one
-applies the dispatch rules of chapter 9. Let us follow one line of a real kernel, the simplest of
-chapter 15's GEMMs:
+applies the dispatch rules of chapter 10. Let us follow one line of a real kernel, the simplest of
+chapter 16's GEMMs:
 
 ```python
 Tx.wg.gemm_async(total, a[share], b)  # 64 × 128 × 64
@@ -137,7 +137,7 @@ as you thought.
 
 ## Exercises
 
-**11.1** Registers have no addresses, so an array of them must be indexed by constants. Here the
+**12.1** Registers have no addresses, so an array of them must be indexed by constants. Here the
 index is a run-time value, which forces the array into slow memory, and the compiler warns. Mend it.
 """
 
@@ -154,7 +154,7 @@ def reverse_rows(x: T.Buffer((32, 8), "float32")):
         x[me, i] = held[7 - i]
 
 
-with exercise("11.1"), warnings.catch_warnings(action="ignore"):
+with exercise("12.1"), warnings.catch_warnings(action="ignore"):
     x = np.arange(256, dtype="float32").reshape(32, 8)
     expected = x[:, ::-1].copy()
     reverse_rows(x)
@@ -163,7 +163,7 @@ with exercise("11.1"), warnings.catch_warnings(action="ignore"):
 
 # %% [markdown]
 """
-**11.2** A 16-byte load needs a 16-byte-aligned address. The compiler cannot know that every row of
+**12.2** A 16-byte load needs a 16-byte-aligned address. The compiler cannot know that every row of
 `A` starts at one, so it loads single elements. Tell it: an `assert` in host code is checked at each
 call, and so is a fact that it may use.
 """
@@ -179,7 +179,7 @@ def first_columns(A: T.Buffer((32, "n"), "float32"), out: T.Buffer((32, 4), "flo
     Tx.copy(out[me], A[me, :4])
 
 
-with exercise("11.2"):
+with exercise("12.2"):
     a, out = np.arange(32 * 12, dtype="float32").reshape(32, 12), np.empty((32, 4), "float32")
     first_columns(a, out)
     assert (out == a[:, :4]).all(), "those are not the first columns"

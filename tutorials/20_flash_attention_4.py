@@ -1,6 +1,6 @@
 # %% [markdown]
 """
-# 19. Flash Attention 4
+# 20. Flash Attention 4
 
 The last chapter ended with two units, each with 1,024 cycles of work for every block of scores, and
 a chain that makes them take turns: scores, then softmax, then values. **Flash Attention 4** is the
@@ -21,7 +21,7 @@ Write S for a block's scores, and O for adding its weighted values to the output
 | **Softmax of tile 0** | | block 0 | | block 1 | | block 2 |
 | **Softmax of tile 1** | | | block 0 | | block 1 | |
 
-Each link of the chain gets warps of its own, as in chapter 14. The kernel is persistent, and a
+Each link of the chain gets warps of its own, as in chapter 15. The kernel is persistent, and a
 **task** is one such pair of tiles with all their keys.
 
 | Role | Warps | Registers | Does |
@@ -129,7 +129,7 @@ report("data-race", hasty, *arguments())
 """
 ## Almost never rescale
 
-In chapter 18 the output was in registers, and correcting it cost one multiply. Now it is in tensor
+In chapter 19 the output was in registers, and correcting it cost one multiply. Now it is in tensor
 memory. To correct it means loading it, multiplying and storing it back, with the tensor cores shut
 out meanwhile.
 
@@ -209,14 +209,14 @@ The kernel's `emulated` says how many of every 16 go this way, and each takes 64
 
 ## Exercises
 
-**19.1** Why 8? More headroom would rescale even less often. Find the largest whole number
+**20.1** Why 8? More headroom would rescale even less often. Find the largest whole number
 that float16 allows, and the check will try it on the growing keys.
 """
 
 # %%
 headroom = 30
 
-with exercise("19.1"):
+with exercise("20.1"):
     assert headroom % 1 == 0, "that is not a whole number"
     assert 2.0**headroom <= 65_504, "a weight could overflow"
     assert 2.0 ** (headroom + 1) > 65_504, "there is room for more"
@@ -225,7 +225,7 @@ with exercise("19.1"):
 
 # %% [markdown]
 """
-**19.2** Here the softmax sends the correction warps a factor for every block `j` of keys. That is
+**20.2** Here the softmax sends the correction warps a factor for every block `j` of keys. That is
 one too many. Predict what goes wrong, then read the report, and find the right condition.
 """
 
@@ -233,5 +233,5 @@ one too many. Predict what goes wrong, then read the report, and find the right 
 condition = "j >= 0"
 miscounted = edited(blackwell.attention, "if j > 0:", f"if {condition}:")
 
-with exercise("19.2"):
+with exercise("20.2"):
     simulate(miscounted, k=growing)

@@ -1,6 +1,6 @@
 # %% [markdown]
 """
-# 16. Eight bits and four: block-scaled GEMM
+# 17. Eight bits and four: block-scaled GEMM
 
 Halve the size of the numbers, and both roofs rise: half the bytes to move, and twice the rate on
 the tensor cores. Hopper multiplies 8-bit floats, and Blackwell 4-bit ones. The trouble is how
@@ -111,7 +111,7 @@ NVFP4 beats MXFP4 twice over: its blocks are smaller, and its scales need not be
 
 The tensor cores read scales from tensor memory, and in a particular arrangement. The scales of row
 r are in lane `r % 32`, in column `r // 32`, with four of them packed in the cell. And that is
-repeated in all four quarters, which is what chapter 10's replicas were for.
+repeated in all four quarters, which is what chapter 11's replicas were for.
 """
 
 # %%
@@ -126,7 +126,7 @@ shared memory into that arrangement, provided that they are in the matching orde
 kept in that order all along, from the quantiser on. That is the "blocked" layout that cuBLAS and
 PyTorch also ask for.
 
-The kernel is then chapter 14's, with passengers. Each stage carries its scales, which TMA counts on
+The kernel is then chapter 15's, with passengers. Each stage carries its scales, which TMA counts on
 the same barrier. The thread that multiplies first moves them on to tensor memory, and then gives
 each MMA its part of them as `SFA` and `SFB`.
 """
@@ -151,7 +151,7 @@ draw("block-scaled-memory", pictures.memory(ww.compile(block_scaled.gemm)))
 
 ## Exercises
 
-**16.1** By default, an MX scale is rounded *down* to a power of two, as the format's specification
+**17.1** By default, an MX scale is rounded *down* to a power of two, as the format's specification
 says. A block's largest value can then land above 448, and be clipped. For this matrix, that is most
 of the error. Find the option of [`ops.quantize`](../docs/ops.md#quantize) that avoids it.
 """
@@ -159,14 +159,14 @@ of the error. Find the option of [`ops.quantize`](../docs/ops.md#quantize) that 
 # %%
 options = {}
 
-with exercise("16.1"):
+with exercise("17.1"):
     just_under_two = np.full((256, 256), 1.99, "float32")
     wrong_by, _ = product("mxfp8", just_under_two, **options)
     assert wrong_by < 0.04, f"the error is {wrong_by:.1%}"
 
 # %% [markdown]
 """
-**16.2** Write the rule that puts scale s of row r among those 512 bytes. The copy takes 16 bytes
+**17.2** Write the rule that puts scale s of row r among those 512 bytes. The copy takes 16 bytes
 for each lane, in order.
 """
 
@@ -176,7 +176,7 @@ def position(r, s):
     return 4 * r + s
 
 
-with exercise("16.2"):
+with exercise("17.2"):
     for r, s in np.ndindex(128, 4):
         place = layout.apply(r, s, shape=(128, 4))
         assert position(r, s) == 16 * place["TLane"] + place["TCol"], f"row {r} is misplaced"

@@ -1,6 +1,6 @@
 # %% [markdown]
 """
-# 4. mbarriers and phases
+# 5. mbarriers and phases
 
 `T.cuda.cta_sync()` makes everyone wait for everyone. A pipeline needs something finer. The warp
 that produces a tile should say "it is ready" and go straight on to the next, and only the warp that
@@ -221,7 +221,7 @@ assert (sums == a.sum(0)).all()
 """
 ## Exercises
 
-**4.1** Two warps now produce, and the consumer's wait passes too soon. Mend it.
+**5.1** Two warps now produce, and the consumer's wait passes too soon. Mend it.
 """
 
 
@@ -244,21 +244,21 @@ def gather(out: T.Buffer((32,), "int32")):
         out[consumer.thread] = box[consumer.thread] + box[consumer.thread + 32]
 
 
-with exercise("4.1"):
+with exercise("5.1"):
     pairs = np.empty(32, "int32")
     gather(pairs)
     assert (pairs == 2 * np.arange(32) + 32).all(), "the sums are wrong"
 
 # %% [markdown]
 """
-**4.2** In a ring of three stages, which stage does message 10 use, and which parities do its
+**5.2** In a ring of three stages, which stage does message 10 use, and which parities do its
 producer and its consumer wait on? The check plays the ring's first ten messages to see.
 """
 
 # %%
 stage, producer_parity, consumer_parity = 0, 0, 0
 
-with exercise("4.2"):
+with exercise("5.2"):
     phases = [0, 0, 0]  # of each stage's two barriers, once a message has been sent and read
     for message in range(10):
         phases[message % 3] += 1

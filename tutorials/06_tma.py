@@ -1,6 +1,6 @@
 # %% [markdown]
 """
-# 5. TMA, the copy engine
+# 6. TMA, the copy engine
 
 When threads copy a tile, each works out an address, checks it against the tensor's edge, loads into
 a register, works out a swizzled address, and stores. For a 128 × 64 tile of float16, at 16 bytes a
@@ -35,7 +35,7 @@ A store goes the other way, and needs no barrier, since only the thread that sta
 thread closes a group of stores with `commit_group`, and waits for it with `wait_group`.
 
 This kernel loads a tile, adds one to each element, and stores it. `alloc_mma` gives a tile with the
-swizzle of chapter 3, and `slice(a, b)` is Python's name for the index `a:b`.
+swizzle of chapter 4.
 """
 
 # %%
@@ -137,7 +137,7 @@ report("missing-proxy-fence", edited(increment, "T.ptx.fence.proxy_async()", "pa
 
 ## TMA in a ring
 
-Put this together with chapter 4, and a single thread can keep several tiles on the way. Told that
+Put this together with chapter 5, and a single thread can keep several tiles on the way. Told that
 it is filled by `Tma`, a `Ring` expects the bytes for you. `T.ptx.elect_sync()` is true in exactly
 one lane of a warp, and is the usual way to pick that thread.
 """
@@ -183,7 +183,7 @@ do no harm to a sum.
 
 ## Exercises
 
-**5.1** Zeros are not always harmless. `column_maxima` is `column_sums` with `max` for `+`, and it
+**6.1** Zeros are not always harmless. `column_maxima` is `column_sums` with `max` for `+`, and it
 goes wrong when every number is negative. Add edits that mend it.
 """
 
@@ -196,7 +196,7 @@ column_maxima = edited(
     "total = T.max(total, tiles[slot.stage, row, adder.thread])",
 )
 
-with exercise("5.1"):
+with exercise("6.1"):
     for height in (20, 32):
         for below_zero in (2, 1):
             diagonal = np.eye(height, 32, dtype="float32") - below_zero
@@ -205,7 +205,7 @@ with exercise("5.1"):
 
 # %% [markdown]
 """
-**5.2** `add_tiles` has two copies complete on one barrier. Mend it without adding another.
+**6.2** `add_tiles` has two copies complete on one barrier. Mend it without adding another.
 """
 
 # %%
@@ -231,7 +231,7 @@ def add_tiles(A: Tile, B: Tile, out: Tile):
         out[row, me] = a[row, me] + b[row, me]
 
 
-with exercise("5.2"):
+with exercise("6.2"):
     x, y, z = (small_integers(8, 32, dtype="float32") for _ in range(3))
     add_tiles(x, y, z)
     assert (z == x + y).all(), "the sums are wrong"

@@ -1,6 +1,6 @@
 # %% [markdown]
 """
-# 7. Tensor memory
+# 8. Tensor memory
 
 Each SM of a Blackwell has 256 KB of **tensor memory**, or TMEM, as much as all its registers. It is
 there to hold what the tensor cores write, and it is unlike any other memory on the chip. It has two
@@ -153,14 +153,14 @@ products. Parts III and IV use both.
 
 ## Exercises
 
-**7.1** A kernel needs two accumulators of 96 columns. How many columns must it allocate, and how
+**8.1** A kernel needs two accumulators of 96 columns. How many columns must it allocate, and how
 many such CTAs can then share an SM?
 """
 
 # %%
 columns, ctas = 192, 1
 
-with exercise("7.1"):
+with exercise("8.1"):
     roomy = edited(row_sums, "TMEMPool(pool, 32)", f"TMEMPool(pool, {columns})")
     roomy(a, sums)
     assert 2 * 96 <= columns < 4 * 96, "that is too few, or more than it needs"
@@ -168,7 +168,7 @@ with exercise("7.1"):
 
 # %% [markdown]
 """
-**7.2** This copy of `row_sums` hands the matrix over with a plain barrier. The result is right, but
+**8.2** This copy of `row_sums` hands the matrix over with a plain barrier. The result is right, but
 the checker gives a **warning**: it breaks a rule of NVIDIA's PTX manual, as many kernels in
 production do. Add what is missing, without using `synchronise_cta`.
 """
@@ -179,7 +179,7 @@ handoff = """
 """
 unfenced = edited(row_sums, "synchronise_cta()  # the matrix is there", handoff)
 
-with exercise("7.2"):
+with exercise("8.2"):
     unfenced(a, sums)
     assert (sums == a.sum(1)).all(), "the sums are wrong"
     assert "synchronise_cta" not in handoff, "write its lines out"

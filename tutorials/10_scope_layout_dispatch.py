@@ -1,6 +1,6 @@
 # %% [markdown]
 """
-# 9. Scope, layout and dispatch
+# 10. Scope, layout and dispatch
 
 Part I used tile operations without asking how one line could stand for so many different
 instructions. This chapter answers that. There is no search and no guessing in it. Three things
@@ -200,7 +200,7 @@ assert np.allclose(y, np.exp(x) / np.exp(x).sum(1, keepdims=True))
 
 ## Exercises
 
-**9.1** Finish `normalise`, which should divide each row by its length, the square root of the sum
+**10.1** Finish `normalise`, which should divide each row by its length, the square root of the sum
 of its squares. `Tx.wg.mul` and `Tx.wg.sqrt` will help.
 """
 
@@ -215,14 +215,14 @@ def normalise(X: T.Buffer((128, 32), "float32"), out: T.Buffer((128, 32), "float
     Tx.wg.copy(out, tile)
 
 
-with exercise("9.1"):
+with exercise("10.1"):
     normalise(x, y)
     assert np.allclose(y, x / np.linalg.norm(x, axis=1, keepdims=True)), "the rows are not unit"
 
 # %% [markdown]
 """
-**9.2** Two warpgroups should each copy half of a matrix, but the scope is wrong, and the halves are
-left full of holes. Why holes? Mend it.
+**10.2** Two warpgroups should each copy half of a matrix, but the scope is wrong, and the halves
+are left full of holes. Why holes? Mend it.
 """
 
 
@@ -235,7 +235,7 @@ def copy_halves(A: Tile, out: Tile):
     Tx.cta.copy(out[half], A[half])
 
 
-with exercise("9.2"):
+with exercise("10.2"):
     copied = np.full((64, 64), np.nan, "float16")
     read = ww.compile(copy_halves).simulate(a, copied).counters.global_bytes_read
     assert (copied == a).all(), f"{np.isnan(copied).sum()} elements were not copied"

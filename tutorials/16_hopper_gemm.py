@@ -1,6 +1,6 @@
 # %% [markdown]
 """
-# 15. The same ladder on Hopper, with a clock
+# 16. The same ladder on Hopper, with a clock
 
 The last three chapters argued that each rung should help. On an H100 we can measure whether it
 does. Here is the whole climb beside cuBLAS, NVIDIA's own library. The rest of the chapter explains
@@ -161,7 +161,7 @@ Three changed lines, and the kernel is level with cuBLAS.
 
 ## Rung 9: multicast
 
-Hopper has no CTA pairs, but it has chapter 8's multicast. That saves traffic from L2, though not
+Hopper has no CTA pairs, but it has chapter 9's multicast. That saves traffic from L2, though not
 shared memory, since each CTA still keeps a whole copy of B.
 """
 
@@ -183,7 +183,7 @@ chooses it shape by shape.
 
 ## Exercises
 
-**15.1** If wide is good, is tall? This edit of rung 8 has four warpgroups, for a tile of 256 × 256,
+**16.1** If wide is good, is tall? This edit of rung 8 has four warpgroups, for a tile of 256 × 256,
 and cannot be compiled. An SM has 65,536 registers. How many would that accumulator take? Find the
 widest tile that *can* have 256 rows, with a budget of registers to suit. Is it an improvement?
 """
@@ -191,7 +191,7 @@ widest tile that *can* have 256 rows, with a budget of registers to suit. Is it 
 # %%
 width, budget = 256, 232
 
-with exercise("15.1"):
+with exercise("16.1"):
     tall = edited(
         step08_wide_tile,
         *("WARPGROUPS = 2", "WARPGROUPS = 4"),

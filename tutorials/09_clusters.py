@@ -1,6 +1,6 @@
 # %% [markdown]
 """
-# 8. Clusters, and cluster launch control
+# 9. Clusters, and cluster launch control
 
 So far, CTAs have been strangers. They may not even run at the same time, so one can never wait for
 another. But neighbouring CTAs of a GEMM load the very same tiles, and a tile can grow no larger
@@ -12,7 +12,7 @@ within it is its **rank**. The members of a cluster can:
 - meet at a barrier, `T.cuda.cluster_sync()`;
 - read and write each other's shared memory, and arrive on each other's mbarriers;
 - have TMA deliver one load to several of them;
-- on Blackwell, in pairs, share one MMA, as chapter 14 will.
+- on Blackwell, in pairs, share one MMA, as chapter 15 will.
 
 ## A neighbour's shared memory
 
@@ -165,7 +165,7 @@ is done exactly once.
 
 ## Exercises
 
-**8.1** This copy of `scale` meets only its own CTA after setting up. What can then go wrong? Read
+**9.1** This copy of `scale` meets only its own CTA after setting up. What can then go wrong? Read
 the report, and then change the edit so that the kernel is right with a cheaper barrier than the
 original: `T.ptx.barrier.cluster.arrive("relaxed")` and then `T.ptx.barrier.cluster.wait()`.
 """
@@ -177,7 +177,7 @@ lighter = edited(
     "T.cuda.cta_sync()",
 )
 
-with exercise("8.1"):
+with exercise("9.1"):
     lighter(a, out)
     assert (out == [a, 2 * a]).all(), "the result is wrong"
     assert "cluster.arrive.relaxed" in ww.compile(lighter).ptx, "that is not the cheaper barrier"

@@ -1,6 +1,6 @@
 # %% [markdown]
 """
-# 3. Data layout: coalescing, banks and swizzles
+# 4. Data layout: coalescing, banks and swizzles
 
 Chapter 2 counted bytes as though any byte were as cheap as any other. But when a warp executes a
 load, its 32 lanes ask for 32 addresses at once, and the cost depends on how those addresses lie.
@@ -206,7 +206,7 @@ report("data-race", transpose.specialize(layout=overlapping), a, out)
 """
 ## Exercises
 
-**3.1** Each thread of `negate` takes eight neighbouring elements, as a CPU's thread would. Deal the
+**4.1** Each thread of `negate` takes eight neighbouring elements, as a CPU's thread would. Deal the
 elements out differently, so that each access of the warp is coalesced.
 """
 
@@ -221,7 +221,7 @@ def negate(x: T.Buffer((256,), "float32")):
         x[i] = -x[i]
 
 
-with exercise("3.1"):
+with exercise("4.1"):
     x = np.arange(256, dtype="float32")
     sectors = ww.compile(negate).simulate(x).counters.global_sectors
     assert (x == -np.arange(256)).all(), "not every element is negated"
@@ -229,7 +229,7 @@ with exercise("3.1"):
 
 # %% [markdown]
 """
-**3.2** This tile has 8 columns, so four rows share one turn of the banks, and lanes that go down a
+**4.2** This tile has 8 columns, so four rows share one turn of the banks, and lanes that go down a
 column queue eight deep. Find a swizzle with no conflicts. Which bits of the address choose the
 column, and which tell apart the rows that collide?
 """
@@ -237,7 +237,7 @@ column, and which tell apart the rows that collide?
 # %%
 narrow = ComposeLayout(0, 3, 3, TileLayout(S[(32, 8) : (8, 1)]))
 
-with exercise("3.2"):
+with exercise("4.2"):
     places = np.array([narrow.apply(element)["m"] for element in range(256)]).reshape(32, 8)
     assert (np.sort(places).ravel() == np.arange(256)).all(), "it must only shuffle each row"
     for j in range(8):

@@ -1,6 +1,6 @@
 # %% [markdown]
 """
-# 17. Grouped GEMM, for a mixture of experts
+# 18. Grouped GEMM, for a mixture of experts
 
 A **mixture of experts** has many weight matrices where an ordinary layer has one, and sends each
 **token**, a row of its input, to only a few of them. Sort the tokens by expert, and the work is a
@@ -116,14 +116,14 @@ sorts the tokens, runs two grouped GEMMs, and adds up the results.
 
 ## Exercises
 
-**17.1** Eight groups share 512 rows, and the tiles have 128. Choose the sizes that make the most
+**18.1** Eight groups share 512 rows, and the tiles have 128. Choose the sizes that make the most
 tiles. That bound is how the host sizes the grid.
 """
 
 # %%
 sizes = [64] * 8
 
-with exercise("17.1"):
+with exercise("18.1"):
     assert (len(sizes), sum(sizes)) == (8, 512), "there must be 8 groups, of 512 rows in all"
     assert min(sizes) >= 0, "a size cannot be negative"
     tiles = sum(-(-size // 128) for size in sizes)
@@ -131,7 +131,7 @@ with exercise("17.1"):
 
 # %% [markdown]
 """
-**17.2** `ends` has to come from somewhere. Given each expert's count of tokens, this kernel should
+**18.2** `ends` has to come from somewhere. Given each expert's count of tokens, this kernel should
 write their running totals. [The language](../docs/language.md#threads) has a function for it.
 """
 
@@ -144,7 +144,7 @@ def running_totals(counts: T.Buffer((32,), "int32"), ends: T.Buffer((32,), "int3
     ends[lane] = counts[lane]
 
 
-with exercise("17.2"):
+with exercise("18.2"):
     counts, totals = random.integers(0, 100, 32, "int32"), np.empty(32, "int32")
     running_totals(counts, totals)
     assert (totals == counts.cumsum()).all(), "those are not the running totals"

@@ -1,6 +1,6 @@
 # %% [markdown]
 """
-# 23. Benchmarking and profiling
+# 24. Benchmarking and profiling
 
 A benchmark says how fast a kernel is, and a profile says why. Both need a GPU, since the simulator
 predicts no time. But most wrong figures come from the method and not from the machine, and a good
@@ -102,9 +102,9 @@ kernel:
 | Look at | For |
 |---|---|
 | bytes read, against the tensors' sizes | too little reuse (chapter 2) |
-| sectors × 32, against the bytes | accesses that are not coalesced (chapter 3) |
-| bank conflicts | a missing swizzle (chapter 3) |
-| `compiled.resources` | spills, and ptxas's notices (chapter 11) |
+| sectors × 32, against the bytes | accesses that are not coalesced (chapter 4) |
+| bank conflicts | a missing swizzle (chapter 4) |
+| `compiled.resources` | spills, and ptxas's notices (chapter 12) |
 
 ## Profiling by who waits
 
@@ -154,7 +154,7 @@ assert [trial.choices["stages"] for trial in trials if not trial.refusal] == [3]
 """
 ## Exercises
 
-**23.1** Suppose that causal attention over 4,096 tokens, with 64 heads of 128, takes 500 µs. The
+**24.1** Suppose that causal attention over 4,096 tokens, with 64 heads of 128, takes 500 µs. The
 line below makes that 1,100 TFLOP/s, on a GPU whose roof is 990. When a figure beats the roofline,
 doubt the figure. Correct it.
 """
@@ -162,13 +162,13 @@ doubt the figure. Correct it.
 # %%
 flops = 4 * 64 * 4096 * 4096 * 128
 
-with exercise("23.1"):
+with exercise("24.1"):
     seen = np.tri(4096, dtype=bool).sum()  # the pairs of a query and a key that count
     assert abs(flops / (64 * seen * 4 * 128) - 1) < 0.001, f"that gives {flops / 500e6:.0f} TFLOP/s"
 
 # %% [markdown]
 """
-**23.2** This kernel adds up each row of a matrix. It has two kinds of waste. Find them from its
+**24.2** This kernel adds up each row of a matrix. It has two kinds of waste. Find them from its
 counters, and remove both.
 """
 
@@ -188,7 +188,7 @@ def row_sums(A: T.Buffer((32, 32), "float32"), out: T.Buffer((32,), "float32")):
     out[lane] = total
 
 
-with exercise("23.2"):
+with exercise("24.2"):
     a, sums = np.arange(1024, dtype="float32").reshape(32, 32), np.empty(32, "float32")
     counters = ww.compile(row_sums).simulate(a, sums).counters
     assert (sums == a.sum(1)).all(), "the sums are wrong"

@@ -1,6 +1,6 @@
 # %% [markdown]
 """
-# 12. A tiled GEMM
+# 13. A tiled GEMM
 
 We now have every part. Over three chapters we will assemble them into a GEMM for Blackwell with the
 design of the best ones: ten kernels, or **rungs** of a ladder, each one idea beyond the last. After
@@ -8,7 +8,7 @@ the first, you will see only what changes.
 
 Each is a file of `kernels/gemm/ladder/`. Every rung computes `D = A @ B.T`, where A is M × K and B
 is N × K. They are float16, and the sum is kept in float32. None has been timed, since we have no
-Blackwell. We will count bytes instead, and chapter 15 climbs the same ladder on an H100, with a
+Blackwell. We will count bytes instead, and chapter 16 climbs the same ladder on an H100, with a
 clock.
 
 | Rungs | The question |
@@ -37,7 +37,7 @@ source(step01_one_tile)
 
 # %% [markdown]
 """
-This is chapter 6's Blackwell kernel, tidied. `pool.commit()` closes the pool to more buffers, and
+This is chapter 7's Blackwell kernel, tidied. `pool.commit()` closes the pool to more buffers, and
 `Tx.wg.cast` rounds the sums. Read it as four handoffs, since each later rung changes how one of
 them is done:
 
@@ -138,21 +138,21 @@ fit on an SM, and fill some of each other's gaps.
 
 ## Exercises
 
-**12.1** Raise rung 3's intensity above 80 FLOPs a byte, by changing one constant. Which of the
+**13.1** Raise rung 3's intensity above 80 FLOPs a byte, by changing one constant. Which of the
 three sizes can grow, and which of those would help?
 """
 
 # %%
 wider = edited(step03_many_ctas, "BLOCK_N = 128", "BLOCK_N = 128")
 
-with exercise("12.1"):
+with exercise("13.1"):
     counters = count(wider.gemm, 256, 256, 128)
     intensity = counters.tensor_core_flops / counters.global_bytes_read
     assert intensity > 80, f"it does {intensity:.0f} FLOPs a byte"
 
 # %% [markdown]
 """
-**12.2** Make rung 3 apply ReLU, `max(x, 0)`, to its result. `Tx.wg.maximum` takes a number for its
+**13.2** Make rung 3 apply ReLU, `max(x, 0)`, to its result. `Tx.wg.maximum` takes a number for its
 second operand. Where must it go?
 """
 
@@ -163,7 +163,7 @@ with_relu = edited(
     "Tx.wg.cast(rounded, exact)",
 )
 
-with exercise("12.2"):
+with exercise("13.2"):
     a, b, d = operands(128, 128, 64)
     with_relu(a, b, d)
     assert (d == (a @ b.T).clip(min=0)).all(), "D is not max(A @ B.T, 0)"

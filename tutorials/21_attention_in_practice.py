@@ -1,6 +1,6 @@
 # %% [markdown]
 """
-# 20. Masks, grouped heads, and attention on Hopper
+# 21. Masks, grouped heads, and attention on Hopper
 
 A model rarely asks for plain attention. It hides the future, or all but the recent past. It shares
 keys between heads. Each of these is a chance to do less work, and each makes the work less even.
@@ -71,7 +71,7 @@ assert list(blocks.values()) == [8 * 8, 8 * 9 // 2, 1 + 7 * 2]
 # %% [markdown]
 """
 In the kernel, a whole block costs two comparisons, one for each edge of the window. The same test
-hides the keys past the end of the sequence. TMA has filled those with zeros, and as exercise 5.1
+hides the keys past the end of the sequence. TMA has filled those with zeros, and as exercise 6.1
 found, a zero is not nothing: a score of 0 would get a weight.
 """
 
@@ -164,7 +164,7 @@ has the result, beside NVIDIA's library cuDNN.
 
 ## Exercises
 
-**20.1** `mask=` takes a function of your own, which is compiled into the kernel. Some models keep a
+**21.1** `mask=` takes a function of your own, which is compiled into the kernel. Some models keep a
 window *and* the first four tokens, on which attention likes to rest. Finish the function.
 """
 
@@ -175,21 +175,21 @@ def recent_or_first(batch, head, query, key):
     return key > query - 64
 
 
-with exercise("20.1"):
+with exercise("21.1"):
     query, key = np.indices((256, 256))
     seen = (key <= query) & ((key > query - 64) | (key < 4))
     counted(heads(256, 1), heads(256, 1), heads(256, 1), seen, causal=True, mask=recent_or_first)
 
 # %% [markdown]
 """
-**20.2** A window of 128 keys computed two blocks for nearly every tile, and so threw away half of
+**21.2** A window of 128 keys computed two blocks for nearly every tile, and so threw away half of
 its scores. What is the widest window that needs no more blocks than that one did?
 """
 
 # %%
 window = 128
 
-with exercise("20.2"):
+with exercise("21.2"):
     q, k, v = heads(512, 1), heads(512, 1), heads(512, 1)
     query, key = np.indices((512, 512))
     now, wider = (

@@ -1,6 +1,6 @@
 # %% [markdown]
 """
-# 13. A pipelined GEMM
+# 14. A pipelined GEMM
 
 How long does one step of K take? At its published rate, an SM of a B200 does a 128 × 128 × 64
 product in about 140 ns. A load from global memory takes several times that just to begin arriving.
@@ -67,7 +67,7 @@ Give it four places, and the load for step 3 can be on its way while step 0 is m
 | MMA 1, load 4 | load 4 | **MMA 1** | | |
 | MMA 2, load 5 | | load 5 | **MMA 2** | |
 
-This is the ring of chapter 4, with hardware at both ends. TMA completes each stage's `full`
+This is the ring of chapter 5, with hardware at both ends. TMA completes each stage's `full`
 barrier, and `tcgen05.commit` its `empty` one. The thread only gives orders. A function defined
 inside a kernel, as `load` and `multiply` are here, is written out wherever it is called.
 """
@@ -111,7 +111,7 @@ report("data-race", reckless, *operands(128, 128, 640))
 """
 ## Rung 6: persistent CTAs
 
-With its ring, a CTA fills its SM, so nothing covers for it while it starts up. As chapter 8 said,
+With its ring, a CTA fills its SM, so nothing covers for it while it starts up. As chapter 9 said,
 the answer is to start only once: one CTA for each SM, looping over tiles.
 """
 
@@ -164,21 +164,21 @@ ring has to fill again from empty.
 
 ## Exercises
 
-**13.1** Work out the deepest ring that fits in a CTA's 232,448 bytes of shared memory. Remember the
+**14.1** Work out the deepest ring that fits in a CTA's 232,448 bytes of shared memory. Remember the
 tile of D.
 """
 
 # %%
 stages = 8
 
-with exercise("13.1"):
+with exercise("14.1"):
     deepest = step05_pipeline.gemm.specialize(stages=stages)
     spare = 232_448 - ww.compile(deepest).resources.shared_bytes
     assert spare < 32 * 1024, f"{spare:,} bytes are left, which is room for another stage"
 
 # %% [markdown]
 """
-**13.2** This copy of rung 6 restarts its counters at each tile. It passes the test below. Change
+**14.2** This copy of rung 6 restarts its counters at each tile. It passes the test below. Change
 the test's sizes, so that the test catches the mistake.
 """
 
@@ -190,6 +190,6 @@ restarting = edited(
 )
 m, n, k = 256, 128, 512
 
-with exercise("13.2"):
+with exercise("14.2"):
     run = ww.compile(restarting).simulate(*operands(m, n, k), sm_count=1, on_error="continue")
     assert run.errors, "the test passes, and so hides the mistake"

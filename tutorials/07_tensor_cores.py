@@ -1,6 +1,6 @@
 # %% [markdown]
 """
-# 6. Tensor cores, over three generations
+# 7. Tensor cores, over three generations
 
 A tensor core does one thing: it multiplies two small matrices and adds the product to a third, the
 **accumulator**. That is an **MMA**, for matrix multiply-accumulate. On an H100 it is fifteen times
@@ -89,7 +89,7 @@ speed, threads could not keep that up.
 compiler works those out from the tiles' layouts.
 
 The accumulator is still in registers. Each of the four warps has 16 of the 64 rows, in the same 8 ×
-8 blocks as before. That rule is a layout like those of chapter 3, except that it leads to a warp, a
+8 blocks as before. That rule is a layout like those of chapter 4, except that it leads to a warp, a
 lane and a register (`m`) instead of an address. The picture gives each element's thread (T) and
 register (r).
 """
@@ -217,20 +217,20 @@ assert [ww.compile(kernel).target for kernel in (hopper, blackwell)] == ["sm_90a
 """
 ## Exercises
 
-**6.1** Which element of Hopper's accumulator is in register 7 of lane 22 of warp 2? Work it out
+**7.1** Which element of Hopper's accumulator is in register 7 of lane 22 of warp 2? Work it out
 from the rule of 8 × 8 blocks.
 """
 
 # %%
 row, column = 0, 0
 
-with exercise("6.1"):
+with exercise("7.1"):
     place = fragment.apply(row, column, shape=(64, 64))
     assert place == {"wid_in_wg": 2, "laneid": 22, "m": 7}, f"that element is at {place}"
 
 # %% [markdown]
 """
-**6.2** This edit of `hopper` multiplies the two halves of K one after the other, but the second
+**7.2** This edit of `hopper` multiplies the two halves of K one after the other, but the second
 product replaces the first. Find the argument of `gemm_async` that adds instead, in
 [the reference](../docs/instructions.md).
 """
@@ -243,5 +243,5 @@ in_halves = edited(
     Tx.wg.gemm_async(total, a[:, 32:], b[:, 32:])""",
 )
 
-with exercise("6.2"):
+with exercise("7.2"):
     check(in_halves, 64, 64, 64)
