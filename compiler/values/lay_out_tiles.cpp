@@ -17,7 +17,9 @@
 #include "compiler/tile/fragment.h"
 #include "compiler/tile/reduction.h"
 #include "compiler/tile/threads.h"
+#include "compiler/values/gathers.h"
 #include "compiler/values/layouts.h"
+#include "compiler/values/pairs.h"
 #include "compiler/values/passes.h"
 #include "compiler/values/products.h"
 #include "compiler/values/spread_code.h"
@@ -129,7 +131,9 @@ class TileLayer {
       if (!suits && operand.reads) threads.convert(operands.back(), own);
     }
     if (const auto loop = EachLoop::of(stmt)) {
+      code.open();
       share_out(*loop, step, operands, code);
+      code.emit_all(in_pairs(code.close()));
     } else {
       operate(*stmt.as<TileOp>(), step, operands, code);
     }
@@ -145,6 +149,8 @@ class TileLayer {
     const SpreadCode threads(code, step.scope, kernel_);
     std::vector<Buffer> parts;
     for (const LaidTile& operand : operands) parts.push_back(threads.own_part(operand));
+    const Expr own_index = variable("own", kInt32);
+    const Block round = gathered_in_runs(loop, *step.spread, own_index, code);
     threads.for_each(*step.spread, step.shape, [&](const SpreadCode::Element& element) {
       const auto own = [&](const Buffer& tile, const Exprs& indices) {
         const Axes axes = loop.access(tile, indices).axes;
@@ -153,7 +159,7 @@ class TileLayer {
         });
         return std::pair(parts[found - step.operands.begin()], element.along(axes));
       };
-      const Block body = rewrite(loop.body, [&](const Stmt& stmt, Block& out) {
+      const Block body = rewrite(round, [&](const Stmt& stmt, Block& out) {
         const Stmt reading = map_exprs(stmt, [&](const Expr& expr) {
           return rewrite(expr, [&](const Expr& node) {
             const auto* read = node.as<Load>();
@@ -168,6 +174,7 @@ class TileLayer {
         out.emplace_back(Store{part, indices, store->value}, stmt->location);
       });
       Renaming coordinates;
+      coordinates.replace(own_index, element.indices.back());
       for (size_t d = 0; d < loop.indices.size(); ++d)
         coordinates.replace(loop.indices[d], element.coordinates[d]);
 

@@ -10,6 +10,7 @@
 #include "compiler/passes/context.h"
 #include "compiler/tile/fragment.h"
 #include "compiler/tile/threads.h"
+#include "compiler/values/gathers.h"
 #include "compiler/values/products.h"
 #include "compiler/values/tensor_memory.h"
 
@@ -152,7 +153,9 @@ void Layouts::survey(const Stmt& stmt, const Analyzer& known) {
     return;
   }
   if (const auto loop = EachLoop::of(stmt); loop && !by_statement_.contains(stmt.operator->())) {
-    add(stmt, step_of_loop(*loop));
+    Step step = step_of_loop(*loop);
+    step.coalesced = spread_for_gather(*loop, threads_in(loop->scope, kernel_));
+    add(stmt, std::move(step));
     // Its inner loops are the same step.
     walk({stmt},
          [&](const Stmt& inner) { by_statement_.try_emplace(inner.operator->(), nullptr); });

@@ -40,7 +40,7 @@ bool may_race(const GroupAccess& a, const GroupAccess& b) {
 
 class Orderer {
  public:
-  explicit Orderer(Kernel& kernel) : kernel_(kernel), known_(kernel) {
+  Orderer(Kernel& kernel, const Target& target) : kernel_(kernel), target_(target), known_(kernel) {
     walk(kernel.body, [&](const Stmt& stmt) { known_.bind(stmt); });
     survey(kernel.body);
   }
@@ -58,7 +58,7 @@ class Orderer {
           const Aliasing aliasing = aliasing_of(whole(a.buffer), whole(b.buffer), known_);
           return may_race(a, b) && aliasing.overlap != Overlap::none && !are_kept_apart(aliasing);
         }};
-    return with_barriers(bracketed(kernel_.body), hazards);
+    return with_barriers(bracketed(fenced(kernel_.body)), hazards);
   }
 
  private:
@@ -122,7 +122,43 @@ class Orderer {
     });
   }
 
-  // With a barrier on each side of those that do.
+  // The tensor cores may read the author's shared operand through another proxy than wrote it.
+  Block fenced(const Block& block) const {
+    Buffers operands;
+    walk(block, [&](const Stmt& stmt) {
+      if (!tile_op_in(stmt, Family::gemm) || !tile_scope_of(stmt)) return;
+      for (const GroupAccess& access : accesses_of(stmt)) operands.insert(access.buffer);
+    });
+    if (operands.empty() || !(target_.has(Feature::wgmma) || target_.has(Feature::tcgen05)))
+      return block;
+    return fenced(block, operands);
+  }
+
+  Block fenced(const Block& block, const Buffers& operands) const {
+    const auto writes_one = [&](const GroupAccess& access) {
+      return access.touch != Touch::reads &&
+             std::ranges::any_of(operands, [&](const Buffer& operand) {
+               return operand->space == access.buffer->space &&
+                      aliasing_of(whole(operand), whole(access.buffer), known_).overlap !=
+                          Overlap::none;
+             });
+    };
+    Builder code;
+    for (const Stmt& stmt : block) {
+      code.location = stmt->location;
+      const bool is_by_threads = tile_scope_of(stmt) || stmt.as<Store>() ||
+                                 (stmt.as<TileOp>() && !tile_op_in(stmt, Family::copy_async) &&
+                                  !tile_op_in(stmt, Family::gemm_async));
+      code.emit_all({is_by_threads ? stmt : map_blocks(stmt, [&](const Block& inner) {
+        return fenced(inner, operands);
+      })});
+      if (is_by_threads && std::ranges::any_of(accesses_of(stmt), writes_one))
+        code.call("ptx.fence.proxy_async", {{"shared::cta"}});
+    }
+    return code.close();
+  }
+
+  // With a barrier on each side of the tile statements that meet strangers.
   Block bracketed(const Block& block) const {
     Block result;
     const auto meet = [&](Scope scope, const Stmt& beside, const Stmt* neighbour) {
@@ -154,14 +190,15 @@ class Orderer {
   }
 
   Kernel& kernel_;
+  const Target& target_;
   Analyzer known_;
   GroupAccesses all_;  // each at most twice
 };
 
 }  // namespace
 
-void order_tiles(Kernel& kernel, const Target& /*target*/) {
-  if (has_tile_values(kernel)) kernel.body = Orderer(kernel).run();
+void order_tiles(Kernel& kernel, const Target& target) {
+  if (has_tile_values(kernel)) kernel.body = Orderer(kernel, target).run();
 }
 
 }  // namespace ww::compiler

@@ -176,7 +176,7 @@ class MbarrierRing {
     bool found = false;
     for (const Stmt& stmt : site_.kernel.body) {
       for_each_touch(stmt, [&](const Buffer& buffer, Touch touch) {
-        found |= touch == Touch::writes && std::ranges::any_of(all_, [&](const Stages& stages) {
+        found |= touch != Touch::reads && std::ranges::any_of(all_, [&](const Stages& stages) {
                    return site_.known.storage(stages.load().source().buffer).root ==
                           site_.known.storage(buffer).root;
                  });

@@ -147,7 +147,10 @@ class Dependence {
       bits_ = std::min(bits_, buffer.element.bits());
       for (size_t d = 0; d < buffer.strides.size(); ++d) {
         pending_.push_back(buffer.strides[d]);
-        if (buffer.strides[d].constant() != 1 || region.slices[d].extent.constant() == 1) continue;
+        // One thread's copy of one element may be a gather's, which is widened.
+        const bool is_one = region.slices[d].extent.constant() == 1 &&
+                            !(stmt.as<TileOp>() && stmt.as<TileOp>()->scope == Scope::thread);
+        if (buffer.strides[d].constant() != 1 || is_one) continue;
         pending_.push_back(buffer.shape[d]);
         pending_.push_back(region.slices[d].start);
       }

@@ -202,13 +202,15 @@ bool EachLoop::has_effects() const {
       return !is_tile_value(store->buffer) && !own.contains(store->buffer);
     }
     if (const auto* call = stmt.as<Call>()) return !is_pure(*call);
+    if (const TileOp* copy = tile_op_in(stmt, Family::copy))
+      return !own.contains(region_of(*copy, "dst").buffer);
     return stmt.as<TileOp>() || stmt.as<Assert>();
   });
 }
 
 bool EachLoop::reads_memory() const {
   const Buffers own = bound_within(body);
-  bool found = false;
+  bool found = has_any(body, [](const Stmt& stmt) { return stmt.as<TileOp>() != nullptr; });
   for_each_load(body, [&](const Load& read) {
     found |= !is_tile_value(read.buffer) && !own.contains(read.buffer);
   });

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial, reduce
 from operator import and_, index
 from typing import Any
@@ -32,7 +33,17 @@ from warpwright._frontend.tiles import (
     from_indices,
     mapped,
 )
-from warpwright._frontend.values import Expr, Scalar, Value, cast, describe, frozen, node, type_name
+from warpwright._frontend.values import (
+    Expr,
+    Scalar,
+    Value,
+    cast,
+    describe,
+    frozen,
+    node,
+    nodes,
+    type_name,
+)
 from warpwright.lang._arithmetic import if_then_else
 from warpwright.lang._memory import described
 from warpwright.layout import TileLayout
@@ -91,13 +102,16 @@ class TileMakers:
         _require_place(view, "load")
         name = view.dtype if dtype is None else type_name(dtype)
         tile: TileValue
-        if isinstance(view, Picked):
+        keeps_fill = name == view.dtype or _is_held_exactly(fill, view.dtype)
+        if isinstance(view, Picked) and keeps_fill and _is_clipped_by_copies(view):
+            read = partial(_copied_from, view.whole, frozen(fill))
+            tile = self._at_each(view, lambda inside, at: read(at)).astype(name)
+        elif isinstance(view, Picked):
             tile = self._at_each(
                 view, lambda inside, at: if_then_else(inside, *_read(view, at, name, fill))
             )
         else:
             own, split = self._part_of(_constant(view.shape, f"a tile of {view.name}"))
-            keeps_fill = name == view.dtype or _is_held_exactly(fill, view.dtype)
             given = raw_layout(layout) if name == view.dtype else None
             storage = Storage.allocate(self._holders, own, view.dtype, split, given)
             self._copy(storage, view, loads=True, fill=node(fill) if keeps_fill else 0)
@@ -143,8 +157,7 @@ class TileMakers:
     def _write(self, view: Region | Picked, tile: Any, adds: bool) -> None:
         tile = cast(tile, view.dtype)
         if isinstance(view, Picked):
-            change = partial(_add_one, view.whole) if adds else view.whole.__setitem__
-            return self._change_each(view, tile, change)
+            return self._scatter(view, tile, adds)
         shape = _constant(view.shape, f"a tile of {view.name}")
         if not isinstance(tile, TileValue) or (1,) * (len(shape) - tile.ndim) + tile.shape != shape:
             tile = self.full(shape, tile)
@@ -205,12 +218,16 @@ class TileMakers:
 
         return mapped(at_one, *indices, *more)
 
-    def _change_each(self, view: Region | Picked, tile: Any, change: Callable[..., Any]) -> None:
-        def guarded(inside: Expr, at: tuple[Any, ...], value: Expr) -> None:
-            with when(inside):
-                change(at, value)
+    def _scatter(self, view: Picked, tile: Any, adds: bool) -> None:
+        def write(inside: Expr, at: tuple[Any, ...], value: Expr) -> None:
+            with nullcontext() if _is_clipped_by_copies(view) else when(inside):
+                regions = [
+                    _element(view.whole, at),
+                    Buffer(Scalar.holding("element", value)._buffer)._region(),
+                ]
+                current().ir.tile_op("copy", Scope.thread, regions, {"atomic_add": adds})
 
-        self._at_each(view, guarded, tile)
+        self._at_each(view, write, tile)
 
     def _indices_of(self, picked: Picked) -> tuple[list[Any], dict[int, Any]]:
         """An index from the region's start for each of the buffer's dimensions, shaped as NumPy
@@ -237,11 +254,20 @@ def _read(view: Picked, at: Sequence[Any], dtype: str, fill: Value) -> tuple[Exp
     return cast(view.whole[tuple(at)], dtype), cast(fill, dtype)
 
 
-def _add_one(whole: Region, at: Sequence[Any], value: Expr) -> None:
-    place = whole[tuple(slice(each, each + 1) for each in at)]
-    term = Buffer(Scalar.holding("term", value)._buffer)
-    options: dict[str, object] = {"atomic_add": True, "unchecked": True}
-    current().ir.tile_op("copy", Scope.thread, [place._region(), term._region()], options)
+def _is_clipped_by_copies(view: Picked) -> bool:
+    """Whether its only edges are a global tensor's. Copies need no guard then, and are widened."""
+    return view.whole.scope == "global" and view.region._sliced.isdisjoint(view.tiles)
+
+
+def _element(whole: Region, at: Sequence[Any]) -> _compiler.Region:
+    return whole._buffer.region(nodes(at), [1] * len(at))
+
+
+def _copied_from(whole: Region, fill: Value, at: Sequence[Any]) -> Expr:
+    element = Scalar("element", whole.dtype)
+    regions = [Buffer(element._buffer)._region(), _element(whole, at)]
+    current().ir.tile_op("copy", Scope.thread, regions, {"fill": node(fill)})
+    return element.now()
 
 
 def _require_place(view: object, operation: str) -> None:

@@ -90,3 +90,21 @@ def test_a_product_is_split_along_its_depth(run, random):
     a, d = random((64, 96), "float16"), np.zeros((64, 64), "float16")
     run(kernel, a, d)
     assert_array_equal(d, a @ a.T)
+
+
+def test_a_pipeline_loads_what_was_added(run, random, poisoned):
+    @T.prim_func
+    def kernel(A: T.Buffer((64, 128), "float16"), D: T.Buffer((64, 64))):
+        T.device_entry()
+        T.thread_id([128])
+        Tx.cta.atomic_add(A, 1)
+        total = Tx.cta.zeros((64, 64))
+        for k in T.pipelined(0, 128, 64):
+            a = Tx.cta.load(A[:, k : k + 64])
+            total += a @ a.T
+        Tx.cta.store(D, total)
+
+    a, d = random((64, 128), "float16"), poisoned((64, 64), "float32")
+    expected = (a.astype("float32") + 1) @ (a.T + 1)
+    run(kernel, a, d)
+    assert_array_equal(d, expected)

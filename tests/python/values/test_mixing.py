@@ -189,3 +189,24 @@ def test_an_epilogue_computes_on_values(run, random, poisoned):
     d = poisoned((70, 40), "float16")
     run(gemm.specialize(epilogue=biased_relu), a, b, d, bias)
     assert_array_equal(d, np.maximum(a @ b.T + bias, 0))
+
+
+@pytest.mark.parametrize("by_values", [True, False])
+def test_a_product_sees_what_threads_wrote_to_its_shared_operand(run, random, poisoned, by_values):
+    @T.prim_func
+    def kernel(A: Half, B: Half, D: Single):
+        T.device_entry()
+        T.thread_id([128])
+        b = T.SMEMPool().alloc_mma((64, 64), "float16")
+        a, total = Tx.cta.load(A) * 2, Tx.cta.zeros((64, 64))
+        for i in range(2):
+            if by_values:
+                Tx.cta.store(b, Tx.cta.load(B) + i)
+            else:
+                Tx.cta.add(b, B, T.float16(i))
+            total += a @ b
+        Tx.cta.store(D, total)
+
+    a, b, d = *random((2, 64, 64), "float16"), poisoned((64, 64), "float32")
+    run(kernel, a, b, d)
+    assert_array_equal(d, 2 * a.astype("float32") @ (2 * b + 1))
