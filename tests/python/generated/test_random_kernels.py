@@ -94,6 +94,7 @@ def rules_of(target):
     assert rules
     scopes = {
         "ldstmatrix": ["warp", "wg", "cta"],
+        "mma": ["warp", "wg", "cta"],
         "tma": ["thread"],
         "dsmem": ["thread"],
         "tcgen05.cp": ["thread"] if target == "sm_100a" else [],
@@ -102,7 +103,10 @@ def rules_of(target):
         "tcgen05": ["thread"] if target == "sm_100a" else [],
     }
     every = "thread", "warp", "wg", "cta"
-    return {(family, name, scope) for family, name in rules for scope in scopes.get(name, every)}
+    found = {(family, name, scope) for family, name in rules for scope in scopes.get(name, every)}
+    # One thread starts a product in tensor memory, and a warpgroup waits for one.
+    waiting = {("gemm", "tcgen05", scope) for scope in ("thread", "wg") if target == "sm_100a"}
+    return found ^ waiting
 
 
 def test_random_tile_programs_reach_every_dispatch_rule_at_every_scope(run):

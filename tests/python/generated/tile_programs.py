@@ -54,7 +54,7 @@ class TileProgram:
         self.rules = set()  # family, rule, scope
         self.uses_tensor_memory = False
         special = {"wg": [self.product] * 2, "warp": [self.exchange]}.get(self.scope, [])
-        self.pick(*[self.chain] * 6, *special)()
+        self.pick(*[self.chain] * 6, self.product_by_threads, *special)()
         self.source = self._kernel()
 
     def arguments(self):
@@ -259,6 +259,11 @@ class TileProgram:
             return self.copy(self.shared(tile.values, tile.dtype), tile)
         return self.copy(self.registers(tile.values, tile.dtype), tile)
 
+    def laid_out_anew(self, tile):
+        if tile.space != "local":
+            tile = self.copy(self.registers(tile.values, tile.dtype), tile)
+        return self.copy(self.registers(tile.values, tile.dtype), tile, "relayout")
+
     def in_memory(self, tile):
         return self.moved(tile) if tile.space == "local" else tile
 
@@ -322,6 +327,8 @@ class TileProgram:
 
     def out_of_tensor_memory(self, tile):
         taken = self.tensor_memory_registers(tile.values, tile.dtype)
+        if self.chance(0.3):
+            return self.copy(taken, tile, "tmem")
         self.call("copy_async", "tmem", "copy_async", taken.text, tile.text)
         self.emit("T.ptx.tcgen05.wait.ld()")
         return taken
@@ -413,12 +420,21 @@ class TileProgram:
         )
         return result
 
+    def scanned(self, tile):
+        if tile.space != "local":
+            tile = self.copy(self.registers(tile.values, tile.dtype), tile)
+        axis = self.pick(0, 1)
+        sums = tile.values.cumsum(axis + 1, tile.values.dtype)
+        result = self.registers(sums, tile.dtype, tile.layout)
+        self.call("scan", "registers", "cumsum", result.text, tile.text, f"axis={axis}")
+        return result
+
     # Whole programs
 
     def chain(self):
         dtype = self.pick(*DTYPES)
         steps = [self.moved, self.moved, self.computed, self.computed, self.converted]
-        steps.append(self.overlapped)
+        steps += [self.overlapped, self.laid_out_anew]
         steps = self.random.choices(steps, k=self.pick(0, 1, 2))
         shape = {
             "thread": (self.pick(1, 2, 3, 8), self.pick(1, 4, 6, 8)),
@@ -435,7 +451,9 @@ class TileProgram:
             steps.insert(0, self.by_matrix_moves)
         elif kind == "reduction":
             dtype = self.pick("int32", "float32", dtype)
-            steps.insert(0, self.reduced)
+            steps.insert(
+                0, self.pick(self.reduced, self.scanned) if BITS[dtype] == 32 else self.reduced
+            )
         elif kind == "tmem" and (self.scope, self.target) == ("wg", "sm_100a"):
             dtype = self.pick("float16", "int32", "float32")
             shape = self.pick(64, 128), self.pick(16, 32, 48)
@@ -475,7 +493,18 @@ class TileProgram:
         values = repeats * a.astype("float32") @ b.astype("float32").transpose(0, 2, 1) + 0
         loop = f"for again in {self.pick('range', 'T.unroll')}({repeats}):"
         self.emit("T.ptx.fence.proxy_async()", "T.cuda.cta_sync()")
-        if self.target == "sm_90a":
+        if self.chance(0.3):
+            layout, is_hopper = f"wgmma_accumulator_layout({m, n})", self.target == "sm_90a"
+            total = (
+                self.registers(values, "float32", layout)
+                if is_hopper
+                else self.tensor_memory(values, "float32")
+            )
+            self.emit(loop)
+            rule = "wgmma" if is_hopper else "tcgen05"
+            self.call("gemm", rule, "gemm", total.text, *operands, "tf32=True", indent="    ")
+            total = total if is_hopper else self.out_of_tensor_memory(total)
+        elif self.target == "sm_90a":
             total = self.registers(values, "float32", f"wgmma_accumulator_layout({m, n})")
             self.emit("T.ptx.wgmma.fence()", loop)
             self.call("gemm_async", "wgmma", "gemm_async", total.text, *operands, indent="    ")
@@ -489,6 +518,22 @@ class TileProgram:
             self.emit("T.ptx.tcgen05.fence.after_thread_sync()")
             total = self.out_of_tensor_memory(total)
         self.copy(self.tensor(values, "float32", is_output=True), total)
+
+    def product_by_threads(self):
+        warps = self.size // 32
+        rule = self.pick("fma", "mma") if warps else "fma"
+        dtype = self.pick("float16", "bfloat16", "int8", "float32")
+        m, n, k = 16 * warps or 2, self.pick(8, 16), 256 // BITS[dtype]
+        a, b = self.numbers((m, k), dtype, 4), self.numbers((n, k), dtype, 4)
+        operands = [self.copy(self.shared(x, dtype), self.tensor(x, dtype)).text for x in (a, b)]
+        sums = "int32" if dtype == "int8" else "float32"
+        values = a.astype(sums) @ b.astype(sums).transpose(0, 2, 1) + 0
+        axis = {"warp": "m", "wg": "wid_in_wg", "cta": "warpid"}.get(self.scope)
+        rows = [(warps, 1, axis), (2, 2, "m"), (8, 4, "laneid")]
+        blocks = _spelled("S", [*rows, (n // 8, 4, "m"), (4, 1, "laneid"), (2, 1, "m")])
+        total = self.registers(values, sums, f"TileLayout({blocks})" if rule == "mma" else None)
+        self.call("gemm", rule, "gemm", total.text, *operands, "tf32=True")
+        self.copy(self.tensor(values, sums, is_output=True), total)
 
     def exchange(self):
         """The second CTA of a pair sends its tile to the first."""
