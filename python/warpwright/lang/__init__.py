@@ -253,6 +253,11 @@ def __getattr__(name: str) -> _DType:
     scalar, _, lanes = name.rpartition("x")
     if isinstance(globals().get(scalar), _DType) and lanes in ("2", "4", "8", "16", "32"):
         return _DType(name)
+    if name == "dot" or (name[0] != "_" and callable(getattr(TileValue, name, None))):
+        form = "a @ b" if name == "dot" else f"x.{name}(...)"
+        raise AttributeError(f"the language has nothing called {name}; of tiles, write {form}")
+    if name in ("load", "store", "zeros", "full", "arange", "atomic_add"):
+        raise AttributeError(f"the language has nothing called {name}; write Tx.cta.{name}")
     raise AttributeError(
         f"the language has nothing called {name}", name=name, obj=_sys.modules[__name__]
     )

@@ -39,7 +39,9 @@ def calls_in(source):
 
 
 def comparable(source):
-    """T.alloc_shared aligns a buffer for TMA, which the compiler's own scratch has no need of."""
+    """Reading aligns the compiler's scratch as it does any shared buffer, and puts in its size."""
+    for line, name, size in re.findall(r"( +(scratch_bytes\w*): T.let = (\d+)\n)", source):
+        source = re.sub(rf"\b{name}\b", size, source.replace(line, ""))
     return re.sub(r"(scratch\w* = T\.alloc_shared.*), align=\d+", r"\1", source)
 
 

@@ -56,6 +56,8 @@ MISTAKES = [
     ("Tx.cta.atomic_add(I, 1)", "no atomic sum of int8", "32"),
     ("Tx.cta.zeros((0, 4))", "positive constants", ""),
     ("Tx.cta.arange(0, 8, 2)", "(start, stop)", "step"),
+    ("T.sum(a)", "write x.sum(...)", ""),
+    ("T.arange(8)", "write Tx.cta.arange", ""),
     ("Tx.load(A)", "write Tx.cta.load", ""),
     ("x = Tx.cta.load(B[0:1024, 0:1024]) #!\nB[0, 0] = x.sum()", "the limit is 4096", "smaller tiles"),
     ("Tx.cluster.arange(33)", "evenly", "round it up"),
