@@ -13,21 +13,7 @@ import warpwright as ww
 from warpwright import lang as T
 from warpwright.lang import tile as Tx
 
-WARPS = 8
-VECTOR = 8  # the bfloat16 values in one 16-byte access
-SWEEP = WARPS * 32 * VECTOR  # the columns that the CTA takes with one access of each thread
 LARGEST_E4M3 = 448.0
-
-
-@T.inline
-def over_the_row(value, op):
-    """Combines a number from each of the CTA's threads, and gives all of them the result."""
-    of_warps = T.alloc_shared((WARPS,), "float32")
-    of_this_warp = T.warp_reduce(value, op)
-    if T.lane_id() == 0:
-        of_warps[T.warp_id()] = of_this_warp
-    T.cuda.cta_sync()
-    return T.warp_reduce(of_warps[T.lane_id() % WARPS], op, width=WARPS)
 
 
 @T.jit
@@ -41,50 +27,18 @@ def add_rmsnorm_fp8(
     width: T.constexpr = 4096,
 ):
     """residual += x, and then out * scales = rmsnorm(residual) * weight."""
-    assert width % VECTOR == 0
-    sweeps: T.let = T.ceildiv(width, SWEEP)
-
     T.device_entry()
-    row, thread = T.cta_id([x.shape[0]]), T.thread_id([WARPS * 32])
-
-    def own_vectors():
-        for sweep in T.unroll(sweeps):
-            start: T.let = sweep * SWEEP + thread * VECTOR
-            if start < width:
-                yield sweep, slice(start, start + VECTOR)
-
-    def load(source):
-        narrow, wide = T.alloc_local((VECTOR,), "bfloat16"), T.alloc_local((VECTOR,))
-        Tx.copy(narrow, source)
-        Tx.cast(wide, narrow)
-        return wide
-
-    def store(destination, wide):
-        narrow = T.alloc_local((VECTOR,), destination.dtype)
-        Tx.cast(narrow, wide)
-        Tx.copy(destination, narrow)
-
-    values = T.alloc_local((sweeps, VECTOR))
-    for sweep, columns in own_vectors():
-        Tx.add(values[sweep], load(x[row, columns]), load(residual[row, columns]))
-
-    squares, peak = 0.0, 0.0
-    for sweep, columns in own_vectors():
-        store(residual[row, columns], values[sweep])
-        weights = load(weight[columns])
-        for i in T.unroll(VECTOR):
-            squares = T.fma(values[sweep, i], values[sweep, i], squares)
-            values[sweep, i] *= weights[i]
-            peak = T.max(peak, abs(values[sweep, i]))
+    row = T.cta_id([x.shape[0]])
+    T.thread_id([256])
+    total = Tx.cta.load(x[row], dtype="float32") + Tx.cta.load(residual[row], dtype="float32")
+    Tx.cta.store(residual[row], total)
+    norm = T.rsqrt((total * total).mean() + epsilon)
+    values = total * Tx.cta.load(weight, dtype="float32")
 
     # The norm is the same for the whole row, so it goes into the scale and not into the data.
-    step = T.max(over_the_row(peak, "max") / LARGEST_E4M3, 2.0**-126)
-    norm = T.rsqrt(over_the_row(squares, "sum") / width + epsilon)
-    if thread == 0:
-        scales[row] = step * norm
-    for sweep, columns in own_vectors():
-        Tx.mul(values[sweep], values[sweep], 1 / step)
-        store(out[row, columns], values[sweep])
+    step = T.max(abs(values).max() / LARGEST_E4M3, 2.0**-126)
+    Tx.cta.store(scales[row : row + 1], step * norm)
+    Tx.cta.store(out[row], values * (1 / step))
 
 
 def check(run, rows=5, width=2560, epsilon=1e-6):
