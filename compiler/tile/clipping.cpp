@@ -164,17 +164,17 @@ void ClippedTile::write_inside(Builder& code, const Exprs& at, const Expr& value
   add_atomically(code, address(buffer, indices), value, buffer->element.dtype, *target_);
 }
 
-void ClippedTile::write(Builder& code, const Exprs& at, const Expr& given) const {
-  if (edges_.empty()) return write_inside(code, at, given);
+void ClippedTile::write(Builder& code, const Exprs& at, const Expr& value) const {
+  if (edges_.empty()) return write_inside(code, at, value);
   // What is stored was read outside the test, where loads can run ahead of it.
-  const Expr value = code.let("value", given);
-  const int width = width_of(value.type());
+  const Expr held = code.let("value", value);
+  const int width = width_of(held.type());
   code.open();
-  write_inside(code, at, value);
+  write_inside(code, at, held);
   Block whole = code.close();
   code.open();
   for (int i = 0; edge_within_runs(width) != nullptr && i < width; i += unit()) {
-    write(code, moved(at, i), piece_of({&value, 1}, run_type(tile_, unit()), i / unit()));
+    write(code, moved(at, i), piece_of({&held, 1}, run_type(tile_, unit()), i / unit()));
   }
   Block in_parts = code.close();
   code.branch(is_inside(at, width), std::move(whole), std::move(in_parts));

@@ -148,6 +148,7 @@ class TileLayer {
                  Builder& code) const {
     const SpreadCode threads(code, step.scope, kernel_);
     std::vector<Buffer> parts;
+    parts.reserve(operands.size());
     for (const LaidTile& operand : operands) parts.push_back(threads.own_part(operand));
     const Expr own_index = variable("own", kInt32);
     const Block round = gathered_in_runs(loop, *step.spread, own_index, code);

@@ -112,6 +112,7 @@ Layouts::Layouts(const Kernel& kernel, const Target& target) : kernel_(kernel), 
   flow(true);
 
   std::vector<Step*> by_size;
+  by_size.reserve(steps_.size());
   for (Step& step : steps_) by_size.push_back(&step);
   std::ranges::stable_sort(by_size, std::greater(), [](const Step* step) {
     return std::pair(product(step->shape), step->coalesced.has_value());

@@ -48,7 +48,8 @@ class OpenDType(CompileError):
     def __init__(self, name: str, position: int) -> None:
         super().__init__(
             f"{name} takes its dtype from each call",
-            fix=f'use @T.jit, and without a call name it: kernel.specialize({name}="float16")',
+            fix=f'use @T.jit, and without a call name it: kernel.specialize({name}="float16"), '
+            f"or -D {name}=float16 in a command",
         )
         self.name, self.position = name, position
 

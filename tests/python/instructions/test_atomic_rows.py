@@ -151,6 +151,15 @@ def test_each_lane_of_a_vector_is_added(kernel):
         assert_array_equal(before.astype(int), np.where(is_used, 1 + x.cumsum(0) - x, x))
 
 
+@pytest.mark.parametrize("dtype", VECTORS)
+def test_vectors_are_added_alike_on_a_gpu(hopper, dtype):
+    scalar, lanes = dtype.split("x")
+    x, sums = np.ones((4, 8), scalar), np.zeros((2, 8), scalar)
+    hopper(add_runs.specialize(dtype=dtype, space="global"), x, sums)
+    assert_array_equal(sums[:, : int(lanes)].astype(int), 4)
+    assert_array_equal(x[:, : int(lanes)].astype(int).T, [range(4)] * int(lanes))
+
+
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32x4"])
 def test_the_wide_forms_need_hopper(dtype):
     with pytest.raises(ww.CompileError, match="red of these operands is not available"):
@@ -198,6 +207,13 @@ FLAGS = [
 def test_an_acquire_sees_what_came_before_the_release(kernel):
     for x, _ in kernel.results(np.zeros(2, np.int32), np.zeros(1, kernel.dtype)):
         assert x.tolist() == [5, 7]
+
+
+@pytest.mark.parametrize("space", ["shared", "global"])
+def test_a_flag_is_awaited_alike_on_a_gpu(hopper, space):
+    x = np.zeros(2, np.int32)
+    hopper(hand_over.specialize(dtype="int64", scope="gpu", space=space), x, np.zeros(1, np.int64))
+    assert x.tolist() == [5, 7]
 
 
 @pytest.mark.parametrize("sems", [("relaxed", "acquire"), ("release", "relaxed")])

@@ -116,3 +116,23 @@ def test_a_load_that_cannot_run_ahead_says_why(body, reason):
     loop = f"for i in T.pipelined(k, stages=2):\n{textwrap.indent(body, '    ')}"
     with pytest.warns(ww.CompileWarning, match=f"does not run ahead.*{reason}"):
         compiled(f"{loop}\nB[0, 0] = a.sum()")
+
+
+def test_a_part_of_a_warpgroup_is_refused_where_it_could_arrive():
+    source = OPENING.replace("[128]", "[160]") + "    Tx.wg.store(B[0, 0:128], 1)"
+    with pytest.raises(ww.CompileError, match="the CTA's last 32 get here alone"):
+        ww.compile(define(source), "sm_90a")
+
+
+def test_a_loop_does_not_read_ahead_of_its_own_stores(random):
+    kernel = define("""
+@T.prim_func
+def kernel(X: T.Buffer((4, 1024)), Y: T.Buffer((4, 1024))):
+    T.device_entry()
+    T.thread_id([128])
+    for i in T.pipelined(3):
+        Tx.cta.store(Y[i + 1], Tx.cta.load(X[i]))
+""")
+    x = random((4, 1024), "float32")
+    with pytest.raises(ww.ArgumentError, match="overlap"):
+        kernel(x, x)
