@@ -280,7 +280,7 @@ class Planner {
   }
 
   Formula formula(const Expr& expr) {
-    constexpr size_t kMaxSteps = 10'000;
+    constexpr size_t kMaxSteps = 4'000;  // so that a requirement on it is still well formed
     if (const auto value = expr.constant()) return Formula::constant(*value);
     if (expr.as<Special>()) return {{{Step::sm_count}}};
     if (expr.as<Variable>()) return formulas_.at(expr.get());

@@ -67,13 +67,15 @@ class Binder {
   Binder(const Artifact& artifact, std::span<const Argument> arguments, int sm_count)
       : artifact_(artifact), arguments_(arguments), sizes_(artifact, sm_count) {}
 
-  Launch run() {
+  Launch run(const JointRequirements* joint = nullptr) {
     for (int i = 0; std::cmp_less(i, arguments_.size()); ++i) {
       std::visit([&](const auto& kind) { take_sizes(i, kind); }, artifact_.parameters[i].kind);
     }
     for_each_tensor([&](int i, const TensorParameter& kind) { fill_idle_strides(i, kind); });
     for_each_tensor([&](int i, const TensorParameter& kind) { check(i, kind); });
-    for (const Requirement& requirement : artifact_.requirements) check(requirement);
+    if (joint == nullptr || !sizes_.meet(*joint)) {
+      for (const Requirement& requirement : artifact_.requirements) check(requirement);
+    }
     for (const Disjoint& pair : artifact_.disjoint) check(pair);
 
     Launch launch{.grid = grid()};
@@ -316,6 +318,12 @@ int device_of(const Artifact& artifact, std::span<const Argument> arguments) {
 Launch bind(const Artifact& artifact, std::span<const Argument> arguments, int sm_count) {
   device_of(artifact, arguments);
   return Binder(artifact, arguments, sm_count).run();
+}
+
+Launch bind(const Artifact& artifact, const JointRequirements& requirements,
+            std::span<const Argument> arguments, int sm_count) {
+  device_of(artifact, arguments);
+  return Binder(artifact, arguments, sm_count).run(&requirements);
 }
 
 Launch bind_on_cpu(const Artifact& artifact, std::span<const Argument> arguments, int sm_count) {

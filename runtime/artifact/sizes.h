@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "runtime/artifact/bind.h"
+#include "runtime/artifact/joint_requirements.h"
 
 namespace ww {
 
@@ -26,6 +27,7 @@ class Sizes {
   void offer(int symbol, Scalar integer, int parameter);
 
   int64_t value_of(const Formula& formula) const;
+  bool meet(const JointRequirements& joint) const { return joint.hold(values_, sm_count_); }
 
   // For messages: "ceil_div(M, 128)", and ", where M = 300 from A.shape[0]" if it has symbols.
   std::string text_of(const Formula& formula) const;

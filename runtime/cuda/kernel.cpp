@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "runtime/artifact/joint_requirements.h"
 #include "runtime/cuda/driver.h"
 #include "runtime/cuda/loader.h"
 #include "runtime/cuda/tensor_map.h"
@@ -21,12 +22,13 @@ Kernel::Kernel(std::shared_ptr<const Artifact> artifact, int device, const std::
       device_(describe_device(device)),
       context_(primary_context(device)) {
   validate(*artifact_);
+  requirements_ = std::make_shared<JointRequirements>(*artifact_);
   function_ = load_function(context_, *artifact_, image);
 }
 
 void Kernel::launch(std::span<const Argument> arguments, abi::Stream stream) const {
   const Artifact& artifact = *artifact_;
-  Launch launch = ww::bind(artifact, arguments, device_.sm_count);
+  Launch launch = ww::bind(artifact, *requirements_, arguments, device_.sm_count);
   if (!launch.tensors.empty()) {
     const int first = launch.tensors[0].parameter;
     if (std::get<TensorArgument>(arguments[first]).device != device_.index) {

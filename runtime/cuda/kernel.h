@@ -9,6 +9,10 @@
 #include "runtime/cuda/device.h"
 #include "runtime/cuda/driver_abi.h"
 
+namespace ww {
+class JointRequirements;
+}  // namespace ww
+
 namespace ww::cuda {
 
 // Immutable, so any number of threads may launch it at once. Whatever the driver refuses is a
@@ -31,6 +35,7 @@ class Kernel {
 
  private:
   std::shared_ptr<const Artifact> artifact_;
+  std::shared_ptr<const JointRequirements> requirements_;
   Device device_;
   abi::Context context_;
   abi::Function function_ = nullptr;

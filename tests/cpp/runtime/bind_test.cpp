@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/artifact/joint_requirements.h"
 #include "tests/cpp/catch.h"
 #include "tests/cpp/runtime/formulas.h"
 
@@ -44,7 +45,7 @@ struct Copy {
 
   Launch launch() const {
     validate(artifact);
-    return ww::bind(artifact, std::vector<Argument>{a, d, flag}, 132);
+    return ww::bind(artifact, JointRequirements(artifact), std::vector<Argument>{a, d, flag}, 132);
   }
 
   TensorMap map() const { return std::get<TensorMap>(launch().arguments[0]); }
