@@ -1,7 +1,9 @@
 // The plans that an op keeps, and finding the one that suits a call. Every call of an op does that.
 #include <algorithm>
+#include <array>
 #include <deque>
 #include <memory>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -139,23 +141,25 @@ class Pattern {
 struct Plan {
   std::vector<Step> steps;
   py::object runner;
-  std::vector<Pattern> constants;
+  Pattern constants;
 };
 
 // The plans of one outline. Those whose traces start alike lie together, and are tried together.
 class Family {
  public:
-  // The plan whose tests the sizes pass, with the `values` of its steps.
-  std::shared_ptr<const Plan> find(std::span<const int64_t> sizes,
-                                   std::vector<int64_t>& values) const {
-    values.resize(most_steps_);
-    size_t passed = 0;
-    for (const auto& [plan, shared] : members_) {
-      if (shared > passed) continue;  // it has the step that failed
-      passed = replay(plan->steps, shared, sizes, values);
-      if (passed == plan->steps.size()) return plan;
-    }
-    return nullptr;
+  // The plan whose tests the sizes pass, and its constants for them.
+  std::pair<py::object, py::object> find(const std::vector<int64_t>& sizes) {
+    uint64_t hash = 0;
+    for (const int64_t size : sizes) hash = (hash + size) * 0x9e3779b97f4a7c15;
+    Recent& recent = recent_[(hash >> 32) % recent_.size()];
+    if (recent.plan && recent.sizes == sizes) return {recent.plan->runner, recent.constants};
+
+    std::vector<int64_t> values(most_steps_);
+    const std::shared_ptr<const Plan> plan = first_to_pass(sizes, values);
+    if (!plan) return {};
+    const py::object constants = plan->constants.filled(values);
+    const Recent replaced = std::exchange(recent, {sizes, plan, constants});
+    return {plan->runner, constants};
   }
 
   void add(const std::shared_ptr<const Plan>& plan) {
@@ -167,6 +171,9 @@ class Family {
   }
 
   void remove(const std::shared_ptr<const Plan>& plan) {
+    for (Recent& each : recent_) {
+      if (each.plan == plan) each = {};
+    }
     compare_with_previous(members_.erase(std::ranges::find(members_, plan, &Member::plan)));
   }
 
@@ -178,6 +185,24 @@ class Family {
     size_t shared = 0;  // how many of its first steps the one before has too
   };
 
+  // A warm call is spared the replay, which takes a twentieth of its time.
+  struct Recent {
+    std::vector<int64_t> sizes;
+    std::shared_ptr<const Plan> plan;
+    py::object constants;
+  };
+
+  std::shared_ptr<const Plan> first_to_pass(std::span<const int64_t> sizes,
+                                            std::span<int64_t> values) const {
+    size_t passed = 0;
+    for (const auto& [plan, shared] : members_) {
+      if (shared > passed) continue;  // it has the step that failed
+      passed = replay(plan->steps, shared, sizes, values);
+      if (passed == plan->steps.size()) return plan;
+    }
+    return nullptr;
+  }
+
   void compare_with_previous(std::vector<Member>::iterator member) {
     if (member == members_.end()) return;
     const std::vector<Step>& steps = member->plan->steps;
@@ -188,6 +213,7 @@ class Family {
 
   std::vector<Member> members_;
   size_t most_steps_ = 0;
+  std::array<Recent, 32> recent_;
 };
 
 // The GIL guards it. Freeing an object may run any code, so nothing is freed in mid-change.
@@ -205,11 +231,12 @@ class Plans {
     if (!has_key) return py::make_tuple(py::none(), py::none());
 
     const py::tuple outline = key.outline();
-    const Family* family = family_of(outline);
-    std::vector<int64_t> values;
-    if (const auto plan = family != nullptr ? family->find(key.sizes, values) : nullptr) {
-      for (const Pattern& constant : plan->constants) key.values.append(constant.filled(values));
-      return py::make_tuple(plan->runner, key.values);
+    if (const py::object family = family_of(outline)) {
+      auto* const plans = static_cast<Family*>(PyCapsule_GetPointer(family.ptr(), nullptr));
+      if (const auto [runner, constants] = plans->find(key.sizes); runner) {
+        PyList_SetSlice(key.values.ptr(), PY_SSIZE_T_MAX, PY_SSIZE_T_MAX, constants.ptr());
+        return py::make_tuple(runner, key.values);
+      }
     }
     return py::make_tuple(py::none(),
                           py::make_tuple(outline, std::make_shared<Trace>(std::move(key.sizes))));
@@ -218,17 +245,14 @@ class Plans {
   py::list keep(const py::tuple& lack, const py::object& runner, const py::list& constants) {
     const py::object outline = lack[0];
     auto& trace = lack[1].cast<Trace&>();
-    const auto plan = std::make_shared<Plan>(Plan{trace.finish(), runner, {}});
-    py::list filled;
-    for (const py::handle constant : constants) {
-      filled.append(plan->constants.emplace_back(constant, trace).filled(trace.values()));
-    }
+    const Pattern pattern(py::tuple(constants), trace);
+    const auto plan = std::make_shared<Plan>(Plan{trace.finish(), runner, pattern});
     const py::capsule fresh(new Family, [](void* family) { delete static_cast<Family*>(family); });
     const py::capsule family = families_.attr("setdefault")(outline, fresh);
     family.get_pointer<Family>()->add(plan);
     by_age_.push_back({outline, family, plan});
     if (by_age_.size() > most_) drop_oldest();
-    return filled;
+    return pattern.filled(trace.values());
   }
 
   void clear() {
@@ -244,11 +268,10 @@ class Plans {
     std::shared_ptr<const Plan> plan;
   };
 
-  const Family* family_of(py::handle outline) const {
+  py::object family_of(py::handle outline) const {
     PyObject* const family = PyDict_GetItemWithError(families_.ptr(), outline.ptr());
-    if (family != nullptr) return static_cast<Family*>(PyCapsule_GetPointer(family, nullptr));
-    if (PyErr_Occurred() != nullptr) throw py::error_already_set();
-    return nullptr;
+    if (family == nullptr && PyErr_Occurred() != nullptr) throw py::error_already_set();
+    return py::reinterpret_borrow<py::object>(family);
   }
 
   void drop_oldest() {
