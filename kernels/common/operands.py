@@ -102,4 +102,11 @@ def load_shared(
     cut = slice(rank * size, (rank + 1) * size)
     share = (cut, slice(None)) if major == "K" else (slice(None), cut)
     everyone = 2**ctas - 1 if ctas > 1 else None
-    Tx.copy_async(stage[share], source[share], mbar=full, cta_mask=everyone, **options)
+    Tx.copy_async(
+        stage[share],
+        source[share],
+        mbar=full,
+        cta_mask=everyone,
+        prefetch_tensormap=True,
+        **options,
+    )

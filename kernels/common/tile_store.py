@@ -74,6 +74,6 @@ def _start_stores(pairs: Sequence[tuple[T.Tile, T.Tile]]) -> None:
     if T.warp_id_in_wg() == 0:
         if T.ptx.elect_sync():
             for destination, staging in T.static(pairs):
-                Tx.copy_async(destination, staging)
+                Tx.copy_async(destination, staging, prefetch_tensormap=True)
         T.ptx.cp_async.bulk.commit_group()
         T.cuda.warp_sync()  # here, where the other warps skip it
