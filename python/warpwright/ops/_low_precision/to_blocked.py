@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import prod
 from typing import Any
 
 from warpwright.kernels.common.formats import (
@@ -12,6 +13,7 @@ from warpwright.kernels.common.formats import (
     SCALE_ROWS,
     blocks_in,
 )
+from warpwright.kernels.quantize.blocking import to_blocks
 from warpwright.ops._core import Array, Plan, Tensor, op, rules
 
 
@@ -29,15 +31,10 @@ def to_blocked(scales: Tensor, *, target: str | None = None) -> Any:
 
 @to_blocked.variant()
 def _plan(plan: Plan, result: Array, scales: Array) -> None:
-    *stack, rows, columns = scales.shape
-    down, across = blocks_in(rows, SCALE_ROWS), blocks_in(columns, SCALE_COLUMNS)
-    pitch = across * SCALE_COLUMNS
-    padded = plan.copy(Array((*stack, down * SCALE_ROWS, pitch), scales.dtype), 0)
-    plan.copy(padded[..., :rows, :columns], scales)
-    # Within a block, rows 32 apart lie side by side.
-    shape = *stack, down, across, 32, 4, SCALE_COLUMNS
-    steps = *padded.strides[:-2], SCALE_ROWS * pitch, SCALE_COLUMNS, pitch, 32 * pitch, 1
-    plan.copy(result.view(shape, Array(shape, result.dtype).strides), padded.view(shape, steps))
+    stack, scales = scales.ndim - 2, scales.as_bytes()
+    matrices = scales.merged(stack) or plan.copy(scales.like(), scales).merged(stack)
+    blocks = result.view((prod(result.shape) // BLOCK_BYTES, BLOCK_BYTES), (BLOCK_BYTES, 1))
+    plan.launch(to_blocks, matrices, blocks.as_bytes())
 
 
 @to_blocked.reference
