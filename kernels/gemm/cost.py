@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from warpwright._base.dtypes import BITS
-from warpwright.kernels.gemm.tilings import Kind, Tiling
+from warpwright.kernels.gemm.tile_grid import PERSISTENT_BAND
+from warpwright.kernels.gemm.tilings import NARROW, Kind, Tiling
 
 _LEAST_SLAB_BYTES = 1024  # of K
 _MOST_SHARES = 4  # of one tile's steps
@@ -28,45 +29,49 @@ class Rates(NamedTuple):
     They are fitted together, by benchmarks/gemm_tilings.py, so no one of them is a measurement.
     """
 
-    mma: float = 4040  # of one SM, in 16-bit values
-    narrow: float = (
-        39.8  # a narrow MMA waits for shared memory, as if it had this many more columns
-    )
-    tall: float = 0.0816  # how much longer MMAs take if a warpgroup has 128 rows
-    thin: float = 0.0885  # or if there are only three stages
-    alone: float = 0.0206  # or only one warpgroup
-    in_step: float = 0.0428  # or a pair's CTAs wait for each other
-    idle: float = 0.00487  # what the last wave gains from idle SMs
-    step: float = 52.4  # for a step's barriers
-    promotion: float = 26.3  # the MMA columns that adding up a partial product is worth
-    promotion_gap: float = 93.1  # and for how many its warpgroup issues no MMA
-    sm: float = 191  # from L2 into one SM
-    straddle: float = 1.13  # how much more a row costs TMA if it lies in two lines of L2
-    split_sector: float = 0.447  # and L2, if it may start in the middle of a sector
-    received: float = 0.711  # what a row costs that the other CTA of a pair loads
-    zero_fill: float = 1.17  # how much more a row costs if it lies past the tensor's edge
-    l2: float = 10900  # from L2 into all
-    a_weight: float = 1.4  # what a load of A costs L2, since neighbours more often share B
-    sharers: float = 0.697  # how many other CTAs share each of L2's answers
-    more_sharers: float = 0.409  # and how many more if they form a band of four
-    apart: float = 0.516  # how much fewer in pairs
-    memory: float = 3350
-    latency: float = 1010  # of a load, under load
-    pair_latency: float = 814  # more, to free a stage of a pair
-    store: float = 18.2  # out of one SM
-    tile: float = 615  # to move on to the next tile
-    start: float = 3770
-    fill: float = 213  # at which the first stage arrives
-    persistent: float = 292  # more to start persistent CTAs
-    pair: float = 198  # or pairs
-    cluster: float = 101  # to start a cluster that splits K, and to meet in it
-    peer: float = 32  # to fetch partial sums from one more of its CTAs
-    sums: float = 11.1  # at which they move
-    slab: float = 1660  # for a second launch to start adding up slabs
-    slab_rate: float = 3900  # at which it reads them
-    taper: float = 386  # to go on to narrow tiles
-    stream: float = 2190  # more to start a kernel that can share out its last wave
-    handover: float = 11500  # and to do so
+    mma: float = 3790  # of one SM, in 16-bit values
+    narrow: float = 31.9  # the columns that a narrow MMA's wait for shared memory is worth
+    tall: float = 0.0127  # how much longer MMAs take if a warpgroup has 128 rows
+    thin: float = 0.0775  # or if there are only three stages
+    alone: float = 0.105  # or only one warpgroup
+    in_step: float = 0.00785  # or a pair's CTAs wait for each other
+    swapped: float = 0.0121  # or persistent CTAs store transposed tiles
+    step: float = 4.19  # for a step's barriers
+    promotion: float = 33.7  # the MMA columns that adding up a partial product is worth
+    promotion_gap: float = 119  # and for how many its warpgroup issues no MMA
+    sm: float = 158  # from L2 into one SM
+    straddle: float = 1.3  # how much more a row costs TMA if it lies in two lines of L2
+    split_sector: float = 0.238  # and L2, if it may start in the middle of a sector
+    received: float = 0.412  # what a row costs that the other CTA of a pair loads
+    zero_fill: float = 1.09  # how much more a row costs if it lies past the tensor's edge
+    l2: float = 8600  # from L2 into all
+    a_weight: float = 1.3  # what a load of A costs L2, since neighbours more often share B
+    sharers: float = 0.925  # how many other CTAs share each of L2's answers
+    more_sharers: float = 0.333  # and how many more if they form a band of four
+    apart: float = 5.29  # how much fewer in pairs
+    memory: float = 3690
+    rereads: float = 2.19  # how often the rows of a wave come from memory, if there are many waves
+    scatter: float = 0.0693  # how much longer that takes, for each of a step's rows over its bytes
+    parted: float = 0.0426  # or if K is in parts
+    latency: float = 787  # of a load, under load
+    pair_latency: float = 718  # more, to free a stage of a pair
+    store: float = 16.3  # out of one SM
+    tile: float = 386  # to move on to the next tile
+    relaunch: float = 1670  # more, if that takes a new CTA
+    start: float = 4010
+    fill: float = 1860  # at which the first stage arrives
+    persistent: float = 793  # more to start persistent CTAs
+    pair: float = 755  # or pairs
+    cluster: float = 99.5  # to start a cluster that splits K, and to meet in it
+    peer: float = 122  # to fetch partial sums from one more of its CTAs
+    sums: float = 15.5  # at which they move
+    slab: float = 2180  # for a second launch to start adding up slabs
+    slab_rate: float = 6330  # at which it reads them
+    tapered: float = 169  # or a kernel that can narrow its last wave
+    taper: float = 166  # and to do so
+    wide_loads: float = 0.0365  # what narrow tiles lose of their gain, as they load whole ones
+    stream: float = 2120  # more to start a kernel that can share out its last wave
+    handover: float = 9650  # and to do so
 
 
 H100 = Rates()
@@ -115,17 +120,17 @@ class Costs:
         self.step_bytes, is_pair = k * kind.itemsize, self.cluster - 1
 
         width = np.maximum(columns, rates.narrow + columns / 2)
+        parts = np.ceil(columns / 208)  # in which a promoted product is made
+        is_one_product = (parts == 1) | (kind.sums == "plain")
         if kind.sums != "plain":
-            parts = np.ceil(columns / 208)
             alone = (width + rates.promotion_gap * parts) / warpgroups
             width = np.maximum(width + rates.promotion * parts, alone)
         mma = rows * width / 2 / rates.mma + rates.step / self.step_bytes
         mma = (
-            mma
-            * _more(rates.tall, rows == 256)
-            * _more(rates.thin, (stages < 4) & (kind.sums == "plain"))
+            mma * _more(rates.tall, rows == 256) * _more(rates.thin, (stages < 4) & is_one_product)
         )
         mma = mma * _more(rates.alone, warpgroups == 1) * _more(rates.in_step, is_pair)
+        mma = mma * _more(rates.swapped, np.array([x.swap for x in tilings]) & self.is_persistent)
         latency = (rates.latency + rates.pair_latency * is_pair) / stages / self.step_bytes
         self.own_limits = _fourth(mma) + _fourth(latency)
 
@@ -145,7 +150,9 @@ class Costs:
         self.sharing = np.float32((splits == 1) * (not any(kind.straddles))) / _more(
             rates.apart, is_pair
         )
-        self.wave_rows = 2 * np.sqrt(m * n / sms)  # a CTA's part of what a wave reads
+        # A CTA's part of what a wave reads.
+        self.wave_rows = rates.rereads * (PERSISTENT_BAND * m / sms + n / PERSISTENT_BAND)
+        self.scatter = 1 + rates.scatter * self.wide / self.step_bytes
 
         size = np.where(self.has_slabs, 4, np.float32(BITS[kind.storage.out_dtype] / 8)) * m * n
         store = size / rates.store / splits
@@ -154,10 +161,12 @@ class Costs:
         )
         is_hidden = self.is_persistent & ((drain != "chunks") | (not kind.has_wgmma))
         self.each_wave = rates.tile + ~is_hidden * store
+        self.relaunch = rates.relaunch * np.float32(~self.is_persistent)
         once = rates.start + (m + n) * self.step_bytes / rates.fill + is_hidden * store
         starts = (
             (self.is_persistent, rates.persistent),
             (self.streams, rates.stream),
+            (self.tapers, rates.tapered),
             (self.has_slabs, rates.slab),
             (is_pair, rates.pair),
         )
@@ -189,6 +198,7 @@ class Costs:
         sharers = 1 + self.sharing * (rates.sharers + rates.more_sharers * in_fours)
         from_l2 = self.a / least(sharers, across) + self.b / least(sharers, down)
         from_memory = most(batch * (m + n) / tiles, self.wave_rows * (full > 1))
+        from_memory = from_memory * (self.scatter + rates.parted * np.float32(parts > 1))
         shared_limits = _fourth(from_l2 / rates.l2) + _fourth(from_memory / rates.memory)
         own_depth = np.ceil(steps / parts) * self.step_bytes
         whole, last = (
@@ -196,16 +206,32 @@ class Costs:
             + self.each_wave
             for busy in (self.room, rest)
         )
-        # An SM that waits leaves its power to the rest.
-        last = last - rates.idle * (whole - self.each_wave) * (1 - rest / self.room)
-        for kind, least_part, slack, time in (
-            (self.streams, 1 / _MOST_SHARES, 0, rates.handover),
-            (self.tapers, 5 / 8, 1 / 12, rates.taper),
-        ):
-            part = most(rest[..., kind] / self.room[kind] + slack, least_part)
-            last[..., kind] = least(last[..., kind], whole[..., kind] * part + time)
-        times = self.once + full * whole + last + slabs * (4 * n / rates.slab_rate * m)
+        streams, tapers = self.streams, self.tapers
+        part = most(rest[..., streams] / self.room[streams], 1 / _MOST_SHARES)
+        last[..., streams] = least(last[..., streams], whole[..., streams] * part + rates.handover)
+        if tapers.any():
+            part = _narrowing(
+                *(x[..., tapers] for x in (down * batch, n / self.wide, full * self.sms)), self.sms
+            )
+            narrowed = whole[..., tapers] * (part + rates.wide_loads * (1 - part)) + rates.taper
+            last[..., tapers] = np.where(part < 1, narrowed, last[..., tapers])
+        times = (
+            self.once
+            + full * (whole + self.relaunch)
+            + last
+            + slabs * (4 * n / rates.slab_rate * m)
+        )
         return np.where((steps < parts) | ((full > 2) & ~self.is_persistent), np.inf, times)
+
+
+def _narrowing(rows: Any, columns: Any, before: Any, sms: int) -> Any:
+    """How wide a TaperedGrid makes its last wave, which has tiles `before` it, as a part of 1."""
+    last = (rows - 1) % (2 * np.ceil(rows / np.ceil(rows / PERSISTENT_BAND) / 2)) + 1
+    above = (rows - last) * np.ceil(columns)
+    kept = np.maximum(before - above, 0) // last
+    needed = (columns - kept) / np.maximum((before + sms - above) // last - kept, 1e-3)
+    parts = np.float32([*NARROW, 256]) / 256
+    return np.where(above > before, 1, parts[np.searchsorted(parts[:-1], needed)])
 
 
 def _more(share: Any, holds: Any) -> Any:

@@ -98,32 +98,24 @@ class TaperedGrid(TileGrid):
     """A persistent grid whose last wave has tiles of only `narrow` columns, and so more of them.
 
     Where whole tiles would leave a few SMs idle in that wave, this ends it sooner. Of several
-    widths, it takes the least that needs no further wave. If all do, no tile is narrow.
+    widths, it takes the least that needs no further wave. If all do, or the last wave starts
+    above the last band, no tile is narrow.
     """
 
     def __init__(self, result: T.Tile, tile: tuple[int, int], widths: tuple[int, ...]) -> None:
         super().__init__(result, tile)
-        self._widths = sorted(widths, reverse=True)
-        self._ctas = T.min(prod(self._counts) * T.ceildiv(tile[1], min(widths)), T.sm_count())
-        self._columns = result.shape[-1]
-
-    def find_end(self) -> None:
-        """Call it first on the device. The host would take longer over this than over a launch."""
-        (rows, columns), ctas = self._counts, T.sm_count()
-        full = _once((rows * columns - 1) // ctas * ctas)  # the tiles before the last wave
-        last = _once((rows - 1) % self._band + 1)
-        above = _once((rows - last) * columns)
-        kept = _once(T.max(full - above, 0) // last)
-        self._end = Taper(_once(above + kept * last), kept, last)
-        self._left = _once(self._columns - kept * self._tile[1])
-        self._room = _once(full + ctas - self._end.wide)
+        self._widths, self._columns = sorted(widths, reverse=True), result.shape[-1]
+        (rows, columns), sms = self._counts, T.sm_count()
+        self._ctas = T.min(rows * columns * T.ceildiv(tile[1], min(widths)), sms)
+        # The host only divides, since it evaluates each use of a value anew.
+        self._full = _once((rows * columns - 1) // sms * sms)  # the tiles before the last wave
+        self._last = last = _once((rows - 1) % T.max(self._band, 1) + 1)  # the last band's rows
+        self._kept = _once(T.max(self._full - (rows - last) * columns, 0) // last)  # its wide ones
 
     def scheduler(self) -> ClusterPersistentScheduler2D:
         """Declares the grid, and gives each CTA its wide tiles."""
-        tiles = self._scheduler(self._ctas)
-        tiles.stop_at(
-            T.if_then_else(self._suits(self._widths[0]), self._end.wide, prod(self._counts))
-        )
+        tiles, tapers = self._scheduler(self._ctas), self._suits(self._widths[0])
+        tiles.stop_at(T.if_then_else(tapers, self._wide(), prod(self._counts)))
         return tiles
 
     def narrow(self) -> Index:
@@ -136,24 +128,22 @@ class TaperedGrid(TileGrid):
     @T.inline
     def narrow_corners(self, tiles: ClusterPersistentScheduler2D, width: Index) -> Iterator[Corner]:
         """The tiles that are left to this CTA, after its loop over `tiles`."""
-        end, rows = self._end, self._counts[0]
-        for work in range(tiles.work_idx - end.wide, self._count(width), T.sm_count()):
-            row, column, batch = self.corner(rows - end.rows + work % end.rows, end.columns)
-            yield Corner(row, column + work // end.rows * width, batch)
+        first_row: T.let = self._counts[0] - self._last
+        for work in range(tiles.work_idx - self._wide(), self._count(width), T.sm_count()):
+            row, column, batch = self.corner(first_row + work % self._last, self._kept)
+            yield Corner(row, column + work // self._last * width, batch)
+
+    def _wide(self) -> Index:
+        rows, columns = self._counts
+        return (rows - self._last) * columns + self._kept * self._last
 
     def _count(self, width: Index) -> Index:
-        return self._end.rows * T.ceildiv(self._left, width)
+        return self._last * T.ceildiv(self._columns - self._kept * self._tile[1], width)
 
     def _suits(self, width: int) -> T.Expr | bool:
-        return len(self._widths) == 1 or self._count(width) <= self._room
-
-
-class Taper(NamedTuple):
-    """The `wide` tiles end after `columns` of the last band, which has `rows`."""
-
-    wide: Index
-    columns: Index
-    rows: Index
+        room = self._full + T.sm_count()
+        fits = (self._wide() <= self._full) & (self._wide() + self._count(width) <= room)
+        return len(self._widths) == 1 or fits
 
 
 def persistent_band(rows: Index, cluster: tuple[int, int]) -> Index:

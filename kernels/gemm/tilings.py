@@ -31,7 +31,7 @@ _HOPPER_COLUMNS = {
     256: (8, 16, 32, 64, 96, 112, 128, 144, 160, 176, 192),
 }
 _SPLITS = (2, 3, 4, 8)
-_NARROW = (160, 192, 224, 240)  # the columns that a tapered tiling's last tiles may have
+NARROW = (160, 192, 224, 240)  # the columns that a tapered tiling's last tiles may have
 
 
 class Kind(NamedTuple):
@@ -269,6 +269,6 @@ def kernel_of(kind: Kind, tiling: Tiling, n: int, sms: int) -> tuple[Any, dict[s
     if design == "one tile":
         return one_tile.gemm, own | {"splits": splits, "cluster": cluster}
     if design == "tapered":
-        own["last_n"] = _NARROW
+        own["last_n"] = NARROW
     kernel = block_scaled if kind.sums == "blocks" else streamed if design == "streamed" else hopper
     return kernel.gemm, own | {"schedule": Schedule(cluster, drain)}

@@ -49,8 +49,6 @@ def gemm(
 
     T.device_entry()
     rank = T.cta_id_in_cluster([max(cluster)])
-    if last_n is not None:
-        grid.find_end()
     pool = T.SMEMPool()
     loop = steps.loop(pool, dtype, storage, tile, stages, swap, cluster)
     output = HopperOutput(
@@ -66,9 +64,12 @@ def gemm(
                 loop.load_tile(A, B, grid.corner(*block, rank), 0, depth, steps.overhang)
             if last_n is not None:
                 narrow = grid.narrow()
+                # A narrow tile loads as much as a wide one, so far past B's edge. Making all those
+                # zeros would take longer than its MMAs, and only an epilogue needs them.
+                overhang = steps.overhang[0], epilogue is None and storage.majors[1] == "K"
                 if narrow > 0:
                     for corner in grid.narrow_corners(tiles, narrow):
-                        loop.load_tile(A, B, corner, 0, depth, steps.overhang)
+                        loop.load_tile(A, B, corner, 0, depth, overhang)
 
     with T.role("math", warps=4 * loop.warpgroups, registers=loop.budgets()[1]) as math:
         advance = partial(output.advance, math.warpgroup)

@@ -77,7 +77,9 @@ def test_slabs_of_any_number_add_up_to_the_product(hopper, slabs, cluster, opera
 
 
 @pytest.mark.parametrize(("drain", "last_n"), [("chunks", 72), ("deferred", (48, 72, 80))])
-@pytest.mark.parametrize("shape", [(0, 8), (70, 264), (2100, 200), (1100, 1000), (700, 1144)])
+@pytest.mark.parametrize(
+    "shape", [(0, 8), (9, 8), (70, 264), (2100, 200), (1100, 1000), (700, 1144)]
+)
 def test_a_narrow_last_wave_covers_what_the_wide_tiles_leave(
     hopper, shape, drain, last_n, operands, poisoned
 ):
