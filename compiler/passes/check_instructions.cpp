@@ -119,8 +119,9 @@ class Checker {
 
 void check_instructions(Kernel& kernel, const Target& target) {
   if (kernel.cluster_size() > 1) require(target, Feature::clusters, "a cluster");
-  if (kernel.cluster_size() > kMaxClusterSize) {
-    throw error("a cluster has at most {} CTAs, not {}", kMaxClusterSize, kernel.cluster_size());
+  if (kernel.cluster_size() > target.cluster_ctas) {
+    throw error("a cluster has at most {} CTAs on {}, not {}", target.cluster_ctas, target.name,
+                kernel.cluster_size());
   }
   if (kernel.block[2] > 64) {
     throw error("a CTA has at most 64 threads along z, not {}", kernel.block[2]);

@@ -24,6 +24,20 @@ bool is_beside(const Reduction& reduction, const Fragment& from, const Fragment&
   });
 }
 
+// The extremes of 16-bit floats are found two at a time, and so the terms stay packed.
+Exprs thinned_in_pairs(const TileSite& site, Builder& code, const Exprs& values) {
+  const Type type = values[0].type();
+  if (site.op.operation->name == "sum" || !type.is_float() || type.bits() != 16 ||
+      values.size() % 2 != 0) {
+    return values;
+  }
+  Exprs pairs;
+  for (size_t i = 0; i < values.size(); i += 2)
+    pairs.push_back(vector_of({values[i], values[i + 1]}));
+  const Expr pair = combined_in_thread(site, code, pairs);
+  return {extract(pair, 0), extract(pair, 1)};
+}
+
 // A tile in memory, divided among teams: each takes a run of results at a time, and its members
 // take the runs of terms in turn. Neighbouring lanes take neighbouring runs, of whichever kind.
 struct Division {
@@ -124,7 +138,11 @@ Lowering reduce_in_registers(const TileSite& site) {
   const Registers sources(src, code);
   std::map<Shape, Exprs> terms;
   for (const auto& [index, coordinates] : from->slots()) {
-    terms[reduction->kept(coordinates)].push_back(cast(reduction->working, sources.read(index)));
+    terms[reduction->kept(coordinates)].push_back(sources.read(index));
+  }
+  for (auto& [at, values] : terms) {
+    values = thinned_in_pairs(site, code, values);
+    for (Expr& value : values) value = cast(reduction->working, value);
   }
 
   const auto to = dst.space() == Space::local ? Fragment::of(dst, site.known) : Refusal();

@@ -2,7 +2,8 @@
 //
 // Every CTA reduces its own tile, and stores the result into an inbox of every CTA. Those stores
 // count their bytes on an mbarrier there, so nothing waits for a fence. Each then combines the same
-// values in the same order, and so has the same bits.
+// values in the same order, and so has the same bits. Reductions that do not need each other are
+// under way together.
 //
 // After: no operation is a cluster's.
 #include <algorithm>
@@ -23,6 +24,23 @@ namespace {
 
 bool is_clusters(const Stmt& stmt) {
   return stmt.as<TileOp>() && stmt.as<TileOp>()->scope == Scope::cluster;
+}
+
+// Whether another exchange starts before anything needs the `awaited` results, or may leave or
+// wait.
+bool reaches_another(std::span<const Stmt> rest, const Buffers& awaited) {
+  const auto needs = [&](const Stmt& stmt) {
+    bool found = stmt.as<Call>() || stmt.as<Jump>() || stmt.as<While>() || stmt.as<Role>();
+    for_each_use(
+        stmt, [](const Expr& /*variable*/) {},
+        [&](const Buffer& used) { found |= awaited.contains(used); });
+    return found;
+  };
+  for (const Stmt& stmt : rest) {
+    if (has_any({stmt}, needs)) return false;
+    if (has_any({stmt}, is_clusters)) return is_clusters(stmt);
+  }
+  return false;
 }
 
 class Exchanger {
@@ -52,10 +70,20 @@ class Exchanger {
  private:
   Block exchanged(const Block& block, bool repeats) {
     Builder code;
-    for (const Stmt& stmt : block) {
+    Block receipts;
+    Buffers awaited;
+    for (auto each = block.begin(); each != block.end(); ++each) {
+      const Stmt& stmt = *each;
       code.location = stmt->location;
       if (is_clusters(stmt)) {
-        located(stmt->location, [&] { exchange(*stmt.as<TileOp>(), repeats, code); });
+        located(stmt->location,
+                [&] { append(receipts, exchange(*stmt.as<TileOp>(), repeats, code)); });
+        awaited.insert(region_of(*stmt.as<TileOp>(), "dst").buffer);
+        if (each != block.begin() && awaited.contains(bound_buffer(each[-1])) &&
+            reaches_another({each + 1, block.end()}, awaited))
+          continue;
+        code.emit_all(std::exchange(receipts, {}));
+        awaited.clear();
       } else {
         const bool is_loop = stmt.as<For>() || stmt.as<While>();
         code.emit_all({map_blocks(
@@ -67,7 +95,8 @@ class Exchanger {
 
   // One that `repeats` has two inboxes. A peer fills the one again only once this CTA has arrived
   // for the other, and by then every thread here has read the first.
-  void exchange(const TileOp& op, bool repeats, Builder& code) {
+  // It sends, and gives the code that receives.
+  Block exchange(const TileOp& op, bool repeats, Builder& code) {
     const Buffer result =
         op.operation->family == Family::reduction ? region_of(op, "dst").buffer : nullptr;
     if (!result || result->space != Space::local || result->element.bits() < 32 ||
@@ -132,18 +161,22 @@ class Exchanger {
         }
       });
     });
+    code.open();
     code.call("ptx.mbarrier.try_wait",
               {{full.at(side), turn.phase()}, {{"sem", "relaxed"}, {"scope", "cluster"}}});
     code.call("ptx.fence.sync_restrict", {{"acquire"}});
     threads.for_each(laid.spread, shape, [&](const SpreadCode::Element& element) {
-      Expr total;
+      Exprs parts;
       for (int64_t rank = 0; rank < ctas; ++rank) {
-        const Expr part = load(inbox, place(element, integer(rank)), {}, code.location);
-        total = total ? op.operation->compute({total, part}) : part;
+        parts.push_back(load(inbox, place(element, integer(rank)), {}, code.location));
       }
-      code.store(own, element.indices, total);
+      for (size_t i = 0; i + 1 < parts.size(); i += 2) {
+        parts.push_back(op.operation->compute({parts[i], parts[i + 1]}));
+      }
+      code.store(own, element.indices, parts.back());
     });
     turn.advance(code);
+    return code.close();
   }
 
   const Kernel& kernel_;

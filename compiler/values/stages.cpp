@@ -12,6 +12,7 @@ namespace ww::compiler {
 namespace {
 
 constexpr int kTmaAlignmentBits = 128;
+constexpr int64_t kLongestBox = 256;
 
 // A stage for a tile that is bound for registers.
 Buffer stage_for(const AheadLoad& load, const Analyzer& known) {
@@ -47,7 +48,9 @@ Stages::Stages(AheadLoad load, const LoopSite& site) : load_(std::move(load)) {
 
   const CallArguments given{{at(integer(0)), load_.source()}};
   takes_cp_async_ = can_lower(copy_with_cp_async, make_tile_op("copy_async", scope(), given), site);
-  tma_condition_ = find_tma_condition(site);
+  // A long row would take an instruction for each box, and all from one thread.
+  const bool is_long = is_tile_value(load_.tile()) && std::ranges::max(shape_of(one)) > kLongestBox;
+  if (!is_long || !takes_cp_async_) tma_condition_ = find_tma_condition(site);
 }
 
 bool Stages::can_lower(Lowering (*rule)(const TileSite&), const TileOp& op,

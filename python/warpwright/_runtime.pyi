@@ -6,6 +6,7 @@ from typing import Any, TypedDict, overload
 class _TargetRow(TypedDict):
     features: frozenset[str]
     shared_bytes: int
+    cluster_ctas: int
     registers_per_sm: int
     sm_count: int
     mma_shapes: tuple[tuple[str, int, int, int, int, int], ...]

@@ -24,12 +24,12 @@ constexpr uint32_t kBlackwell =
 
 // A GPU takes the last that it runs, so one that is for a single chip follows its portable twin.
 constexpr auto kTargets = std::to_array<Target>({
-    {"sm_80", 166'912, 108, kAmpere},                                             // A100
-    {"sm_89", 101'376, 128, kAda},                                                // RTX 4090
-    {"sm_90a", 232'448, 132, kHopperAndLater | set_of(register_budgets, wgmma)},  // H100 SXM
-    {"sm_100a", 232'448, 148, kBlackwell},                                        // B200
-    {"sm_103a", 232'448, 148, kBlackwell},                                        // B300
-    {"sm_120", 101'376, 170, kBlackwellAndLater},                                 // RTX 5090
+    {"sm_80", 166'912, 108, kAmpere},                                                 // A100
+    {"sm_89", 101'376, 128, kAda},                                                    // RTX 4090
+    {"sm_90a", 232'448, 132, kHopperAndLater | set_of(register_budgets, wgmma), 16},  // H100 SXM
+    {"sm_100a", 232'448, 148, kBlackwell, 16},                                        // B200
+    {"sm_103a", 232'448, 148, kBlackwell, 16},                                        // B300
+    {"sm_120", 101'376, 170, kBlackwellAndLater, 8},                                  // RTX 5090
 });
 
 constexpr auto kMmaShapes = std::to_array<MmaShape>({

@@ -51,6 +51,7 @@ struct Target {
   int shared_bytes = 0;  // for one CTA
   int sm_count = 0;      // of a typical card, which the simulator takes
   uint32_t features = 0;
+  int cluster_ctas = 1;  // the most; past 8, CUDA calls a cluster non-portable
   int registers_per_sm = 65'536;
 
   bool has(Feature feature) const { return ((features >> static_cast<int>(feature)) & 1) != 0; }
@@ -71,7 +72,6 @@ std::string targets_with(Feature feature);
 
 // Limits that all targets share.
 constexpr int kMaxThreads = 1024;
-constexpr int kMaxClusterSize = 8;
 constexpr int kNamedBarriers = 16;
 
 }  // namespace ww

@@ -1,7 +1,7 @@
 """A GEMM for Hopper in two launches, for a small result and a long K.
 
 K is cut into as many slabs as fill the GPU. `gemm` leaves each slab's product in a workspace, and
-`add_up` sums those in a fixed order. Clusters add up sooner, but have at most 8 CTAs, leave SMs
+`add_up` sums those in a fixed order. Clusters add up sooner, but have few CTAs, leave SMs
 idle, and keep apart the tiles that could share their loads.
 """
 

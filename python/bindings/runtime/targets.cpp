@@ -20,10 +20,10 @@ void define_targets(py::module_& module) {
     for (const auto& [unit, ctas, m, n_step, max_n, k_bytes] : target.mma_shapes()) {
       shapes.append(py::make_tuple(name_of(unit), ctas, m, n_step, max_n, k_bytes));
     }
-    rows[py::cast(target.name)] =
-        py::dict("features"_a = py::frozenset(features), "shared_bytes"_a = target.shared_bytes,
-                 "registers_per_sm"_a = target.registers_per_sm, "sm_count"_a = target.sm_count,
-                 "mma_shapes"_a = py::tuple(shapes));
+    rows[py::cast(target.name)] = py::dict(
+        "features"_a = py::frozenset(features), "shared_bytes"_a = target.shared_bytes,
+        "cluster_ctas"_a = target.cluster_ctas, "registers_per_sm"_a = target.registers_per_sm,
+        "sm_count"_a = target.sm_count, "mma_shapes"_a = py::tuple(shapes));
   }
   module.attr("TARGETS") = rows;
 }

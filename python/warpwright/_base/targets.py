@@ -55,6 +55,10 @@ class Target(str):
         return _ROWS[self]["shared_bytes"]
 
     @property
+    def cluster_ctas(self) -> int:
+        return _ROWS[self]["cluster_ctas"]
+
+    @property
     def registers_per_sm(self) -> int:
         return _ROWS[self]["registers_per_sm"]
 

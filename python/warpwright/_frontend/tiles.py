@@ -321,8 +321,9 @@ class TileValue(Elements):
         return self.astype(_sum_type(self.dtype))
 
     def _reduced(self, operation: str, axis: Axis, keepdims: bool) -> Any:
-        axes, terms = self._dimensions_at(axis), self._widened()
-        source = terms._storage.now()
+        stays_packed = operation != "sum" and self.dtype in ("float16", "bfloat16")
+        axes, terms = self._dimensions_at(axis), self if stays_packed else self._widened()
+        source, dtype = terms._storage.now(), _sum_type(self.dtype)
         dimensions = [d for d in (terms._axes[each] for each in axes) if d is not None]
         kept = [None if d in axes else each for d, each in enumerate(terms._axes)]
         kept = kept if keepdims else [each for d, each in enumerate(kept) if d not in axes]
@@ -330,9 +331,9 @@ class TileValue(Elements):
         if kept:
             shape = tuple(1 if d in dimensions else n for d, n in enumerate(source.shape))
             split = None if crosses else source.split
-            result = Storage.allocate(self._scope, shape, terms.dtype, split)
+            result = Storage.allocate(self._scope, shape, dtype, split)
         else:
-            total = Scalar(current().name(operation), terms.dtype)
+            total = Scalar(current().name(operation), dtype)
             result = Storage(total._buffer, (1,))
         scope = Scope.cluster if crosses else self._scope
         current().ir.tile_op(operation, scope, [result.region, source.region, dimensions], {})

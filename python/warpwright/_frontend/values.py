@@ -76,6 +76,12 @@ class Expr:
     def __rpow__(self, base: Value) -> Expr:
         return Expr._power(base, self)
 
+    def __divmod__(self, other: Value) -> tuple[Expr, Expr]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Value) -> tuple[Expr, Expr]:
+        return other // self, other % self
+
     def __neg__(self) -> Expr:
         return apply("-", self)
 

@@ -33,7 +33,8 @@ def shuffle(mode: Any, mask: Value, value: Value, lane: Value, width: int = 32) 
     given = Expr(_compiler.literal(node(value), None))
 
     def moved(word: Expr) -> Expr:
-        return ptx.shfl_sync(mode, word, lane, clamp, mask)
+        other: Expr = ptx.shfl_sync(mode, word, lane, clamp, mask)
+        return other
 
     if given.dtype == "bool":
         return cast(moved(cast(given, "uint32")), "bool")

@@ -17,7 +17,7 @@ _example = tempfile.NamedTemporaryFile("w", suffix=".py")  # noqa: SIM115, as ke
 print(re.search(r"(?s)```python\n(.*?)```", _GUIDE.read_text())[1], file=_example, flush=True)
 runpy.run_path(_example.name)
 
-OPS = DECLARED[:]
+OPS = [op for op in DECLARED if op.name[0] != "_"]  # the rest are gradients of these
 ROWS = 22  # unlike any other size, or torch.compile would take them for one
 
 

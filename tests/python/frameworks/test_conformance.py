@@ -272,7 +272,7 @@ def differentiable(call):
 @each_sample
 def test_a_gradient_is_right_or_raises(op, index, device):
     call, random = accepted(op, as_torch(sample(op, index), device)), Random(1)
-    declared = {name for names, _ in op.gradients for name in names}
+    declared = {name for names, *_ in op.gradients for name in names}
     results = leaves(op(**call))
     weights = [as_torch(random(x.shape, "float16"), device).float() for x in results]
     tolerance = tolerance_of(*results, *(call[name] for name in differentiable(call)))
@@ -345,7 +345,7 @@ def test_its_operator_passes_opcheck(op, device):
     if all(x.itemsize > 1 for x in args[0]):  # it compares the arguments, in a way that fp8 lacks
         checks.append("test_schema")
     if op.gradients:
-        for name in {name for names, _ in op.gradients for name in names} & {*call}:
+        for name in {name for names, *_ in op.gradients for name in names} & {*call}:
             call[name].requires_grad_()
         checks.append("test_aot_dispatch_dynamic")
     torch.library.opcheck(operator, args, test_utils=checks)

@@ -97,6 +97,18 @@ class Array:
         return self.view((prod(outer), *inner), (step, *self.strides[count:]))
 
     @property
+    def traits(self) -> tuple[Any, ...]:
+        """The dtype, address, shape and strides of an array that stands for all like this one. Of
+        the sizes, only the last of a matrix counts, so a new number of rows needs no new kernel."""
+        shape = [3 * (n > 0) for n in self.shape]
+        if self.ndim > 1:
+            shape[-1] *= _factor_of(self.shape[-1], TMA_BYTES // min(self.itemsize, 2))
+        strides = [3 * _factor_of(step, TMA_BYTES // self.itemsize) for step in self.strides]
+        if 1 in (*self.strides[-1:], *self.shape[-1:]):
+            strides[-1] = 1
+        return self.dtype, self.address % TMA_BYTES, tuple(shape), tuple(strides)
+
+    @property
     def span(self) -> int:
         """The bytes from the first element to the end of the last."""
         last = sum([(n - 1) * step for n, step in zip(self.shape, self.strides, strict=True)])
@@ -108,6 +120,11 @@ def _bound(index: int | None, default: int, extent: int) -> int:
     if index is None:
         return default
     return max(index + extent, 0) if index < 0 else min(index, extent)
+
+
+def _factor_of(size: int, most: int) -> int:
+    """By comparing, so that a plan holds for every size that has the same."""
+    return most if size % most == 0 else _factor_of(size, most // 2)
 
 
 def _row_major(shape: Sequence[int]) -> tuple[int, ...]:

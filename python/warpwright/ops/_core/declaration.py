@@ -75,7 +75,7 @@ class Declaration:
         self.required = [name for name in self.parameters if name not in self.defaults]
         self.functions = [name for name, kind in self.parameters.items() if kind == "Function"]
         self.variants: dict[str, list[Part]] = {}
-        self.gradients: list[tuple[Sequence[str], Part]] = []
+        self.gradients: list[tuple[Sequence[str], Part, Part]] = []
         self.cuts: Callable[[Mapping[str, Any]], Sequence[Cut]] = lambda _: ()
         self.plans, self.operator_plans = (Plans(self.parameters, MOST_PLANS) for _ in range(2))
 
@@ -91,12 +91,15 @@ class Declaration:
 
         return add
 
-    def gradient(self, *arguments: str) -> Callable[[_Part], _Part]:
+    def gradient(
+        self, *arguments: str, when: Callable[..., bool] = lambda: True
+    ) -> Callable[[_Part], _Part]:
         """It gives the gradient of each of `arguments`, from `grad` or `grads`, by ops or by torch.
-        The tensors that it names are saved. It may also name `result`, `results` and `shapes`."""
+        The tensors that it names are saved. It may also name `result`, `results`, the `others`
+        after the first, and `shapes`. It serves the calls for which `when` holds."""
 
         def add(function: _Part) -> _Part:
-            self.gradients.append((arguments, Part(function)))
+            self.gradients.append((arguments, Part(function), Part(when)))
             return function
 
         return add

@@ -28,16 +28,20 @@ new_mark = count(1 + SystemRandom().getrandbits(55)).__next__
 class Kernel:
     """A kernel with its constexprs. With a user's function, it follows the constants of that."""
 
-    def __init__(self, family: Any, target: str, gpu: Gpu | None, constexprs: Any) -> None:
-        self._family, self._target, self._gpu = family, target, gpu
+    def __init__(
+        self, family: Any, target: str, gpu: Gpu | None, constexprs: Any, traits: Any
+    ) -> None:
+        self._family, self._target, self._gpu, self._traits = family, target, gpu, traits
         self._constexprs = dict(_with_ints(constexprs))
         self._kernel: Any = None
         self.compiled: CompiledKernel | Any = None
 
     def build(self, follows: bool = True) -> CompiledKernel:
         if self.compiled is None or (follows and self._kernel._is_stale()):
-            kernel = self._family.specialize(**self._constexprs)
-            compiled = compile(kernel, self._target)
+            traits = self._traits
+            kernel = self._family._with_dtypes(self._constexprs, lambda _, at: traits[at][0])
+            fitted = kernel._with_ir(kernel._ir.specialized([*traits])) if traits else kernel
+            compiled = compile(fitted, self._target)
             if self._gpu:
                 compiled._load(self._gpu)
             self._kernel, self.compiled = kernel, compiled
@@ -71,7 +75,18 @@ class Plan:
 
     def launch(self, family: Any, /, *arguments: Any, **constexprs: object) -> None:
         """Runs a @T.jit kernel on two or more arguments. A function gives a number for each run."""
-        kernel, follows = self.kernel(family, **constexprs), bool(self._call.functions)
+        self._launch(self.kernel(family, **constexprs), arguments)
+
+    def launch_fitted(self, family: Any, /, *arguments: Any, **constexprs: object) -> None:
+        """The same, for a kernel in tiles, specialised on the arrays' dtypes and alignment."""
+        traits = tuple([x.traits if type(x) is Array else None for x in arguments])
+        self.kernels.append(
+            _kernel(family, self.target, self.gpu, tuple(constexprs.items()), traits)
+        )
+        self._launch(self.kernels[-1], arguments)
+
+    def _launch(self, kernel: Kernel, arguments: tuple[Any, ...]) -> None:
+        follows = bool(self._call.functions)
         views: list[Any] = [None] * len(arguments)
         for i, x in enumerate(arguments):
             if x in self.own:  # the launch itself checks it, and tells torch
@@ -91,7 +106,7 @@ class Plan:
 
     def kernel(self, family: Any, /, **constexprs: object) -> Kernel:
         """Builds a kernel along with the plan, though the plan may not launch it."""
-        self.kernels.append(_kernel(family, self.target, self.gpu, tuple(constexprs.items())))
+        self.kernels.append(_kernel(family, self.target, self.gpu, tuple(constexprs.items()), ()))
         return self.kernels[-1]
 
     def compute(self, function: Callable[..., object], *arguments: Any) -> None:

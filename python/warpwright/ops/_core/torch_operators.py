@@ -118,15 +118,16 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None
     ctx.wanted = {name for name, x in zip(rest.owners, tensors, strict=True) if x.requires_grad}
     ctx.parts = [
         (names, part)
-        for names, part in op.gradients
-        if ctx.wanted & {*names} and ctx.functions <= {*part.names}
+        for names, part, serves in op.gradients
+        if ctx.wanted & {*names} and ctx.functions <= {*part.names} and serves(values)
     ]
     values["shapes"] = {name: x.shape for name, x in zip(rest.owners, tensors, strict=True)}
     values["result"] = output[0]
     named = {name for _, part in ctx.parts for name in part.names}
     ctx.saved = [name for name in values if name in named and isinstance(values[name], Tensor)]
     ctx.unsaved = {name: values[name] for name in named & values.keys() - {*ctx.saved}}
-    ctx.save_for_backward(*map(values.get, ctx.saved), *output * ("results" in named))
+    results = output if "results" in named else (None, *output[1:]) * ("others" in named)
+    ctx.save_for_backward(*map(values.get, ctx.saved), *results)
     ctx.first = output[0].shape, output[0].dtype
     ctx.set_materialize_grads(False)
     if op.linear_in:
@@ -143,6 +144,7 @@ def _backward(ctx: Any, *grads: Any) -> tuple[Tensor | None, ...]:
     grad = used.new_zeros(ctx.first[0], dtype=ctx.first[1]) if grads[0] is None else grads[0]
     values = ctx.unsaved | dict(zip(ctx.saved, saved, strict=False))
     values |= {"grad": grad, "grads": (grad, *grads[1:]), "results": saved[len(ctx.saved) :]}
+    values["others"] = values["results"][1:]
     for names, part in ctx.parts:
         found |= zip(names, part(values) if len(names) > 1 else [part(values)], strict=True)
     return None, *(found[name] if name in ctx.wanted else None for name in rest.owners)

@@ -1,0 +1,110 @@
+"""RMSNorm and LayerNorm, and their gradients."""
+
+from __future__ import annotations
+
+from warpwright import lang as T
+from warpwright.kernels.rows.parts import Share, matrix, own_part, partials, per_column, per_row
+from warpwright.lang import tile as Tx
+
+SUMMING_THREADS = 256
+LATE = False
+
+
+@T.jit
+def rms_norm(
+    X: matrix("x"),
+    Residual: matrix("residual"),
+    W: per_column(),
+    Y: matrix("y"),
+    Sum: matrix("sum"),
+    Scales: per_row(),
+    eps: T.float32,
+    Partials: partials(),
+    tiling: T.constexpr,
+    adds: T.constexpr,
+) -> None:
+    part = own_part(X, tiling, Partials)
+    w = part.load_vector(W)
+    x = part.load(X)
+    if adds:
+        total = (x + part.load(Residual)).astype(Sum.dtype)
+        part.store(Sum, total)
+        x = total.astype("float32")
+    scale = T.rsqrt(part.mean(x * x) + eps)
+    part.store(Y, x * scale * w)
+    part.store_each(Scales, scale)
+
+
+@T.jit
+def layer_norm(
+    X: matrix("x"),
+    W: per_column(),
+    B: per_column(),
+    Y: matrix("y"),
+    Scales: per_row(),
+    Means: per_row(),
+    eps: T.float32,
+    Partials: partials(),
+    tiling: T.constexpr,
+) -> None:
+    part = own_part(X, tiling, Partials)
+    if not LATE:
+        w, b = part.load_vector(W), part.load_vector(B)
+    x = part.load(X)
+    mean = part.mean(x)
+    x = T.where(part.column_numbers() < part.n, x - mean, 0)
+    scale = T.rsqrt(part.mean(x * x) + eps)
+    if LATE:
+        w, b = part.load_vector(W), part.load_vector(B)
+    part.store(Y, T.fma(x * scale, w, b))
+    part.store_each(Scales, scale)
+    part.store_each(Means, mean)
+
+
+@T.jit
+def norm_backward(
+    DY: matrix("dy"),
+    DSum: matrix("dsum"),
+    X: matrix("x"),
+    W: per_column(),
+    Scales: per_row(),
+    Means: per_row(),
+    DX: matrix("dx"),
+    DW: T.Buffer(("sums: int64", "n"), "float32"),
+    DB: T.Buffer(("sums: int64", "n"), "float32"),
+    workers: T.int32,
+    Partials: partials(),
+    tiling: T.constexpr,
+    adds: T.constexpr,
+    centres: T.constexpr,
+) -> None:
+    """Each worker leaves its own sums in a row of DW and of DB, for `add_rows`."""
+    share = Share(X, tiling, Partials, workers)
+    w, dw, db = share.load(W), share.zeros(), share.zeros()
+    for part in share.parts():
+        x, dy, scale = part.load(X), part.load(DY), part.load_each(Scales)
+        normed = (x - part.load_each(Means) if centres else x) * scale
+        dnormed = dy * w
+        dw, db = dw + (dy * normed).sum(0), db + dy.sum(0)
+        along, level = part.sum(dnormed * normed), part.sum(dnormed) if centres else 0
+        dx = T.fma(normed, -along * part.fraction, dnormed - level * part.fraction) * scale
+        part.store(DX, dx + part.load(DSum) if adds else dx)
+    share.store(DW, dw)
+    if centres:
+        share.store(DB, db)
+
+
+@T.jit
+def add_rows(
+    X: T.Buffer(("rows: int64", "n"), "float32"),
+    Total: per_column(),
+    height: T.constexpr,
+    width: T.constexpr,
+) -> None:
+    T.device_entry()
+    j = T.cta_id([T.ceildiv(X.shape[1], width)]) * width
+    T.thread_id([SUMMING_THREADS])
+    total = Tx.cta.zeros((height, width))
+    for i in range(0, X.shape[0], height):
+        total += Tx.cta.load(X[i : i + height, j : j + width])
+    Tx.cta.store(Total[j : j + width], total.sum(0))
