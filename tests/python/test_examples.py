@@ -38,6 +38,11 @@ def test_the_norm_adds_its_residual_and_quantises_each_row(run, width):
     example("rmsnorm_fp8")["check"](run, width=width)
 
 
+@pytest.mark.parametrize("name", sorted(path.stem for path in EXAMPLES.glob("tiles/*.py")))
+def test_a_kernel_in_tiles_agrees_with_float64(run, name):
+    example(f"tiles/{name}")["check"](run)
+
+
 @pytest.mark.parametrize("target", ["sm_90a", "sm_100a"])
 def test_the_projection_keeps_its_accumulator_out_of_local_memory(target):
     resources = ww.compile(example("rmsnorm_gemm")["KERNELS"][target], target).resources

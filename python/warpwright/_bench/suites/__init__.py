@@ -29,6 +29,8 @@ SUITES = {
     "moe-memory": Suite("the most KiB that each of those layers allocates", rounds=2),
     "scaled-matmul": Suite("ops.scaled_matmul beside torch's"),
     "quantize": Suite("ops.quantize beside a plain cast to fp8"),
+    "rows": Suite("the row ops beside torch.compile and Liger", ("gpu", "liger_kernel"), 12),
+    "loss": Suite("ops.cross_entropy beside the same two", ("gpu", "liger_kernel"), rounds=2),
     "model": Suite("a 1B model on our ops beside the stock one", ("gpu", "transformers"), 9),
     "ladder": Suite("each rung of the GEMM ladder beside cuBLAS"),
     "compile": Suite("cold compiles beside ptxas, and importing beside NumPy", (), rounds=7),
