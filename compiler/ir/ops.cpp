@@ -268,9 +268,12 @@ Expr constant(Type type, int64_t value) {
   if (type.is_vector()) return cast(type, constant(type.dtype, value));
   if (type.is_float()) return float_constant(type, static_cast<double>(value));
   if (type.has_4_bit_integers()) return cast_of_4_bits(type, constant(kInt32, value));
-  // Most of the nodes that are ever made are a few small constants, so the latest are kept.
-  thread_local std::array<Expr, 1021> recent;
   value = wrap(type, value);
+  // Most of the nodes that are ever made are a few small constants, so the latest are kept. A large
+  // one is seldom seen again, and would only outlive its kernel.
+  constexpr int64_t kSmall = 4096;
+  if (value < -kSmall || value > kSmall) return Expr({type, IntConstant{value}});
+  thread_local std::array<Expr, 1021> recent;
   Expr& kept = recent[(value + uint64_t{337} * static_cast<int>(type.dtype)) % recent.size()];
   if (!kept || kept.type() != type || kept.as<IntConstant>()->value != value) {
     kept = Expr({type, IntConstant{value}});
