@@ -148,7 +148,7 @@ class GroupedProduct:
 
     @T.inline
     def check_ends(self) -> None:
-        """The loader's warp calls it once it has nothing else to do."""
+        """One warp calls it once it has nothing else to do."""
         if T.cta_id() == 0:
             check_bounds(self._ends, self._D.shape[0])
 

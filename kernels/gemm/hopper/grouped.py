@@ -53,7 +53,6 @@ class HopperTiling:
         with T.role("loader", registers=loop.budgets()[0]):
             for group, row, end, n in tiles:
                 product.load(loop, Place(group, end, row, (n * self.cluster + rank) * width))
-            product.check_ends()
 
         with T.role("math", warps=4 * warpgroups, registers=loop.budgets()[1]) as math:
             for group, row, end, n in tiles:
@@ -68,5 +67,7 @@ class HopperTiling:
             ctas = clusters * self.cluster
             product.clear_rest(output, math.warpgroup, zeros, tiles.rows_covered, ctas)
             output.finish()
+            if math.warp == 0:  # in the loader, it would lengthen the main loop
+                product.check_ends()
 
         leave_together(self.cluster)
