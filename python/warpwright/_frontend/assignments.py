@@ -15,7 +15,7 @@ from warpwright._frontend.build import current
 from warpwright._frontend.expressions import OPERATORS, Evaluator, names_in, unpacked
 from warpwright._frontend.flow import UNBOUND, Cell, flow
 from warpwright._frontend.holders import Number, Unlike, at_least, widest
-from warpwright._frontend.mutation import call_watched, is_outside, refuse_change
+from warpwright._frontend.mutation import call_watched, is_outside, iterated, refuse_change
 from warpwright._frontend.values import (
     ArrayType,
     DType,
@@ -159,7 +159,7 @@ class Assigner(Evaluator):
             if callee is meta_var and not isinstance(target, ast.Subscript):
                 self._name(target, value)
             elif isinstance(target, ast.Tuple | ast.List) and type(syntax.value) is not ast.Tuple:
-                self._assign(target, [now(part) for part in value])
+                self._assign(target, [now(part) for part in iterated(value)])
             else:
                 self._assign(target, value)
         if not self.is_kernel:

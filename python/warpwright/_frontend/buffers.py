@@ -177,7 +177,7 @@ class Region:
         return keys
 
     def _check_edges(self) -> None:
-        """Threads can clip a tile at its tensor's edge, but not at that of an enclosing slice."""
+        """A tile can be clipped at its tensor's edge, but not at that of an enclosing slice."""
         for condition in self._conditions:
             if isinstance(condition, Expr):
                 current().ir.check(node(condition), "")

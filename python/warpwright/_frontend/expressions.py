@@ -6,14 +6,15 @@ import ast
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
+from itertools import count
 from typing import Any, ClassVar, NoReturn
 
 from warpwright import _compiler
 from warpwright._base.errors import CompileError, Frame
 from warpwright._frontend.build import current
-from warpwright._frontend.flow import Branch, Cell, flow
+from warpwright._frontend.flow import UNBOUND, Branch, Cell, flow
 from warpwright._frontend.holders import Holder, Number, Unlike, at_least, holder_for
-from warpwright._frontend.mutation import call_watched
+from warpwright._frontend.mutation import call_watched, iterated, operate
 from warpwright._frontend.names import Names
 from warpwright._frontend.source import Source
 from warpwright._frontend.suggestions import same_meaning
@@ -68,14 +69,34 @@ def _folded(spelling: str, *values: Any) -> Any:
     return reduce(partial(apply, spelling), values)
 
 
+def _extreme(spelling: str, first: Any, *rest: Any) -> Any:
+    """Python keeps the earlier of two floats unless the later beats it, which a NaN never does."""
+    dtype = _folded(spelling, first, *rest).dtype
+    if "float" not in dtype or "x" in dtype or current().is_tirx:
+        return _folded(spelling, first, *rest)
+    beats, best = operator.gt if spelling == "max" else operator.lt, cast(first, dtype)
+    for position, each in enumerate(cast(each, dtype) for each in rest):
+        best = Expr(current().ir.let(spelling, best._node)) if position else best
+        best = apply("if_then_else", beats(each, best), each, best)
+    return best
+
+
+def _candidates(values: Any) -> list[Any]:
+    """The arguments that `max(values)` stands for."""
+    if not isinstance(values, Iterator | list | tuple):
+        return [values]
+    found = [*map(now, iterated(values))]
+    return found if found[1:] else [found]
+
+
 def _converted(kinds: str, otherwise: str, value: Expr) -> Expr:
     return value if kinds in value.dtype else cast(value, otherwise)
 
 
 # What Python's own functions mean when they are given run-time values. A callee may have no hash.
 _BUILTINS: dict[int, Callable[..., Any]] = {
-    id(min): partial(_folded, "min"),
-    id(max): partial(_folded, "max"),
+    id(min): partial(_extreme, "min"),
+    id(max): partial(_extreme, "max"),
     id(int): partial(_converted, "int", "int32"),
     id(float): partial(_converted, "float64", "float32"),
     id(bool): partial(_converted, "bool", "bool"),
@@ -84,8 +105,8 @@ _BUILTINS: dict[int, Callable[..., Any]] = {
 
 def _contains(items: Any, item: object) -> Any:
     if not isinstance(item, Expr):
-        return item in items
-    return _folded("or", False, False, *(item == each for each in items))
+        return item in iterated(items)
+    return _folded("or", False, False, *(item == each for each in iterated(items)))
 
 
 def _as_values(result: Any, since: int) -> Any:
@@ -232,7 +253,8 @@ class Evaluator:
 
     def _Attribute(self, syntax: ast.Attribute) -> Any:
         owner = self.reach(syntax.value)
-        value = getattr(owner, syntax.attr)
+        is_computed = type(getattr(type(owner), syntax.attr, None)) is property
+        value = operate(getattr, owner, syntax.attr) if is_computed else getattr(owner, syntax.attr)
         if id(owner) in self._outside:
             self.build.captures.read_attribute(owner, syntax.attr, value)
         return value
@@ -240,7 +262,7 @@ class Evaluator:
     def _Subscript(self, syntax: ast.Subscript) -> Any:
         container, key = self.reach(syntax.value), self.evaluate(syntax.slice)
         self.locate(syntax)
-        value = container[key]
+        value = operate(operator.getitem, container, key)
         if id(container) in self._outside:
             self.build.captures.read_item(container, key, value)
         return _as_values(value, self.build.steps + 1) if isinstance(key, slice) else value
@@ -258,7 +280,7 @@ class Evaluator:
             right = self.beside(left, right)
         elif self.updated and type(right) in (int, float) and self._is_updated(syntax.right):
             left = self.beside(right, left)
-        return OPERATORS[type(syntax.op)](left, right)
+        return operate(OPERATORS[type(syntax.op)], left, right)
 
     def _is_updated(self, syntax: ast.expr) -> bool:
         return isinstance(syntax, ast.Name) and syntax.id == self.updated
@@ -300,7 +322,7 @@ class Evaluator:
             if names is not None:
                 self.build.name_hint = next(names, "")
             if type(element) is ast.Starred:
-                values += map(now, self.evaluate(element.value))
+                values += map(now, iterated(self.evaluate(element.value)))
             else:
                 values.append(self.evaluate(element))
         return values
@@ -325,28 +347,38 @@ class Evaluator:
         spec = self.evaluate(syntax.format_spec) if syntax.format_spec else ""
         return f"{{0{conversion}:{{1}}}}".format(self.evaluate(syntax.value), spec)
 
-    def _ListComp(self, syntax: ast.ListComp | ast.GeneratorExp) -> list[Any]:
-        def rounds(clauses: Sequence[ast.comprehension]) -> Iterator[None]:
-            if not clauses:
-                yield
-                return
-            for value in self.evaluate(clauses[0].iter):
+    def _ListComp(self, syntax: ast.ListComp) -> list[Any]:
+        return list(self._GeneratorExp(syntax))
+
+    def _GeneratorExp(self, syntax: ast.ListComp | ast.GeneratorExp) -> Iterator[Any]:
+        """As in Python, only its first iterable is evaluated before a value is asked for."""
+
+        def values(source: Any, clause: ast.comprehension, *rest: Any) -> Iterator[Any]:
+            for value in iterated(source):
                 self.build.step()
-                self.name_target(clauses[0].target, value)
-                if all(self.evaluate(test) for test in clauses[0].ifs):
-                    yield from rounds(clauses[1:])
+                self.name_target(clause.target, value)
+                if not all(self.evaluate(test) for test in clause.ifs):
+                    continue
+                if rest:
+                    yield from values(self.evaluate(rest[0].iter), *rest)
+                else:
+                    yield self.evaluate(syntax.elt)
 
-        outer, self.names = self.names, self.names.inner()
-        hidden, self.hidden = self.hidden, []
-        values: list[Any] = []
-        for _ in rounds(syntax.generators):
-            with self.build.naming(f"{self.build.name('item')}[{len(values)}]"):
-                values.append(self.evaluate(syntax.elt))
-        self.names, self.hidden = outer, hidden
-        return values
+        def each_among_own_names() -> Iterator[Any]:
+            for position in count():
+                outer, self.names, self.hidden = (self.names, self.hidden), names, []
+                try:
+                    with self.build.naming(f"{name}[{position}]"):
+                        value = next(pending, UNBOUND)
+                finally:
+                    self.names, self.hidden = outer
+                if value is UNBOUND:
+                    return
+                yield value
 
-    def _GeneratorExp(self, syntax: ast.GeneratorExp) -> Iterator[Any]:
-        return iter(self._ListComp(syntax))
+        pending = values(self.evaluate(syntax.generators[0].iter), *syntax.generators)
+        names, name = self.names.inner(), self.build.name("item")
+        return each_among_own_names()
 
     def name_target(self, target: ast.expr, value: Any) -> None:
         """Binds the names of a `for`, `with` or comprehension target to `value` as it is."""
@@ -381,6 +413,8 @@ class Evaluator:
             getattr(callee, "func", callee), "takes_variables", False
         ):
             arguments = self._by_reference(syntax.args, arguments)
+        if (callee is min or callee is max) and len(arguments) == 1 and not keywords:
+            arguments = _candidates(arguments[0])
         if id(callee) in _BUILTINS and any(isinstance(x, Expr | Elements) for x in arguments):
             return lifted(_BUILTINS[id(callee)])(*arguments, **keywords)
         if self.source.is_ours or not self.flow.is_conditional:
@@ -397,11 +431,17 @@ class Evaluator:
 def names_in(target: ast.expr | None) -> list[str]:
     if isinstance(target, ast.Name):
         return [target.id]
+    if isinstance(target, ast.Starred):
+        return names_in(target.value)
     return [name for part in getattr(target, "elts", ()) for name in names_in(part)]
 
 
 def unpacked(target: ast.Tuple | ast.List, value: Any) -> list[tuple[ast.expr, Any]]:
-    parts = list(value)
-    if len(parts) != len(target.elts):
-        raise CompileError(f"this unpacks {len(parts)} values into {len(target.elts)} targets")
-    return list(zip(target.elts, parts, strict=True))
+    targets, parts = list(target.elts), list(iterated(value))
+    for first, each in enumerate(targets):
+        if isinstance(each, ast.Starred) and len(parts) >= len(targets) - 1:
+            rest = slice(first, first + len(parts) - len(targets) + 1)
+            targets[first], parts[rest] = each.value, [parts[rest]]
+    if len(parts) != len(targets):
+        raise CompileError(f"this unpacks {len(parts)} values into {len(targets)} targets")
+    return list(zip(targets, parts, strict=True))

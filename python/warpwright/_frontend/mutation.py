@@ -19,7 +19,8 @@ def is_outside(value: object) -> bool:
     block = flow().blocks[-1]
     block.outside.watch(block.outer_values)
     block.outer_values.clear()
-    return id(value) in block.outside.objects
+    base = getattr(value, "base", None) if package_of(value) == "numpy" else None  # of a view
+    return id(value) in block.outside.objects or id(base) in block.outside.objects
 
 
 def call_watched(callee: Callable[..., Any], /, *args: Any, **named: Any) -> Any:
@@ -33,6 +34,25 @@ def call_watched(callee: Callable[..., Any], /, *args: Any, **named: Any) -> Any
     for changed in filter(is_outside, before.changed()):
         refuse_change(f"this call changes a {type(changed).__name__}, which")
     return result
+
+
+def operate(operation: Callable[..., Any], *operands: Any) -> Any:
+    """Applies an operator or a subscript, which may run plain Python as a call does."""
+    if flow().is_conditional and any(map(_can_change_by_use, operands)):
+        return call_watched(operation, *operands)
+    return operation(*operands)
+
+
+def _can_change_by_use(value: object) -> bool:
+    module = type(value).__module__
+    return module != "builtins" and not module.startswith(("warpwright.", "numpy"))
+
+
+def iterated(values: Any) -> Any:
+    """`values`, which are about to be gone through. That uses up an iterator."""
+    if hasattr(type(values), "__next__") and is_outside(values):
+        refuse_change("this iterator")
+    return values
 
 
 def refuse_change(what: str) -> NoReturn:

@@ -20,6 +20,7 @@ class Names:
         self.enclosing = enclosing
         self._outer = outer
         self._borrowed: set[str] = set()  # read from the code around it
+        self.assigned_in_loops: frozenset[str] = frozenset()  # of those that have begun
         self._flow = flow()
         self.depth = self._flow.depth
         self.call: Location | None = None
@@ -81,6 +82,11 @@ class Names:
                 current().captures.read_name(namespace, name, value)
                 self._flow.blocks[-1].outer_values.append(value)
                 return value
+        if name in self.assigned_in_loops:
+            raise CompileError(
+                f"{name} has no value yet in the loop's first round",
+                fix=f"give it one before the loop, as in `{name} = 0`",
+            )
         known = [each for namespace in self._outer for each in namespace]
         names: Names | None = self
         while names is not None:

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import sys
+import threading
+import weakref
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
 from functools import cached_property, lru_cache, partial
-from itertools import chain
+from itertools import accumulate, chain
 from operator import call, is_, length_hint, sub
 from types import (
     BuiltinMethodType,
     CodeType,
     FunctionType,
+    MappingProxyType,
     MemberDescriptorType,
     MethodType,
     ModuleType,
@@ -23,6 +27,7 @@ ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range})
 # Code of these packages is taken to keep no state that a kernel depends on. `os` has `environ`.
 _LIBRARIES = (sys.stdlib_module_names - {"os", "__main__"}) | {"warpwright", "numpy", "torch"}
 _OPAQUE_OBJECTS = "warpwright", "logging"
+_DICT_VIEWS: tuple[Any, ...] = type({}.keys()), type({}.values()), type({}.items())
 _MISSING = object()
 _END = (object(),)  # follows each container's items, so that none passes for its neighbour's
 
@@ -101,7 +106,7 @@ class Snapshot:
         if isinstance(value, cached_property):
             return (value.func,)
         if isinstance(value, ModuleType):
-            return ()  # a function watches those of its attributes that it mentions
+            return self._watch_module(value)
         if isinstance(value, type | FunctionType):
             if package_of(value) in _LIBRARIES:
                 return ()
@@ -112,6 +117,14 @@ class Snapshot:
             return ()
         return type(value), *self._watch_contents(value), *self._watch_attributes(value)
 
+    def _watch_module(self, module: ModuleType) -> Iterable[object]:
+        """One that is handed around. Of one that it names, a function watches what it mentions."""
+        if package_of(module) in _LIBRARIES:
+            return ()
+        own = vars(module)
+        self._watch_items(own, own.values())
+        return [x for name, x in own.items() if name[:2] != "__" and not isinstance(x, ModuleType)]
+
     def _watch_items(self, owner: object, view: Iterable[object]) -> Iterable[object]:
         self._containers.append((owner, view, items := tuple(view)))
         return () if ATOMS.issuperset(map(type, items)) else items
@@ -121,8 +134,12 @@ class Snapshot:
             return value
         if isinstance(value, list | set | deque):
             return self._watch_items(value, value)
-        if isinstance(value, dict):
+        if isinstance(value, dict | MappingProxyType):
             return *self._watch_items(value, value), *self._watch_items(value, value.values())
+        if isinstance(value, _DICT_VIEWS):
+            return (value.mapping,)
+        if read := _reader_of(value):
+            return (self.watch_result(value, read),)
         measure: Callable[[], object] | None = None
         if isinstance(value, Iterator):
             measure = partial(_place_of, value)
@@ -160,6 +177,7 @@ class Snapshot:
         found = [
             *(self.watch_result(c, partial(contents_of, c)) for c in function.__closure__ or ()),
             *self._watch_names(function.__globals__, names),
+            *_modules_named(function, names),
         ]
         modules: set[object] = set()
         for value in found:  # which grows
@@ -169,9 +187,11 @@ class Snapshot:
                 modules.add(value)
                 found += self._watch_names(vars(value), names)
 
-    def _watch_names(self, namespace: Mapping[str, Any], names: Collection[str]) -> list[object]:
+    def _watch_names(self, namespace: dict[str, Any], names: frozenset[str]) -> list[object]:
         self.objects[id(namespace)] = namespace
-        reads = (partial(namespace.get, name, _MISSING) for name in names if name in namespace)
+        if absent := {name for name in names if name not in namespace}:
+            self._measures.append((namespace, partial(namespace.keys().isdisjoint, absent), True))
+        reads = (partial(namespace.get, name, _MISSING) for name in names - absent)
         return [self.watch_result(namespace, read) for read in reads]
 
 
@@ -185,6 +205,23 @@ def contents_of(cell: Any) -> object:
         return cell.cell_contents
     except ValueError:
         return _MISSING
+
+
+def _reader_of(value: object) -> Callable[[], object] | None:
+    """For an object that stands for another."""
+    if isinstance(value, ContextVar):
+        return partial(value.get, _MISSING)
+    if isinstance(value, threading.local):
+        return partial(vars, value)
+    return value if isinstance(value, weakref.ref) else None
+
+
+def _modules_named(function: FunctionType, names: frozenset[str]) -> list[ModuleType]:
+    """Those that it may import when it runs, by their full names or relative to its own."""
+    package = function.__globals__.get("__package__") or ""
+    prefixes = accumulate((f"{part}." for part in package.split(".") if part), initial="")
+    paths = (prefix + name for prefix in prefixes for name in names)
+    return [module for path in paths if (module := sys.modules.get(path)) is not None]
 
 
 def _place_of(iterator: Iterator[Any]) -> object:

@@ -19,6 +19,7 @@ from warpwright._frontend.build import current
 from warpwright._frontend.expressions import names_in
 from warpwright._frontend.flow import Branch, Cell, Rounds, when
 from warpwright._frontend.loops import Grid, Loop, Range, SharedGrid, Static
+from warpwright._frontend.mutation import iterated
 from warpwright._frontend.names import Names
 from warpwright._frontend.source import Source
 from warpwright._frontend.values import Reading, apply, describe, node
@@ -151,7 +152,7 @@ class Interpreter(Assigner):
         loop = self._iterable(syntax.iter)
         if isinstance(loop, Static):
             with self._enclosed(_Enclosure(forbids="a T.static loop")):
-                for value in loop:
+                for value in iterated(loop.values):
                     self.name_target(syntax.target, value)
                     self.run(syntax.body)
             return
@@ -182,6 +183,7 @@ class Interpreter(Assigner):
     def _assigned_in(self, loop: ast.For | ast.While) -> list[Cell]:
         """Of the names that exist by now. Calls of other functions may change more."""
         find = self.names.find if self.source.is_tirx else self.names.cells.get
+        self.names.assigned_in_loops |= _assigned_names(loop)
         return [cell for name in _assigned_names(loop) if (cell := find(name))]
 
     def _iterable(self, syntax: ast.expr) -> Loop | Static | _Generator:

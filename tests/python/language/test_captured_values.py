@@ -1,9 +1,13 @@
 """A @T.jit kernel never runs on a value that has changed since it was read."""
 
 import os
+import sys
+import threading
+import weakref
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
-from types import ModuleType, SimpleNamespace
+from types import MappingProxyType, ModuleType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -33,13 +37,17 @@ class Slotted:
 
 config, options, slotted = ModuleType("config"), SimpleNamespace(), Slotted()
 TABLE, NESTED, ARRAY, FACTOR = {}, {}, np.zeros(2), None
+FROZEN, VALUES, WEAK = MappingProxyType(TABLE), TABLE.values(), weakref.ref(Base)
+CONTEXT, LOCAL = ContextVar("scale"), threading.local()
 
 
 def set_all(value):
     global FACTOR
     FACTOR = config.SCALE = options.scale = slotted.scale = Base.SCALE = ARRAY[1] = value
     TABLE["scale"], os.environ["WARPWRIGHT_TEST_SCALE"] = value, str(value)
-    NESTED.setdefault("rows", [[0]])[0][0] = value
+    NESTED.setdefault("rows", [[0]])[0][0] = LOCAL.scale = value
+    CONTEXT.set(value)
+    vars(config).update(OVERRIDE=value) if value != 2 else vars(config).pop("OVERRIDE", None)
 
 
 def factor():
@@ -48,6 +56,20 @@ def factor():
 
 def through_a_module():
     return (lambda: config.SCALE)()
+
+
+def scale_in(module):
+    return module.SCALE
+
+
+def imported_late():
+    from user_settings import SCALE
+
+    return SCALE
+
+
+def overridden():
+    return getattr(config, "OVERRIDE", 2)
 
 
 def by_default(table=TABLE):
@@ -74,12 +96,21 @@ READERS = {
     "default": lambda: by_default(),
     "partial": partial(by_default, TABLE),
     "environment": lambda: int(os.getenv("WARPWRIGHT_TEST_SCALE")),
+    "passed module": partial(scale_in, config),
+    "import": imported_late,
+    "new attribute": overridden,
+    "proxy": lambda: FROZEN["scale"],
+    "view": lambda: sum(VALUES),
+    "weak": lambda: WEAK().SCALE,
+    "context": lambda: CONTEXT.get(),
+    "thread": lambda: LOCAL.scale,
 }
 
 
 @pytest.fixture(autouse=True)
 def _twos(monkeypatch):
     monkeypatch.setenv("WARPWRIGHT_TEST_SCALE", "")
+    monkeypatch.setitem(sys.modules, "user_settings", config)
     set_all(2)
 
 
@@ -102,6 +133,14 @@ def written_out(out: T.Buffer((1,)), way: T.constexpr):
         "default": lambda: inline_by_default(),
         "partial": partial(by_default, TABLE),
         "environment": lambda: int(os.environ["WARPWRIGHT_TEST_SCALE"]),
+        "passed module": lambda: scale_in(config),
+        "import": lambda: imported_late(),
+        "new attribute": lambda: getattr(config, "OVERRIDE", 2),
+        "proxy": lambda: FROZEN["scale"],
+        "view": lambda: sum(VALUES),
+        "weak": lambda: WEAK().SCALE,
+        "context": lambda: CONTEXT.get(),
+        "thread": lambda: LOCAL.scale,
     }
     out[0] = readers[way]()
 

@@ -48,7 +48,7 @@ MISTAKES = [
     ("T.cuda.cta_sync #!", "without calling it", "add ()"),
     ("if tx == 0:\n    y = 1\nB[0] = y #!", "only inside the block", "give it a value before"),
     ("for i in range(n):\n    y = i\nB[0] = y #!", "not on every path", "y = 0"),
-    ("for i in range(3):\n    B[i] = y #!\n    y = i", "y is not defined", ""),
+    ("for i in range(3):\n    B[i] = y #!\n    y = i", "y has no value yet", ""),
     ("f = T.exp\nif x > 0:\n    f = T.log #!\nB[0] = T.int32(f(x))", "can choose only among", "of its own"),
     ("f = 1\nfor i in range(3):\n    B[i] = f\n    f = 'a' #!", "the str 'a' on another", "of its own"),
     ("r = A[0]\nfor i in range(3):\n    r[0] = 1\n    r = A[0, 0:8] #!", "tile of shape (8,)", "of its own"),

@@ -365,6 +365,74 @@ def test_a_block_cannot_change_an_object_from_outside_it(change, in_loop):
         kernel_of(body)
 
 
+class Tickets:
+    taken = 0
+
+    @property
+    def next(self):
+        self.taken += 1
+        return self.taken
+
+    def __add__(self, more):
+        self.taken += more
+        return self.taken
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "y[0] = tickets.next",
+        "y[0] = tickets + 1",
+        "y[0] = counts['new']",
+        "array[:1].fill(1)",
+        "array[:1][0] = 1",
+        "y[0], y[1] = pair",
+        "y[0] = T.max(*pair)",
+        "y[0] = 2 in pair",
+        "y[0] = [each for each in pair][0]",
+        "for each in T.static(pair): y[each] = 1",
+    ],
+)
+def test_nor_can_it_change_one_without_a_call(use, tmp_path):
+    lines = ["def body(x, y):", "    pair, array = iter((1, 2)), np.zeros(2)"]
+    lines += ["    tickets, counts = Tickets(), defaultdict(int)", "    if x[0] > 0:"]
+    (path := tmp_path / "use.py").write_text(text := "\n".join([*lines, f"        {use}\n"]))
+    exec(compile(text, path, "exec"), names := dict(globals()))
+    with pytest.raises(ww.CompileError, match=r"use.py:5.*only at compile time"):
+        kernel_of(names["body"])
+
+
+def test_a_generator_gives_each_value_when_it_is_asked(outcome):
+    def body(x, y):
+        step = 1
+        later = (x[i] + step for i in range(3))
+        y[0] = next(later)
+        x[1], step = 50, 100
+        y[1] = max(later)
+        y[2] = next(n for n in itertools.count(1) if n * n > 20)
+
+    assert outcome(body, [1, 2, 3], 3) == [2, 150, 5]
+
+
+def test_a_starred_name_takes_the_rest(outcome):
+    def body(x, y):
+        first, *middle, last = x[0], x[1], x[2], x[3]
+        *none, only = (last,)
+        y[0], y[1], y[2] = first, min(middle), only + len(none)
+
+    assert outcome(body, [1, 7, 5, 9], 3) == [1, 5, 9]
+
+
+@pytest.mark.parametrize("x", [*itertools.permutations([1.0, math.nan, 2.0])])
+def test_min_and_max_treat_nan_as_pythons_do(outcome, x):
+    def body(x, y):
+        y[0], y[1] = max(x[0], x[1], x[2]), min(x[0], x[1], x[2])
+        y[2], y[3] = max(x[0], 0), max(0, x[0])
+
+    body(x, wanted := [0.0] * 4)
+    np.testing.assert_array_equal(outcome(body, x, 4, "float32", "float32"), wanted)
+
+
 def test_what_cannot_be_merged_is_refused_only_if_it_is_read(outcome):
     def body(x, y):
         word = "a"
