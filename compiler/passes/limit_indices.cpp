@@ -7,7 +7,7 @@
 //   if i < n: x[i] = 0
 //
 // Sums and products that wrap on the way still end right, so only their result is bounded. What is
-// under `%` or `&`, as a hash is, may wrap. If an index depends on data, its dimension must fit.
+// under `%` or a mask, as a hash is, may wrap. If an index depends on data, its dimension must fit.
 #include <algorithm>
 #include <deque>
 #include <map>
@@ -69,6 +69,13 @@ bool is_ring(const Expr& expr) {
   const auto* operation = expr.as<Apply>();
   return operation != nullptr && (operation->op <= Op::multiply || operation->op == Op::negate ||
                                   operation->op == Op::shift_left);
+}
+
+// As `row << 7 | column`, a swizzle by `^` and a rounding by `& -4` do.
+bool keeps_high_bits(const Apply& operation) {
+  const auto is_negative = [](const Expr& mask) { return mask.constant().value_or(0) < 0; };
+  return operation.op == Op::bit_or || operation.op == Op::bit_xor ||
+         (operation.op == Op::bit_and && std::ranges::any_of(operation.operands, is_negative));
 }
 
 class Limiter {
@@ -168,8 +175,8 @@ class Limiter {
     const bool wraps = is_ring(value) || (narrows && children(value)[0].type().is_integer());
     if (wraps && !is_part && value.type().bits() < 64) require_fit(use, dimension);
 
-    const bool keeps_scale =
-        wraps || op == Op::cast || op == Op::select || op == Op::min || op == Op::max;
+    const bool keeps_scale = wraps || op == Op::cast || op == Op::select || op == Op::min ||
+                             op == Op::max || keeps_high_bits(*operation);
     const bool divides = op == Op::floor_div || op == Op::trunc_div || op == Op::ceil_div ||
                          (op == Op::shift_right && is_signed(value.type().dtype));
     if (!keeps_scale && !divides) return;

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeGuard
 
 from warpwright import _compiler
 from warpwright._base.errors import CompileError
@@ -52,8 +52,15 @@ def _combiner(op: str) -> Callable[[Any, Any], Any]:
     return COMBINERS[op]
 
 
+def _is_narrow_sum(value: Value, op: str) -> TypeGuard[Expr]:
+    """Those are added in float32, and rounded once."""
+    return op == "sum" and isinstance(value, Expr) and value.dtype in ("float16", "bfloat16")
+
+
 def warp_reduce(value: Value, op: str, width: int = 32) -> Any:
     """The "sum", "max" or "min" of each run of `width` lanes, given to all of them."""
+    if _is_narrow_sum(value, op):
+        return cast(warp_reduce(cast(value, "float32"), op, width), value.dtype)
     combine = _combiner(op)
     for step in reversed(range(power_of_two("width", width).bit_length() - 1)):
         value = frozen(value)
@@ -63,6 +70,8 @@ def warp_reduce(value: Value, op: str, width: int = 32) -> Any:
 
 def warp_scan(value: Value, op: str) -> Any:
     """The "sum", "max" or "min" of this lane and those below it."""
+    if _is_narrow_sum(value, op):
+        return cast(warp_scan(cast(value, "float32"), op), value.dtype)
     combine = _combiner(op)
     for distance in (1, 2, 4, 8, 16):
         value = frozen(value)

@@ -5,7 +5,7 @@
 `Tx.cta.load` and its like make tile values, which operators work on.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from warpwright import _compiler
 from warpwright._compiler import Scope
@@ -17,19 +17,12 @@ from warpwright.lang._tile_values import TileMakers
 _REDUCTIONS = ("sum", "max", "min")
 
 
-def _is_by_threads(name: str, args: Sequence[object], options: dict[str, object]) -> bool:
-    """And not by TMA or the tensor cores. Of the asynchronous copies, that is cp.async."""
-    dst = args[0] if args else options.get("dst")
-    is_into_shared = isinstance(dst, Region) and dst.scope == "shared"
-    return not name.endswith("_async") or (is_into_shared and options.get("mbar") is None)
-
-
 def _operation(name: str, scope: Scope, doc: str) -> Callable[..., None]:
     def emit(*args: object, **kwargs: object) -> None:
         for_each_option(emit_one, *args, **kwargs)
 
     def emit_one(*args: object, **kwargs: object) -> None:
-        if not kwargs.get("unchecked") and _is_by_threads(name, args, kwargs):
+        if not kwargs.get("unchecked"):
             for each in *args, *kwargs.values():
                 if isinstance(each, Region):
                     each._check_edges()

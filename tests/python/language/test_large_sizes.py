@@ -41,6 +41,11 @@ def by_slice(x, cta, thread):
 
 
 @T.inline
+def by_bits(x, cta, thread):
+    x[(cta * BLOCK & -32 | thread) ^ 1] = 7
+
+
+@T.inline
 def by_data(x, cta, thread):
     if cta == 0:
         x[T.int32(x[40]) * BLOCK + thread] = 7
@@ -52,7 +57,9 @@ def mark(x: T.Buffer(("n: int64",), "uint8"), how: T.constexpr, index: T.constex
     how(x, index(T.cta_id([T.ceildiv(x.shape[0], BLOCK)])), index(T.thread_id([32])))
 
 
-@pytest.mark.parametrize("how", [by_cta, by_range, by_stride, by_pointer, by_slice, by_data])
+@pytest.mark.parametrize(
+    "how", [by_cta, by_range, by_stride, by_pointer, by_slice, by_bits, by_data]
+)
 def test_an_int32_index_serves_only_the_sizes_that_it_reaches(how):
     small = np.zeros(BLOCK + 64, "uint8")
     mark(small, how=how)
@@ -63,7 +70,7 @@ def test_an_int32_index_serves_only_the_sizes_that_it_reaches(how):
     assert large[31] == 0
 
 
-@pytest.mark.parametrize("how", [by_cta, by_range, by_stride, by_pointer, by_slice])
+@pytest.mark.parametrize("how", [by_cta, by_range, by_stride, by_pointer, by_slice, by_bits])
 def test_an_int64_index_reaches_the_end(how):
     large = np.zeros(11 * BLOCK + 64, "uint8")
     mark(large, how=how, index=T.int64)

@@ -29,3 +29,11 @@ def test_lanes_combine_as_numpy_does(hopper, random, poisoned, dtype, op, ufunc)
     assert (out[0] == ufunc.accumulate(x.reshape(2, 32), axis=1).ravel()).all()
     for row, width in ((1, 32), (2, 4)):
         assert (out[row] == ufunc.reduce(x.reshape(-1, width), axis=1).repeat(width)).all()
+
+
+def test_a_sum_of_narrow_floats_is_rounded_once(hopper, poisoned):
+    x = np.array([2048] + [1] * 31 + [30_000, 30_000, -30_000, -30_000] * 8, "float16")
+    out, rows = poisoned((3, 64), "float16"), x.astype("float32").reshape(2, 32)
+    hopper(combine.specialize(dtype="float16", op="sum"), x, out)
+    assert (out[0] == rows.cumsum(1).ravel().astype("float16")).all()
+    assert (out[1] == rows.sum(1).repeat(32).astype("float16")).all()

@@ -239,6 +239,17 @@ def store_by_tma(Y: T.Buffer(("m", "n"), strides=("pitch", 1)), store: T.constex
         T.ptx.cp_async.bulk.wait_group(0, read=False)
 
 
+def test_nor_may_tma_pass_the_edge_of_a_slice():
+    parent = np.zeros((8, 32), "float32")
+    with pytest.raises(ww.CompileError, match="cut from"):
+        store_by_tma(parent, store=lambda Y, tile: Tx.copy_async(Y[:, :14][0:8, 0:16], tile))
+    with pytest.raises(ww.KernelError, match="trap"):
+        store_by_tma(
+            parent, store=lambda Y, tile: Tx.copy_async(Y[:, : Y.shape[1] - 18][0:8, 0:16], tile)
+        )
+    assert not parent.any()
+
+
 def by_own_map(more_columns=0, more_rows=0):
     def store(Y, tile):
         extents = [Y.shape[1] + more_columns, Y.shape[0] + more_rows]
