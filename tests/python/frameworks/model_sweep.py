@@ -16,6 +16,7 @@ from collections import Counter
 from contextlib import ExitStack, suppress
 from copy import deepcopy
 from functools import partial
+from types import SimpleNamespace
 from typing import NamedTuple
 from unittest import mock
 
@@ -185,7 +186,8 @@ def _wrong_masks():
 
 class _TorchAttention(torch.overrides.TorchFunctionMode):
     """Finds the classes of the layers in which torch computes attention: by a function for that,
-    or by a softmax over heads, queries and keys that is followed by a product."""
+    or by a softmax over heads, queries and keys that is followed by a product. A layer that gives
+    no floats only chooses keys."""
 
     def __init__(self, model):
         super().__init__()
@@ -203,19 +205,21 @@ class _TorchAttention(torch.overrides.TorchFunctionMode):
         return super().__exit__(*error)
 
     def _begin(self, module, _):
-        self._running.append([type(module).__name__, 0])  # and the rank of its last softmax
+        self._running.append(SimpleNamespace(softmax_rank=0, attends=False))
 
-    def _end(self, *_):
-        self._running.pop()
+    def _end(self, module, _, output):
+        if self._running.pop().attends and tensors_in(output):
+            self.classes.add(type(module).__name__)
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         name = getattr(function, "__name__", "")
         if self._running:
-            layer, rank = self._running[-1]
+            layer = self._running[-1]
+            rank = layer.softmax_rank
             if name == "softmax" and args:
-                self._running[-1][1] = args[0].ndim
+                layer.softmax_rank = args[0].ndim
             elif "attention" in name or rank >= {"bmm": 3, "matmul": 3, "einsum": 4}.get(name, 99):
-                self.classes.add(layer)
+                layer.attends = True
         return function(*args, **kwargs or {})
 
 
