@@ -118,8 +118,10 @@ def compiles() -> Iterator[Case]:
 
 def best_of(launch: Callable[..., Any], tilings: list[dict[str, int]]) -> Callable[[], Any]:
     """Triton's launch at its fastest tiling. They are compiled side by side."""
+    import torch
 
     def fits(tiling: dict[str, int]) -> bool:
+        torch.cuda.synchronize()  # which gives this thread the GPU's context
         try:
             launch(**tiling)
         except triton.OutOfResources:

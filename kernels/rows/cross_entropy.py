@@ -42,12 +42,15 @@ def total_loss(
     ignored: T.int64,
     ctas: T.constexpr,
     averages: T.constexpr,
+    follows: T.constexpr,
 ) -> None:
     block = 8 * TOTAL_THREADS * ctas
     T.device_entry()
     T.cta_id([ctas])
     holders, rank = (Tx.cluster, T.cta_id_in_cluster([ctas])) if ctas > 1 else (Tx.cta, 0)
     thread = T.thread_id([TOTAL_THREADS])
+    if follows:
+        T.ptx.griddepcontrol.wait()
     losses, counts = holders.zeros(block), holders.zeros(block, "int32")
     for i in range(0, Losses.shape[0], block):
         losses += holders.load(Losses[i : i + block])

@@ -7,7 +7,6 @@ from warpwright.kernels.rows.parts import Share, matrix, own_part, partials, per
 from warpwright.lang import tile as Tx
 
 SUMMING_THREADS = 256
-LATE = False
 
 
 @T.jit
@@ -48,14 +47,11 @@ def layer_norm(
     tiling: T.constexpr,
 ) -> None:
     part = own_part(X, tiling, Partials)
-    if not LATE:
-        w, b = part.load_vector(W), part.load_vector(B)
+    w, b = part.load_vector(W), part.load_vector(B)
     x = part.load(X)
     mean = part.mean(x)
-    x = T.where(part.column_numbers() < part.n, x - mean, 0)
+    x = part.zeroed_outside(x - mean)
     scale = T.rsqrt(part.mean(x * x) + eps)
-    if LATE:
-        w, b = part.load_vector(W), part.load_vector(B)
     part.store(Y, T.fma(x * scale, w, b))
     part.store_each(Scales, scale)
     part.store_each(Means, mean)
@@ -85,7 +81,7 @@ def norm_backward(
         x, dy, scale = part.load(X), part.load(DY), part.load_each(Scales)
         normed = (x - part.load_each(Means) if centres else x) * scale
         dnormed = dy * w
-        dw, db = dw + (dy * normed).sum(0), db + dy.sum(0)
+        dw, db = share.added(dw, dy * normed), share.added(db, dy)
         along, level = part.sum(dnormed * normed), part.sum(dnormed) if centres else 0
         dx = T.fma(normed, -along * part.fraction, dnormed - level * part.fraction) * scale
         part.store(DX, dx + part.load(DSum) if adds else dx)
@@ -96,15 +92,25 @@ def norm_backward(
 
 @T.jit
 def add_rows(
-    X: T.Buffer(("rows: int64", "n"), "float32"),
-    Total: per_column(),
+    DW: T.Buffer(("rows: int64", "n"), "float32"),
+    DB: T.Buffer(("rows: int64", "n"), "float32"),
+    TotalW: per_column(),
+    TotalB: per_column(),
     height: T.constexpr,
     width: T.constexpr,
+    count: T.constexpr,
+    follows: T.constexpr,
 ) -> None:
+    """Sums the columns of the first `count` matrices."""
     T.device_entry()
-    j = T.cta_id([T.ceildiv(X.shape[1], width)]) * width
+    block, which = T.cta_id([T.ceildiv(DW.shape[1], width), count])
     T.thread_id([SUMMING_THREADS])
-    total = Tx.cta.zeros((height, width))
-    for i in range(0, X.shape[0], height):
-        total += Tx.cta.load(X[i : i + height, j : j + width])
-    Tx.cta.store(Total[j : j + width], total.sum(0))
+    columns = slice(block * width, block * width + width)
+    if follows:
+        T.ptx.griddepcontrol.wait()
+    for index, (Terms, Total) in T.static(enumerate([(DW, TotalW), (DB, TotalB)][:count])):
+        if which == index:
+            total = Tx.cta.zeros((height, width))
+            for i in range(0, Terms.shape[0], height):
+                total += Tx.cta.load(Terms[i : i + height, columns])
+            Tx.cta.store(Total[columns], total.sum(0))

@@ -26,6 +26,7 @@ class Tiling(NamedTuple):
     resident: int = 0  # CTAs that must fit on an SM
     phase: int | None = None  # None if a part has whole rows
     reductions: int = 0
+    is_followed: bool = False  # by a kernel that may be launched before this one ends
 
 
 def matrix(name: str, dtype: object = T.floating) -> Any:
@@ -41,7 +42,7 @@ def per_column(dtype: object = T.floating) -> Any:
 
 
 def partials() -> Any:
-    return T.Buffer(("reductions", "partial_rows: int64", "parts"), "float32")
+    return T.Buffer(("reductions", "partial_rows: int64", "parts"), T.floating)
 
 
 def exp(x: Any) -> Any:
@@ -65,9 +66,12 @@ class Share:
             T.cta_id_in_cluster([tiling.ctas])
         cluster = (T.cluster_id if tiling.ctas > 1 else T.cta_id)([self._workers * across])
         T.thread_id([tiling.threads])
+        if tiling.is_followed:
+            T.ptx.griddepcontrol.launch_dependents()
         self.worker, self.across = cluster // across, cluster % across
         self.first = self.across * tiling.columns
         self.columns = slice(self.first, self.first + tiling.columns)
+        self._keeps_rows = tiling.rows > 2  # then they lie in different warps, which add up last
         self.fraction = 1 / T.float32(self.n)
         self.writes = tiling.phase in (None, tiling.reductions)
 
@@ -80,12 +84,17 @@ class Share:
         return self.holders.load(vector[self.columns])
 
     def zeros(self) -> Any:
-        return self.holders.zeros(self.tiling.columns)
+        return self.holders.zeros(
+            (self.tiling.rows if self._keeps_rows else 1, self.tiling.columns)
+        )
 
-    def store(self, Sums: T.Tile, vector: Any) -> None:
-        """To this worker's row."""
+    def added(self, sums: Any, terms: Any) -> Any:
+        return sums + (terms if self._keeps_rows else terms.sum(0, keepdims=True))
+
+    def store(self, Sums: T.Tile, sums: Any) -> None:
+        """Gives this worker's row of `Sums` the sum of each column."""
         if self.writes:
-            self.holders.store(Sums[self.worker, self.columns], vector)
+            self.holders.store(Sums[self.worker, self.columns], sums.sum(0))
 
 
 class Part:
@@ -100,6 +109,12 @@ class Part:
 
     def column_numbers(self) -> Any:
         return self._holders.arange(self._share.columns.start, self._share.columns.stop)
+
+    @T.inline
+    def zeroed_outside(self, tile: Any) -> Any:
+        if self._share.columns.stop > self.n:
+            tile = T.where(self.column_numbers() < self.n, tile, 0)
+        return tile
 
     def load(self, X: T.Tile, fill: float = 0, dtype: object = "float32") -> Any:
         return self._holders.load(X[self._rows, self._share.columns], fill=fill, dtype=dtype)

@@ -8,6 +8,8 @@ from typing import Any
 from warpwright import lang as T
 from warpwright.lang import tile as Tx
 
+MOST_PAIRS = 512  # of a tile
+
 
 def _halves(name: str, *sizes: str) -> Any:
     strides = [f"{name}_{size}_step: int64" for size in (*sizes, "half")]
@@ -25,11 +27,15 @@ def rope(
     transposes: T.constexpr,
 ) -> None:
     """A CTA takes a `tile` of tokens, heads and pairs. The transposed turn is the gradient."""
-    down, across, deep = (T.ceildiv(X.shape[d], n) for d, n in zip((1, 2, 4), tile, strict=True))
+    down, across = T.ceildiv(X.shape[1], tile[0]), T.ceildiv(X.shape[2], tile[1])
+    deep = T.ceildiv(X.shape[4], tile[2]) if tile[2] == MOST_PAIRS else 1
     T.device_entry()
-    b, rest = divmod(T.cta_id([X.shape[0] * down * across * deep]), down * across * deep)
+    rest, across_at = divmod(T.cta_id([down * X.shape[0] * across * deep]), across * deep)
     T.thread_id([threads])
-    places = *divmod(rest // deep, across), rest % deep
+    down_at, b = divmod(
+        rest, X.shape[0]
+    )  # sequences that share a table take turns, while L2 has it
+    places = down_at, *divmod(across_at, deep)
     t, h, p = (slice(i * n, i * n + n) for i, n in zip(places, tile, strict=True))
     x = [Tx.cta.load(X[b, t, h, half, p], dtype="float32") for half in (0, 1)]
     cos = [Tx.cta.load(Cos[b, t, half, p], dtype="float32")[:, None] for half in (0, 1)]

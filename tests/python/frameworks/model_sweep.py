@@ -1,8 +1,9 @@
 """Compares a tiny instance of every model class in Transformers, patched, with the stock one.
 
-    python tests/python/frameworks/model_sweep.py [PATTERN] [--seconds N] [--gigabytes N]
+    python tests/python/frameworks/model_sweep.py [PATTERN] [--seconds N] [--gigabytes N] [--gpu]
 
 It prints a line for each class whose name matches, then the totals, and exits 1 on any fault.
+That takes hours in the simulator, and minutes on a GPU with several patterns at once.
 """
 
 import argparse
@@ -13,7 +14,7 @@ import signal
 import sys
 import warnings
 from collections import Counter
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from copy import deepcopy
 from functools import partial
 from types import SimpleNamespace
@@ -25,6 +26,8 @@ import tiny_models
 import torch
 import transformers
 from tiny_models import LENGTH, CannotRun, tensors_in
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils._pytree import tree_map_only
 from transformers.modeling_outputs import BaseModelOutput, Seq2SeqLMOutput, Seq2SeqModelOutput
 
 import warpwright as ww
@@ -47,13 +50,16 @@ class Outcome(NamedTuple):
     seed: int = 0
 
 
-def compare(name):
+def compare(name, device="cpu"):
     """Rounding can tip a choice, such as an expert's. That passes with another seed, as a wrong
     mask does not."""
     with torch.no_grad(), warnings.catch_warnings(action="ignore"), _quick_convolutions():
         for seed in range(SEEDS):
             try:
-                outcome = _compare(*tiny_models.build(name, seed))._replace(seed=seed)
+                model, inputs = tiny_models.build(name, seed)
+                inputs = tree_map_only(torch.Tensor, lambda x: x.to(device), inputs)
+                with _on(device):
+                    outcome = _compare(model.to(device), inputs)._replace(seed=seed)
             except CannotRun as error:
                 return outcome if seed else Outcome("not run", str(error))
             if outcome.verdict != "differs":
@@ -61,10 +67,20 @@ def compare(name):
     return outcome
 
 
+@contextmanager
+def _on(device):
+    """torch's fused attention on a GPU leaves any value in a row that sees no key."""
+    with ExitStack() as stack:
+        if device != "cpu":
+            stack.enter_context(torch.device(device))
+            stack.enter_context(sdpa_kernel(SDPBackend.MATH))
+        yield
+
+
 def _compare(stock, inputs):
     uses = _uses_that_run(stock, inputs)
     try:
-        with warnings.catch_warnings(record=True, action="always") as told, ww.record() as runs:
+        with warnings.catch_warnings(record=True, action="always") as told, _ops_called() as called:
             patched = ww.transformers.patch(deepcopy(stock))
             with _TorchAttention(patched) as left:
                 errors = [_error(_outputs(use, patched), wanted) for use, wanted in uses.values()]
@@ -74,7 +90,7 @@ def _compare(stock, inputs):
     said = " ".join(
         " ".join(str(w.message).split()) for w in told if "Warpwright" in str(w.message)
     )
-    is_taken = any(run.kernel in ("attention", "decode") for run in runs)
+    is_taken = bool(called & {"attention", "decode_attention"})
     blind = ()
     if is_taken:
         with _wrong_masks():
@@ -88,6 +104,19 @@ def _compare(stock, inputs):
     else:
         verdict = "left alone" if not is_taken else "partly " * bool(left.classes) + "taken over"
     return Outcome(verdict, said, max(errors), tuple(uses), blind)
+
+
+@contextmanager
+def _ops_called():
+    kind, called = type(ww.ops.attention), set()
+    call = kind.__call__
+
+    def noted(op, *args, **options):
+        called.add(op.name)
+        return call(op, *args, **options)
+
+    with mock.patch.object(kind, "__call__", noted):
+        yield called
 
 
 def _uses_that_run(stock, inputs):
@@ -223,22 +252,28 @@ class _TorchAttention(torch.overrides.TorchFunctionMode):
         return function(*args, **kwargs or {})
 
 
-def _serve(pipe, seconds, gigabytes):
-    resource.setrlimit(resource.RLIMIT_DATA, (gigabytes << 30,) * 2)
+def _serve(pipe, seconds, gigabytes, device):
+    if device == "cpu":  # CUDA maps far more than it uses
+        resource.setrlimit(resource.RLIMIT_DATA, (gigabytes << 30,) * 2)
     while True:
         name = pipe.recv()
         signal.setitimer(signal.ITIMER_PROF, seconds)  # of CPU time, so a busy machine is no matter
-        pipe.send(compare(name))
+        outcome = compare(name, device)
+        if device != "cpu":
+            torch.cuda.synchronize()  # after a failed assertion there, this process is of no use
+        pipe.send(outcome)
         gc.collect()
 
 
-def sweep(names, seconds, gigabytes):
+def sweep(names, seconds, gigabytes, device="cpu"):
     """One process at a time does the work, and is replaced if it hangs or dies."""
     context, worker = multiprocessing.get_context("fork"), None
     for name in names:
         if worker is None:
             pipe, far_end = context.Pipe()
-            worker = context.Process(target=_serve, args=(far_end, seconds, gigabytes), daemon=True)
+            worker = context.Process(
+                target=_serve, args=(far_end, seconds, gigabytes, device), daemon=True
+            )
             worker.start()
             far_end.close()
         pipe.send(name)
@@ -259,6 +294,7 @@ def main():
     parser.add_argument("pattern", nargs="?", default="", help="a regular expression")
     parser.add_argument("--seconds", type=int, default=40, help="of CPU time, for each class")
     parser.add_argument("--gigabytes", type=int, default=6, help="for each class")
+    parser.add_argument("--gpu", dest="device", action="store_const", const="cuda", default="cpu")
     options = parser.parse_args()
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
     huggingface_hub.constants.HF_HUB_OFFLINE = True  # a few default configurations fetch others
@@ -266,7 +302,7 @@ def main():
     gc.freeze()
 
     verdicts, others = Counter(), Counter()
-    for name, outcome in sweep(names, options.seconds, options.gigabytes):
+    for name, outcome in sweep(names, options.seconds, options.gigabytes, options.device):
         verdict, remark, error, uses, blind_uses, seed = outcome
         fields = name, verdict, f"{error:.4f}", seed, ",".join(uses), ",".join(blind_uses), remark
         print(*fields, sep="\t", flush=True)

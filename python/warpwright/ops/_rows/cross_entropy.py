@@ -82,7 +82,7 @@ def _plan(
     listed = column(plan, labels)
     losses = results[0] if reduction == "none" else labels.like("float32")
     each = [column(plan, x or labels.like("float32")) for x in (losses, *results[1:3])]
-    tiling = planning.along_rows(plan, x)
+    tiling = planning.followed(plan, planning.along_rows(plan, x))
     planning.launch(plan, kernels.cross_entropy, tiling, 2, x, listed, *each, ignored)
     if reduction != "none":
         arguments = (
@@ -93,7 +93,12 @@ def _plan(
         )
         ctas = min(8, plan.target.cluster_ctas)
         plan.launch_fitted(
-            kernels.total_loss, *arguments, ignored, ctas=ctas, averages=reduction == "mean"
+            kernels.total_loss,
+            *arguments,
+            ignored,
+            ctas=ctas,
+            averages=reduction == "mean",
+            follows=tiling.is_followed,
         )
 
 

@@ -136,7 +136,9 @@ def _plan_layer_norm(
     rows, vectors = read(plan, x), (_vector(plan, weight, x, 1), _vector(plan, bias, x, 0))
     statistics = [column(plan, each or statistic(x)) for each in results[1:]]
     arguments = rows, *vectors, written(plan, results[0]), *statistics, float(eps)
-    tiling = planning.along_rows(plan, rows)
+    # Two rows share the loads of the weight and the bias.
+    is_paired = x.itemsize == 2 and 4096 < x.shape[-1] <= 16384 and plan.target.cluster_ctas >= 4
+    tiling = planning.along_rows(plan, rows, each=64 // (1 + is_paired), rows=1 + is_paired)
     planning.launch(plan, kernels.layer_norm, tiling, 2, *arguments)
 
 
@@ -198,6 +200,8 @@ def _plan_backward(plan: Plan, results: Any, call: Any) -> None:
         written(plan, dx), sums[0], sums[-1], workers,
         adds=bool(call.dsum), centres=bool(call.means),
     )  # fmt: skip
-    height = 8 if n > 16384 else 64 if n > 2048 else 256
-    for each, total in zip(sums, totals, strict=True):
-        plan.launch_fitted(kernels.add_rows, each, total, height=height, width=4096 // height)
+    height = 4 if n > 32768 else 32 if n > 8192 else 256
+    plan.launch_fitted(
+        kernels.add_rows, sums[0], sums[-1], totals[0], totals[-1],
+        height=height, width=8192 // height, count=len(totals), follows=tiling.is_followed,
+    )  # fmt: skip

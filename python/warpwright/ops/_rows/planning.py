@@ -61,22 +61,26 @@ def elementwise(x: Array) -> Tiling:
     return Tiling(held // columns, columns, _FEWEST_THREADS, phase=0)
 
 
-def along_rows(plan: Plan, x: Array, each: int = 64) -> Tiling:
-    """For a kernel whose threads can hold `each` columns. Small CTAs hide each other's waits, so a
-    cluster grows before its CTAs do."""
+def along_rows(plan: Plan, x: Array, each: int = 64, rows: int = 1) -> Tiling:
+    """For a kernel whose threads can hold `each` columns of `rows` rows. Small CTAs hide each
+    other's waits, so a cluster grows before its CTAs do."""
     n, held = x.shape[-1], _FEWEST_THREADS * each
     ctas = min(_power_from(-(-n // held)), plan.target.cluster_ctas)
     own = rounded(max(-(-n // ctas), VECTOR_BYTES // x.itemsize))
     threads = _FEWEST_THREADS * _power_from(-(-own // held))
     if threads > 2 * _FEWEST_THREADS:
         return Tiling(1, held, _FEWEST_THREADS, phase=0)
-    return Tiling(_power_from(-(-held // 3 // own)), own * ctas, threads, ctas)
+    return Tiling(
+        max(_power_from(-(-min(held, 4096) // 2 // own)), rows), own * ctas, threads, ctas
+    )
 
 
 def persistent(plan: Plan, x: Array, streams: int) -> tuple[Tiling, int]:
     """For a kernel that reads `streams` matrices and sums down their columns. Also how many
     clusters go down them."""
-    tiling = along_rows(plan, x, each=32)
+    is_middling = 8192 < x.shape[1] <= 16384 and plan.target.cluster_ctas >= 8
+    # Two rows halve the exchanges, as long as the cluster that holds them packs well.
+    tiling = along_rows(plan, x, each=16, rows=2) if is_middling else along_rows(plan, x, each=32)
     held = tiling.rows * tiling.columns // tiling.ctas
     registers = 128 if held <= 16 * tiling.threads else 256
     resident = plan.target.registers_per_sm // (registers * tiling.threads)
@@ -85,7 +89,12 @@ def persistent(plan: Plan, x: Array, streams: int) -> tuple[Tiling, int]:
     clusters = ctas_at_once(plan.sm_count, tiling.ctas) // tiling.ctas * resident
     down, across = -(-x.shape[0] // tiling.rows), -(-x.shape[1] // tiling.columns)
     workers = max(min(down, clusters // across), 1)
-    return tiling._replace(stages=stages, resident=resident), workers
+    return followed(plan, tiling)._replace(stages=stages, resident=resident), workers
+
+
+def followed(plan: Plan, tiling: Tiling) -> Tiling:
+    """For a kernel whose results a small one adds up."""
+    return tiling._replace(is_followed=plan.target.has("dependent_launch"))
 
 
 def _power_from(count: int) -> int:
@@ -98,7 +107,7 @@ def launch(
     """Runs a kernel that reduces along the rows of its first argument."""
     x = arguments[0]
     phases: Sequence[int | None] = [None]
-    partials = x.view((0, 0, 0), (0, 0, 1), dtype="float32")
+    partials = x.view((0, 0, 0), (0, 0, 1))
     if tiling.phase is not None:
         phases = range(reductions + 1)
         partials = Array((reductions, x.shape[0], -(-x.shape[1] // tiling.columns)), "float32")
