@@ -263,3 +263,8 @@ def test_a_call_that_the_kernel_cannot_take_leaves_the_output_alone(target, oper
         with pytest.raises(ww.ArgumentError, match=pattern):
             gemm(*args)
     assert np.isnan(d).all()
+
+
+def test_each_tensor_map_is_prefetched_once_before_the_first_barrier():
+    start, _, rest = ww.compile(hopper.gemm, "sm_90a").ptx.partition("mbarrier.init")
+    assert (start.count("prefetch.tensormap"), rest.count("prefetch.tensormap")) == (3, 0)
