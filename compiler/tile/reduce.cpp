@@ -149,6 +149,7 @@ Lowering reduce_in_registers(const TileSite& site) {
   if (to && team.parts() == 1 && is_beside(*reduction, *from, *to)) {
     const Registers results(dst, code);
     std::vector<std::pair<int64_t, Expr>> totals;  // all are made before any source is overwritten
+    totals.reserve(terms.size());
     for (const auto& [at, values] : terms) {
       totals.emplace_back(to->register_at(at).value_or(0),
                           team.shuffled(code, combined_in_thread(site, code, values)));

@@ -5,6 +5,7 @@
 // one: in registers, by shuffles, or through scratch memory.
 #include <bit>
 #include <map>
+#include <numeric>
 
 #include "compiler/analysis/simplify.h"
 #include "compiler/ir/ops.h"
