@@ -253,7 +253,7 @@ def _copy_from_inside(
         copy(place, tile)
     else:
         for i in T.unroll(0, tile.shape[0], piece):
-            first: T.let = i if i < inside else inside - piece
+            first: T.let = i if i < inside else 0
             copy(place[i : i + piece], tile[first : first + piece])
 
 
