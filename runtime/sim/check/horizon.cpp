@@ -1,8 +1,6 @@
 #include "runtime/sim/check/horizon.h"
 
 #include <algorithm>
-#include <span>
-#include <utility>
 
 #include "runtime/sim/numeric/host_vectors.h"
 
@@ -62,7 +60,10 @@ void Horizon::learn(Strand strand, Lanes lanes, Time time, Aspects aspects) {
   if (lanes != kAllLanes) return add_lead({strand, time, lanes, aspects});
   for (int aspect : Each(aspects))
     strands_[strand][aspect] = std::max(strands_[strand][aspect], time);
-  if (std::ranges::binary_search(leads_, strand, {}, &Lead::strand)) drop_overtaken_leads();
+  const auto own = std::ranges::equal_range(leads_, strand, {}, &Lead::strand);
+  for (Lead& lead : own) lead.aspects &= lead.time > time ? kAllAspects : ~aspects;
+  const auto overtaken = std::ranges::remove(own, Aspects{0}, &Lead::aspects);
+  leads_.erase(overtaken.begin(), overtaken.end());
 }
 
 void Horizon::add_lead(Lead lead) {
@@ -122,7 +123,7 @@ void Horizon::join(const Horizon& other, Aspects aspects) {
   drop_overtaken_leads();
   for (Lead lead : other.leads_) {
     lead.aspects &= aspects;
-    add_lead(lead);
+    if (lead.aspects != 0) add_lead(lead);
   }
 }
 
@@ -149,28 +150,45 @@ void Horizon::meet(const Horizon& other) {
   std::ranges::transform(timelines_, other.timelines_, timelines_.begin(),
                          [](Time a, Time b) { return std::min(a, b); });
 
+  // Both often have a lead as it is, as the warps of one role do.
+  const auto has = [](const Horizon& horizon, const Lead& lead) {
+    return std::ranges::any_of(horizon.leads_, [&](const Lead& own) {
+      return own.strand == lead.strand && own.time == lead.time && own.lanes == lead.lanes &&
+             own.aspects == lead.aspects;
+    });
+  };
   std::vector<Lead> common;
-  const auto meet_whole = [&](std::span<const Lead> leads, const std::vector<Times>& strands) {
-    for (const auto& [strand, time, lanes, aspects] : leads) {
-      if (strand >= strands.size()) break;
-      const Aspects behind = aspects & earlier_than(strands[strand], time);
-      common.push_back({strand, time, lanes, aspects & ~behind});
-      if (strands_[strand] == other.strands_[strand]) continue;
-      for (int aspect : Each(behind))
+  const auto meet_whole = [&](const Lead& lead, const std::vector<Times>& strands) {
+    const auto& [strand, time, lanes, aspects] = lead;
+    if (strand >= strands.size()) return;
+    const Aspects behind = aspects & earlier_than(strands[strand], time);
+    if (behind != aspects) common.push_back({strand, time, lanes, aspects & ~behind});
+    for (int aspect : Each(behind)) {
+      if (strands[strand][aspect] >
+          std::min(strands_[strand][aspect], other.strands_[strand][aspect]))
         common.push_back({strand, strands[strand][aspect], lanes, kAspectBits[aspect]});
     }
   };
-  meet_whole(leads_, other.strands_);
-  meet_whole(other.leads_, strands_);
-  for (const Lead& a : std::exchange(leads_, {}))
+  for (const Lead& lead : other.leads_)
+    if (!has(*this, lead)) meet_whole(lead, strands_);
+  std::erase_if(leads_, [&](const Lead& a) {
+    if (has(other, a)) return false;
+    meet_whole(a, other.strands_);
     for (const Lead& b : std::ranges::equal_range(other.leads_, a.strand, {}, &Lead::strand))
       common.push_back(
           {a.strand, std::min(a.time, b.time), a.lanes & b.lanes, a.aspects & b.aspects});
+    return true;
+  });
 
   strands_.resize(std::min(strands_.size(), other.strands_.size()));
-  for (size_t strand = 0; strand < strands_.size(); ++strand)
-    std::ranges::transform(strands_[strand], other.strands_[strand], strands_[strand].begin(),
-                           [](Time a, Time b) { return std::min(a, b); });
+  vectorized([&] {
+    for (size_t strand = 0; strand < strands_.size(); ++strand) {
+      Times least;
+      for (int i = 0; i < kAspects; ++i)
+        least[i] = std::min(strands_[strand][i], other.strands_[strand][i]);
+      strands_[strand] = least;
+    }
+  })();
   for (const Lead& lead : common)
     if (lead.lanes != 0 && lead.aspects != 0) add_lead(lead);
 }

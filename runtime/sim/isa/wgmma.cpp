@@ -97,11 +97,9 @@ class Wgmma {
   static Clock known_to_all(std::span<Warp* const> warps) {
     Clock known;
     if (!warps[0]->checking()) return known;
-    for (Warp* warp : warps) {
-      warp->clock.synchronize(kAllLanes);
-      if (warp == warps[0]) known = *warp->clock.of(0);
-      known.meet(*warp->clock.of(0));
-    }
+    for (Warp* warp : warps) warp->clock.synchronize(kAllLanes);
+    known = *warps[0]->clock.of(0);
+    for (const Warp* warp : warps.subspan(1)) known.meet(*warp->clock.of(0));
     return known;
   }
 
