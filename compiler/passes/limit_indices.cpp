@@ -311,7 +311,7 @@ class Limiter {
   Span applied(const Apply& operation, const Guard* guard, int depth) {
     const Exprs& operands = operation.operands;
     const Op op = operation.op;
-    const Span a = span({operands[op == Op::select ? 1 : 0], guard}, depth + 1);
+    Span a = span({operands[op == Op::select ? 1 : 0], guard}, depth + 1);
     const Span b = operands.size() > 1 ? span({operands.back(), guard}, depth + 1) : a;
     const int64_t count = operands.back().constant().value_or(-1);
     const Expr scale = count >= 0 && count < 32 ? wide(int64_t{1} << count) : Expr();

@@ -146,6 +146,7 @@ class TemporaryPlacer {
   // The largest first, each as low as it fits.
   void place() {
     std::vector<Temporary*> order;
+    order.reserve(all_.size());
     for (Temporary& temporary : all_) order.push_back(&temporary);
     std::ranges::stable_sort(order, std::greater(),
                              [](const Temporary* each) { return bytes_of(each->buffer); });

@@ -63,8 +63,8 @@ bool can_sum_to(std::span<const Step> steps, Bits target, int& tries_left) {
   if (target % divisor != 0) return false;
   for (Bits i = std::min(target / longest.stride, longest.last);
        i >= 0 && target - i * longest.stride <= reach; --i) {
-    if (--tries_left < 0 || can_sum_to(others, target - i * longest.stride, tries_left))
-      return true;
+    --tries_left;
+    if (tries_left < 0 || can_sum_to(others, target - i * longest.stride, tries_left)) return true;
   }
   return false;
 }

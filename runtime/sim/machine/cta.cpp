@@ -164,7 +164,8 @@ std::vector<std::string> Cta::names_of(uint64_t offset, Site site, size_t droppe
   const auto names_in = [&](const SourceNames::SharedRange& range, const std::string& view) {
     std::vector<std::string> names = elements_at(range, dynamic - range.offset, dropped);
     for (std::string& name : names)
-      name = (view == range.name ? name : message("{} ({})", view, name)) + owner;
+      name = view == range.name ? message("{}{}", name, owner)
+                                : message("{} ({}){}", view, name, owner);
     return names;
   };
   for (const int index : buffers_at(site))

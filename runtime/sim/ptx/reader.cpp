@@ -242,12 +242,10 @@ class Reader {
       kernel.max_registers = read_count();
     else if (in_.accept(".minnctapersm"))
       kernel.min_ctas_per_sm = read_count();
-    else if (in_.accept(".maxclusterrank"))
+    else if (in_.accept(".maxclusterrank") || in_.accept(".maxnctapersm"))
       read_count();
     else if (in_.accept(".pragma"))
       skip_pragma();
-    else if (in_.accept(".maxnctapersm"))
-      read_count();
     else if (!in_.accept(".explicitcluster") && !in_.accept(".blocksareclusters"))
       in_.fail_expecting("the kernel's body");
   }
