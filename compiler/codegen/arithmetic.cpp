@@ -191,6 +191,16 @@ Value* Arithmetic::convert(Type to, Type from, Value* value) const {
     return has_sign ? ir_.CreateSIToFP(value, type) : ir_.CreateUIToFP(value, type);
   }
   if (!is_float(to.dtype)) return truncate(to, from, value);
+  if (from.dtype == DType::bfloat16 && to.dtype == DType::float32 && from.lanes % 2 == 0) {
+    // By cvt, the upper of a pair takes two instructions.
+    Value* const pairs =
+        ir_.CreateBitCast(value, llvm::FixedVectorType::get(ir_.getInt32Ty(), from.lanes / 2));
+    llvm::SmallVector<int> order;
+    for (int i = 0; i < from.lanes; ++i) order.push_back(i / 2 + i % 2 * (from.lanes / 2));
+    return ir_.CreateBitCast(
+        ir_.CreateShuffleVector(ir_.CreateShl(pairs, 16), ir_.CreateAnd(pairs, 0xffff0000), order),
+        type);
+  }
   if (to.bits() == from.bits()) value = ir_.CreateFPExt(value, type_of({DType::float32, to.lanes}));
   return ir_.CreateFPCast(value, type);
 }

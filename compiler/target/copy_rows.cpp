@@ -109,6 +109,14 @@ Rows copy_rows() {
               "<${cache_policy:given}.L2::cache_hint> [$map, $coordinates], [$src]"
               "<, $cache_policy>;",
        .check = check_coordinates},
+      {.name = "ptx.cp_async.bulk.load",
+       .doc = "Starts a copy of one run of global memory, whose bytes complete on `mbar`.",
+       .operands = {pointer("dst", Space::shared, writes), pointer("src", Space::global, reads),
+                    value("bytes", kUInt32), pointer("mbar", Space::shared)},
+       .needs = tma,
+       .ptx = "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [$dst], [$src], "
+              "$bytes, [$mbar];",
+       .check = check_bulk_size},
       {.name = "ptx.cp_async.bulk.to_peer",
        .doc =
            "Starts a copy into another CTA's shared memory, whose bytes complete on `mbar` there.",

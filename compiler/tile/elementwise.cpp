@@ -188,6 +188,10 @@ int lanes_of(const Elementwise& work, int64_t length, const TileSite& site) {
     if (source != nullptr && source->tile.bits() < 8) {
       lanes = std::max(lanes, source->tile.buffer->element.has_4_bit_integers() ? 8 : 2);
     }
+    if (source != nullptr && name == "cast" &&
+        source->tile.buffer->element.dtype == DType::bfloat16) {
+      lanes = std::max(lanes, 2);
+    }
     if (source != nullptr && source->tile.buffer->element.is_bool()) return 1;
   }
   if (work.result.buffer->element.is_bool() || work.working == DType::boolean) return 1;

@@ -44,6 +44,7 @@ class Stages {
 
  private:
   Expr find_tma_condition(const LoopSite& site) const;
+  void start_rows(const Region& to, const Region& from, const Expr& barrier, Builder& code) const;
   bool can_lower(Lowering (*rule)(const TileSite&), const TileOp& op, const LoopSite& site) const;
 
   AheadLoad load_;
@@ -52,6 +53,8 @@ class Stages {
   int64_t bytes_of_stage_ = 0;
   Expr tma_condition_;
   bool takes_cp_async_ = false;
+  Shape extents_;               // of the source
+  bool has_long_rows_ = false;  // a few, which lie in the stage as they do in the tensor
 };
 
 // The loop, with TMA filling the stages and mbarriers guarding them.

@@ -52,6 +52,16 @@ void close_loop(const LoopSite& site, Builder& code) {
   code.loop(loop.variable, loop.begin, loop.end, loop.step, Unroll::never, code.close());
 }
 
+bool multiplies(const Stmt& stmt) { return tile_op_in(stmt, Family::gemm) != nullptr; }
+
+bool stores_globally(const Stmt& stmt) {
+  bool found = false;
+  for_each_touch(stmt, [&](const Buffer& buffer, Touch touch) {
+    found |= touch != Touch::reads && buffer->space == Space::global;
+  });
+  return found;
+}
+
 class MbarrierRing {
  public:
   MbarrierRing(const LoopSite& site, const std::vector<Stages>& all)
@@ -139,6 +149,13 @@ class MbarrierRing {
       first = i;
       last = std::max(last, i);
       end = std::max(end, end_of(i));
+    }
+    if (is_tile_value(stages.load().tile()) && !has_any(body_, multiplies)) {
+      // Such loads are then given back together, when every warp is past them. A fence after the
+      // round's stores would wait for those.
+      const auto store = std::find_if(body_.begin() + static_cast<int64_t>(last) + 1, body_.end(),
+                                      stores_globally);
+      end = {false, store - body_.begin()};
     }
     auto group = std::ranges::find_if(groups_, [&](const Group& each) {
       return std::pair(each.end.is_old, each.end.position) == end;

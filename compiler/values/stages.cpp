@@ -6,6 +6,7 @@
 #include "compiler/ir/verify.h"
 #include "compiler/ir/walk.h"
 #include "compiler/tile/threads.h"
+#include "compiler/values/layouts.h"
 #include "compiler/values/ring.h"
 
 namespace ww::compiler {
@@ -21,6 +22,12 @@ Buffer stage_for(const AheadLoad& load, const Analyzer& known) {
   while (fastest > 0 && !source.coalesces(fastest)) --fastest;
   return make_temporary(load.tile()->name, load.tile()->element, source.shape, load.op().scope,
                         source.coalesces(fastest) ? fastest : source.rank() - 1);
+}
+
+Expr start_of(const Region& region) {
+  Exprs starts;
+  for (const auto& slice : region.slices) starts.push_back(slice.start);
+  return address(region.buffer, starts);
 }
 
 Expr both(const Expr& a, const Expr& b) { return apply(Op::logical_and, {a, b}); }
@@ -48,9 +55,13 @@ Stages::Stages(AheadLoad load, const LoopSite& site) : load_(std::move(load)) {
 
   const CallArguments given{{at(integer(0)), load_.source()}};
   takes_cp_async_ = can_lower(copy_with_cp_async, make_tile_op("copy_async", scope(), given), site);
-  // A long row would take an instruction for each box, and all from one thread.
-  const bool is_long = is_tile_value(load_.tile()) && std::ranges::max(shape_of(one)) > kLongestBox;
-  if (!is_long || !takes_cp_async_) tma_condition_ = find_tma_condition(site);
+  tma_condition_ = find_tma_condition(site);
+  const Shape shape = shape_of(one);
+  extents_ = extents_of(load_.source(), site.known);
+  has_long_rows_ = is_tile_value(load_.tile()) && shape.size() <= 2 && shape.back() > kLongestBox &&
+                   shape.back() % kLongestBox == 0 && product(shape) < 8 * shape.back() &&
+                   load_.source().buffer->strides.back().constant() == 1 &&
+                   extents_.back() == shape.back();
 }
 
 bool Stages::can_lower(Lowering (*rule)(const TileSite&), const TileOp& op,
@@ -140,7 +151,40 @@ void Stages::start_tma(const Round& round, const Expr& stage, const Expr& barrie
     }
     source.buffer = code.alias(make_buffer(std::move(spec)), source.buffer);
   }
+  if (has_long_rows_) return start_rows(at(stage), source, barrier, code);
   code.tile_op("copy_async", Scope::thread, {{at(stage), source}, {{"mbar", barrier}}});
+}
+
+// A tensor map takes an instruction for each box, so it gets only those at the tensor's edge.
+void Stages::start_rows(const Region& to, const Region& from, const Expr& barrier,
+                        Builder& code) const {
+  const Buffer& tensor = from.buffer;
+  const Expr boxes = integer(extents_.back() / kLongestBox);
+  for (int64_t row = 0; row < product(extents_) / extents_.back(); ++row) {
+    Region source = from;
+    Region stage = to;
+    if (stage.slices.size() == 3) stage.slices[1] = {integer(row), integer(1)};
+    Expr is_inside = boolean(true);
+    for (int d = 0; d < tensor->rank(); ++d) {
+      auto& slice = source.slices[d];
+      if (d + 1 < tensor->rank()) slice = {slice.start + (extents_[d] > 1 ? row : 0), integer(1)};
+      is_inside = both(is_inside, both(integer(-1) < slice.start, slice.start < tensor->shape[d]));
+    }
+    const Expr first = source.slices.back().start;
+    const Expr room = apply(Op::min, {(tensor->shape.back() - first) / kLongestBox, boxes});
+    const Expr whole = code.let("boxes", select(is_inside, cast(kInt32, room), integer(0)));
+    code.when(integer(0) < whole, [&] {
+      const Expr bytes = whole * (kLongestBox * tensor->element.bits() / 8);
+      code.call("ptx.cp_async.bulk.load", {{start_of(stage), start_of(source), bytes, barrier}});
+    });
+    const auto load_box = [&](const Expr& from_end) {
+      const Expr box = boxes - 1 - from_end;
+      stage.slices.back() = {box * kLongestBox, integer(kLongestBox)};
+      source.slices.back() = {first + box * kLongestBox, integer(kLongestBox)};
+      code.tile_op("copy_async", Scope::thread, {{stage, source}, {{"mbar", barrier}}});
+    };
+    code.loop("box", integer(0), boxes - whole, load_box, Unroll::never);
+  }
 }
 
 void Stages::copy(const Round& round, const Expr& stage, bool is_async, Builder& code) const {

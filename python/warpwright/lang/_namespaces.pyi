@@ -50,6 +50,8 @@ class PtxCpAsyncBulkTensor:
 class PtxCpAsyncBulk:
     def commit_group(self, *, pred: Value | None = ...) -> Any:
         """Closes a group of this thread's bulk stores."""
+    def load(self, dst: Any, src: Any, bytes: Any, mbar: Any, *, pred: Value | None = ...) -> Any:
+        """Starts a copy of one run of global memory, whose bytes complete on `mbar`."""
     tensor: PtxCpAsyncBulkTensor
     def to_peer(self, dst: Any, src: Any, bytes: Any, mbar: Any, *, pred: Value | None = ...) -> Any:
         """Starts a copy into another CTA's shared memory, whose bytes complete on `mbar` there."""

@@ -39,6 +39,28 @@ def exchange(x: T.Buffer((2, 16, 64), "float16"), by_tile_operation: T.constexpr
     T.cuda.cluster_sync()
 
 
+@T.jit
+def fetch(x: T.Buffer((2, 64), "float32")):
+    T.device_entry()
+    me, pool = T.thread_id([32]), T.SMEMPool()
+    row, landed = pool.alloc((32,), "float32", align=16), TMABar(pool, 1)
+    landed.init(1)
+    T.ptx.fence.mbarrier_init()
+    T.cuda.cta_sync()
+    if me == 0:
+        landed.arrive(0, row.nbytes)
+        T.ptx.cp_async.bulk.load(row.data, x.ptr_to([0, 4]), row.nbytes, landed.ptr_to([0]))
+    landed.wait(0, 0)
+    x[1, me] = row[me]
+
+
+@exercises(fetch)
+def test_a_run_is_loaded_in_bulk(kernel):
+    x = np.arange(128, dtype=np.float32).reshape(2, 64)
+    for (y,) in kernel.results(x):
+        assert_array_equal(y[1, :32], x[0, 4:36])
+
+
 @exercises(exchange, by_tile_operation=[False, True])
 def test_two_ctas_exchange_tiles(kernel):
     x = np.arange(2048, dtype=np.float16).reshape(2, 16, 64)
