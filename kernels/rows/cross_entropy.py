@@ -27,7 +27,7 @@ def cross_entropy(
     x, labels = part.load(X, fill=-math.inf, dtype=X.dtype), part.load_each(Labels)
     right = Tx.cta.load(X[part.row_numbers(), labels], fill=math.nan, dtype="float32")
     peak = part.max(x)
-    total = part.sum(exp(x - peak))
+    total = part.sum(exp(x.astype("float32") - peak))
     part.store_each(Losses, T.where(labels == ignored, 0, peak - right + T.log(total)))
     part.store_each(Peaks, peak)
     part.store_each(Sums, total)

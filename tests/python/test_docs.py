@@ -28,6 +28,7 @@ ROOT = Path(__file__).parent.parent.parent
         "docs/pictures.md",
         "docs/pytorch.md",
         "docs/moe.md",
+        "docs/rows.md",
         pytest.param("docs/tuning.md", marks=pytest.mark.gpu("sm_90a")),
         pytest.param("tutorials/24_benchmarking.py", marks=pytest.mark.gpu("sm_90a")),
     ],

@@ -189,3 +189,8 @@ def test_a_norm_keeps_only_what_its_gradient_reads():
 def test_a_new_number_of_rows_needs_no_new_kernel():
     x = torch.randn(70, 64)
     assert ops.prepare(ops.rms_norm, [(x[:rows], x[0]) for rows in range(1, 71)]) == 1
+
+
+@pytest.mark.parametrize(("rows", "n"), [(70, 9000), (300, 2600)])
+def test_a_persistent_gradient_takes_many_rounds(rows, n):
+    compare_op("layer_norm", rows, n, "bfloat16", "cpu", "sm_90a")

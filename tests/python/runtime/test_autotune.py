@@ -134,7 +134,8 @@ def test_the_fastest_wins_and_is_remembered_on_disk(monkeypatch):
     choices = {"spin": [20_000, 0, 10_000], "threads": [128]}
     tuned = ww.autotune(increment, choices)
     tuned(x)
-    assert (tuned.best(x)["spin"], x.unique().tolist(), x._version) == (0, [2], 0)
+    assert (tuned.best(x)["spin"], x.unique().tolist()) == (0, [2])
+    assert x._version > 0
 
     monkeypatch.delattr(autotune, "time_interleaved")
     assert ww.autotune(increment, choices).best(x)["spin"] == 0

@@ -106,4 +106,4 @@ def compiled(function: Callable[..., Any]) -> Any:
 
 def error_of(found: Any, expected: Any) -> float:
     pairs = zip(found, expected, strict=True)
-    return max(float((x.float() - truth).norm() / truth.norm()) for x, truth in pairs)
+    return max(float(((x.float() - truth).norm() / truth.norm()).detach()) for x, truth in pairs)

@@ -78,14 +78,13 @@ def along_rows(plan: Plan, x: Array, each: int = 64, rows: int = 1) -> Tiling:
 def persistent(plan: Plan, x: Array, streams: int) -> tuple[Tiling, int]:
     """For a kernel that reads `streams` matrices and sums down their columns. Also how many
     clusters go down them."""
-    is_middling = 8192 < x.shape[1] <= 16384 and plan.target.cluster_ctas >= 8
-    # Two rows halve the exchanges, as long as the cluster that holds them packs well.
-    tiling = along_rows(plan, x, each=16, rows=2) if is_middling else along_rows(plan, x, each=32)
+    tiling = along_rows(plan, x, each=32)
     held = tiling.rows * tiling.columns // tiling.ctas
-    registers = 128 if held <= 16 * tiling.threads else 256
+    registers = {16: 128, 24: 168}.get(max(held // tiling.threads, 16), 256)
+    stage, room = streams * held * x.itemsize, plan.target.shared_bytes
     resident = plan.target.registers_per_sm // (registers * tiling.threads)
-    room = plan.target.shared_bytes // resident - _SPARE_BYTES
-    stages = min(max(room // (streams * held * x.itemsize), 1), 3)
+    resident = max(min(resident, room // (2 * stage + _SPARE_BYTES)), 1)
+    stages = min(max((room // resident - _SPARE_BYTES) // stage, 1), 3)
     clusters = ctas_at_once(plan.sm_count, tiling.ctas) // tiling.ctas * resident
     down, across = -(-x.shape[0] // tiling.rows), -(-x.shape[1] // tiling.columns)
     workers = max(min(down, clusters // across), 1)
