@@ -56,22 +56,53 @@ TEST_CASE("PTX that is cut off anywhere is refused") {
     CHECK_THROWS_AS(Simulator(artifact_of(kDouble.substr(0, length))), PtxError);
 }
 
-TEST_CASE("A Reach never forgets a lane that it has learned of") {
+// How far each lane of each strand is known, in each domain.
+using Exact = std::array<std::array<PerLane<Time>, kDomains>, 2>;
+
+void learn_at_random(Horizon& horizon, Exact& exact, Random& random) {
+  for (int step = 0; step < 4; ++step) {
+    const Lanes lanes = std::array{1U, 0xFFFFU, ~0xFFFFU, ~1U, kAllLanes}[random.below(5)];
+    const Strand strand = random.below(exact.size());
+    const Time time = 1 + random.below(5);
+    const Aspects domains = 1 + random.below(aspects_of(Channel::seen));
+    horizon.learn(strand, lanes, time, domains);
+    for (int domain : Each(domains))
+      for (int lane : Each(lanes))
+        exact[strand][domain][lane] = std::max(exact[strand][domain][lane], time);
+  }
+}
+
+TEST_CASE("joined and met horizons know each lane just as far as they should") {
   Random random(0, 0);
-  int forgotten = 0;
+  int wrong = 0;
   for (int trial = 0; trial < 2000; ++trial) {
-    Reach reach;
-    PerLane<Time> exact{};
-    for (int step = 0; step < 6; ++step) {
-      const Lanes lanes = std::array{1U, 0xFFFFU, ~0xFFFFU, ~1U, 0xFF00U}[random.below(5)];
-      const Time time = 1 + random.below(9);
-      reach.extend(lanes, time);
-      for (int lane : Each(lanes)) exact[lane] = std::max(exact[lane], time);
-      for (int lane = 0; lane < kWarpSize; ++lane)
-        forgotten += !has_lane(reach.lanes_at(exact[lane]), lane);
+    Horizon a;
+    Exact of_a{};
+    learn_at_random(a, of_a, random);
+    Horizon b = trial % 2 == 0 ? a : Horizon();
+    Exact of_b = trial % 2 == 0 ? of_a : Exact{};
+    learn_at_random(a, of_a, random);
+    learn_at_random(b, of_b, random);
+    Horizon joined = a;
+    joined.join(b);
+    a.meet(b);
+    for (Strand strand = 0; strand < of_a.size(); ++strand) {
+      for (int domain = 0; domain < kDomains; ++domain) {
+        for (int lane = 0; lane < kWarpSize; ++lane) {
+          const auto ends_at = [&](const Horizon& horizon, Time time) {
+            const auto knows = [&](Time when) {
+              return has_lane(horizon.lanes_at(strand, when, static_cast<Domain>(domain)), lane);
+            };
+            return (time == 0 || knows(time)) && !knows(time + 1);
+          };
+          const auto [least, most] =
+              std::minmax(of_a[strand][domain][lane], of_b[strand][domain][lane]);
+          wrong += !ends_at(a, least) || !ends_at(joined, most);
+        }
+      }
     }
   }
-  CHECK(forgotten == 0);
+  CHECK(wrong == 0);
 }
 
 }  // namespace
