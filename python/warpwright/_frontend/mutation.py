@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from types import MethodType
 from typing import Any, NoReturn
@@ -34,6 +35,18 @@ def call_watched(callee: Callable[..., Any], /, *args: Any, **named: Any) -> Any
     for changed in filter(is_outside, before.changed()):
         refuse_change(f"this call changes a {type(changed).__name__}, which")
     return result
+
+
+@contextmanager
+def entered(manager: Any) -> Iterator[Any]:
+    """`with manager`, which must undo what it changes outside a run-time block."""
+    code = getattr(manager, "func", manager)  # of a @contextmanager
+    is_watched = flow().is_conditional and package_of(code) != "warpwright"
+    before = Snapshot().watch((manager,) if is_watched else ())
+    with manager as value:
+        yield value
+    for changed in filter(is_outside, before.changed()):
+        refuse_change(f"this `with` changes a {type(changed).__name__}, which")
 
 
 def operate(operation: Callable[..., Any], *operands: Any) -> Any:

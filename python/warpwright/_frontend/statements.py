@@ -19,7 +19,7 @@ from warpwright._frontend.build import current
 from warpwright._frontend.expressions import names_in
 from warpwright._frontend.flow import Branch, Cell, Rounds, when
 from warpwright._frontend.loops import Grid, Loop, Range, SharedGrid, Static
-from warpwright._frontend.mutation import iterated
+from warpwright._frontend.mutation import entered, iterated
 from warpwright._frontend.names import Names
 from warpwright._frontend.source import Source
 from warpwright._frontend.values import Reading, apply, describe, node
@@ -231,7 +231,11 @@ class Interpreter(Assigner):
         scope: AbstractContextManager[None] = self._block(syntax) if is_block else nullcontext()
         # What a `with` builds on its way out would be jumped over.
         enclosure = _Enclosure(forbids="" if is_block else "a `with` block")
-        with manager as value, scope, nullcontext() if is_block else self._enclosed(enclosure):
+        with (
+            manager if is_block else entered(manager) as value,
+            scope,
+            nullcontext() if is_block else self._enclosed(enclosure),
+        ):
             if target is not None:
                 self.name_target(target, value)
             self._With(syntax, item + 1)

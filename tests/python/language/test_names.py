@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections import defaultdict
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -365,6 +366,12 @@ def test_a_block_cannot_change_an_object_from_outside_it(change, in_loop):
         kernel_of(body)
 
 
+@contextmanager
+def counted(tickets):
+    tickets.taken += 1
+    yield
+
+
 class Tickets:
     taken = 0
 
@@ -372,6 +379,12 @@ class Tickets:
     def next(self):
         self.taken += 1
         return self.taken
+
+    def __enter__(self):
+        self.taken += 1
+
+    def __exit__(self, *error):
+        pass
 
     def __add__(self, more):
         self.taken += more
@@ -389,6 +402,8 @@ class Tickets:
         "y[0], y[1] = pair",
         "y[0] = T.max(*pair)",
         "y[0] = 2 in pair",
+        "with tickets: y[0] = 1",
+        "with counted(tickets): y[0] = 1",
         "y[0] = [each for each in pair][0]",
         "for each in T.static(pair): y[each] = 1",
     ],
