@@ -48,7 +48,7 @@ def scale(source: T.handle, out: T.handle):
     out = T.match_buffer(out, (n,), "float32", align=4)
     T.device_entry()
     bx = T.cta_id([T.ceildiv(n, 128)])
-    tx = T.thread_id([128])
+    thread_x = T.thread_id([128])
     i: T.let = bx * 128 + T.cuda.thread_rank()
     if i < n:
         out[i] = source[i] * 2.0
