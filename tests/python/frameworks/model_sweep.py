@@ -84,6 +84,9 @@ def _compare(stock, inputs):
             patched = ww.transformers.patch(deepcopy(stock))
             with _TorchAttention(patched) as left:
                 errors = [_error(_outputs(use, patched), wanted) for use, wanted in uses.values()]
+            for i, (use, _) in enumerate(uses.values()):
+                if errors[i] > TOLERANCE:
+                    errors[i] = _error_with_the_same_choices(use, stock, patched)
     except Exception as error:
         return Outcome("raises", f"{type(error).__name__}: {error}"[:200])
 
@@ -108,7 +111,7 @@ def _compare(stock, inputs):
 
 @contextmanager
 def _ops_called():
-    kind, called = type(ww.ops.attention), set()
+    kind, called = type(ww.ops.matmul), set()
     call = kind.__call__
 
     def noted(op, *args, **options):
@@ -117,6 +120,20 @@ def _ops_called():
 
     with mock.patch.object(kind, "__call__", noted):
         yield called
+
+
+def _error_with_the_same_choices(use, stock, patched):
+    """A detector's scores nearly tie at random weights, so rounding reorders its top k."""
+    choices, topk = [], torch.topk
+
+    def noted(*args, **options):
+        choices.append(topk(*args, **options))
+        return choices[-1]
+
+    with mock.patch("torch.topk", noted):
+        wanted = _outputs(use, stock)
+    with mock.patch("torch.topk", side_effect=choices):
+        return _error(_outputs(use, patched), wanted)
 
 
 def _uses_that_run(stock, inputs):

@@ -139,5 +139,5 @@ def test_the_fastest_wins_and_is_remembered_on_disk(monkeypatch):
 
     monkeypatch.delattr(autotune, "time_interleaved")
     assert ww.autotune(increment, choices).best(x)["spin"] == 0
-    with pytest.raises(AttributeError):  # another shape is searched for
+    with pytest.raises(NameError):  # another shape is searched for
         ww.autotune(increment, choices).best(x[:128])

@@ -28,6 +28,7 @@ def run(instruction, a, b=None, *, group=1, before=None):
         {"".join(f"ld.global.v4.b32 {r}, [%d0 + {i}];" for i, r in fours[:4])}
         {"".join(f"st.shared.v4.b32 [%r1 + {i}], {r};" for i, r in fours[:4])}
         fence.proxy.async; @%first mbarrier.init.shared.b64 [{barrier}], 1;
+        {sync}
         setp.eq.u32 %p0, %warp, 0;
         @%p0 tcgen05.alloc.{in_group}.sync.aligned.shared::cta.b32 [{barrier} + 8], 32;
         bar.sync 0; ld.shared.b32 %r7, [{barrier} + 8]; mad.lo.u32 %r8, %warp, 0x200000, %r7;
