@@ -10,6 +10,7 @@ from warpwright import ops
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
+pytestmark = pytest.mark.filterwarnings("error::warpwright.CompileWarning")
 
 
 def rotated(x, cos, sin):

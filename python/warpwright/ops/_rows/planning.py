@@ -84,7 +84,9 @@ def persistent(plan: Plan, x: Array, streams: int) -> tuple[Tiling, int]:
     stage, room = streams * held * x.itemsize, plan.target.shared_bytes
     resident = plan.target.registers_per_sm // (registers * tiling.threads)
     resident = max(min(resident, room // (2 * stage + _SPARE_BYTES)), 1)
-    stages = min(max((room // resident - _SPARE_BYTES) // stage, 1), 3)
+    stages = min(
+        max((room // resident - _SPARE_BYTES) // stage, 1), 3 if tiling.phase is None else 1
+    )
     clusters = ctas_at_once(plan.sm_count, tiling.ctas) // tiling.ctas * resident
     down, across = -(-x.shape[0] // tiling.rows), -(-x.shape[1] // tiling.columns)
     workers = max(min(down, clusters // across), 1)
