@@ -1,7 +1,10 @@
 #include "compiler/codegen/llvm_passes.h"
 
+#include <llvm/ADT/SetVector.h>
 #include <llvm/Analysis/CFG.h>
 #include <llvm/Analysis/TargetTransformInfo.h>
+#include <llvm/IR/IRBuilder.h>
+#include <llvm/IR/InlineAsm.h>
 #include <llvm/IR/InstIterator.h>
 #include <llvm/IR/Instructions.h>
 #include <llvm/IR/LegacyPassManager.h>
@@ -77,6 +80,54 @@ void keep_results_together(llvm::Function& function) {
   }
 }
 
+bool is_rounded_sum(const llvm::User& user) {
+  const auto* call = llvm::dyn_cast<llvm::CallInst>(&user);
+  if (call == nullptr || !call->isInlineAsm()) return false;
+  const llvm::StringRef text =
+      llvm::cast<llvm::InlineAsm>(call->getCalledOperand())->getAsmString();
+  return text.contains("add.rn.f32x2") || text.contains("sub.rn.f32x2");
+}
+
+// Whether nothing but sums of vectors takes `product`, whole or lane by lane.
+bool is_only_summed(const llvm::Instruction& product) {
+  llvm::SmallSetVector<const llvm::Value*, 8> reached;
+  reached.insert(&product);
+  for (size_t i = 0; i < reached.size(); ++i) {
+    for (const llvm::User* user : reached[i]->users()) {
+      const unsigned opcode = llvm::cast<llvm::Instruction>(user)->getOpcode();
+      const bool adds = opcode == llvm::Instruction::FAdd || opcode == llvm::Instruction::FSub;
+      if (llvm::isa<llvm::ExtractElementInst, llvm::InsertElementInst, llvm::ShuffleVectorInst,
+                    llvm::BitCastInst>(user)) {
+        reached.insert(user);
+      } else if (!(adds && user->getType()->isVectorTy()) && !is_rounded_sum(*user)) {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
+// ptxas 13.0 fuses mul.rn.f32x2 into packed sums if nothing else takes it, though .rn forbids that.
+// It leaves scalar products alone.
+void keep_products_rounded(llvm::Function& function) {
+  for (llvm::Instruction& each : llvm::make_early_inc_range(llvm::instructions(function))) {
+    const auto* type = llvm::dyn_cast<llvm::FixedVectorType>(each.getType());
+    if (each.getOpcode() != llvm::Instruction::FMul || type == nullptr ||
+        !type->getElementType()->isFloatTy() || !is_only_summed(each)) {
+      continue;
+    }
+    llvm::IRBuilder<> ir(&each);
+    llvm::Value* products = llvm::PoisonValue::get(each.getType());
+    for (uint64_t lane = 0; lane < type->getNumElements(); ++lane) {
+      llvm::Value* const a = ir.CreateExtractElement(each.getOperand(0), lane);
+      llvm::Value* const b = ir.CreateExtractElement(each.getOperand(1), lane);
+      products = ir.CreateInsertElement(products, ir.CreateFMul(a, b), lane);
+    }
+    each.replaceAllUsesWith(products);
+    each.eraseFromParent();
+  }
+}
+
 // Where 64 bits are native, InstCombine tries to widen the arithmetic under each extension, which
 // no GPU gains by. It goes through every use of the operands to decide, in quadratic time.
 std::string without_wide_registers(std::string layout) {
@@ -122,6 +173,7 @@ void run_middle_end(llvm::Module& module, const llvm::TargetMachine& machine) {
   passes.run(module);
   module.setDataLayout(machine.createDataLayout());
   keep_results_together(entry_of(module));
+  keep_products_rounded(entry_of(module));
   hoist_invariants(entry_of(module));
   replace_stand_ins(module);
 }

@@ -130,7 +130,8 @@ Expr rounded(const TileSite& site, Builder& code, const Exprs& values) {
     return code.call(fmt::format("ptx.{}", site.op.operation->name), {operands});
   };
   const int lanes = values[0].type().lanes;
-  if (lanes == 2 && site.target.has(Feature::packed_float32)) {
+  // ptxas would fuse a packed product into a sum.
+  if (lanes == 2 && site.target.has(Feature::packed_float32) && site.op.operation->name != "mul") {
     return call({values.begin(), values.end()});
   }
   Exprs results;
