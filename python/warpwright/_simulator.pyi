@@ -13,6 +13,20 @@ class PtxError(Exception):
 def read_entry(ptx: str, name: str | None) -> dict[str, Any]:
     """The "target", the names of the "entries" and, if it is there, the named or only "entry"."""
 
+def encode_tensor_map(
+    address: int,
+    data_type: int,
+    extents: Sequence[int],
+    byte_strides: Sequence[int],
+    box: Sequence[int],
+    element_strides: Sequence[int],
+    interleave: int,
+    swizzle: int,
+    fill: int,
+    /,
+) -> tuple[bytes, int]:
+    """From cuTensorMapEncodeTiled's arguments, the map and the bytes that its tensor spans."""
+
 class Simulator:
     def __init__(self, artifact: Artifact) -> None: ...
     def run(

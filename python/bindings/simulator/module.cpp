@@ -2,6 +2,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include "runtime/sim/machine/tensor_map.h"
 #include "runtime/sim/ptx/outline.h"
 #include "runtime/sim/simulator.h"
 
@@ -109,6 +110,16 @@ py::dict entry_of(std::string_view source, const std::optional<std::string>& wan
   return found;
 }
 
+py::tuple encode_tensor_map(uint64_t address, uint32_t data_type, std::vector<uint64_t> extents,
+                            std::vector<uint64_t> byte_strides, std::vector<uint32_t> box,
+                            std::vector<uint32_t> element_strides, uint32_t interleave,
+                            uint32_t swizzle, uint32_t fill) {
+  const auto map = TensorMapObject::tiled({address, data_type, std::move(extents),
+                                           std::move(byte_strides), std::move(box),
+                                           std::move(element_strides), interleave, swizzle, fill});
+  return py::make_tuple(py::bytes(reinterpret_cast<const char*>(&map), sizeof(map)), map.span());
+}
+
 void translate_errors(std::exception_ptr thrown) {
   try {
     std::rethrow_exception(std::move(thrown));
@@ -132,6 +143,7 @@ PYBIND11_MODULE(_simulator, module) {
   module.attr("RULES") = py::tuple(names);
 
   module.def("read_entry", &entry_of, "ptx"_a, "name"_a);
+  module.def("encode_tensor_map", &encode_tensor_map);
 
   py::class_<Simulator>(module, "Simulator")
       .def(py::init<ww::Artifact>(), "artifact"_a)

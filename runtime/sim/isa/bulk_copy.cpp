@@ -49,6 +49,13 @@ void for_each_chunk(const Box& box, uint32_t start, Visit visit) {
   }
 }
 
+void round_to_tf32(std::byte* chunk) {
+  std::array<uint32_t, kChunk / 4> words;
+  std::memcpy(words.data(), chunk, kChunk);
+  for (uint32_t& word : words) word = encode(kTf32, std::bit_cast<float>(word)) << kTf32Padding;
+  std::memcpy(chunk, words.data(), kChunk);
+}
+
 // What is outside the tensor arrives as zeroes. Padding is left as it was.
 void load_box(const Box& box, std::byte* shared, uint32_t start) {
   for_each_chunk(
@@ -59,6 +66,10 @@ void load_box(const Box& box, std::byte* shared, uint32_t start) {
         else
           std::fill(std::copy_n(from, bytes, shared + offset), shared + offset + step, std::byte{});
       });
+  if (box.rounds_to_tf32)
+    for_each_chunk(box, start, [shared](uint32_t offset, const std::byte*, uint32_t) {
+      round_to_tf32(shared + offset);
+    });
 }
 
 // A store takes six-bit elements one to a byte, and packs them.
@@ -250,7 +261,8 @@ Action bulk_copy(Decoder& d) {
     if (!reduction->is_modelled()) d.fail_unmodelled(reduction->type);
   }
   const auto far_side = [&](Space space) {
-    return tiled ? FarSide{TensorOperand(d)} : FarSide{std::nullopt, d.address(space)};
+    return tiled ? FarSide{TensorOperand(d, to == Space::global)}
+                 : FarSide{std::nullopt, d.address(space)};
   };
 
   if (to == Space::global && from == Space::shared) {

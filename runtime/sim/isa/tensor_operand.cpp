@@ -23,18 +23,20 @@ uint32_t stored_bytes(Warp& warp, int lane, const Location& start, uint32_t byte
   return exists ? whole : bytes;
 }
 
+constexpr int kPickedRows = 4;
+
 using Corner = std::array<int64_t, kMaxTensorMapRank>;
 
 // Finds the part of each of the box's rows that is inside the tensor.
 void locate_rows(Warp& warp, int lane, const TensorMapObject& map, const Corner& corner,
-                 bool written, Box& box) {
+                 bool written, Box& box, std::span<Box::Row> rows) {
   const int64_t bits = box.element.bits;
   const int64_t first = std::max<int64_t>(corner[0], 0);
   const int64_t end = std::min(corner[0] + map.box[0], static_cast<int64_t>(map.extents[0]));
   const auto bytes = static_cast<uint32_t>((std::max<int64_t>(end - first, 0) * bits + 7) / 8);
   std::array<uint32_t, kMaxTensorMapRank> position{};
   Location last;  // rows of one tensor need not each be looked up
-  for (Box::Row& row : box.rows) {
+  for (Box::Row& row : rows) {
     uint64_t address = map.address + first * bits / 8;
     bool inside = bytes > 0;
     for (int d = 1; d < map.rank(); ++d) {
@@ -59,13 +61,17 @@ void locate_rows(Warp& warp, int lane, const TensorMapObject& map, const Corner&
 
 }  // namespace
 
-TensorOperand::TensorOperand(Decoder& d) {
-  const size_t rank = 1 + d.expect_one_of({"1d", "2d", "3d", "4d", "5d"});
+TensorOperand::TensorOperand(Decoder& d, bool written)
+    : rank_(1 + d.expect_one_of({"1d", "2d", "3d", "4d", "5d"})),
+      picks_rows_(d.accept(written ? "tile::scatter4" : "tile::gather4")) {
+  if (picks_rows_ && rank_ != 2) d.fail("it picks rows only from a tensor of two dimensions");
+  if (picks_rows_) d.require(Feature::bulk_zeroing);  // which the same chips have
   d.accept("tile");
+  const int count = picks_rows_ ? 1 + kPickedRows : rank_;
   const ptx::Term& term = d.term();
   if (term.kind != ptx::Term::Kind::address || term.parts.size() != 2 ||
-      term.parts[1].parts.size() != rank)
-    d.fail(message("expected [map, {{{}}}]", count_of(static_cast<int64_t>(rank), "coordinate")));
+      std::ssize(term.parts[1].parts) != count)
+    d.fail(message("expected [map, {{{}}}]", count_of(count, "coordinate")));
   map_ = d.address(term.parts[0], Space::generic);
   for (const ptx::Term& part : term.parts[1].parts) coordinates_.push_back(d.source(part, kB32));
 }
@@ -85,8 +91,10 @@ TensorMapObject TensorOperand::read_map(Warp& warp, int lane) const {
   TensorMapObject map;
   std::memcpy(&map, location.data, sizeof(TensorMapObject));
   std::string problem = map.problem();
-  if (problem.empty() && map.rank() != std::ssize(coordinates_))
-    problem = message("has rank {}, but the copy has {}", map.rank(), coordinates_.size());
+  if (problem.empty() && map.rank() != rank_)
+    problem = message("has rank {}, but the copy has {}", map.rank(), rank_);
+  if (problem.empty() && picks_rows_ && map.box[1] != 1)
+    problem = message("has a box of {} rows, but to gather or scatter it needs 1", map.box[1]);
   if (!problem.empty())
     warp.fault(Rule::invalid_operand, lane_bit(lane), "the tensor map " + problem);
   return map;
@@ -97,7 +105,8 @@ Box TensorOperand::box(Warp& warp, int lane, bool written) const {
   const int64_t bits = map.element().bits;
   Box box{.row_bytes = static_cast<uint32_t>(map.box[0] * bits / 8),
           .swizzle = map.swizzle(),
-          .element = map.element()};
+          .element = map.element(),
+          .rounds_to_tf32 = map.rounds_to_tf32()};
   if (map.is_padded()) box.chunk_bytes = 2 * bits;
   box.pitch = std::max(box.row_bytes / box.chunk_bytes * 16, box.swizzle.width);
   if (written && map.is_padded() && bits == 4)
@@ -106,14 +115,14 @@ Box TensorOperand::box(Warp& warp, int lane, bool written) const {
                "store through a map of packed ones");
 
   Corner corner{};
-  uint64_t rows = 1;
-  for (int d = 0; d < map.rank(); ++d) {
+  for (size_t d = 0; d < coordinates_.size(); ++d) {
     corner[d] = static_cast<int32_t>(warp.registers.word(coordinates_[d], lane));
     if (written && corner[d] < 0)
       warp.fault(Rule::out_of_bounds, lane_bit(lane),
                  message("a TMA store starts at coordinate {}", corner[d]));
-    if (d > 0) rows *= map.box[d];
   }
+  uint64_t rows = picks_rows_ ? kPickedRows : 1;
+  for (int d = 1; d < rank_; ++d) rows *= map.box[d];
   if ((map.is_padded() ? corner[0] : corner[0] * bits) % 128 != 0)
     warp.fault(Rule::misaligned, lane_bit(lane),
                message("a TMA box starts at innermost coordinate {}, which is not on {}", corner[0],
@@ -122,7 +131,11 @@ Box TensorOperand::box(Warp& warp, int lane, bool written) const {
     warp.fault(Rule::out_of_bounds, lane_bit(lane), "a TMA box is larger than shared memory");
 
   box.rows.resize(rows);
-  locate_rows(warp, lane, map, corner, written, box);
+  if (picks_rows_)
+    for (size_t i = 0; i < rows; ++i)
+      locate_rows(warp, lane, map, {corner[0], corner[1 + i]}, written, box, {&box.rows[i], 1});
+  else
+    locate_rows(warp, lane, map, corner, written, box, box.rows);
   return box;
 }
 

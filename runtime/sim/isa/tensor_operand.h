@@ -23,20 +23,23 @@ struct Box {
   Type element;
   bool clipped = false;
   uint32_t chunk_bytes = 16;  // of a row, to each 16 bytes of shared memory; the rest is padding
+  bool rounds_to_tf32 = false;
 
   // What the copy counts on its barrier, which leaves out padding.
   [[nodiscard]] uint64_t bytes() const { return rows.size() * row_bytes; }
 };
 
-// The operand [map, {coordinates}].
+// The operand [map, {coordinates}]. To gather or scatter, those are a column and four rows.
 class TensorOperand {
  public:
-  explicit TensorOperand(Decoder& d);
+  TensorOperand(Decoder& d, bool written);
   [[nodiscard]] Box box(Warp& warp, int lane, bool written) const;
 
  private:
   [[nodiscard]] TensorMapObject read_map(Warp& warp, int lane) const;
 
+  int rank_;
+  bool picks_rows_;
   Address map_;
   std::vector<Operand> coordinates_;
 };

@@ -1,5 +1,7 @@
 #include "runtime/sim/machine/tensor_map.h"
 
+#include <stdexcept>
+
 #include "runtime/sim/message.h"
 
 namespace ww::sim {
@@ -8,7 +10,19 @@ namespace {
 // By element code. The codes after these are for sub-byte types.
 constexpr auto kElementNames = std::to_array<std::string_view>(
     {"u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f32", "f64", "bf16", "f32", "f32"});
-enum SubByteCode : uint8_t { kPackedNibbles = 13, kPaddedNibbles, kPaddedSixBits };
+enum ElementCode : uint8_t {
+  kTf32Code = 11,
+  kFlushedTf32Code,
+  kPackedNibbles,
+  kPaddedNibbles,
+  kPaddedSixBits
+};
+
+// By CUtensorMapDataType, which has f64, bf16 and flushed f32 in another order.
+constexpr auto kDriverElementCodes =
+    std::to_array<uint8_t>({0, 1, 2, 3, 4, 5, 6, 7, 9, 10, 8, 11, 12, 13, 14, 15});
+// CUtensorMapSwizzle goes on from this one to the same width with larger atoms.
+constexpr uint32_t kWidestSwizzle = 3;
 
 uint8_t element_code_of(const TensorMap& map) {
   switch (map.dtype) {
@@ -40,13 +54,54 @@ TensorMapObject TensorMapObject::encode(const TensorMap& map, uint64_t address) 
   return object;
 }
 
+TensorMapObject TensorMapObject::tiled(const TiledMap& map) {
+  const auto refuse = [](const std::string& problem) {
+    throw std::invalid_argument("the tensor map " + problem);
+  };
+  const size_t rank = map.extents.size();
+  if (rank < 1 || rank > kMaxTensorMapRank) refuse(message("has rank {}, not 1 to 5", rank));
+  if (map.byte_strides.size() != rank - 1 || map.box.size() != rank ||
+      map.element_strides.size() != rank)
+    refuse("does not have strides and a box of its own rank");
+  if (map.data_type >= kDriverElementCodes.size() || map.interleave > 2 || map.swizzle > 6 ||
+      map.fill > 1)
+    refuse("has a data type, interleave, swizzle or fill that the driver lacks");
+  for (const uint32_t stride : map.element_strides)
+    if (stride < 1 || stride > 8)
+      refuse(message("has an element stride of {}, not 1 to 8", stride));
+
+  TensorMapObject object{.address = map.address};
+  std::ranges::copy(map.extents, object.extents.begin());
+  std::ranges::copy(map.byte_strides, object.byte_strides.begin());
+  std::ranges::copy(map.box, object.box.begin());
+  std::ranges::copy(map.element_strides, object.element_strides.begin());
+  object.last_dimension = rank - 1;
+  object.element_code = kDriverElementCodes[map.data_type];
+  object.interleave_code = map.interleave;
+  object.swizzle_code = std::min(map.swizzle, kWidestSwizzle);
+  object.atom_code = map.swizzle - object.swizzle_code;
+  object.fills_with_nan = map.fill;
+  if (const std::string problem = object.problem(); !problem.empty()) refuse(problem);
+  return object;
+}
+
 Type TensorMapObject::element() const {
   if (element_code == kPaddedSixBits) return {"b6", Type::Kind::untyped, 6};
   if (element_code >= kPackedNibbles) return {"b4", Type::Kind::untyped, 4};
   return parse_type(kElementNames.at(element_code)).value();
 }
 
+uint64_t TensorMapObject::span() const {
+  uint64_t bytes = (extents[0] * element().bits + 7) / 8;
+  for (int d = 1; d < rank(); ++d) bytes += (extents[d] - 1) * byte_strides[d - 1];
+  return bytes;
+}
+
 bool TensorMapObject::is_padded() const { return element_code > kPackedNibbles; }
+
+bool TensorMapObject::rounds_to_tf32() const {
+  return element_code == kTf32Code || element_code == kFlushedTf32Code;
+}
 
 std::string TensorMapObject::problem() const {
   if (address == 0) return "is of an empty tensor, or is not a tensor map";

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "runtime/artifact/launch.h"
 #include "runtime/sim/ptx/type.h"
@@ -23,6 +24,19 @@ struct Swizzle {
   }
 };
 
+// What cuTensorMapEncodeTiled takes, with the driver's own codes. Dimension 0 is the innermost.
+struct TiledMap {
+  uint64_t address = 0;
+  uint32_t data_type = 0;
+  std::vector<uint64_t> extents;
+  std::vector<uint64_t> byte_strides;  // of dimensions 1 and up
+  std::vector<uint32_t> box;
+  std::vector<uint32_t> element_strides;
+  uint32_t interleave = 0;
+  uint32_t swizzle = 0;
+  uint32_t fill = 0;
+};
+
 // The 128 opaque bytes of a tensor map. The layout is the simulator's own, and each field holds the
 // code that tensormap.replace gives it, so that a kernel can build a map from zeroes.
 struct TensorMapObject {
@@ -40,14 +54,20 @@ struct TensorMapObject {
   std::array<uint8_t, 17> unused{};
 
   static TensorMapObject encode(const TensorMap& map, uint64_t address);
+  // Throws std::invalid_argument, with the problem, for a map that no instruction could use.
+  static TensorMapObject tiled(const TiledMap& map);
 
   // Why the hardware would refuse the map or the simulator cannot use it; empty if neither.
   [[nodiscard]] std::string problem() const;
 
   [[nodiscard]] int rank() const { return last_dimension + 1; }
   [[nodiscard]] Type element() const;
+  // The bytes from the tensor's first element to the end of its last.
+  [[nodiscard]] uint64_t span() const;
   // Whether each 16 elements, though narrower than a byte, take 16 bytes of shared memory.
   [[nodiscard]] bool is_padded() const;
+  // Whether a load rounds its float32 elements to tf32.
+  [[nodiscard]] bool rounds_to_tf32() const;
   [[nodiscard]] Swizzle swizzle() const {
     return {swizzle_code == 0 ? 0 : 16U << swizzle_code, 16U << atom_code};
   }
