@@ -88,16 +88,29 @@ Tile transposed(const Tile& tile) {
   return result;
 }
 
+// The same for a matrix of 16 x 8 bytes, which is always transposed: the four bytes of lane 4g + q
+// go to bytes g and g + 8 of rows 2q and 2q + 1.
+Tile transposed_bytes(const Tile& fragment) {
+  const auto lanes = std::bit_cast<PerLane<std::array<uint8_t, 4>>>(fragment);
+  std::array<std::array<uint8_t, 16>, 8> rows;
+  for (int lane = 0; lane < kWarpSize; ++lane)
+    for (int i = 0; i < 4; ++i)
+      rows[2 * (lane % 4) + i % 2][lane / 4 + 8 * (i / 2)] = lanes[lane][i];
+  return std::bit_cast<Tile>(rows);
+}
+
 struct MatrixMove {
   int count;
   bool transposes;
   Space space;
 
-  explicit MatrixMove(Decoder& d)
+  explicit MatrixMove(Decoder& d, bool of_bytes = false)
       : count(1 << d.expect_one_of({"x1", "x2", "x4"})),
         transposes(d.accept("trans")),
         space(d.space()) {
-    d.expect_all({"sync", "aligned", "m8n8", "b16"});
+    d.expect_all({"sync", "aligned", of_bytes ? "m16n8" : "m8n8"});
+    if (!of_bytes) d.expect("b16");
+    if (of_bytes && !transposes) d.fail("a matrix of bytes needs .trans");
     d.converge_warp();
   }
 
@@ -131,7 +144,8 @@ Action load_matrix(Decoder& d) {
 }
 
 Action store_matrix(Decoder& d) {
-  const MatrixMove form(d);
+  const bool of_bytes = d.accept("b8");
+  const MatrixMove form(d, of_bytes);
   const Address address = d.address(form.space);
   const auto values = d.sources(kB32, form.count);
   d.set_flow(Flow::own);
@@ -139,7 +153,7 @@ Action store_matrix(Decoder& d) {
     form.execute(warp, lanes, address, Touch::write, [&](WarpAccess& access, int i) {
       warp.marks.require_defined(warp, values[i], lanes, "stored");
       auto tile = std::bit_cast<Tile>(warp.registers.read<uint32_t>(values[i]));
-      if (form.transposes) tile = transposed(tile);
+      if (form.transposes) tile = of_bytes ? transposed_bytes(tile) : transposed(tile);
       for (int row = 0; row < 8; ++row) access.store(8 * i + row, &tile[row]);
     });
   };

@@ -12,9 +12,9 @@ uint32_t field(uint64_t bits, int first, int count) {
   return static_cast<uint32_t>(low_bits(bits >> first, count));
 }
 
-MatrixDescriptor common_fields(uint64_t bits, Swizzle swizzle) {
-  return {field(bits, 0, 14) << 4, field(bits, 16, 14) << 4, field(bits, 32, 14) << 4,
-          field(bits, 49, 3), swizzle};
+MatrixDescriptor common_fields(uint64_t bits, Swizzle swizzle, int address_bits = 14) {
+  return {field(bits, 0, address_bits) << 4, field(bits, 16, address_bits) << 4,
+          field(bits, 32, 14) << 4, field(bits, 49, 3), swizzle};
 }
 
 // Where the operand's 16-byte chunks are, along its contiguous dimension first.
@@ -25,9 +25,13 @@ MatrixDescriptor common_fields(uint64_t bits, Swizzle swizzle) {
     for (uint32_t k = 0; k * chunks < offsets.size(); ++k)
       for (uint32_t i = 0; i < chunks; ++i)
         offsets[k * chunks + i] = layout.mn_major(k, i * kChunk);
-  } else {
+  } else if (form.depth_bytes == kDepthBytes && !layout.continues) {
     for (uint32_t i = 0, count = offsets.size(); i < count; ++i)
       offsets[i] = layout.k_major(i / 2, i % 2 * kChunk);
+  } else {
+    const uint32_t chunks = form.depth_bytes / kChunk;
+    for (uint32_t i = 0; i < offsets.size(); ++i)
+      offsets[i] = layout.k_major_continued(i / chunks, i % chunks * kChunk);
   }
 }
 
@@ -52,19 +56,25 @@ MatrixDescriptor MatrixDescriptor::for_wgmma(uint64_t bits) {
 
 MatrixDescriptor MatrixDescriptor::for_tcgen05(const Warp& warp, int lane, uint64_t bits) {
   const uint32_t mode = field(bits, 61, 3);
-  if (field(bits, 46, 3) != 1 || field(bits, 52, 1) != 0 || (mode % 2 == 1 && mode != 1))
+  const bool continues = field(bits, 52, 1) == 1;
+  if (field(bits, 46, 3) != 1 || (continues && mode != 2) || (mode % 2 == 1 && mode != 1))
     warp.fault(Rule::invalid_operand, lane_bit(lane),
                message("{:#018x} is not a tcgen05 matrix descriptor", bits),
-               "bits 46 to 48 hold 1, bit 52 is clear, and bits 61 to 63 hold 0, 1, 2, 4 or 6");
-  if (mode == 1) return common_fields(bits, {128, 32});
-  return common_fields(bits, {mode == 0 ? 0 : 256U >> (mode / 2)});
+               "bits 46 to 48 hold 1, and bits 61 to 63 hold 0, 1, 2, 4 or 6; with bit 52, only 2");
+  const Swizzle swizzle =
+      mode == 1 ? Swizzle{128, 32} : Swizzle{mode == 0 ? 0 : 256U >> (mode / 2)};
+  // Addresses have another bit on a chip whose shared memory needs it.
+  MatrixDescriptor layout =
+      common_fields(bits, swizzle, warp.cta.shared.size() > 1 << 18 ? 15 : 14);
+  layout.continues = continues;
+  return layout;
 }
 
 const Footprint& MatrixOperand::read_shared(Warp& warp, Lanes lanes, const Cta& cta,
                                             const MatrixDescriptor& descriptor,
                                             const OperandForm& form) {
-  std::array<uint32_t, kMaxColumns * kDepthBytes / kChunk> storage;
-  const std::span offsets = std::span(storage).first(form.rows * kDepthBytes / kChunk);
+  std::array<uint32_t, kMaxColumns * kMaxDepthBytes / kChunk> storage;
+  const std::span offsets = std::span(storage).first(form.rows * form.depth_bytes / kChunk);
   uint32_t farthest = 0;  // past the base, so that an offset before it wraps round
   vectorized([&] {
     list_chunks(descriptor, form, offsets);

@@ -10,13 +10,18 @@
 
 namespace ww::sim {
 
-// One MMA is this deep, in bytes of each row of A and B.
+// One MMA is this deep, in bytes of each row of A and B, unless a chip after sm_100 is asked for
+// more.
 constexpr int kDepthBytes = 32;
+constexpr int kMaxDepthBytes = 64;
 
 // A shared-memory matrix descriptor. The two generations differ in how they spell the swizzle.
 struct MatrixDescriptor {
   uint32_t start, leading_offset, stride_offset, base_row;
   Swizzle swizzle;
+  // Whether `leading_offset` is instead the address at which rows go on from the end of a 128-byte
+  // line, as those of 48 bytes may have to.
+  bool continues = false;
 
   static MatrixDescriptor for_wgmma(uint64_t bits);
   static MatrixDescriptor for_tcgen05(const Warp& warp, int lane, uint64_t bits);
@@ -27,6 +32,15 @@ struct MatrixDescriptor {
                                 ? 16 * (row % 8) + byte % 16 + leading_offset * (byte / 16)
                                 : swizzle.width * (row % 8) + byte;
     return swizzle(start + offset + stride_offset * (row / 8), base_row);
+  }
+
+  // The same, for a row that may go on elsewhere.
+  [[nodiscard]] uint32_t k_major_continued(uint32_t row, uint32_t byte) const {
+    const uint32_t room = 128 - start % 128;
+    if (!continues || byte < room) return k_major(row, byte);
+    MatrixDescriptor rest = *this;
+    rest.start = leading_offset;
+    return rest.k_major(row, byte - room);
   }
 
   // The offset of byte `byte` of the elements at depth `k`, when those are contiguous.
@@ -50,9 +64,10 @@ struct OperandForm {
   bool negated = false;
   // Elements narrower than a byte are packed 16 to a chunk and padded, unless this is set.
   bool dense_nibbles = false;
+  int depth_bytes = kDepthBytes;
 
   [[nodiscard]] int depth() const {
-    return dense_nibbles ? 2 * kDepthBytes : kDepthBytes / bytes_of(element);
+    return dense_nibbles ? 2 * depth_bytes : depth_bytes / bytes_of(element);
   }
 };
 
@@ -63,7 +78,9 @@ class MatrixOperand {
                                const MatrixDescriptor& descriptor, const OperandForm& form);
 
   // For operands that the caller gathers: fill `row(i)` for every row, then call `convert`.
-  std::byte* row(int index) { return &bytes_[static_cast<size_t>(index) * kDepthBytes]; }
+  std::byte* row(int index, int depth_bytes = kDepthBytes) {
+    return &bytes_[static_cast<size_t>(index) * depth_bytes];
+  }
   void convert(const OperandForm& form);
 
   // The fragment of mma.sync and wgmma: register r of lane 4g + q holds four bytes of row
@@ -74,7 +91,7 @@ class MatrixOperand {
   [[nodiscard]] const Matrix& matrix() const { return matrix_; }
 
  private:
-  alignas(64) std::array<std::byte, static_cast<size_t>(kMaxColumns) * kDepthBytes> bytes_{};
+  alignas(64) std::array<std::byte, static_cast<size_t>(kMaxColumns) * kMaxDepthBytes> bytes_{};
   alignas(64) std::array<float, static_cast<size_t>(kMaxColumns) * kMaxDepth> values_{};
   Matrix matrix_;
   Footprint footprint_;

@@ -5,6 +5,25 @@
 
 namespace ww::sim {
 
+// How the chips that have tcgen05 differ.
+struct Chip {
+  int mma_depth_bytes = 32;  // the most that an MMA reads of each row
+  int tensor_memory_columns = TensorMemory::kColumns;
+  bool reduces_loads = false;
+
+  explicit Chip(const Decoder& d) {
+    const auto is = [&](std::string_view name) {
+      return d.symbols.module.target.starts_with(name);
+    };
+    reduces_loads = !is("sm_100");
+    if (is("sm_103")) mma_depth_bytes = 48;
+    if (is("sm_107")) {
+      mma_depth_bytes = 64;
+      tensor_memory_columns = 576;
+    }
+  }
+};
+
 // An operand such as [%r1 + 32].
 struct TmemOperand : Address {
   explicit TmemOperand(Decoder& d) : Address(d.address(Space::generic)) {

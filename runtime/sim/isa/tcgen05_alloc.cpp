@@ -5,13 +5,30 @@
 namespace ww::sim {
 namespace {
 
-int column_count(const Warp& warp, Operand operand) {
-  const uint64_t columns = warp.uniform(operand, kAllLanes, "the column count");
-  if (columns < 32 || columns > TensorMemory::kColumns || !std::has_single_bit(columns))
-    warp.fault(Rule::tmem_allocation, kAllLanes,
-               message("tensor memory comes in 32, 64, 128, 256 or 512 columns, not {}", columns));
-  return static_cast<int>(columns);
-}
+// The size of an allocation.
+struct ColumnCount {
+  Operand operand;
+  bool exclusive;
+  uint64_t most;
+
+  explicit ColumnCount(Decoder& d)
+      : operand(d.source(kB32)),
+        exclusive(d.accept("exclusive")),
+        most(Chip(d).tensor_memory_columns) {}
+
+  [[nodiscard]] int of(const Warp& warp) const {
+    const uint64_t columns = warp.uniform(operand, kAllLanes, "the column count");
+    if (columns >= 32 && columns <= most &&
+        (exclusive ? columns % 32 == 0 : std::has_single_bit(columns)))
+      return static_cast<int>(columns);
+    warp.fault(
+        Rule::tmem_allocation, kAllLanes,
+        exclusive
+            ? message("an exclusive allocation is a multiple of 32 columns up to {}, not {}", most,
+                      columns)
+            : message("tensor memory comes in 32, 64, 128, 256 or 512 columns, not {}", columns));
+  }
+};
 
 // A pair allocates and frees together. Either CTA may or may not wait for the other.
 void meet_peer(Warp& warp) {
@@ -33,7 +50,7 @@ Action allocate(Decoder& d) {
   const bool paired = d.cta_group() == 2;
   d.expect("b32");
   const Address address = d.address(d.space());
-  const Operand count = d.source(kB32);
+  const ColumnCount count(d);
   return [=](Warp& warp, Lanes lanes) {
     warp.require_whole_warp(lanes);
     if (paired && warp.checking() && !peer_of(warp, lanes).is_known_to_run(*warp.clock.of(0)))
@@ -41,11 +58,14 @@ Action allocate(Decoder& d) {
                   "a pair allocates tensor memory before the peer CTA is known to have started",
                   "put a cluster barrier before tcgen05.alloc; a relaxed one is enough");
     TensorMemory& memory = warp.cta.tensor_memory();
-    const int columns = column_count(warp, count);
-    const auto first = memory.find_room(columns);
+    const int columns = count.of(warp);
+    const bool exclusive = count.exclusive;
+    const auto first = memory.find_room(columns, exclusive);
     if (!first)
       return warp.retry_when(
-          {[&memory, columns] { return memory.find_room(columns).has_value(); },
+          {[&memory, columns, exclusive] {
+             return memory.find_room(columns, exclusive).has_value();
+           },
            [&memory, columns] {
              return Stall{
                  message("waits for {} columns of tensor memory", columns),
@@ -53,7 +73,7 @@ Action allocate(Decoder& d) {
                  "only one warp of the CTA allocates, and all allocations must fit 512 columns",
                  Suspicion::certain};
            }});
-    memory.allocate(warp, *first, columns);
+    memory.allocate(warp, *first, columns, exclusive);
 
     const Location location = locate_shared(warp, 0, address, {4, 4, true});
     std::memcpy(location.data, &*first, 4);
@@ -68,13 +88,13 @@ Action deallocate(Decoder& d) {
   const bool paired = d.cta_group() == 2;
   d.expect("b32");
   const Operand address = d.source(kB32);
-  const Operand count = d.source(kB32);
+  const ColumnCount count(d);
   return [=](Warp& warp, Lanes lanes) {
     warp.require_whole_warp(lanes);
     TensorMemory& memory = warp.cta.tensor_memory();
-    const int columns = column_count(warp, count);
+    const int columns = count.of(warp);
     const int first = TmemAddress(warp.uniform(address, lanes, "the address")).column;
-    if (!memory.free(warp, first, columns)) return;
+    if (!memory.free(warp, first, columns, count.exclusive)) return;
 
     const Footprint footprint = columns_of(first, columns, cell_range(0, TensorMemory::kLanes));
     warp.clock.synchronize(lanes);

@@ -18,10 +18,19 @@ std::optional<Element> element_of(MmaKind kind, int code) {
   }
 }
 
+int depth_bytes_of(MmaKind kind, uint32_t bits) {
+  const auto has = [&](int bit) { return (bits >> bit & 1) != 0; };
+  if (kind >= MmaKind::mxf4) return kDepthBytes + (has(31) ? 16 : 0) + (has(3) ? 32 : 0);
+  const bool doubled = kind == MmaKind::mxf8f6f4 ? has(31) : kind == MmaKind::f8f6f4 && has(29);
+  return doubled ? 2 * kDepthBytes : kDepthBytes;
+}
+
 }  // namespace
 
 InstructionDescriptor::InstructionDescriptor(const Warp& warp, int lane, uint32_t bits,
-                                             MmaKind kind, int group) {
+                                             const MmaOpcode& opcode) {
+  const MmaKind kind = opcode.kind;
+  const int group = opcode.group;
   const auto field = [&](int first, int count) {
     return static_cast<int>(low_bits(bits >> first, count));
   };
@@ -39,14 +48,21 @@ InstructionDescriptor::InstructionDescriptor(const Warp& warp, int lane, uint32_
   require(field(2, 1) == 0, "asks for sparsity, which is not modelled");
   require(a_element && b_element, "has an operand type that its .kind lacks");
   const bool dense = kind >= MmaKind::mxf4;
-  a = {a_element.value(), m / group, field(15, 1) == 1, field(13, 1) == 1, dense};
-  b = {b_element.value(), n / group, field(16, 1) == 1, field(14, 1) == 1, dense};
+  const int depth = depth_bytes_of(kind, bits);
+  require(depth <= opcode.chip.mma_depth_bytes, "has a K that the target lacks");
+  a = {a_element.value(), m / group, field(15, 1) == 1, field(13, 1) == 1, dense, depth};
+  b = {b_element.value(), n / group, field(16, 1) == 1, field(14, 1) == 1, dense, depth};
 
+  require(!is_block_scaled(kind) || field(24, 3) == 0,
+          "asks for UE5M3 scales or scales in 128 lanes, which are not modelled");
   const bool short_m_allowed = group == 2 || !is_block_scaled(kind);
-  require(a.rows == 128 || (a.rows == 64 && short_m_allowed),
+  require(a.rows == 128 || (a.rows == 64 && short_m_allowed) ||
+              (a.rows == 32 && opcode.weight_stationary),
           "has an M that this instruction lacks");
   const int step = group * (b.mn_major && bytes_of(b.element) == 1 ? 16 : 8);
-  require(n > 0 && n <= kMaxColumns && n % step == 0, "has an N that this instruction lacks");
+  require(opcode.weight_stationary ? n == 64 || n == 128 || n == 256
+                                   : n > 0 && n <= kMaxColumns && n % step == 0,
+          "has an N that this instruction lacks");
   for (const OperandForm& form : {a, b})
     require(!form.mn_major || !is_sub_byte(form.element), "makes a sub-byte operand MN-major");
 
@@ -55,7 +71,6 @@ InstructionDescriptor::InstructionDescriptor(const Warp& warp, int lane, uint32_
     a_scale_id = field(29, 2);
     b_scale_id = field(4, 2);
     require(scales_are_e8m0 || kind == MmaKind::mxf4nvf4, "has a scale type that its .kind lacks");
-    require(field(31, 1) == 0, "asks for K = 96, which is not modelled");
     return;
   }
   const int code = field(4, 2);

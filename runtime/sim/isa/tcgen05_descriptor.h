@@ -1,12 +1,21 @@
 #pragma once
 
 #include "runtime/sim/isa/matrix_operand.h"
+#include "runtime/sim/isa/tcgen05.h"
 
 namespace ww::sim {
 
 enum class MmaKind : uint8_t { f16, tf32, f8f6f4, i8, mxf8f6f4, mxf4, mxf4nvf4 };
 
 constexpr bool is_block_scaled(MmaKind kind) { return kind >= MmaKind::mxf8f6f4; }
+
+// What the opcode and the target say of an MMA.
+struct MmaOpcode {
+  int group;
+  MmaKind kind;
+  bool weight_stationary;
+  Chip chip;
+};
 
 // The 32-bit instruction descriptor of tcgen05.mma. ptxas cannot check it, so this does.
 struct InstructionDescriptor {
@@ -19,7 +28,7 @@ struct InstructionDescriptor {
   int b_scale_id = 0;
 
   // Faults on bits that the hardware does not define.
-  InstructionDescriptor(const Warp& warp, int lane, uint32_t bits, MmaKind kind, int group);
+  InstructionDescriptor(const Warp& warp, int lane, uint32_t bits, const MmaOpcode& opcode);
 };
 
 }  // namespace ww::sim

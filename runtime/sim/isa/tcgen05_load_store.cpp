@@ -1,4 +1,6 @@
 // Moves between tensor memory and registers.
+#include <cmath>
+
 #include "runtime/sim/isa/instruction_set.h"
 #include "runtime/sim/isa/tcgen05.h"
 
@@ -20,7 +22,6 @@ struct Shape {
         repeats(1 << d.expect_one_of({"x1", "x2", "x4", "x8", "x16", "x32", "x64", "x128"})),
         cells(d.accept(packing) ? 2 : 1) {
     expect_tcgen05_collective(d);
-    d.expect("b32");
   }
 
   void decode_second_half(Decoder& d) {
@@ -80,10 +81,69 @@ TmemAddress begin_access(Warp& warp, Lanes lanes, const TmemOperand& operand, co
   return start;
 }
 
+// The least or the greatest of the values that a thread loads.
+class LoadReduction {
+ public:
+  LoadReduction(Decoder& d, const Shape& shape)
+      : greatest_(d.expect_one_of({"min", "max"}) == 1),
+        type_(static_cast<Kind>(d.expect_one_of({"f32", "s32", "u32"}))),
+        absolute_(type_ == Kind::f32 && d.accept("abs")),
+        keeps_nan_(type_ == Kind::f32 && d.accept("NaN")),
+        result_(d.result(kB32)) {
+    if (!Chip(d).reduces_loads) d.fail(".red needs sm_103a or a later chip");
+    if (shape.repeats == 1 || shape.columns() != shape.repeats)
+      d.fail(".red needs at least .x2, of the shape .32x32b or .16x32bx2");
+  }
+
+  void apply(Warp& warp, std::span<const Operand> loaded) const {
+    PerLane<uint32_t> best;
+    for (const Operand& each : loaded) {
+      const auto words = warp.registers.read<uint32_t>(each);
+      for (int t = 0; t < kWarpSize; ++t) {
+        const uint32_t word = absolute_ ? words[t] & ~kF32.sign() : words[t];
+        best[t] = choose(&each == loaded.data() ? word : best[t], word);
+      }
+    }
+    warp.registers.write(result_, best, kAllLanes);
+    if (!warp.checking()) return;
+    warp.marks[result_] = warp.marks[loaded.front()];
+  }
+
+ private:
+  enum class Kind : uint8_t { f32, s32, u32 };
+
+  [[nodiscard]] uint32_t choose(uint32_t a, uint32_t b) const {
+    const auto is_nan = [&](uint32_t x) {
+      return type_ == Kind::f32 && std::isnan(std::bit_cast<float>(x));
+    };
+    if (is_nan(a) || is_nan(b)) {
+      const uint32_t other = is_nan(a) ? b : a;
+      return keeps_nan_ || is_nan(other) ? kF32.nan() : other;
+    }
+    return (rank(a) < rank(b)) == greatest_ ? b : a;
+  }
+
+  // An unsigned number in the same order, in which -0 is below +0.
+  [[nodiscard]] uint32_t rank(uint32_t x) const {
+    if (type_ == Kind::u32) return x;
+    return type_ == Kind::f32 && x >= kF32.sign() ? ~x : x ^ kF32.sign();
+  }
+
+  bool greatest_;
+  Kind type_;
+  bool absolute_, keeps_nan_;
+  Operand result_;
+};
+
 Action load(Decoder& d) {
   Shape shape(d, "pack::16b");
   d.set_flow(Flow::own);
   const auto results = d.results(kB32, shape.registers());
+  std::optional<LoadReduction> reduction;
+  if (d.accept("red"))
+    reduction.emplace(d, shape);
+  else
+    d.expect("b32");
   const TmemOperand address(d);
   shape.decode_second_half(d);
   return [=](Warp& warp, Lanes lanes) {
@@ -105,11 +165,13 @@ Action load(Decoder& d) {
       if (warp.checking())
         warp.marks[results[r]] = {.undefined = 0, .tmem_load = warp.units.tmem_loads->closed + 1};
     }
+    if (reduction) reduction->apply(warp, results);
   };
 }
 
 Action store(Decoder& d) {
   Shape shape(d, "unpack::16b");
+  d.expect("b32");
   const TmemOperand address(d);
   shape.decode_second_half(d);
   const auto values = d.sources(kB32, shape.registers());

@@ -1,17 +1,15 @@
 #include "runtime/sim/machine/tensor_memory.h"
 
-#include <limits>
-
 #include "runtime/sim/check/conflict.h"
 
 namespace ww::sim {
 
 TensorMemory::TensorMemory(int warps_per_cta)
-    : shadow(Memory::tensor, warps_per_cta), columns_(kColumns) {
-  for (Column& column : columns_) column.cells.fill(std::numeric_limits<float>::quiet_NaN());
-}
+    : shadow(Memory::tensor, warps_per_cta), columns_(kColumns) {}
 
-std::optional<int> TensorMemory::find_room(int columns) const {
+std::optional<int> TensorMemory::find_room(int columns, bool exclusive) const {
+  if (allocations_.empty()) return 0;
+  if (exclusive || allocations_.begin()->second.exclusive) return std::nullopt;
   int first = 0;
   for (const auto& [start, allocation] : allocations_) {
     if (first + columns <= start) break;
@@ -20,7 +18,7 @@ std::optional<int> TensorMemory::find_room(int columns) const {
   return first + columns <= kColumns ? std::optional(first) : std::nullopt;
 }
 
-void TensorMemory::allocate(const Warp& warp, int first, int columns) {
+void TensorMemory::allocate(const Warp& warp, int first, int columns, bool exclusive) {
   if (relinquished_)
     warp.report(Rule::tmem_allocation, kAllLanes,
                 "tensor memory is allocated after the CTA gave up its permit to",
@@ -30,12 +28,17 @@ void TensorMemory::allocate(const Warp& warp, int first, int columns) {
                 message("an allocation of {} columns follows one of {}", columns, last_request_),
                 "make the largest allocation first");
   last_request_ = columns;
-  allocations_[first] = {columns, warp.witness(kAllLanes)};
+  allocations_[first] = {columns, warp.witness(kAllLanes), exclusive};
+  if (columns > std::ssize(columns_)) columns_.resize(columns);
 }
 
-bool TensorMemory::free(const Warp& warp, int first, int columns) {
+bool TensorMemory::free(const Warp& warp, int first, int columns, bool exclusive) {
   const auto found = allocations_.find(first);
   if (found != allocations_.end() && found->second.columns == columns) {
+    if (found->second.exclusive != exclusive)
+      warp.report(Rule::tmem_allocation, kAllLanes,
+                  "only one of tcgen05.alloc and its tcgen05.dealloc is .exclusive",
+                  "give it to both or to neither");
     allocations_.erase(found);
     last_freer_ = warp.witness(kAllLanes);
     return true;
@@ -60,10 +63,10 @@ bool TensorMemory::free(const Warp& warp, int first, int columns) {
 
 void TensorMemory::require_allocated(const Warp& warp, Lanes lanes, int first, int columns) const {
   const int end = first + columns;
-  if (first < 0 || end > kColumns)
+  if (first < 0 || end > std::ssize(columns_))
     warp.fault(Rule::out_of_bounds, lanes,
                message("columns {} to {} are accessed, but tensor memory has {}", first, end - 1,
-                       kColumns));
+                       columns_.size()));
   int covered = first;
   for (const auto& [start, allocation] : allocations_)
     if (start <= covered) covered = std::max(covered, start + allocation.columns);

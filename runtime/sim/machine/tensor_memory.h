@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <limits>
 #include <map>
 #include <vector>
 
@@ -22,7 +23,7 @@ struct TmemAddress {
 class TensorMemory {
  public:
   static constexpr int kLanes = 128;
-  static constexpr int kColumns = 512;
+  static constexpr int kColumns = 512;  // an exclusive allocation may have more
 
   explicit TensorMemory(int warps_per_cta);
 
@@ -36,11 +37,11 @@ class TensorMemory {
     *cell(lane, column) = std::bit_cast<float>(bits);
   }
 
-  // The first column of a free range, if there is one.
-  [[nodiscard]] std::optional<int> find_room(int columns) const;
-  void allocate(const Warp& warp, int first, int columns);
+  // The first column of a free range, if there is one. An exclusive allocation is the only one.
+  [[nodiscard]] std::optional<int> find_room(int columns, bool exclusive) const;
+  void allocate(const Warp& warp, int first, int columns, bool exclusive);
   // Returns false, having reported it, if that is not an allocation.
-  bool free(const Warp& warp, int first, int columns);
+  bool free(const Warp& warp, int first, int columns, bool exclusive);
   void relinquish() { relinquished_ = true; }
 
   // Faults unless the columns exist, and reports unless they are allocated.
@@ -53,16 +54,18 @@ class TensorMemory {
   struct Allocation {
     int columns;
     Witness who;
+    bool exclusive;
   };
 
   struct alignas(64) Column {
     std::array<float, kLanes> cells;
+    Column() { cells.fill(std::numeric_limits<float>::quiet_NaN()); }
   };
 
   std::vector<Column> columns_;
   std::map<int, Allocation> allocations_;  // by first column
   std::optional<Witness> last_freer_;
-  int last_request_ = kColumns;
+  int last_request_ = std::numeric_limits<int>::max();
   bool relinquished_ = false;
 };
 

@@ -1,6 +1,6 @@
 // The arithmetic of the tensor cores.
 //
-// One instruction is a product only 8 to 64 deep, added to an accumulator that lives in registers
+// One instruction is a product only 8 to 128 deep, added to an accumulator that lives in registers
 // or tensor memory. A BLAS would spend longer repacking that accumulator than multiplying, so these
 // kernels update it where it lies, 32 lanes at a time. Sums run in order of k, in float32.
 #pragma once
@@ -40,9 +40,12 @@ struct Matrix {
   [[nodiscard]] float at(int row, int k) const {
     return values[row * row_stride + k * depth_stride];
   }
+  [[nodiscard]] Matrix slice(int first_row, int count) const {
+    return {values + ptrdiff_t{first_row} * row_stride, count, depth, row_stride, depth_stride};
+  }
 };
 
-constexpr int kMaxDepth = 64;
+constexpr int kMaxDepth = 128;
 constexpr int kMaxColumns = 256;
 
 // The accumulator as tensor memory holds it: `d[n * column_stride + m] += A[m, :] · B[n, :]`.
