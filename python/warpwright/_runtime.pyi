@@ -71,6 +71,16 @@ class ComputedArgument:
     value: Formula
     def __init__(self, name: str, dtype: str, value: Formula | int) -> None: ...
 
+class StructField:
+    offset: int
+    value: PassedArgument | ComputedArgument
+    def __init__(self, offset: int, value: PassedArgument | ComputedArgument) -> None: ...
+
+class StructArgument:
+    bytes: int
+    fields: list[StructField]
+    def __init__(self, bytes: int, fields: Sequence[StructField]) -> None: ...
+
 class TensorMapRecipe:
     parameter: int
     dtype: str
@@ -140,12 +150,13 @@ class Artifact:
     symbols: list[Symbol]
     parameters: list[Parameter]
     requirements: list[Requirement]
-    arguments: list[PassedArgument | ComputedArgument | TensorMapRecipe]
+    arguments: list[PassedArgument | ComputedArgument | TensorMapRecipe | StructArgument]
     grid: list[Formula]
     cluster: list[int]
     block: list[int]
     shared_bytes: int
     starts_early: bool
+    cooperative: bool
     names: SourceNames
     def __init__(
         self,
@@ -157,12 +168,15 @@ class Artifact:
         symbols: Sequence[Symbol] = (),
         parameters: Sequence[Parameter] = (),
         requirements: Sequence[Requirement] = (),
-        arguments: Sequence[PassedArgument | ComputedArgument | TensorMapRecipe] = (),
+        arguments: Sequence[
+            PassedArgument | ComputedArgument | TensorMapRecipe | StructArgument
+        ] = (),
         grid: Sequence[Formula | int] = (1, 1, 1),
         cluster: Sequence[int] = (1, 1, 1),
         block: Sequence[int] = (1, 1, 1),
         shared_bytes: int = 0,
         names: SourceNames = ...,
+        cooperative: bool = False,
     ) -> None: ...
 
 class TensorMap: ...

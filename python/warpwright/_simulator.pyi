@@ -3,6 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from warpwright._runtime import Artifact, Launch
 
 RULES: tuple[str, ...]
@@ -28,7 +31,9 @@ def encode_tensor_map(
     """From cuTensorMapEncodeTiled's arguments, the map and the bytes that its tensor spans."""
 
 class Simulator:
+    variables: tuple[str, ...]
     def __init__(self, artifact: Artifact) -> None: ...
+    def variable(self, name: str) -> NDArray[np.uint8] | None: ...
     def run(
         self,
         launch: Launch,

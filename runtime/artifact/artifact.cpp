@@ -121,11 +121,31 @@ class Validator {
     for (const Formula& stride : recipe.byte_strides) check(stride);
   }
 
+  void check(const StructArgument& argument) const {
+    require(argument.bytes > 0 && argument.bytes <= kMaxArgumentBytes, "a struct has {} bytes",
+            argument.bytes);
+    for (const StructArgument::Field& field : argument.fields) {
+      std::visit([&](const auto& kind) { check(kind); }, field.value);
+      require(field.offset >= 0 && field.offset <= argument.bytes - bytes_of(artifact_, field),
+              "the field at byte {} lies outside its struct", field.offset);
+    }
+  }
+
   const Artifact& artifact_;
   std::vector<bool> has_source_;
 };
 
 }  // namespace
+
+int bytes_of(const Artifact& artifact, const StructArgument::Field& field) {
+  const auto bytes = [](DType dtype) { return (bits_of(dtype) + 7) / 8; };
+  if (const auto* computed = std::get_if<ComputedArgument>(&field.value)) {
+    return bytes(computed->dtype);
+  }
+  const Parameter& parameter = artifact.parameters[std::get<PassedArgument>(field.value).parameter];
+  const auto* scalar = std::get_if<ScalarParameter>(&parameter.kind);
+  return bytes(scalar != nullptr ? scalar->dtype : DType::uint64);
+}
 
 void validate(const Artifact& artifact) { Validator(artifact).run(); }
 

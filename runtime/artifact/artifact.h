@@ -83,8 +83,22 @@ struct TensorMapRecipe {
   int64_t stored_columns = std::numeric_limits<int64_t>::max();
 };
 
+constexpr int kMaxArgumentBytes = 32'764;
+
+// A struct, passed by value. What no field covers is zero.
+struct StructArgument {
+  struct Field {
+    int offset = 0;
+    std::variant<PassedArgument, ComputedArgument> value;
+  };
+
+  int bytes = 0;
+  std::vector<Field> fields;
+};
+
 // What the PTX entry takes.
-using EntryArgument = std::variant<PassedArgument, ComputedArgument, TensorMapRecipe>;
+using EntryArgument =
+    std::variant<PassedArgument, ComputedArgument, TensorMapRecipe, StructArgument>;
 
 // Where a buffer's elements lie, so that a report can give the author's indices for an address.
 struct Arrangement {
@@ -183,7 +197,12 @@ struct Artifact {
   bool starts_early = false;
 
   std::vector<Disjoint> disjoint;
+
+  bool cooperative = false;  // all its CTAs are resident at once, and may wait for each other
 };
+
+// The bytes that a field takes. Its parameter must exist.
+int bytes_of(const Artifact& artifact, const StructArgument::Field& field);
 
 // Throws std::invalid_argument unless every index, formula and tensor-map box makes sense and the
 // call gives each symbol a value. Whatever binds or launches an Artifact relies on this.

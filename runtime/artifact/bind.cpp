@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cstring>
 #include <optional>
 #include <string>
 #include <utility>
@@ -245,6 +246,15 @@ class Binder {
 
   TensorMap pass(const TensorMapRecipe& recipe) const {
     return make_tensor_map(artifact_, recipe, tensor_at(recipe.parameter), sizes_);
+  }
+
+  StructBytes pass(const StructArgument& argument) const {
+    StructBytes bytes(argument.bytes);
+    for (const StructArgument::Field& field : argument.fields) {
+      const uint64_t bits = std::visit([&](const auto& kind) { return pass(kind); }, field.value);
+      std::memcpy(&bytes[field.offset], &bits, bytes_of(artifact_, field));
+    }
+    return bytes;
   }
 
   // Saying what is wrong.

@@ -46,7 +46,11 @@ constexpr std::array<const char*, 2> names_in(const decltype(Parameter::kind)& /
 }
 constexpr std::array<const char*, std::variant_size_v<EntryArgument>> names_in(
     const EntryArgument& /*argument*/) {
-  return std::array{"passed", "computed", "tensor_map"};
+  return std::array{"passed", "computed", "tensor_map", "struct"};
+}
+constexpr std::array<const char*, 2> names_in(
+    const decltype(StructArgument::Field::value)& /*value*/) {
+  return {"passed", "computed"};
 }
 
 template <typename... Kinds>
@@ -83,6 +87,8 @@ WW_STORE(PassedArgument, parameter)
 WW_STORE(ComputedArgument, name, dtype, value)
 WW_STORE(TensorMapRecipe, parameter, dtype, byte_offset, extents, byte_strides, box, swizzle_bytes,
          l2_promotion_bytes, padded, stored_columns)
+WW_STORE(StructArgument::Field, offset, value)
+WW_STORE(StructArgument, bytes, fields)
 WW_STORE(Arrangement::Digit, extent, stride)
 WW_STORE(Arrangement, shape, digits, swizzle_mask, swizzle_shift)
 WW_STORE(SourceNames::Frame, file, function, line, column)
@@ -93,7 +99,7 @@ WW_STORE(SourceNames::Buffer, name, parameter, tensor_memory, shared, allocation
 WW_STORE(SourceNames::Use, site, buffers, is_complete)
 WW_STORE(SourceNames, sites, shared, roles, tensor_memory, buffers, uses)
 WW_STORE(Artifact, entry, target, ptx, cubin, symbols, parameters, requirements, arguments, grid,
-         cluster, block, shared_bytes, names, starts_early, disjoint)
+         cluster, block, shared_bytes, names, starts_early, disjoint, cooperative)
 
 // NOLINTEND(misc-use-internal-linkage)
 

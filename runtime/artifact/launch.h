@@ -3,7 +3,9 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
+#include <string>
 #include <variant>
 #include <vector>
 
@@ -35,12 +37,27 @@ struct TensorSpan {
   uint64_t bytes = 0;
 };
 
+// Host memory that a simulated kernel may reach, though it is no tensor parameter.
+struct Buffer {
+  std::string name;
+  uint64_t address = 0;
+  uint64_t bytes = 0;
+  bool read_only = false;
+  // If it is a tensor, these are as a parameter's.
+  int element_bits = 8;
+  Arrangement arrangement;
+  bool read_early = false;
+};
+
+using StructBytes = std::vector<std::byte>;
+
 struct Launch {
   std::array<uint32_t, 3> grid{1, 1, 1};  // in CTAs; a zero means that there is nothing to run
   // One for each of Artifact::arguments. An address or a scalar sits in the low bits.
-  std::vector<std::variant<uint64_t, TensorMap>> arguments;
+  std::vector<std::variant<uint64_t, TensorMap, StructBytes>> arguments;
   std::vector<TensorSpan> tensors;
   std::vector<Arrangement> arrangements;  // by parameter; only bind_on_cpu gives them
+  std::vector<Buffer> buffers;
 };
 
 }  // namespace ww

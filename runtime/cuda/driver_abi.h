@@ -18,7 +18,11 @@ enum class DeviceAttribute : uint32_t { sm_count = 16, major = 75, minor = 76 };
 enum class FunctionAttribute : uint32_t { max_dynamic_shared_bytes = 8, non_portable_cluster = 14 };
 enum class JitOption : uint32_t { error_log = 5, error_log_bytes = 6 };
 enum class CaptureMode : uint32_t { global = 0, relaxed = 2 };
-enum class LaunchAttributeId : uint32_t { cluster = 4, programmatic_serialization = 6 };
+enum class LaunchAttributeId : uint32_t {
+  cooperative = 2,
+  cluster = 4,
+  programmatic_serialization = 6
+};
 
 enum class MapElement : uint32_t {
   uint8 = 0,

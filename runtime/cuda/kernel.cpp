@@ -48,12 +48,14 @@ void Kernel::launch(std::span<const Argument> arguments, abi::Stream stream) con
       maps[i] = encode(*map, *std::ranges::find(launch.tensors, tensor, &TensorSpan::parameter),
                        artifact.parameters[tensor].name);
       addresses[i] = &maps[i];
+    } else if (auto* bytes = std::get_if<StructBytes>(&launch.arguments[i])) {
+      addresses[i] = bytes->data();
     } else {
       addresses[i] = &std::get<uint64_t>(launch.arguments[i]);
     }
   }
 
-  std::array<abi::LaunchAttribute, 2> attributes;
+  std::array<abi::LaunchAttribute, 3> attributes;
   uint32_t count = 0;
   if (artifact.cluster != std::array{1, 1, 1}) {
     attributes[count] = {abi::LaunchAttributeId::cluster, {}};
@@ -62,6 +64,7 @@ void Kernel::launch(std::span<const Argument> arguments, abi::Stream stream) con
   if (artifact.starts_early) {
     attributes[count++] = {abi::LaunchAttributeId::programmatic_serialization, {1}};
   }
+  if (artifact.cooperative) attributes[count++] = {abi::LaunchAttributeId::cooperative, {1}};
   abi::LaunchConfig config{.grid = launch.grid,
                            .shared_bytes = static_cast<uint32_t>(artifact.shared_bytes),
                            .stream = stream,

@@ -44,6 +44,9 @@ constexpr auto kRules = std::to_array<RuleInfo>({
     {unwaited_store, "unwaited-store", "race", warning},
     {barrier_skipped, "barrier-skipped", "misuse", warning},
     {setmaxnreg_ignored, "setmaxnreg-ignored", "misuse", warning},
+    {missing_acquire, "missing-acquire", "race", warning},
+    {warp_lockstep, "warp-lockstep", "race", warning},
+    {unset_constant, "unset-constant", "uninitialized", warning},
 });
 
 constexpr bool in_enum_order() {

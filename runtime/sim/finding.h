@@ -50,6 +50,9 @@ enum class Rule : uint8_t {
   unwaited_store,
   barrier_skipped,
   setmaxnreg_ignored,
+  missing_acquire,
+  warp_lockstep,
+  unset_constant,
 };
 
 // An error can hang or corrupt on hardware. A warning breaks a rule of the manual that production

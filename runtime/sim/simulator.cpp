@@ -1,6 +1,7 @@
 #include "runtime/sim/simulator.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "runtime/sim/isa/assemble.h"
 #include "runtime/sim/machine/grid.h"
@@ -40,12 +41,37 @@ Finding finding_of(const Grid& grid, const Report& report) {
 }  // namespace
 
 Simulator::Simulator(Artifact artifact)
-    : artifact_(std::move(artifact)), program_(std::make_unique<Program>(assemble(artifact_))) {}
+    : module_(std::make_shared<Module>(std::exchange(artifact.ptx, {}))),
+      artifact_(std::move(artifact)),
+      program_(std::make_unique<Program>(assemble(*module_, artifact_))) {}
+
+Simulator::Simulator(std::shared_ptr<Module> module, std::string entry)
+    : module_(std::move(module)),
+      artifact_{.entry = std::move(entry)},
+      program_(std::make_unique<Program>(assemble(*module_, artifact_))) {}
 
 Simulator::~Simulator() = default;
 
 Result Simulator::run(const Launch& launch, const Options& options) const {
-  Grid grid(artifact_, *program_, launch, options);
+  return run(artifact_, launch, options);
+}
+
+Result Simulator::run(const RawLaunch& launch, const Options& options) const {
+  return run({.entry = artifact_.entry,
+              .cluster = launch.cluster,
+              .block = launch.block,
+              .shared_bytes = launch.shared_bytes,
+              .starts_early = launch.starts_early,
+              .cooperative = launch.cooperative},
+             {.grid = launch.grid,
+              .arguments = {launch.arguments.begin(), launch.arguments.end()},
+              .buffers = launch.buffers},
+             options);
+}
+
+Result Simulator::run(const Artifact& artifact, const Launch& launch,
+                      const Options& options) const {
+  Grid grid(artifact, *program_, launch, options);
   const std::vector<Counters> counters = grid.run();
 
   Result result{.completed = grid.has_finished(), .printed = std::move(grid.printed)};

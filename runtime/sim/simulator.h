@@ -2,6 +2,7 @@
 //
 //   ptx/      text to statements; knows the grammar and no instruction
 //   isa/      statements to actions; one file for each family of instructions
+//   module.h  a text's statements and variables, which its kernels share
 //   machine/  what actions act on: grid, clusters, CTAs, warps, memories and barriers
 //   check/    happens-before clocks, shadow memory, and the wording of races
 //   numeric/  float formats and the matrix kernel
@@ -21,6 +22,7 @@
 #include "runtime/artifact/launch.h"
 #include "runtime/sim/counters.h"
 #include "runtime/sim/finding.h"
+#include "runtime/sim/module.h"
 #include "runtime/sim/ptx/error.h"
 #include "runtime/sim/trace.h"
 
@@ -61,6 +63,18 @@ struct Result {
   std::string printed;              // by the kernel's printf
 };
 
+// A launch as the CUDA driver is given it. Pointers hold host addresses, wherever they lie.
+struct RawLaunch {
+  std::array<uint32_t, 3> grid{1, 1, 1};
+  std::array<int, 3> block{1, 1, 1};
+  std::array<int, 3> cluster{1, 1, 1};
+  int shared_bytes = 0;  // dynamic
+  bool starts_early = false;
+  bool cooperative = false;
+  std::vector<StructBytes> arguments;  // one for each parameter, of its exact size
+  std::vector<Buffer> buffers;         // all that it may reach, besides the module's variables
+};
+
 struct Program;
 
 // A kernel, read and decoded once. Several threads may run it at the same time.
@@ -68,13 +82,22 @@ class Simulator {
  public:
   // Throws PtxError if the PTX is malformed or holds an instruction that is not modelled.
   explicit Simulator(Artifact artifact);
+  // The same, for raw launches of one of a module's kernels.
+  Simulator(std::shared_ptr<Module> module, std::string entry);
   ~Simulator();
+
+  [[nodiscard]] Module& module() const { return *module_; }
 
   // `launch` holds host addresses. Throws std::invalid_argument if it does not suit the kernel.
   [[nodiscard]] Result run(const Launch& launch, const Options& options = {}) const;
+  [[nodiscard]] Result run(const RawLaunch& launch, const Options& options) const;
 
  private:
-  Artifact artifact_;
+  [[nodiscard]] Result run(const Artifact& artifact, const Launch& launch,
+                           const Options& options) const;
+
+  std::shared_ptr<Module> module_;
+  Artifact artifact_;  // without its PTX
   std::unique_ptr<const Program> program_;
 };
 

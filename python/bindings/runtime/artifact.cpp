@@ -134,6 +134,15 @@ void define_entry_arguments(py::module_& module) {
       .def_readonly("swizzle_bytes", &TensorMapRecipe::swizzle_bytes)
       .def_readonly("l2_promotion_bytes", &TensorMapRecipe::l2_promotion_bytes)
       .def_readonly("padded", &TensorMapRecipe::padded);
+  using Field = StructArgument::Field;
+  py::class_<Field>(module, "StructField")
+      .def(py::init<int, decltype(Field::value)>(), "offset"_a, "value"_a)
+      .def_readonly("offset", &Field::offset)
+      .def_readonly("value", &Field::value);
+  py::class_<StructArgument>(module, "StructArgument")
+      .def(py::init<int, std::vector<Field>>(), "bytes"_a, "fields"_a)
+      .def_readonly("bytes", &StructArgument::bytes)
+      .def_readonly("fields", &StructArgument::fields);
 }
 
 void define_source_names(py::module_& module) {
@@ -173,10 +182,11 @@ void define_source_names(py::module_& module) {
       .def_readonly("tensor_memory", &SourceNames::tensor_memory);
 }
 
-// Takes the Artifact's fields in their order.
+// Takes the Artifact's first fields in their order.
 template <typename... Fields>
-std::shared_ptr<Artifact> make_artifact(Fields... fields) {
+std::shared_ptr<Artifact> make_artifact(bool cooperative, Fields... fields) {
   auto artifact = std::make_shared<Artifact>(Artifact{std::move(fields)...});
+  artifact->cooperative = cooperative;
   validate(*artifact);
   return artifact;
 }
@@ -197,10 +207,10 @@ void define_artifact(py::module_& module) {
                                    std::vector<Symbol>, std::vector<Parameter>,
                                    std::vector<Requirement>, std::vector<EntryArgument>,
                                    std::array<Formula, 3>, Extents, Extents, int, SourceNames>),
-           py::kw_only(), "entry"_a, "target"_a, "ptx"_a, "cubin"_a = py::bytes(),
-           "symbols"_a = none, "parameters"_a = none, "requirements"_a = none, "arguments"_a = none,
-           "grid"_a = ones, "cluster"_a = ones, "block"_a = ones, "shared_bytes"_a = 0,
-           "names"_a = SourceNames{})
+           py::kw_only(), "cooperative"_a = false, "entry"_a, "target"_a, "ptx"_a,
+           "cubin"_a = py::bytes(), "symbols"_a = none, "parameters"_a = none,
+           "requirements"_a = none, "arguments"_a = none, "grid"_a = ones, "cluster"_a = ones,
+           "block"_a = ones, "shared_bytes"_a = 0, "names"_a = SourceNames{})
       .def_readonly("entry", &Artifact::entry)
       .def_readonly("target", &Artifact::target)
       .def_readonly("ptx", &Artifact::ptx)
@@ -214,6 +224,7 @@ void define_artifact(py::module_& module) {
       .def_readonly("block", &Artifact::block)
       .def_readonly("shared_bytes", &Artifact::shared_bytes)
       .def_readonly("starts_early", &Artifact::starts_early)
+      .def_readonly("cooperative", &Artifact::cooperative)
       .def_readonly("names", &Artifact::names);
 }
 

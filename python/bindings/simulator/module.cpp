@@ -1,4 +1,5 @@
 // warpwright._simulator. Results cross as plain dicts, which _simulation turns into its own types.
+#include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
@@ -98,14 +99,15 @@ py::dict entry_of(std::string_view source, const std::optional<std::string>& wan
                                         [](const ptx::Kernel& kernel) { return kernel.name; }));
   for (const ptx::Kernel& kernel : module.kernels) {
     if (wanted ? kernel.name != *wanted : module.kernels.size() > 1) continue;
+    if (kernel.error) throw PtxError(*kernel.error);
     const std::vector<bool> stored = ptx::stored_maps(source, kernel);
     py::list parameters;
     for (const ptx::Variable& each : kernel.parameters) {
-      parameters.append(
-          py::make_tuple(each.name, each.bytes, each.type.is_float(), stored[parameters.size()]));
+      parameters.append(py::make_tuple(each.name, each.bytes, each.type.is_float(),
+                                       stored[parameters.size()], each.alignment));
     }
-    found["entry"] =
-        py::make_tuple(kernel.name, parameters, kernel.required_threads, kernel.required_cluster);
+    found["entry"] = py::make_tuple(kernel.name, parameters, kernel.required_threads,
+                                    kernel.required_cluster, ptx::syncs_grid(source, kernel));
   }
   return found;
 }
@@ -118,6 +120,18 @@ py::tuple encode_tensor_map(uint64_t address, uint32_t data_type, std::vector<ui
                                            std::move(byte_strides), std::move(box),
                                            std::move(element_strides), interleave, swizzle, fill});
   return py::make_tuple(py::bytes(reinterpret_cast<const char*>(&map), sizeof(map)), map.span());
+}
+
+// The array keeps the simulator alive.
+py::object variable_of(const py::object& self, std::string_view name) {
+  const auto bytes = self.cast<const Simulator&>().module().variable(name);
+  if (!bytes) return py::none();
+  return py::array_t<uint8_t>(std::ssize(*bytes), reinterpret_cast<uint8_t*>(bytes->data()), self);
+}
+
+py::tuple variables_of(const Simulator& simulator) {
+  return tuple_of(simulator.module().storage(),
+                  [](const Module::Storage& each) { return each.variable->name; });
 }
 
 void translate_errors(std::exception_ptr thrown) {
@@ -147,6 +161,8 @@ PYBIND11_MODULE(_simulator, module) {
 
   py::class_<Simulator>(module, "Simulator")
       .def(py::init<ww::Artifact>(), "artifact"_a)
+      .def("variable", &variable_of, "name"_a)
+      .def_property_readonly("variables", &variables_of)
       .def("run", &run, "launch"_a, py::kw_only(), "check"_a, "stop_at_error"_a, "ignored"_a,
            "seed"_a, "sm_count"_a, "threads"_a, "instruction_budget"_a, "trace"_a, "on_progress"_a);
 }

@@ -15,6 +15,8 @@ from warpwright._base.errors import ArgumentError, DriverError, ToolError
 from warpwright._base.files import replace_file
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from warpwright._launch.simulation import Run
 
 
@@ -64,6 +66,12 @@ class CompiledKernel:
         from warpwright._launch.simulation import simulate
 
         return simulate(self._artifact, args, check=check, seed=seed, on_error=on_error, **options)
+
+    def simulated_variable(self, name: str, dtype: object = "uint8") -> NDArray[Any]:
+        """The simulator's copy of a `__device__` or `__constant__` variable, to read or write."""
+        from warpwright._launch.simulation import variable
+
+        return variable(self._artifact, name, dtype)
 
     @property
     def name(self) -> str:

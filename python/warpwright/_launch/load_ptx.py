@@ -7,14 +7,17 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from warpwright import _runtime, _simulator
 from warpwright._base.dtypes import BITS, dtype_name, is_float
 from warpwright._base.errors import ArgumentError
 from warpwright._base.files import without_byte_order_mark
 from warpwright._launch.compiled import CompiledKernel
+from warpwright._launch.structs import Field, Struct
 from warpwright._runtime import Formula
 
-_EntryArgument = _runtime.PassedArgument | _runtime.ComputedArgument | _runtime.TensorMapRecipe
+_EntryArgument = Field | _runtime.TensorMapRecipe | _runtime.StructArgument
 
 _OPERATORS: dict[type[ast.operator], str] = {
     ast.Add: "add",
@@ -47,7 +50,7 @@ def load_ptx(
     ptx: str,
     parameters: Mapping[str, object],
     *,
-    arguments: Sequence[str | int | TensorMap | None] | None = None,
+    arguments: Sequence[object] | None = None,
     outputs: Collection[str] | None = None,
     grid: str | int | Sequence[str | int] = 1,
     block: int | Sequence[int] | None = None,
@@ -55,6 +58,7 @@ def load_ptx(
     shared_bytes: int = 0,
     alignment: int = 16,
     entry: str | None = None,
+    cooperative: bool | None = None,
 ) -> CompiledKernel:
     """Makes a kernel of PTX text, to be called on a GPU or in the simulator like any other.
 
@@ -66,7 +70,8 @@ def load_ptx(
         parameters: What the caller passes. "int32" is a scalar, "float16[M, K]" a row-major tensor
             and "float16[M:pitch, K]" one with a stride of its own. The call sets each size's name.
         arguments: What the entry takes, if not just the parameters: a parameter's name, an integer
-            expression of the sizes, None for a null pointer, or a TensorMap.
+            expression of the sizes, None for a null pointer, or a TensorMap. A struct is a tuple
+            of its fields, or its bytes.
         outputs: The tensors that the kernel writes; by default, any.
         grid: In CTAs. Expressions have + - * // %, ceil_div, min, max and sm_count.
         block: In threads; by default, the entry's .reqntid.
@@ -74,6 +79,7 @@ def load_ptx(
         shared_bytes: Of dynamic shared memory.
         alignment: In bytes, of the first element of every tensor.
         entry: Needed if the PTX has several.
+        cooperative: Whether its CTAs may wait for each other; by default, if it has grid.sync().
     """
     try:
         _check_types(str, "text", ptx=ptx)
@@ -98,6 +104,7 @@ def load_ptx(
             block=_launch_shape("block", block, found.block),
             cluster=_launch_shape("cluster", cluster, found.cluster),
             shared_bytes=shared_bytes,
+            cooperative=found.syncs_grid if cooperative is None else bool(cooperative),
             parameters=[_runtime.Parameter(*item) for item in signature.kinds.items()],
             symbols=[_runtime.Symbol(name, "int64") for name in signature.sizes],
         )
@@ -113,6 +120,7 @@ class _Slot(NamedTuple):
     bytes: int
     is_float: bool
     is_stored_map: bool
+    alignment: int
 
 
 class _Entry(NamedTuple):
@@ -121,6 +129,7 @@ class _Entry(NamedTuple):
     parameters: list[_Slot]
     block: Sequence[int] | None
     cluster: Sequence[int] | None
+    syncs_grid: bool
 
 
 def _read_entry(ptx: str, name: str | None) -> _Entry:
@@ -133,8 +142,8 @@ def _read_entry(ptx: str, name: str | None) -> _Entry:
         raise ValueError("the PTX has no .entry")
     if "entry" not in found:
         raise ValueError(f"entry is {name!r}, but needs to be one of {', '.join(found['entries'])}")
-    own_name, slots, block, cluster = found["entry"]
-    return _Entry(found["target"], own_name, [_Slot(*each) for each in slots], block, cluster)
+    own_name, slots, *launch = found["entry"]
+    return _Entry(found["target"], own_name, [_Slot(*each) for each in slots], *launch)
 
 
 class _Signature:
@@ -160,14 +169,24 @@ class _Signature:
         for name in outputs or ():
             self._tensor(name)
 
-    def argument(self, source: str | int | TensorMap | None, slot: _Slot) -> _EntryArgument:
+    def argument(self, source: object, slot: _Slot) -> _EntryArgument:
         def check_fits(size: int) -> None:
             if size != slot.bytes:
-                raise ValueError(f"{source} has {size} bytes, but {slot.name} takes {slot.bytes}")
+                raise ValueError(
+                    f"{source!s:.60} has {size} bytes, but {slot.name} takes {slot.bytes}"
+                )
 
         if isinstance(source, TensorMap):
             check_fits(_TENSOR_MAP_BYTES)
             return self._tensor_map(source, slot.is_stored_map)
+        if isinstance(source, tuple):
+            struct = self._field(source)
+            check_fits(struct.padded_to(slot.alignment))
+            return struct.argument(slot.bytes)
+        if isinstance(source, bytes | np.ndarray | np.void):
+            struct = self._field(source)
+            check_fits(struct.bytes)
+            return struct.argument(slot.bytes)
         if isinstance(source, str) and source in self.kinds:
             kind = self.kinds[source]
             is_tensor = isinstance(kind, _runtime.TensorParameter)
@@ -182,7 +201,37 @@ class _Signature:
             raise ValueError(f"{source!r} is an integer, but {slot.name} takes none")
         return _runtime.ComputedArgument(slot.name, dtype, self.formula(source or 0))
 
-    def formula(self, expression: str | int) -> Formula:
+    def _field(self, source: object) -> Struct:
+        match source:
+            case tuple():
+                return Struct.of_fields(map(self._field, source))
+            case bytes():
+                return Struct.of_bytes(source, alignment=1)
+            case np.ndarray() | np.generic():
+                return Struct.of_bytes(source.tobytes(), source.dtype.alignment)
+            case bool():
+                return self._field(np.bool_(source))
+            case float():
+                return self._field(np.float32(source))
+            case None:
+                return self._field(np.uint64(0))
+            case str() if source in self.kinds:
+                kind = self.kinds[source]
+                is_tensor = isinstance(kind, _runtime.TensorParameter)
+                size = _POINTER_BYTES if is_tensor else -(-BITS[kind.dtype] // 8)
+                return Struct.of_scalar(
+                    _runtime.PassedArgument(list(self.kinds).index(source)), size
+                )
+            case int() | str():
+                dtype, node = "int32", _parse(str(source))
+                match node:
+                    case ast.Call(ast.Name(name), [inner], []) if name in BITS:
+                        dtype, node = name, inner
+                computed = _runtime.ComputedArgument(str(source), dtype, self._translate(node))
+                return Struct.of_scalar(computed, -(-BITS[dtype] // 8))
+        raise ValueError(f"{source!r:.40} cannot be a field of a struct")
+
+    def formula(self, expression: object) -> Formula:
         return self._translate(_parse(str(expression)))
 
     def _layout(self, dimensions: ast.expr) -> tuple[list[Formula], list[Formula]]:

@@ -30,6 +30,9 @@ def signature(artifact: Artifact) -> str:
     def argument(each: Any) -> dict[str, object]:
         if isinstance(each, _runtime.ComputedArgument):
             return {"kind": "computed", "dtype": each.dtype, "value": value(each.value)}
+        if isinstance(each, _runtime.StructArgument):
+            fields = [{"offset": field.offset, **argument(field.value)} for field in each.fields]
+            return {"kind": "struct", "bytes": each.bytes, "fields": fields}
         passed = {"parameter": parameters[each.parameter].name}
         if isinstance(each, _runtime.PassedArgument):
             return {"kind": "passed", **passed}

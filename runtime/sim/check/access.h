@@ -100,6 +100,10 @@ struct Access {
   bool writes : 1 = false;
   bool changes_nothing : 1 = false;   // a store of what was there already
   bool may_be_unwritten : 1 = false;  // a read whose value may be discarded
+  // PTX lets volatile accesses race, as it does relaxed ones. But in shared memory most of them
+  // move ordinary data, and only those that are part of some signalling are meant to.
+  bool is_volatile_data : 1 = false;
+  bool is_signal : 1 = false;
 
   // Consecutive lanes take turns, 2^`lane_shift` bytes each, and the first has a turn at cell
   // `origin`. With kShared, every lane touches every cell.
@@ -116,6 +120,16 @@ struct Access {
 
   [[nodiscard]] bool has_lanes_of(const Access& other) const {
     return who.lanes == other.who.lanes && lane_shift == other.lane_shift && origin == other.origin;
+  }
+
+  [[nodiscard]] bool has_strength_of(const Access& other) const {
+    return scope == other.scope && is_volatile_data == other.is_volatile_data &&
+           is_signal == other.is_signal;
+  }
+
+  // Whether the two need an order, however strong they are.
+  [[nodiscard]] bool shares_volatile_data_with(const Access& other) const {
+    return (is_volatile_data || other.is_volatile_data) && !is_signal && !other.is_signal;
   }
 
   [[nodiscard]] bool has_warp_of(const Access& other) const {

@@ -16,12 +16,14 @@ void Clock::join(const Clock& other, Aspects aspects) {
   Horizon::join(other, aspects);
   if ((aspects & aspects_of(Domain::global)) == 0) return;
   others_.join(other.others_);
+  unacquired_.join(other.unacquired_);
   others_proxy_fenced_.join(other.others_proxy_fenced_);
 }
 
 Clock Clock::leaving(ClusterId home) const {
   Clock result;
   result.others_ = others_;
+  result.unacquired_ = unacquired_;
   result.others_proxy_fenced_ = others_proxy_fenced_;
   result.others_.learn(home, *this);
   if (knows(kPreviousKernelEnded)) result.learn(kPreviousKernelEnded);

@@ -28,6 +28,10 @@ class Clock : public Horizon {
   // What was known of them at the last fence.proxy.async of global memory.
   [[nodiscard]] const OtherClusters& others_proxy_fenced() const { return others_proxy_fenced_; }
 
+  // What would be known of them too, if drawing a ticket from a counter were an acquire.
+  [[nodiscard]] const OtherClusters& unacquired() const { return unacquired_; }
+  void draw_ticket(const Clock& released) { unacquired_.join(released.others_); }
+
   void fence(Aspects channels, const Fenced& fenced);
   void join(const Clock& other, Aspects aspects = kAllAspects);
 
@@ -36,7 +40,7 @@ class Clock : public Horizon {
   [[nodiscard]] Clock entering(ClusterId home) const;
 
  private:
-  OtherClusters others_, others_proxy_fenced_;
+  OtherClusters others_, others_proxy_fenced_, unacquired_;
 };
 
 }  // namespace ww::sim

@@ -68,6 +68,8 @@ std::string ordering_fix(const Access& earlier, const Access& later) {
     case Path::tmem_store:
       return "finish the store with tcgen05.wait::st, then signal, and wait for that signal first";
     default:
+      if (later.shares_volatile_data_with(earlier))
+        return "put a barrier between the two: volatile orders nothing between threads";
       if (earlier.scope != Scope::none && later.scope != Scope::none)
         return "widen the scope of both, so that each includes the other thread";
       if (earlier.has_warp_of(later))
@@ -104,10 +106,8 @@ Report explain_unwritten(const Access& access, uint64_t address, const std::stri
           message("{} is read, but nothing has written it", place),
           {mention(access, address)},
           {},
-          access.path == Path::mma_accumulator
-              ? "the first MMA of a tile must not accumulate"
-              : "write it first; if another thread or a copy is meant to, wait for that, on a "
-                "barrier that nothing else can complete"};
+          access.path == Path::mma_accumulator ? "the first MMA of a tile must not accumulate"
+                                               : kWriteItFirst};
 }
 
 }  // namespace
@@ -147,6 +147,15 @@ Report explain(const Conflict& conflict, const Access& later, const NamesAt& nam
       report.message = message("{} is a live mbarrier, but is accessed as data", place);
       report.fix =
           "keep buffers and barriers apart, or call mbarrier.inval before reusing the word";
+      break;
+    case Rule::missing_acquire:
+      report.message =
+          message("{} passes to the CTA that finishes last, which acquires nothing", place);
+      report.fix = "put a fence, such as __threadfence(), after the atomic as well as before it";
+      break;
+    case Rule::warp_lockstep:
+      report.message = message("{} passes between lanes as if a warp ran in lockstep", place);
+      report.fix = "put a warp sync between the two: since Volta, volatile is not enough";
       break;
     case Rule::tmem_in_use:
       report.message = message("{} is freed while it may be in use", place);

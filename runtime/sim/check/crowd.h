@@ -28,7 +28,7 @@ struct Crowd {
 
   [[nodiscard]] bool suits(const Access& access) const {
     return access.path == first.path && access.writes == first.writes &&
-           access.scope == first.scope;
+           access.has_strength_of(first);
   }
 
   // Whenever the crowd has doubled, drops the records that others speak for.

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "runtime/sim/check/clock.h"
@@ -20,6 +21,9 @@ struct Audience {
 // What the strong writes to each address of a memory have released, and to whom.
 class Flags {
  public:
+  // The counters from which threads draw tickets, to learn whether they are the last to finish.
+  std::set<uint64_t> tickets;
+
   // Null if there is nothing.
   [[nodiscard]] const Clock* released(uint64_t address, Audience audience) const {
     const auto found = clocks_.find({address, audience});

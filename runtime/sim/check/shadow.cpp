@@ -48,7 +48,7 @@ bool are_pipelined(Path earlier, Path later) {
 
 bool is_same_actor(const Access& a, const Access& b) {
   return a.actor == b.actor && a.path == b.path && a.who.cluster == b.who.cluster &&
-         a.writes == b.writes && a.scope == b.scope;
+         a.writes == b.writes && a.has_strength_of(b);
 }
 
 // Whether everything that races with `earlier` also races with `later`.
@@ -98,8 +98,14 @@ std::optional<Rule> Shadow::judge_on_strand(const Access& earlier, const Access&
   };
   const ClusterId cluster = earlier.who.cluster;
   const Horizon* known = cluster == later.who.cluster ? &clock : clock.others().find(cluster);
-  if (!lanes_are_ordered(earlier, later, overlap, lanes_in(known, Channel::seen)))
-    return Rule::data_race;
+  if (!lanes_are_ordered(earlier, later, overlap, lanes_in(known, Channel::seen))) {
+    if (earlier.has_warp_of(later) && earlier.is_volatile_data && later.is_volatile_data)
+      return Rule::warp_lockstep;
+    const Lanes ticketed = lanes_in(clock.unacquired().find(cluster), Channel::seen);
+    return lanes_are_ordered(earlier, later, overlap, ticketed) && !is_async_proxy(later.path)
+               ? Rule::missing_acquire
+               : Rule::data_race;
+  }
   if (!is_async_proxy(later.path)) return std::nullopt;
 
   Lanes fenced = lanes_in(known, Channel::proxy_fence);
@@ -115,7 +121,7 @@ std::optional<Rule> Shadow::judge_on_strand(const Access& earlier, const Access&
                                                                 const Vantage& vantage) const {
   if (earlier.path == Path::barrier)
     return later.path == Path::barrier ? std::nullopt : std::optional(Rule::barrier_overwritten);
-  if (later.scope != Scope::none &&
+  if (later.scope != Scope::none && !later.shares_volatile_data_with(earlier) &&
       std::min(earlier.scope, later.scope) >= scope_between(earlier, later))
     return std::nullopt;
   const bool same_cluster = earlier.who.cluster == later.who.cluster;
@@ -164,7 +170,7 @@ std::optional<Rule> Shadow::judge_on_strand(const Access& earlier, const Access&
   return written;
 }
 
-void Shadow::touch(const Footprint::Piece& piece, const Access& access, const Vantage& vantage,
+bool Shadow::touch(const Footprint::Piece& piece, const Access& access, const Vantage& vantage,
                    std::optional<Conflict>& worst) {
   Line& line = records_of(piece.line);
   Cells unwritten = piece.cells;
@@ -172,8 +178,9 @@ void Shadow::touch(const Footprint::Piece& piece, const Access& access, const Va
     if ((crowd.cells & piece.cells) == 0) continue;
     if (crowd.first.writes) unwritten &= ~crowd.cells;
     const Scope apart = std::max(crowd.spread, scope_between(crowd.first, access));
-    const bool conflicts =
-        (crowd.first.writes || access.writes) && std::min(crowd.first.scope, access.scope) < apart;
+    const bool conflicts = (crowd.first.writes || access.writes) &&
+                           (std::min(crowd.first.scope, access.scope) < apart ||
+                            access.shares_volatile_data_with(crowd.first));
     // Once a race is found, only a write that takes the cells over need go through the crowd.
     const bool has_raced = worst && worst->rule == Rule::data_race && !is_weak_write(access);
     if (!conflicts || has_raced) continue;
@@ -187,6 +194,17 @@ void Shadow::touch(const Footprint::Piece& piece, const Access& access, const Va
   if (access.reads && unwritten != 0 && memory_ != Memory::global && !access.may_be_unwritten)
     keep_worst(worst, {Rule::unwritten_memory, piece.line * kLineCells + first_cell(unwritten)});
   insert(line, piece.cells, access);
+  return unwritten != 0;
+}
+
+Cells Shadow::unwritten(const Footprint::Piece& piece) {
+  const Line& line = records_of(piece.line);
+  Cells cells = piece.cells;
+  for (const Record& record : line.records)
+    if (record.access.writes) cells &= ~record.cells;
+  for (const Crowd& crowd : line.crowds)
+    if (crowd.first.writes) cells &= ~crowd.cells;
+  return cells;
 }
 
 void Shadow::forget(const Footprint::Piece& piece) {

@@ -42,9 +42,11 @@ class Shadow {
 
   Crowd::IsSettled is_settled = [](const Access&) { return false; };
 
-  // Judges the access and records it. Keeps the gravest conflict in `worst`.
-  void touch(const Footprint::Piece& piece, const Access& access, const Vantage& vantage,
+  // Judges the access and records it. Keeps the gravest conflict in `worst`, and returns whether
+  // any of the cells was unwritten.
+  bool touch(const Footprint::Piece& piece, const Access& access, const Vantage& vantage,
              std::optional<Conflict>& worst);
+  [[nodiscard]] Cells unwritten(const Footprint::Piece& piece);
   void forget(const Footprint::Piece& piece);
 
  private:

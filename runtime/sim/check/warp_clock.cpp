@@ -73,6 +73,10 @@ void WarpClock::acquire_relaxed(Lanes lanes, Scope scope, const Clock& from) {
   if (left != 0) noticed_.push_back({left, scope, now_, from});
 }
 
+void WarpClock::draw_ticket(Lanes lanes, const Clock& from) {
+  edit(lanes, [&](Clock& clock, Lanes) { clock.draw_ticket(from); });
+}
+
 void WarpClock::acquire_by_fence(Lanes lanes, Scope scope, Aspects domains) {
   for (const Noticed& noticed : noticed_)
     if (noticed.scope <= scope)

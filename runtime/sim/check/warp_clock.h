@@ -35,6 +35,7 @@ class WarpClock {
   void acquire(Lanes lanes, const Clock& from);
   // The rest of `from` is acquired by a later fence of at least `scope`.
   void acquire_relaxed(Lanes lanes, Scope scope, const Clock& from);
+  void draw_ticket(Lanes lanes, const Clock& from);
   void acquire_by_fence(Lanes lanes, Scope scope, Aspects domains);
   // The same, for the relaxed reads by any of `reader`'s lanes that happened before the fence.
   void acquire_by_fence(Lanes lanes, Scope scope, const WarpClock& reader);

@@ -16,6 +16,7 @@ const InstructionSet& instruction_set() {
                            add_barriers,
                            add_bit_operations,
                            add_bulk_copies,
+                           add_calls,
                            add_collectives,
                            add_comparisons,
                            add_control_flow,
@@ -121,30 +122,46 @@ class Sites {
 
 }  // namespace
 
-Program assemble(const Artifact& artifact) {
-  const ptx::Module module = ptx::read(artifact.ptx);
+Program assemble(Module& loaded, const Artifact& artifact) {
+  const ptx::Module& module = loaded.syntax();
   const auto kernel = std::ranges::find(module.kernels, artifact.entry, &ptx::Kernel::name);
   if (kernel == module.kernels.end())
     throw PtxError(1, message("the PTX has no kernel named {}", artifact.entry));
 
   const Target target = target_of(module);
-  Program program{.target = target,
+  Program program{.module = &loaded,
+                  .target = target,
                   .required_threads = kernel->required_threads,
                   .max_threads = kernel->max_threads,
                   .required_cluster = kernel->required_cluster,
                   .entry_registers = entry_registers(*kernel, target)};
-  Symbols symbols(module, *kernel, program);
+  const ptx::CallGraph graph(module, *kernel);
+  Symbols symbols(graph, program);
   Sites sites(module, artifact.names, program);
   const auto append = [&](const ptx::Statement& statement) {
     Instruction instruction = Decoder(statement, symbols).decode(instruction_set());
     instruction.site = sites.of(statement);
     program.instructions.push_back(std::move(instruction));
   };
-  for (const ptx::Statement& statement : kernel->statements) append(statement);
-  // Control may run off the end of the body.
-  append({.opcode = {"exit"},
-          .line = kernel->statements.empty() ? 1 : kernel->statements.back().line});
+  for (uint32_t i = 0; i < graph.nodes().size(); ++i) {
+    const ptx::Function& function = *graph.nodes()[i].function;
+    const size_t start = program.instructions.size();
+    try {
+      if (function.error) throw PtxError(*function.error);
+      symbols.enter(i);
+      for (const ptx::Statement& statement : function.statements) append(statement);
+      // Control may run off the end of the body.
+      append({.opcode = {"ret"},
+              .line = function.statements.empty() ? 1 : function.statements.back().line});
+    } catch (const PtxError& error) {
+      if (graph.nodes()[i].is_named) throw;
+      // It may well be another kernel that calls it.
+      program.instructions.resize(start);
+      program.functions[i].problem = message("line {}: {}", error.line(), error.what());
+    }
+  }
   spread_signals_backwards(program.instructions);
+  if (program.has_volatile_data) find_polls(program);
   return program;
 }
 

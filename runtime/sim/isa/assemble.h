@@ -5,8 +5,8 @@
 
 namespace ww::sim {
 
-// Reads and decodes the artifact's kernel. The program refers to the artifact's text, which must
-// outlive it. Throws PtxError.
-Program assemble(const Artifact& artifact);
+// Decodes the artifact's kernel, and the functions that it can call. The program refers to the
+// module and to the artifact's names, which must outlive it. Throws PtxError.
+Program assemble(Module& loaded, const Artifact& artifact);
 
 }  // namespace ww::sim

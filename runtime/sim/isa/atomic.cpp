@@ -31,6 +31,11 @@ Action atomic(Decoder& d) {
   const auto operand = VectorOperand::source(d, reduction.type, count);
   if (has_policy) d.source(kB64);
   if (!Returns) d.set_flow(Flow::own);
+  if (Returns) d.observes(address);
+  using enum Reduction::Operation;
+  const bool counts =
+      Returns && ordering.scope == Scope::gpu && reduction.type.is_integer() &&
+      (reduction.operation == add || reduction.operation == inc || reduction.operation == dec);
 
   return [=](Warp& warp, Lanes lanes) {
     WarpAccess access(warp, lanes, address, operand.span(true));
@@ -53,7 +58,8 @@ Action atomic(Decoder& d) {
     }
 
     if (Returns) acquire_through(warp, lanes, access, ordering);
-    Access update = thread_access(warp, lanes, Touch::write, ordering.scope);
+    if (counts) draw_ticket(warp, changed, access);
+    Access update = ordered_access(warp, lanes, access, Touch::write, ordering);
     update.reads = true;
     access.finish(update);
     release_through(warp, lanes, access, ordering, true);

@@ -1,6 +1,5 @@
-// Branches, exits, calls, and the instructions that only steer the hardware.
+// Branches, exits, and the instructions that only steer the hardware.
 #include "runtime/sim/isa/instruction_set.h"
-#include "runtime/sim/isa/printf.h"
 
 namespace ww::sim {
 namespace {
@@ -38,43 +37,11 @@ Action exit_thread(Decoder& d) {
   return [](Warp& warp, Lanes lanes) { warp.exit(lanes); };
 }
 
-// Only the two functions that the driver provides can be called.
-Action call(Decoder& d) {
-  d.accept("uni");
-  const auto parameters = [&] {
-    std::vector<Address> addresses;
-    if (d.at(ptx::Term::Kind::list))
-      for (const ptx::Term& name : d.term().parts)
-        addresses.push_back(d.address(name, Space::local));
-    return addresses;
-  };
-  const std::vector<Address> results = parameters();  // which stay zero
-  const std::string_view function = d.term().name;
-  const std::vector<Address> arguments = parameters();
-  const auto pointer = [arguments](Warp& warp, int lane, int index) {
-    uint64_t value = 0;
-    std::memcpy(&value, locate(warp, lane, arguments[index], {8, 8, false}).data, sizeof(value));
-    return value;
-  };
-
-  if (function == "vprintf" && arguments.size() == 2)
-    return [=](Warp& warp, Lanes lanes) {
-      for (int lane : Each(lanes)) {
-        warp.cluster.printed +=
-            device_printf(warp, lane, pointer(warp, lane, 0), pointer(warp, lane, 1));
-        for (const Address& result : results)
-          if (const Location place = locate(warp, lane, result, {4, 4, true}); place.is_local())
-            warp.local_memory.mark(lane, place.address, 4, {});
-      }
-    };
-  d.set_effect(Effect::end);
-  if (function == "__assertfail" && !arguments.empty())
-    return [=](Warp& warp, Lanes lanes) {
-      const int lane = first_lane(lanes);
-      warp.fault(Rule::trap, lanes,
-                 message("assertion failed: {}", read_string(warp, lane, pointer(warp, lane, 0))));
-    };
-  d.fail(message("a call to {} is not modelled; inline it", function));
+Action leave_function(Decoder& d) {
+  if (d.symbols.function() == 0) return exit_thread(d);
+  exit_thread(d);
+  d.signals_barrier();  // or its caller may
+  return [](Warp& warp, Lanes lanes) { warp.finish_call(lanes); };
 }
 
 Action set_register_count(Decoder& d) {
@@ -128,8 +95,8 @@ Action no_effect(Decoder& d) {
 void add_control_flow(InstructionSet& set) {
   set["bra"] = branch;
   set["brx.idx"] = branch_by_index;
-  set["exit"] = set["ret"] = exit_thread;
-  set["call"] = call;
+  set["exit"] = exit_thread;
+  set["ret"] = leave_function;
   set["setmaxnreg"] = set_register_count;
   set["trap"] = set["brkpt"] = [](Decoder& d) -> Action {
     d.set_effect(Effect::end);

@@ -135,7 +135,8 @@ Scope Decoder::scope(Scope otherwise) {
 Ordering Decoder::ordering(Ordering otherwise) {
   enum Semantics : uint8_t { relaxed, acquire, release };
   accept("weak");
-  if (accept("volatile") || accept("mmio")) otherwise.scope = Scope::gpu;
+  otherwise.is_volatile = accept("volatile");
+  if (otherwise.is_volatile || accept("mmio")) otherwise.scope = Scope::gpu;
   if (const auto sem = accept_one_of({"relaxed", "acquire", "release", "acq_rel", "sc"})) {
     otherwise.acquires = *sem != relaxed && *sem != release;
     otherwise.releases = *sem != relaxed && *sem != acquire;
@@ -268,7 +269,9 @@ int64_t Decoder::immediate(int64_t low, int64_t high) {
 }
 
 std::optional<Symbols::Variable> Decoder::variable(const ptx::Term& term) const {
-  auto found = term.kind == Kind::name ? symbols.find_variable(term.name, block()) : std::nullopt;
+  auto found = term.kind == Kind::name && !symbols.find_register(term.name, block())
+                   ? symbols.find_variable(term.name, block())
+                   : std::nullopt;
   if (found) found->address += term.bits;
   return found;
 }
@@ -291,9 +294,7 @@ Address Decoder::address(const ptx::Term& base, Space space) {
   }
   const auto found = variable(base);
   if (!found) fail(message("{} is not declared", base.name));
-  return {found->space,
-          found->space == Space::shared ? symbols.shared_origin() : symbols.constant(0, true),
-          found->address};
+  return {found->space, symbols.origin_of(found->space), found->address};
 }
 
 uint32_t Decoder::label(const ptx::Term& term) {

@@ -22,6 +22,7 @@ struct Ordering {
   Scope scope = Scope::none;
   bool acquires = false;
   bool releases = false;
+  bool is_volatile = false;
 };
 
 // Hands out the parts of one statement, checking each. Its failures are PtxErrors.
@@ -88,6 +89,7 @@ class Decoder {
   Address address(const ptx::Term& base, Space space);
   uint32_t label(const ptx::Term& term);
   [[nodiscard]] std::optional<Symbols::Variable> variable(const ptx::Term& term) const;
+  [[nodiscard]] int line() const { return statement_.line; }
   [[nodiscard]] int block() const { return statement_.block; }
 
   // Properties of the instruction.
@@ -106,6 +108,10 @@ class Decoder {
   void never_falls_through() { instruction_.falls_through = instruction_.guard.has_value(); }
   // Whatever can count towards an mbarrier's phase says so, for the report of a deadlock.
   void signals_barrier() { instruction_.leads_to_signal = true; }
+  // It is a strong load or an atomic, and so may be a poll.
+  void observes(const Address& address) {
+    instruction_.observed = {address.base.slot, address.offset};
+  }
   void converge_warp(Meeting meeting = Meeting::same_address);
   // Takes the member mask operand.
   Operand converge_members(Meeting meeting = Meeting::same_address);

@@ -19,6 +19,7 @@ void add_atomics(InstructionSet& set);
 void add_barriers(InstructionSet& set);
 void add_bit_operations(InstructionSet& set);
 void add_bulk_copies(InstructionSet& set);
+void add_calls(InstructionSet& set);
 void add_collectives(InstructionSet& set);
 void add_comparisons(InstructionSet& set);
 void add_control_flow(InstructionSet& set);
@@ -38,6 +39,8 @@ void add_tcgen05_copies(InstructionSet& set);
 void add_tcgen05_loads_and_stores(InstructionSet& set);
 void add_tcgen05_mma(InstructionSet& set);
 void add_tensor_maps(InstructionSet& set);
+void add_video(InstructionSet& set);
 void add_wgmma(InstructionSet& set);
+void add_wmma(InstructionSet& set);
 
 }  // namespace ww::sim

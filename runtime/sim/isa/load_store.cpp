@@ -17,6 +17,8 @@ Action load(Decoder& d) {
   if (has_policy) d.source(kB64);
   const bool strong = ordering.scope != Scope::none;
   if (!strong) d.set_effect(Effect::load, address.space);
+  if (strong) d.observes(address);
+  d.symbols.program.has_volatile_data |= ordering.is_volatile && address.space != Space::global;
 
   if (address.base.constant && address.space == Space::param)
     return [=](Warp& warp, Lanes lanes) {
@@ -30,7 +32,10 @@ Action load(Decoder& d) {
     for (int lane : Each(lanes)) result.set(warp.registers, lane, access[lane].data);
     for (int lane : Each(access.local())) result.load_marks(warp, lane, access[lane].address);
     if (strong) acquire_through(warp, lanes, access, ordering);
-    access.finish(thread_access(warp, lanes, Touch::read, ordering.scope));
+    Access read = ordered_access(warp, lanes, access, Touch::read, ordering);
+    read.may_be_unwritten = true;
+    access.finish(read);
+    for (int lane : Each(access.maybe_unwritten())) result.load_marks(warp, lane, access);
     if (strong) pause_if_spinning(warp, lanes, access, result.bytes());
   };
 }
@@ -45,6 +50,7 @@ Action store(Decoder& d) {
 
   const bool strong = ordering.scope != Scope::none;
   if (!strong) d.set_effect(Effect::store, address.space);
+  d.symbols.program.has_volatile_data |= ordering.is_volatile && address.space != Space::global;
   d.set_flow(Flow::own);
   return [=](Warp& warp, Lanes lanes) {
     WarpAccess access(warp, lanes, address, value.span(true));
@@ -53,7 +59,7 @@ Action store(Decoder& d) {
     for (int lane : Each(warp.checking() ? access.local() : 0))
       value.store_marks(warp, lane, access[lane].address);
     for (int lane : Each(lanes)) access.store(lane, value.get(warp.registers, lane).data());
-    access.finish(thread_access(warp, lanes, Touch::write, ordering.scope));
+    access.finish(ordered_access(warp, lanes, access, Touch::write, ordering));
     if (strong) release_through(warp, lanes, access, ordering, false);
   };
 }
@@ -116,14 +122,18 @@ struct MatrixMove {
 
   // The warp acts as one, so its lanes are in order before and after.
   template <class Move>
-  void execute(Warp& warp, Lanes lanes, const Address& address, Touch touch, Move move) const {
+  WarpAccess execute(Warp& warp, Lanes lanes, const Address& address, Touch touch,
+                     Move move) const {
     warp.require_whole_warp(lanes);
     const Lanes rows = lanes_below(8 * count);
     WarpAccess access(warp, rows, address, {16, 16, touch == Touch::write});
     for (int i = 0; i < count; ++i) move(access, i);
     warp.clock.synchronize(lanes);
-    access.finish(thread_access(warp, rows, touch));
+    Access whole = thread_access(warp, rows, touch);
+    whole.may_be_unwritten = true;
+    access.finish(whole);
     warp.clock.synchronize(lanes);
+    return access;
   }
 };
 
@@ -132,14 +142,22 @@ Action load_matrix(Decoder& d) {
   const auto results = d.results(kB32, form.count);
   const Address address = d.address(form.space);
   return [=](Warp& warp, Lanes lanes) {
-    form.execute(warp, lanes, address, Touch::read, [&](WarpAccess& access, int i) {
-      Tile tile;
-      for (int row = 0; row < 8; ++row)
-        std::memcpy(&tile[row], access[8 * i + row].data, sizeof(tile[row]));
-      warp.registers.write(
-          results[i], std::bit_cast<PerLane<uint32_t>>(form.transposes ? transposed(tile) : tile),
-          lanes);
-    });
+    const WarpAccess done =
+        form.execute(warp, lanes, address, Touch::read, [&](WarpAccess& access, int i) {
+          Tile tile;
+          for (int row = 0; row < 8; ++row)
+            std::memcpy(&tile[row], access[8 * i + row].data, sizeof(tile[row]));
+          warp.registers.write(
+              results[i],
+              std::bit_cast<PerLane<uint32_t>>(form.transposes ? transposed(tile) : tile), lanes);
+        });
+    for (int row : Each(done.maybe_unwritten()))
+      for (int column = 0; column < 8; ++column)
+        if (const Undefined undefined = done.unwritten(row, 2 * column, 2)) {
+          const int place = form.transposes ? 8 * column + row % 8 : 8 * (row % 8) + column;
+          warp.marks.taint(results[row / 8], place / 2,
+                           {undefined.bits << 16 * (place % 2), undefined.origin});
+        }
   };
 }
 

@@ -184,9 +184,14 @@ Action is_in_space(Decoder& d) {
       bool holds = in_window(address, window_of(space));
       if (space == Space::shared)
         holds &= std::cmp_equal((address & kRankMask) >> kRankShift, warp.cta.rank);
-      if (space == Space::global) holds = address < kLocalWindow;
-      if (space == Space::param) holds = allocation_index(address) == kParameterAllocation;
-      if (space == Space::constant) holds = allocation_index(address) == kConstantAllocation;
+      if (window_of(space) == 0) {
+        GlobalMemory& memory = warp.cluster.grid.memory;
+        const GlobalMemory::Allocation* allocation = memory.near(memory.resolve(address));
+        const Space found = allocation != nullptr ? allocation->space : Space::global;
+        // The parameters' window lies within the global one.
+        holds = address < kLocalWindow &&
+                (found == space || (found == Space::param && space == Space::global));
+      }
       if (holds) inside |= lane_bit(lane);
     }
     warp.registers.assign(result, inside, lanes);

@@ -9,6 +9,11 @@ using Value = decltype(SpecialRegister::value);
 
 const Grid& grid_of(const Warp& warp) { return warp.cluster.grid; }
 
+// Where a cooperative launch's grid.sync() counts.
+uint64_t workspace_of(const Warp& warp) {
+  return grid_of(warp).artifact.cooperative ? allocation_origin(kWorkspaceAllocation) : 0;
+}
+
 template <int Axis>
 Value along_axis(std::string_view name) {
   static const std::map<std::string_view, Value> table{
@@ -61,6 +66,11 @@ Value special_register(std::string_view name) {
        [](const Warp& w, int) { return grid_of(w).ctas_per_cluster > 1 ? kAllLanes : 0; }},
       {"%dynamic_smem_size",
        [](const Warp& w, int) -> uint32_t { return grid_of(w).artifact.shared_bytes; }},
+      {"%total_smem_size",
+       [](const Warp& w, int) { return align_up(grid_of(w).shared_end - kSharedBase, 128); }},
+      {"%envreg1", [](const Warp& w, int) -> uint32_t { return workspace_of(w) >> 32; }},
+      {"%envreg2", [](const Warp& w, int) -> uint32_t { return workspace_of(w); }},
+      {kFrameBase, [](const Warp&, int) -> uint32_t { return 0; }},
       {kSharedOrigin, [](const Warp& w, int) -> uint32_t { return w.cta.rank << kRankShift; }},
   };
   const auto found = table.find(name);

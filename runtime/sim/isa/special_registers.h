@@ -8,6 +8,8 @@ namespace ww::sim {
 
 // The simulator's own: the CTA's rank, placed as it is in a shared address. No PTX can spell it.
 constexpr std::string_view kSharedOrigin = "shared origin";
+// Another, which starts as 0 and which calls move.
+constexpr std::string_view kFrameBase = "frame base";
 
 // How to work out a register such as %tid.x, which is fixed for a thread's life. Null if there is
 // none of that name.

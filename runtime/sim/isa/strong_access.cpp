@@ -73,6 +73,30 @@ void release_through(Warp& warp, Lanes lanes, const WarpAccess& access, const Or
   });
 }
 
+void draw_ticket(Warp& warp, Lanes lanes, const WarpAccess& access) {
+  if (!warp.checking() || !warp.cluster.has_fenced) return;
+  for_each_flag(lanes, access, [&](const Location& counter, Lanes same) {
+    if (counter.cta != nullptr) {
+      counter.cta->is_signalling = true;
+      return;
+    }
+    Flags& flags = flags_at(warp, counter);
+    flags.tickets.insert(counter.address);
+    if (const Clock* released = flags.released(counter.address, {}))
+      warp.clock.draw_ticket(same, *released);
+  });
+}
+
+Access ordered_access(Warp& warp, Lanes lanes, const WarpAccess& access, Touch touch,
+                      const Ordering& ordering) {
+  Access result = thread_access(warp, lanes, touch, ordering.scope);
+  if (ordering.scope == Scope::none || access.shared() != lanes) return result;
+  warp.cta.is_signalling |= warp.instruction().polls;
+  result.is_signal = warp.cta.is_signalling;
+  result.is_volatile_data = ordering.is_volatile && !result.is_signal;
+  return result;
+}
+
 void pause_if_spinning(Warp& warp, Lanes lanes, const WarpAccess& access, int bytes) {
   uint64_t digest = lanes;
   for (int lane : Each(lanes)) {

@@ -53,11 +53,11 @@ inline Footprint columns_of(int first, int count, Cells lanes) {
   return footprint;
 }
 
-// Checks an access to some lanes of consecutive columns.
-inline void use_columns(Warp& warp, Cta& cta, int first, int count, Cells lanes,
+// Checks an access to some lanes of consecutive columns, and returns whether any was unwritten.
+inline bool use_columns(Warp& warp, Cta& cta, int first, int count, Cells lanes,
                         const Access& access) {
   cta.tensor_memory().require_allocated(warp, access.who.lanes, first, count);
-  if (warp.checking()) touch_tensor_memory(warp, cta, columns_of(first, count, lanes), access);
+  return warp.checking() && touch_tensor_memory(warp, cta, columns_of(first, count, lanes), access);
 }
 
 // The CTAs that an instruction of this group acts on, the even one first.

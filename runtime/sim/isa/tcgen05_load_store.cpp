@@ -44,9 +44,9 @@ struct Shape {
   }
 };
 
-// Checks a warp's access, and returns where it starts.
-TmemAddress begin_access(Warp& warp, Lanes lanes, const TmemOperand& operand, const Shape& shape,
-                         Path path) {
+// Checks a warp's access. Returns where it starts, and whether any of it is unwritten.
+std::pair<TmemAddress, bool> begin_access(Warp& warp, Lanes lanes, const TmemOperand& operand,
+                                          const Shape& shape, Path path) {
   warp.require_whole_warp(lanes);
   TmemAddress start(warp.uniform(operand.base, lanes, "the address") + operand.offset);
   const int own = kWarpSize * (warp.index % kWarpgroupWarps);
@@ -68,17 +68,40 @@ TmemAddress begin_access(Warp& warp, Lanes lanes, const TmemOperand& operand, co
 
   auto& pipe = path == Path::tmem_load ? warp.units.tmem_loads : warp.units.tmem_stores;
   if (!pipe) pipe = {warp.cluster.new_timelines(2)};
-  const Access access = async_access(warp, lanes, path, pipe->issue(warp.instruction().site),
-                                     path == Path::tmem_load ? Touch::read : Touch::write);
+  Access access = async_access(warp, lanes, path, pipe->issue(warp.instruction().site),
+                               path == Path::tmem_load ? Touch::read : Touch::write);
   if (Trace* trace = warp.cluster.trace)
     trace->start(path == Path::tmem_load ? Activity::tmem_load : Activity::tmem_store, access.who,
                  warp.cta.tile_in_column(start.column, access.who.site),
                  {access.actor, access.time});
   warp.clock.synchronize(lanes);
+  access.may_be_unwritten = true;
+  bool is_unwritten = false;
   for (int half = 0; half < (shape.kind == Shape::k16x32bx2 ? 2 : 1); ++half)
-    use_columns(warp, warp.cta, start.column + half * shape.second_half, shape.columns(),
-                cell_range(start.lane, shape.lanes()), access);
-  return start;
+    is_unwritten |= use_columns(warp, warp.cta, start.column + half * shape.second_half,
+                                shape.columns(), cell_range(start.lane, shape.lanes()), access);
+  return {start, is_unwritten};
+}
+
+// Marks the bits of register `r` that were loaded from unwritten cells.
+void follow_unwritten(Warp& warp, const Shape& shape, TmemAddress start, Operand result, int r) {
+  const auto name_of = [&cta = warp.cta, site = warp.instruction().site](uint64_t cell) {
+    return cta.name_of_cell(cell, site);
+  };
+  for (int t = 0; t < kWarpSize; ++t) {
+    const auto [lane, first_column] = shape.lane_and_column(t, r);
+    Undefined undefined;
+    for (int i = 0; i < shape.cells; ++i) {
+      const uint64_t column = start.column + first_column + i;
+      if (warp.cta.tensor_memory().shadow.unwritten({column, cell_range(start.lane + lane, 1)}) !=
+          0)
+        undefined = {
+            undefined.bits | (shape.cells == 1 ? ~uint64_t{0} : uint64_t{0xFFFF} << 16 * i),
+            warp.marks.note_unwritten_load(warp, t, column * kLineCells + start.lane + lane,
+                                           name_of)};
+    }
+    warp.marks.set(result, t, undefined);
+  }
 }
 
 // The least or the greatest of the values that a thread loads.
@@ -147,7 +170,7 @@ Action load(Decoder& d) {
   const TmemOperand address(d);
   shape.decode_second_half(d);
   return [=](Warp& warp, Lanes lanes) {
-    const TmemAddress start = begin_access(warp, lanes, address, shape, Path::tmem_load);
+    const auto [start, is_unwritten] = begin_access(warp, lanes, address, shape, Path::tmem_load);
     TensorMemory& memory = warp.cta.tensor_memory();
     for (int r = 0; r < std::ssize(results); ++r) {
       PerLane<uint32_t> words;
@@ -156,7 +179,7 @@ Action load(Decoder& d) {
       else
         for (int t = 0; t < kWarpSize; ++t) {
           const auto [lane, column] = shape.lane_and_column(t, r);
-          const auto cell = [&, lane = lane, column = column](int i) {
+          const auto cell = [&, start = start, lane = lane, column = column](int i) {
             return memory.bits(start.lane + lane, start.column + column + i);
           };
           words[t] = shape.cells == 1 ? cell(0) : (cell(0) & 0xFFFF) | cell(1) << 16;
@@ -164,6 +187,7 @@ Action load(Decoder& d) {
       warp.registers.write(results[r], words, lanes);
       if (warp.checking())
         warp.marks[results[r]] = {.undefined = 0, .tmem_load = warp.units.tmem_loads->closed + 1};
+      if (is_unwritten) follow_unwritten(warp, shape, start, results[r], r);
     }
     if (reduction) reduction->apply(warp, results);
   };
@@ -177,7 +201,7 @@ Action store(Decoder& d) {
   const auto values = d.sources(kB32, shape.registers());
   d.set_flow(Flow::own);
   return [=](Warp& warp, Lanes lanes) {
-    const TmemAddress start = begin_access(warp, lanes, address, shape, Path::tmem_store);
+    const TmemAddress start = begin_access(warp, lanes, address, shape, Path::tmem_store).first;
     TensorMemory& memory = warp.cta.tensor_memory();
     for (int r = 0; r < std::ssize(values); ++r) {
       warp.marks.require_defined(warp, values[r], lanes, "stored");

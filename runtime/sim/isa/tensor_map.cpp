@@ -85,7 +85,9 @@ Action fence(Decoder& d) {
   const Address address = d.address(Space::generic);
   d.immediate(kMapBytes, kMapBytes);
   return [=](Warp& warp, Lanes lanes) {
-    for (int lane : Each(lanes)) warp.cta.acquired_tensor_maps.insert(address.of(warp, lane));
+    for (int lane : Each(lanes))
+      warp.cta.acquired_tensor_maps.insert(
+          warp.cluster.grid.memory.resolve(address.of(warp, lane)));
   };
 }
 

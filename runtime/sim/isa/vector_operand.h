@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/sim/isa/decoder.h"
+#include "runtime/sim/machine/warp_access.h"
 
 namespace ww::sim {
 
@@ -62,6 +63,12 @@ class VectorOperand {
     for (size_t i = 0; i < parts_.size(); ++i, address += part_.bytes())
       if (const Undefined undefined = warp.local_memory.undefined(lane, address, part_.bytes()))
         warp.marks.taint(marked(i), lane, undefined);
+  }
+  void load_marks(Warp& warp, int lane, const WarpAccess& access) const {
+    const uint32_t bytes = part_.bytes();
+    for (uint32_t i = 0; i < parts_.size(); ++i)
+      if (const Undefined undefined = access.unwritten(lane, i * bytes, bytes))
+        warp.marks.taint(marked(i), lane, {extend(undefined.bits, part_), undefined.origin});
   }
 
  private:

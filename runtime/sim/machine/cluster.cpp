@@ -158,6 +158,15 @@ void Cluster::log_global(const Footprint::Piece& piece, const Access& access,
   ++work_done_;  // which bounds the log
 }
 
+// The holder of a ticket has seen the atomics that drew the earlier ones, so it may reset the
+// count.
+bool Cluster::follows_ticket(const Conflict& conflict, uint64_t address, const Clock& clock) const {
+  const std::optional<Access>& earlier = conflict.earlier;
+  return earlier && earlier->reads && earlier->writes &&
+         grid.memory.flags.tickets.contains(address) &&
+         clock.unacquired().find(earlier->who.cluster) != nullptr;
+}
+
 void Cluster::check_global_accesses() {
   Reports races(grid.options);
   for (const auto& [piece, access, clock] : log_) {
@@ -167,7 +176,7 @@ void Cluster::check_global_accesses() {
     std::optional<Conflict> conflict;
     allocation.shadow->touch({piece.line - origin / kLineCells, piece.cells}, access,
                              {*logged_clocks_[clock]}, conflict);
-    if (conflict)
+    if (conflict && !follows_ticket(*conflict, origin + conflict->address, *logged_clocks_[clock]))
       races.add(explain(*conflict, access, [&](Site site) {
         return std::vector{allocation.name_of(origin + conflict->address, site)};
       }));

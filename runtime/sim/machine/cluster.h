@@ -98,6 +98,8 @@ class Cluster {
   bool tick();
   bool handle_idleness();
   [[nodiscard]] uint64_t digest_of_registers() const;
+  [[nodiscard]] bool follows_ticket(const Conflict& conflict, uint64_t address,
+                                    const Clock& clock) const;
 
   std::vector<Warp*> warps_;
   int live_warps_;

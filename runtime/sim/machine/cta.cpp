@@ -180,6 +180,12 @@ std::vector<std::string> Cta::names_of(uint64_t offset, Site site, size_t droppe
   return {message("shared+{}{}", dynamic, owner)};
 }
 
+std::string Cta::name_of_cell(uint64_t cell, Site site) const {
+  const auto column = static_cast<int>(cell / kLineCells);
+  return message("lane {}, column {} of {}", cell % kLineCells, column,
+                 tile_in_column(column, site));
+}
+
 std::string Cta::tile_in_column(int column, Site site) const {
   // With several allocations, nothing says which of them a buffer's columns count from.
   if (tensor_memory_ && tensor_memory_->allocation_count() > 1) return "tensor memory";

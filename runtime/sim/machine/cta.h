@@ -46,6 +46,8 @@ class Cta {
   int spare_registers = 0;     // for each thread of a warpgroup, as setmaxnreg counts them
   int pair_allocations = 0;    // tcgen05.alloc and dealloc for a CTA pair, so far
   bool cancel_failed = false;  // a thread has seen a try_cancel fail
+  // Since they all last met, a thread has polled shared memory or drawn a ticket from it.
+  bool is_signalling = false;
   // The first two warps that met at a CTA-wide sync from different lines.
   std::optional<std::pair<Witness, Witness>> crossed_syncs;
 
@@ -66,7 +68,10 @@ class Cta {
     return {warps.front().clock.strand(), warps.back().clock.strand() + 1};
   }
   [[nodiscard]] bool is_known_to_run(const Horizon& known) const;
-  void note_known_to_all(std::shared_ptr<const Horizon> known) { known_to_all_ = std::move(known); }
+  void note_known_to_all(std::shared_ptr<const Horizon> known) {
+    known_to_all_ = std::move(known);
+    is_signalling = false;
+  }
 
   void on_exit(Warp& warp);
   [[nodiscard]] int live_warps() const { return live_warps_; }
@@ -81,6 +86,8 @@ class Cta {
   // The name of the matrix that holds a byte, such as "a[1]", or a column of tensor memory.
   [[nodiscard]] std::string tile_at(uint64_t offset, Site site) const;
   [[nodiscard]] std::string tile_in_column(int column, Site site) const;
+  // Of tensor memory, counted column by column.
+  [[nodiscard]] std::string name_of_cell(uint64_t cell, Site site) const;
 
  private:
   struct Visit {

@@ -8,13 +8,16 @@
 #include "runtime/sim/machine/subscript.h"
 #include "runtime/sim/machine/tensor_map.h"
 #include "runtime/sim/message.h"
+#include "runtime/sim/module.h"
 
 namespace ww::sim {
 namespace {
 
 // A tensor keeps this much of its host alignment, so that a misaligned view stays misaligned.
 constexpr uint64_t kKeptAlignment = 16;
-constexpr size_t kFirstTensor = kVariableAllocation + 1;
+constexpr uint64_t kBufferAlignment = 4096;  // the same, of a buffer
+// A host address this far outside an allocation is still taken to be meant for it.
+constexpr uint64_t kLongestOverrun = 1 << 20;
 
 std::vector<Arrangement::Digit> nested_with_gaps(const Arrangement& arrangement) {
   std::vector<Arrangement::Digit> digits = arrangement.digits;
@@ -57,7 +60,7 @@ const GlobalMemory::Tensor& GlobalMemory::Allocation::tensor_at(uint64_t byte_ad
 
 std::string GlobalMemory::Allocation::name_of(uint64_t byte_address, Site site) const {
   if (tensors.empty())
-    return message("element {} of {}", static_cast<int64_t>(byte_address - address), name);
+    return message("byte {} of {}", static_cast<int64_t>(byte_address - address), name);
   const Tensor& tensor = tensor_at(byte_address, site);
   const int64_t place = tensor.place_of(byte_address);
   const auto indices = subscripts(tensor.arrangement, place);
@@ -67,23 +70,26 @@ std::string GlobalMemory::Allocation::name_of(uint64_t byte_address, Site site) 
   return view == nullptr || *view == tensor.name ? element : message("{} ({})", *view, element);
 }
 
-int64_t GlobalMemory::Allocation::elements_at(uint64_t byte_address, Site site) const {
-  if (tensors.empty()) return static_cast<int64_t>(bytes);
+std::string GlobalMemory::Allocation::size_at(uint64_t byte_address, Site site) const {
+  if (tensors.empty()) return count_of(static_cast<int64_t>(bytes), "byte");
   const Tensor& tensor = tensor_at(byte_address, site);
-  return tensor.place_of(tensor.address + tensor.bytes);
+  return count_of(tensor.place_of(tensor.address + tensor.bytes), "element");
 }
 
 GlobalMemory::GlobalMemory(const Artifact& artifact, const Program& program, const Launch& launch,
                            int warps_per_cta)
-    : names_(artifact.names),
-      program_(program),
-      parameters_(program.parameter_bytes),
-      constants_(program.constant_memory),
-      variables_(program.global_variables) {
-  add("the kernel's parameters", parameters_.data(), parameters_.size());
-  add("constant memory", constants_.data(), constants_.size());
-  add_shadow(add("the module's variables", variables_.data(), variables_.size()), warps_per_cta);
+    : names_(artifact.names), program_(program), parameters_(program.parameter_bytes) {
+  add("the kernel's parameters", parameters_.data(), parameters_.size()).space = Space::param;
+  add_shadow(
+      add("the grid's barrier", reinterpret_cast<std::byte*>(&workspace_), sizeof(workspace_)),
+      warps_per_cta);
   add_tensors(artifact, launch, warps_per_cta);
+  add_module(*program.module, warps_per_cta);
+  if (allocations_.size() > allocation_index(kLocalWindow))
+    throw std::invalid_argument(message("{} allocations are too many", allocations_.size()));
+  for (size_t i = kWorkspaceAllocation + 1; i < allocations_.size(); ++i)
+    by_host_.emplace_back(std::bit_cast<uint64_t>(allocations_[i].host), i);
+  std::ranges::sort(by_host_);
   write_parameters(artifact, program, launch);
 }
 
@@ -105,6 +111,19 @@ GlobalMemory::Allocation& GlobalMemory::add(std::string name, std::byte* host, u
   return allocations_.emplace_back(Allocation{this, std::move(name), address, bytes, host});
 }
 
+void GlobalMemory::add_module(const Module& module, int warps_per_cta) {
+  const auto add_span = [&](std::string_view name, std::span<std::byte> bytes, Space space) {
+    Allocation& allocation = add(std::string(name), bytes.data(), bytes.size());
+    allocation.space = space;
+    if (space == Space::global) add_shadow(allocation, warps_per_cta);
+  };
+  for (const auto& [variable, bytes] : module.storage()) {
+    add_span(variable->name, bytes, variable->space);
+    allocations_.back().is_unset = module.is_unset(*variable);
+  }
+  if (!module.heap().empty()) add_span("the heap", module.heap(), Space::global);
+}
+
 void GlobalMemory::add_shadow(Allocation& allocation, int warps_per_cta) {
   allocation.shadow.emplace(Memory::global, warps_per_cta).is_settled =
       [this](const Access& access) {
@@ -113,37 +132,55 @@ void GlobalMemory::add_shadow(Allocation& allocation, int warps_per_cta) {
 }
 
 void GlobalMemory::add_tensors(const Artifact& artifact, const Launch& launch, int warps_per_cta) {
-  std::vector<TensorSpan> spans = launch.tensors;
-  std::erase_if(spans, [](const TensorSpan& span) { return span.bytes == 0; });
-  std::ranges::stable_sort(spans, {}, &TensorSpan::address);
-  uint64_t end = 0;
-  for (const TensorSpan& span : spans) {
-    const Parameter& parameter = artifact.parameters.at(span.parameter);
+  std::vector<std::pair<Buffer, int>> buffers;  // with their parameters
+  buffers.reserve(launch.tensors.size() + launch.buffers.size());
+  for (const auto& [index, address, bytes] : launch.tensors) {
+    const Parameter& parameter = artifact.parameters.at(index);
     const auto& kind = std::get<TensorParameter>(parameter.kind);
-    if (span.address >= end)
-      add(parameter.name, std::bit_cast<std::byte*>(span.address), 0,
-          span.address % kKeptAlignment);
+    buffers.emplace_back(
+        Buffer{parameter.name, address, bytes, !kind.written, bits_of(kind.dtype),
+               launch.arrangements.empty() ? Arrangement{} : launch.arrangements.at(index),
+               kind.read_early},
+        index);
+  }
+  for (const Buffer& buffer : launch.buffers) buffers.emplace_back(buffer, kNoParameter);
+  std::ranges::stable_sort(buffers, {}, [](const auto& each) { return each.first.address; });
+
+  uint64_t end = 0;
+  for (const auto& [buffer, parameter] : buffers) {
+    if (buffer.bytes == 0) continue;
+    if (buffer.address >= end)
+      add(buffer.name, std::bit_cast<std::byte*>(buffer.address), 0,
+          buffer.address % (parameter == kNoParameter ? kBufferAlignment : kKeptAlignment));
     Allocation& allocation = allocations_.back();
     const auto host = std::bit_cast<uint64_t>(allocation.host);
-    end = std::max(end, span.address + span.bytes);
+    end = std::max(end, buffer.address + buffer.bytes);
     allocation.bytes = end - host;
+    if (!buffer.read_only && !allocation.shadow) add_shadow(allocation, warps_per_cta);
+    if (parameter == kNoParameter && buffer.arrangement.digits.empty()) continue;
 
-    Tensor& tensor = allocation.tensors.emplace_back(
-        Tensor{span.parameter, parameter.name, allocation.address + (span.address - host),
-               span.bytes, bits_of(kind.dtype), kind.read_early});
-    if (!launch.arrangements.empty()) tensor.arrangement = launch.arrangements.at(span.parameter);
-    tensor.nested = nested_with_gaps(tensor.arrangement);
-    allocation.has_gaps |= !tensor.nested.empty();
-    if (kind.written && !allocation.shadow) add_shadow(allocation, warps_per_cta);
+    allocation.tensors.push_back({parameter, buffer.name,
+                                  allocation.address + (buffer.address - host), buffer.bytes,
+                                  buffer.element_bits, buffer.read_early, buffer.arrangement,
+                                  nested_with_gaps(buffer.arrangement)});
+    allocation.has_gaps |= !allocation.tensors.back().nested.empty();
   }
 }
 
 uint64_t GlobalMemory::from_host(uint64_t address) const {
-  for (size_t i = kFirstTensor; i < allocations_.size(); ++i) {
-    const uint64_t offset = address - std::bit_cast<uint64_t>(allocations_[i].host);
-    if (offset < allocations_[i].bytes) return allocations_[i].address + offset;
-  }
-  return 0;  // an empty tensor
+  const auto after = std::ranges::upper_bound(by_host_, std::pair(address, SIZE_MAX));
+  uint64_t resolved = address;
+  uint64_t nearest = std::min(kLongestOverrun, address / 2);  // else it was meant to be null
+  const auto consider = [&](uint64_t host, const Allocation& allocation) {
+    const uint64_t last = host + allocation.bytes - 1;
+    const uint64_t distance = address < host ? host - address : std::max(address, last) - last;
+    if (distance >= nearest) return;
+    nearest = distance;
+    resolved = allocation.address + (address - host);
+  };
+  if (after != by_host_.begin()) consider(after[-1].first, allocations_[after[-1].second]);
+  if (after != by_host_.end()) consider(after->first, allocations_[after->second]);
+  return resolved;
 }
 
 void GlobalMemory::write_parameters(const Artifact& artifact, const Program& program,
@@ -154,22 +191,35 @@ void GlobalMemory::write_parameters(const Artifact& artifact, const Program& pro
                                         launch.arguments.size()));
   for (size_t i = 0; i < launch.arguments.size(); ++i) {
     const Region& region = program.parameters[i];
-    const auto write = [&](const auto& value, bool fits, std::string_view description) {
+    std::byte* const place = parameters_.data() + region.offset;
+    const auto write = [&](const void* value, bool fits, std::string_view description) {
       if (!fits)
         throw std::invalid_argument(message("parameter {} has {} bytes, which does not suit {}",
                                             region.name, region.bytes, description));
-      std::memcpy(parameters_.data() + region.offset, &value, region.bytes);
+      std::memcpy(place, value, region.bytes);
     };
-    const auto* passed = std::get_if<PassedArgument>(&artifact.arguments.at(i));
+    // Puts the simulator's own address in place of a tensor's, or null if the tensor is empty.
+    const auto translate = [&](const PassedArgument* passed, size_t offset) {
+      if (passed == nullptr) return;
+      const auto span =
+          std::ranges::find(launch.tensors, passed->parameter, &TensorSpan::parameter);
+      if (span == launch.tensors.end()) return;
+      if (offset + sizeof(uint64_t) > region.bytes) write(nullptr, false, "a tensor's address");
+      const uint64_t address = span->bytes > 0 ? from_host(span->address) : 0;
+      std::memcpy(place + offset, &address, sizeof(address));
+    };
+    const EntryArgument* source = artifact.arguments.empty() ? nullptr : &artifact.arguments.at(i);
     if (const auto* map = std::get_if<TensorMap>(&launch.arguments[i])) {
-      write(TensorMapObject::encode(*map, from_host(map->address)),
-            region.bytes == sizeof(TensorMapObject), "a tensor map");
-    } else if (const uint64_t bits = std::get<uint64_t>(launch.arguments[i]);
-               passed != nullptr && std::holds_alternative<TensorParameter>(
-                                        artifact.parameters.at(passed->parameter).kind)) {
-      write(from_host(bits), region.bytes == sizeof(bits), "a tensor's address");
+      const auto object = TensorMapObject::encode(*map, from_host(map->address));
+      write(&object, region.bytes == sizeof(object), "a tensor map");
+    } else if (const auto* bytes = std::get_if<StructBytes>(&launch.arguments[i])) {
+      write(bytes->data(), region.bytes == bytes->size(), message("{}", bytes->size()));
+      if (const auto* layout = std::get_if<StructArgument>(source))
+        for (const auto& [offset, value] : layout->fields)
+          translate(std::get_if<PassedArgument>(&value), offset);
     } else {
-      write(bits, region.bytes <= sizeof(bits), "a scalar");
+      write(&std::get<uint64_t>(launch.arguments[i]), region.bytes <= sizeof(uint64_t), "a scalar");
+      translate(std::get_if<PassedArgument>(source), 0);
     }
   }
 }

@@ -13,11 +13,26 @@ namespace ww::sim {
 class LocalMemory {
  public:
   LocalMemory(uint32_t bytes_each, bool checking)
-      : bytes_each_(bytes_each),
+      : checking_(checking),
+        bytes_each_(bytes_each),
         bytes_(size_t{bytes_each} * kWarpSize),
         marks_(checking ? bytes_.size() : 0) {}
 
+  static constexpr uint32_t kMaxBytesEach = 512 * 1024;
+
   [[nodiscard]] uint32_t bytes_each() const { return bytes_each_; }
+  // Makes room for a deeper stack.
+  void grow_to(uint32_t bytes_each) {
+    if (bytes_each <= bytes_each_) return;
+    LocalMemory larger(std::max(bytes_each, bytes_each_ + bytes_each_ / 2), checking_);
+    for (int lane = 0; lane < kWarpSize; ++lane) {
+      std::copy_n(at(lane, 0), bytes_each_, larger.at(lane, 0));
+      if (checking_)
+        std::copy_n(marks_.data() + place(lane, 0), bytes_each_,
+                    larger.marks_.data() + larger.place(lane, 0));
+    }
+    *this = std::move(larger);
+  }
   std::byte* at(int lane, uint64_t address) { return bytes_.data() + place(lane, address); }
 
   // These two take up to eight bytes.
@@ -48,6 +63,7 @@ class LocalMemory {
     return lane * size_t{bytes_each_} + address;
   }
 
+  bool checking_;
   uint32_t bytes_each_;
   std::vector<std::byte> bytes_;
   std::vector<Mark> marks_;

@@ -98,7 +98,9 @@ Location in_local(Warp& warp, int lane, uint32_t address, const Span& span) {
 }
 
 Location in_global(Warp& warp, int lane, uint64_t address, const Span& span) {
-  GlobalMemory::Allocation* allocation = warp.cluster.grid.memory.near(address);
+  GlobalMemory& memory = warp.cluster.grid.memory;
+  address = memory.resolve(address);
+  GlobalMemory::Allocation* allocation = memory.near(address);
   const Site site = warp.instruction().site;
   if (in_window(address, kTwiceConvertedWindow))
     warp.fault(Rule::out_of_bounds, lane_bit(lane),
@@ -109,11 +111,16 @@ Location in_global(Warp& warp, int lane, uint64_t address, const Span& span) {
   if (!allocation->contains(address, span.bytes))
     fault_bounds(warp, lane, span,
                  message("at {} is out of bounds: it spans {}", allocation->name_of(address, site),
-                         count_of(allocation->elements_at(address, site), "element")));
+                         allocation->size_at(address, site)));
   if (span.written && !allocation->shadow)
     warp.fault(Rule::out_of_bounds, lane_bit(lane),
                message("{} is written, but is read-only", allocation->name_of(address, site)),
-               "declare the parameter as written");
+               allocation->tensors.empty() ? "" : "declare the parameter as written");
+  if (allocation->is_unset)
+    warp.report(
+        Rule::unset_constant, lane_bit(lane),
+        message("the constant {} is read as zeros, since nothing has set it", allocation->name),
+        "give it an initial value, or set it from the host before the launch");
   return {allocation->host + (address - allocation->address), address, nullptr, allocation};
 }
 
@@ -136,6 +143,7 @@ Location locate(Warp& warp, int lane, Space space, uint64_t address, const Span&
     if (in_window(address, kSharedWindow)) space = Space::shared_cluster;
     if (in_window(address, kLocalWindow)) space = Space::local;
   }
+  if (space == Space::param && address >> 32 == 0) space = Space::local;  // a function's
   const auto narrow = static_cast<uint32_t>(address);
   const Location location = space == Space::shared || space == Space::shared_cluster
                                 ? in_shared(warp, lane, space, narrow, span)
@@ -198,44 +206,48 @@ Access async_access(const Warp& warp, Lanes lanes, Path path, Event end, Touch t
           touch == Touch::read, touch == Touch::write};
 }
 
-void touch_shared(Warp& warp, Cta& cta, const Footprint& footprint, const Access& access,
+bool touch_shared(Warp& warp, Cta& cta, const Footprint& footprint, const Access& access,
                   const Clock* clock) {
-  if (!warp.checking()) return;
+  if (!warp.checking()) return false;
   const Vantage vantage{clock != nullptr ? *clock : *warp.clock.of(first_lane(access.who.lanes))};
   std::optional<Conflict> conflict;
+  bool is_unwritten = false;
   for (const auto& piece : footprint.pieces())
-    cta.shared_shadow.touch(piece, access, vantage, conflict);
-  if (!conflict) return;
-  warp.report(
-      explain(*conflict, access, [&](Site site) { return cta.names_of(conflict->address, site); }));
+    is_unwritten |= cta.shared_shadow.touch(piece, access, vantage, conflict);
+  if (conflict)
+    warp.report(explain(*conflict, access,
+                        [&](Site site) { return cta.names_of(conflict->address, site); }));
+  return is_unwritten;
 }
 
-void touch_tensor_memory(Warp& warp, Cta& cta, const Footprint& footprint, const Access& access) {
-  if (!warp.checking()) return;
+bool touch_tensor_memory(Warp& warp, Cta& cta, const Footprint& footprint, const Access& access) {
+  if (!warp.checking()) return false;
   const Vantage vantage{*warp.clock.of(first_lane(access.who.lanes)),
                         access.path == Path::tmem_free ? nullptr : &warp.units.tcgen05_fenced};
   Shadow& shadow = cta.tensor_memory().shadow;
   std::optional<Conflict> conflict;
-  for (const auto& piece : footprint.pieces()) shadow.touch(piece, access, vantage, conflict);
-  if (!conflict) return;
-  const auto column = static_cast<int>(conflict->address / kLineCells);
+  bool is_unwritten = false;
+  for (const auto& piece : footprint.pieces())
+    is_unwritten |= shadow.touch(piece, access, vantage, conflict);
+  if (!conflict) return is_unwritten;
   warp.report(explain(*conflict, access, [&](Site site) {
-    return std::vector{message("lane {}, column {} of {}", conflict->address % kLineCells, column,
-                               cta.tile_in_column(column, site))};
+    return std::vector{cta.name_of_cell(conflict->address, site)};
   }));
+  return is_unwritten;
 }
 
-void touch(Warp& warp, const Location& location, uint64_t bytes, const Access& access) {
-  if (!warp.checking()) return;
+bool touch(Warp& warp, const Location& location, uint64_t bytes, const Access& access) {
+  if (!warp.checking()) return false;
   if (location.allocation != nullptr && warp.cluster.grid.artifact.starts_early)
     check_not_early(warp, location, access);
-  if (!location.can_race()) return;
+  if (!location.can_race()) return false;
   static thread_local Footprint footprint;  // to spare each access an allocation
   footprint.clear();
   footprint.add(location.address, bytes);
   if (location.cta != nullptr) return touch_shared(warp, *location.cta, footprint, access);
   const auto& clock = warp.clock.of(first_lane(access.who.lanes));
   for (const auto& piece : footprint.pieces()) warp.cluster.log_global(piece, access, clock);
+  return false;
 }
 
 }  // namespace ww::sim

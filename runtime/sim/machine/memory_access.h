@@ -71,9 +71,10 @@ Access thread_access(const Warp& warp, Lanes lanes, Touch touch, Scope scope = S
 Access async_access(const Warp& warp, Lanes lanes, Path path, Event end, Touch touch);
 
 // Show an access to the race checker. By default it is judged by the clock of its first lane.
-void touch_shared(Warp& warp, Cta& cta, const Footprint& footprint, const Access& access,
+// Each returns whether some of the shared or tensor memory was unwritten.
+bool touch_shared(Warp& warp, Cta& cta, const Footprint& footprint, const Access& access,
                   const Clock* clock = nullptr);
-void touch_tensor_memory(Warp& warp, Cta& cta, const Footprint& footprint, const Access& access);
-void touch(Warp& warp, const Location& location, uint64_t bytes, const Access& access);
+bool touch_tensor_memory(Warp& warp, Cta& cta, const Footprint& footprint, const Access& access);
+bool touch(Warp& warp, const Location& location, uint64_t bytes, const Access& access);
 
 }  // namespace ww::sim

@@ -14,6 +14,7 @@
 
 namespace ww::sim {
 
+class Module;
 class Warp;
 
 // One 32-bit register of all 32 lanes. A narrower register takes a slot too, and a predicate is a
@@ -80,6 +81,10 @@ struct Instruction {
   // Whether this or any instruction that can follow it signals an mbarrier. A warp that is stuck
   // here may then be what others wait for.
   bool leads_to_signal = false;
+
+  // The address of a strong load or an atomic, as its base's slot and its offset.
+  std::optional<std::pair<uint32_t, uint64_t>> observed;
+  bool polls = false;  // a loop goes round until what is there changes
 };
 
 struct SpecialRegister {
@@ -100,13 +105,38 @@ struct Unwritten {
   uint32_t note;
 };
 
-// Where an undefined value comes from: one of Program::unwritten, counted from 1.
+// Where an undefined value comes from: one of Program::unwritten, counted from 1, or past those a
+// load of unwritten memory (see RegisterMarks).
 using Origin = uint16_t;
 constexpr Origin kUnknownOrigin = 0;
 constexpr Origin kLastOrigin = UINT16_MAX;
 
+// Where an argument or a result of a call lies: in a register, or else in its function's frame.
+struct Passed {
+  std::optional<Operand> operand;
+  uint32_t offset = 0;
+  uint32_t bytes = 0;
+};
+
+// Functions that never run within each other have the same registers, and so do those that call
+// each other recursively.
+struct Function {
+  std::string_view name;
+  uint64_t address = 0;
+  uint32_t entry = 0;
+  uint32_t frame_bytes = 0;  // of local memory
+  uint32_t frame_alignment = 16;
+  std::vector<Passed> parameters, results;
+  std::vector<Operand> registers;
+  bool is_recursive = false;
+  std::string problem;  // why it cannot run, if only a pointer leads to it
+};
+
 struct Program {
+  Module* module = nullptr;
   std::vector<Instruction> instructions;
+  std::vector<Function> functions;  // the kernel is the first
+  Operand frame_base;               // the local address of the running function's frame
   std::vector<SourceLine> sites;
   std::vector<const SourceNames::Use*> uses;  // by site; null where nothing is known
   std::vector<Unwritten> unwritten;
@@ -118,14 +148,13 @@ struct Program {
   std::vector<Region> parameters, static_shared;
   uint32_t parameter_bytes = 0;
   uint32_t dynamic_shared_base = 0;
-  uint32_t local_bytes = 0;  // of each thread
-  std::vector<std::byte> constant_memory, global_variables;
 
   Target target;
   std::optional<ptx::Extent> required_threads, max_threads, required_cluster;
   int entry_registers = 0;  // 0 if the launch bounds leave it to ptxas
   bool cancels_clusters = false;
   bool has_narrow_scopes = false;  // a fence or a strong access for less than the whole GPU
+  bool has_volatile_data = false;  // in what may be shared memory
   bool writes_by_async_proxy = false;
   bool uses_tensor_memory = false;
   bool allocates_tensor_memory = false;

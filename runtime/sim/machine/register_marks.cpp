@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <span>
 
+#include "runtime/sim/check/conflict.h"
 #include "runtime/sim/machine/cluster.h"
 
 namespace ww::sim {
@@ -45,17 +46,22 @@ constexpr std::array<std::array<uint64_t, 2>, 6> kTrials{{{0, 0},
 
 PerLane<uint64_t> values_of(const Registers& registers, Operand operand) {
   PerLane<uint64_t> values;
-  for (int lane = 0; lane < kWarpSize; ++lane)
-    values[lane] = operand.predicate ? registers.test({operand.slot}) >> lane & 1
-                                     : registers.get(operand, lane);
+  for (int lane = 0; lane < kWarpSize; ++lane) values[lane] = registers.value(operand, lane);
   return values;
 }
 
-void set_value(Registers& registers, Operand operand, int lane, uint64_t value) {
-  if (operand.predicate)
-    registers.assign({operand.slot}, (value & 1) != 0 ? kAllLanes : 0, lane_bit(lane));
-  else
-    registers.set(operand, lane, value);
+void report_unwritten_load(const Warp& warp, Lanes lanes, const RegisterMarks::UnwrittenLoad& load,
+                           std::string_view use) {
+  // The value may have come from another lane.
+  const int lane = first_lane((load.lanes & lanes) != 0 ? load.lanes & lanes : load.lanes);
+  Witness reader = warp.witness(lane_bit(lane));
+  reader.site = load.instruction->site;
+  warp.report({Rule::unwritten_memory,
+               message("{} is read, but nothing has written it, and the value is {}",
+                       load.name_of(load.places[lane]), use),
+               {{reader, "reads it", Touch::read}, {warp.witness(lanes), "uses the value"}},
+               {},
+               kWriteItFirst});
 }
 
 }  // namespace
@@ -67,6 +73,9 @@ void report_unwritten(const Warp& warp, Lanes lanes, Origin origin, std::string_
         message("a value that comes from a register never written is {}", use),
         "give the register a value first; an accumulator's first MMA must not accumulate");
   const Program& program = warp.cluster.grid.program;
+  if (origin > program.unwritten.size())
+    return report_unwritten_load(
+        warp, lanes, warp.marks.unwritten_loads()[origin - program.unwritten.size() - 1], use);
   const auto& [name, note] = program.unwritten[origin - 1];
   Witness declarer = warp.witness(lanes);
   declarer.site = program.instructions[note].site;
@@ -155,7 +164,7 @@ void RegisterMarks::find_undefined_bits(Warp& warp, const Instruction& instructi
     for (size_t i = 0; i < sources.size(); ++i) {
       for (int lane : Each(lanes)) {
         const uint64_t bits = only.value_or(i) == i ? undefined_in(sources[i], lane).bits : 0;
-        set_value(registers, sources[i], lane, (given[i][lane] & ~bits) | (trial[i % 2] & bits));
+        registers.set_value(sources[i], lane, (given[i][lane] & ~bits) | (trial[i % 2] & bits));
       }
     }
     instruction.action(warp, lanes);
@@ -179,7 +188,7 @@ void RegisterMarks::find_undefined_bits(Warp& warp, const Instruction& instructi
       for (int lane : Each(lanes)) taints_[i].bits[lane] |= usual[i][lane] ^ other[i][lane];
   }
   for (size_t i = 0; i < sources.size(); ++i)
-    for (int lane : Each(lanes)) set_value(registers, sources[i], lane, given[i][lane]);
+    for (int lane : Each(lanes)) registers.set_value(sources[i], lane, given[i][lane]);
 }
 
 void RegisterMarks::taint(Operand result, int lane, Undefined undefined, bool is_product) {
@@ -225,6 +234,30 @@ void RegisterMarks::undefine(Operand operand, Lanes lanes, Origin origin) {
   mark.undefined |= lanes;
   mark.origin = origin;
   mark.is_product = false;
+}
+
+void RegisterMarks::set(Operand operand, int lane, Undefined undefined) {
+  Mark& mark = marks_[operand.slot];
+  mark.undefined &= ~lane_bit(lane);
+  if (!undefined) return;
+  const bool is_whole = undefined.bits == ~uint64_t{0};
+  if (!is_whole && !std::exchange(mark.is_partly_defined, true))
+    undefined_bits_[operand.slot].fill(~uint64_t{0});
+  if (mark.is_partly_defined) undefined_bits_[operand.slot][lane] = undefined.bits;
+  mark.undefined |= lane_bit(lane);
+  mark.origin = undefined.origin;
+  mark.is_product = false;
+}
+
+Origin RegisterMarks::note_unwritten_load(const Warp& warp, int lane, uint64_t place,
+                                          std::function<std::string(uint64_t)> name_of) {
+  auto load = std::ranges::find(loads_, &warp.instruction(), &UnwrittenLoad::instruction);
+  if (load == loads_.end()) load = loads_.insert(load, {&warp.instruction()});
+  load->lanes |= lane_bit(lane);
+  load->places[lane] = place;
+  load->name_of = std::move(name_of);
+  const size_t origin = warp.cluster.grid.program.unwritten.size() + (load - loads_.begin()) + 1;
+  return origin <= kLastOrigin ? static_cast<Origin>(origin) : kUnknownOrigin;
 }
 
 void RegisterMarks::require_defined(const Warp& warp, Operand operand, Lanes lanes,

@@ -21,10 +21,10 @@ void report_unwritten(const Warp& warp, Lanes lanes, Origin origin, std::string_
 
 // What the checker knows about each register of a warp, apart from its value.
 //
-// Programs and compilers compute freely on values that were never written, so such a value is
-// followed, bit by bit, and reported only once it reaches memory, an address, a branch or an
-// accumulator. Compilers also copy registers that an asynchronous operation has yet to write, so a
-// copy inherits that mark instead of tripping it.
+// Programs and compilers compute freely on values that were never written, and load them too, so
+// such a value is followed, bit by bit, and reported only once it reaches memory, an address, a
+// branch or an accumulator. Compilers also copy registers that an asynchronous operation has yet to
+// write, so a copy inherits that mark instead of tripping it.
 class RegisterMarks {
  public:
   struct Mark {
@@ -55,6 +55,19 @@ class RegisterMarks {
   }
   [[nodiscard]] Undefined undefined_in(Operand operand, int lane) const;
   void undefine(Operand operand, Lanes lanes, Origin origin);
+  void set(Operand operand, int lane, Undefined undefined);
+
+  // The latest unwritten memory that one instruction has loaded, in each lane that has.
+  struct UnwrittenLoad {
+    const Instruction* instruction;
+    Lanes lanes = 0;
+    std::array<uint64_t, kWarpSize> places{};
+    std::function<std::string(uint64_t place)> name_of;
+  };
+  // The origin of what the instruction in hand finds unwritten at `place`.
+  Origin note_unwritten_load(const Warp& warp, int lane, uint64_t place,
+                             std::function<std::string(uint64_t)> name_of);
+  [[nodiscard]] const std::vector<UnwrittenLoad>& unwritten_loads() const { return loads_; }
 
   // Reports any of `lanes` in which the operand's low `bits` are undefined.
   void require_defined(const Warp& warp, Operand operand, Lanes lanes, std::string_view use,
@@ -78,6 +91,7 @@ class RegisterMarks {
 
   std::vector<Mark> marks_;
   std::unordered_map<uint32_t, Bits> undefined_bits_;  // by slot, of those partly defined
+  std::vector<UnwrittenLoad> loads_;
   // Of the instruction in hand.
   bool reads_undefined_ = false;
   std::vector<Taint> taints_;

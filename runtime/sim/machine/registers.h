@@ -82,6 +82,17 @@ class Registers {
     set(predicate, 0, (test(predicate) & ~lanes) | (value & lanes));
   }
 
+  // One lane, of a predicate too.
+  [[nodiscard]] uint64_t value(Operand operand, int lane) const {
+    return operand.predicate ? test({operand.slot}) >> lane & 1 : get(operand, lane);
+  }
+  void set_value(Operand operand, int lane, uint64_t value) {
+    if (operand.predicate)
+      assign({operand.slot}, (value & 1) != 0 ? kAllLanes : 0, lane_bit(lane));
+    else
+      set(operand, lane, value);
+  }
+
   std::byte* storage(Operand operand) {
     return reinterpret_cast<std::byte*>(&slots_[operand.slot]);
   }

@@ -14,7 +14,7 @@ Warp::Warp(Cta& cta, int index, Lanes lanes)
       registers(cluster.grid.program),
       marks(cluster.checking() ? cluster.grid.program.register_slots : 0),
       clock(cluster.new_strand(), cluster.new_timelines(1), cluster.checking()),
-      local_memory(cluster.grid.program.local_bytes, cluster.checking()),
+      local_memory(cluster.grid.program.functions.front().frame_bytes, cluster.checking()),
       program_(cluster.grid.program),
       checking_(cluster.checking()),
       live_(lanes),
@@ -42,13 +42,18 @@ int Warp::run(int quantum) {
   return executed;
 }
 
+std::strong_ordering Warp::compare(const Group& a, const Group& b) const {
+  if (program_.functions.size() == 1) return a.pc <=> b.pc;
+  return stack.compare(first_lane(a.lanes), a.pc, first_lane(b.lanes), b.pc);
+}
+
 bool Warp::select_group() {
   if (groups_.size() > 1) merge_groups();
   bool found = false;
   bool all_converging = !groups_.empty();
   for (size_t i = 0; i < groups_.size(); ++i) {
     all_converging &= groups_[i].state == Group::State::converging;
-    if (groups_[i].can_run() && (!found || groups_[i].pc < groups_[current_].pc)) {
+    if (groups_[i].can_run() && (!found || std::is_lt(compare(groups_[i], groups_[current_])))) {
       current_ = i;
       found = true;
     }
@@ -62,7 +67,8 @@ void Warp::merge_groups() {
     for (size_t j = groups_.size() - 1; j > i; --j) {
       Group& a = groups_[i];
       const Group& b = groups_[j];
-      if (a.pc != b.pc || a.state == Group::State::waiting || b.state == Group::State::waiting)
+      if (a.pc != b.pc || a.state == Group::State::waiting || b.state == Group::State::waiting ||
+          std::is_neq(compare(a, b)))
         continue;
       a.lanes |= b.lanes;
       if (a.state == Group::State::converging) a.state = Group::State::ready;
@@ -109,9 +115,11 @@ bool Warp::converge(Lanes& active) {
   }
 
   const auto waits_elsewhere = [&](const Group& other) {
-    return instruction.meeting != Meeting::same_address && &other != &group &&
-           other.state == Group::State::converging && (other.lanes & needed) != 0 &&
-           program_.instructions[other.pc].meeting == instruction.meeting;
+    if (&other == &group || other.state != Group::State::converging || (other.lanes & needed) == 0)
+      return false;
+    // Lanes may reach one address by different calls.
+    return other.pc == group.pc || (instruction.meeting != Meeting::same_address &&
+                                    program_.instructions[other.pc].meeting == instruction.meeting);
   };
   Lanes elsewhere = 0;
   for (const Group& other : groups_)
@@ -160,9 +168,26 @@ uint64_t Warp::uniform(Operand operand, Lanes lanes, std::string_view descriptio
 }
 
 void Warp::jump(Lanes lanes, uint32_t target) {
-  Group& group = groups_[current_];
+  const Group& group = groups_[current_];
   if (target < group.pc && cluster.has_run_long())
     loops.go_round(*this, lanes, group.pc - 1, target);
+  move(lanes, target);
+}
+
+// A loop's registers say nothing of its trips in another call, so the watch starts afresh.
+void Warp::call(Lanes lanes, const CallSite& site, const Function& callee) {
+  stack.call(*this, lanes, site, callee);
+  loops = {};
+  move(lanes, callee.entry);
+}
+
+void Warp::finish_call(Lanes lanes) {
+  loops = {};
+  move(lanes, stack.finish(*this, lanes).pc + 1);
+}
+
+void Warp::move(Lanes lanes, uint32_t target) {
+  Group& group = groups_[current_];
   if (lanes == group.lanes) {
     group.pc = target;
     return;

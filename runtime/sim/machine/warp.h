@@ -2,7 +2,8 @@
 //
 // Lanes that branch apart form *groups*, each with a program counter of its own. The group that is
 // furthest behind runs first, and groups merge when they meet, which reconverges structured code.
-// A group that must wait yields to the others.
+// Within a call, a group is where it would be if the call were inlined. A group that must wait
+// yields to the others.
 #pragma once
 
 #include <functional>
@@ -12,6 +13,7 @@
 
 #include "runtime/sim/check/warp_clock.h"
 #include "runtime/sim/counters.h"
+#include "runtime/sim/machine/call_stack.h"
 #include "runtime/sim/machine/local_memory.h"
 #include "runtime/sim/machine/loop_watch.h"
 #include "runtime/sim/machine/register_marks.h"
@@ -57,6 +59,7 @@ class Warp {
   WarpClock clock;
   Units units;
   LocalMemory local_memory;
+  CallStack stack;
   StrayPointers strays;
   LoopWatch loops;
   // Its latest mbarrier wait, if that passed on a phase that the same line had seen before.
@@ -77,6 +80,9 @@ class Warp {
   [[nodiscard]] Lanes lanes_here() const { return groups_[current_].lanes; }
   [[nodiscard]] Lanes live_lanes() const { return live_; }
   void jump(Lanes lanes, uint32_t target);
+  // `site` must outlive the call.
+  void call(Lanes lanes, const CallSite& site, const Function& callee);
+  void finish_call(Lanes lanes);
   void exit(Lanes lanes);
   // The instruction has had no effect, and starts over when the wait ends.
   void retry_when(Wait wait);
@@ -121,6 +127,8 @@ class Warp {
     [[nodiscard]] bool can_run() const { return state <= State::timed_out; }
   };
 
+  [[nodiscard]] std::strong_ordering compare(const Group& a, const Group& b) const;
+  void move(Lanes lanes, uint32_t target);
   bool select_group();
   void merge_groups();
   void step();

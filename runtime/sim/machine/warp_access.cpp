@@ -22,13 +22,21 @@ void check_peer_is_running(Warp& warp, Cta& peer, Lanes lanes) {
 
 WarpAccess::WarpAccess(Warp& warp, Lanes lanes, const Address& address, const Span& span)
     : warp_(warp), bytes_(static_cast<uint32_t>(span.bytes)) {
-  for (int lane : Each(lanes)) {
-    const Location& location = locations_[lane] = locate(warp, lane, address, span);
-    if (location.cta != nullptr) shared_ |= lane_bit(lane);
-    if (location.is_local()) local_ |= lane_bit(lane);
-    if (location.allocation != nullptr && allocation_index(location.address) > kConstantAllocation)
-      global_ |= lane_bit(lane);
-  }
+  for (int lane : Each(lanes)) add(lane, locate(warp, lane, address, span));
+}
+
+WarpAccess::WarpAccess(Warp& warp, Lanes lanes, Space space, const PerLane<uint64_t>& addresses,
+                       const Span& span)
+    : warp_(warp), bytes_(static_cast<uint32_t>(span.bytes)) {
+  for (int lane : Each(lanes)) add(lane, locate(warp, lane, space, addresses[lane], span));
+}
+
+inline void WarpAccess::add(int lane, const Location& location) {
+  locations_[lane] = location;
+  if (location.cta != nullptr) shared_ |= lane_bit(lane);
+  if (location.is_local()) local_ |= lane_bit(lane);
+  if (location.allocation != nullptr && location.allocation->space == Space::global)
+    global_ |= lane_bit(lane);
 }
 
 void WarpAccess::store(int lane, const void* value) {
@@ -48,6 +56,22 @@ void WarpAccess::finish(const Access& access) {
   if (!warp_.checking()) return;
   if (access.writes) check_gaps();
   check(access);
+}
+
+Undefined WarpAccess::unwritten(int lane, uint32_t offset, uint32_t bytes) const {
+  Cta* cta = locations_[lane].cta;
+  const uint64_t first = locations_[lane].address + offset;
+  const int cell = static_cast<int>(first % kLineCells);
+  const Cells cells = cta->shared_shadow.unwritten(
+                          {first / kLineCells, cell_range(cell, static_cast<int>(bytes))}) >>
+                      cell;
+  if (cells == 0) return {};
+  uint64_t bits = 0;
+  for (int byte : Each(static_cast<uint32_t>(cells))) bits |= uint64_t{0xFF} << 8 * byte;
+  const auto name_of = [cta, site = warp_.instruction().site](uint64_t place) {
+    return cta->name_of(place, site);
+  };
+  return {bits, warp_.marks.note_unwritten_load(warp_, lane, first + first_cell(cells), name_of)};
 }
 
 void WarpAccess::show_loop_watch() const {
@@ -110,7 +134,7 @@ uint64_t WarpAccess::count_bank_conflicts() const {
 }
 
 // Shows the checker one access for each run of lanes whose bytes are adjacent, or the same.
-void WarpAccess::check(Access access) const {
+void WarpAccess::check(Access access) {
   const bool may_share = !access.writes || access.scope != Scope::none;
   Lanes remote = 0;
   for (const WarpClock::View& view : warp_.clock.views())
@@ -143,9 +167,9 @@ void WarpAccess::check(Access access) const {
 }
 
 // Cuts `count` adjacent lanes at the edges of lines.
-void WarpAccess::touch_run(Location start, int count, Access access) const {
+void WarpAccess::touch_run(Location start, int count, Access access) {
   if (count == 1) {
-    touch(warp_, start, bytes_, access);
+    if (touch(warp_, start, bytes_, access)) maybe_unwritten_ |= access.who.lanes;
     return;
   }
   for (int lane = first_lane(access.who.lanes); count > 0;) {
@@ -154,7 +178,7 @@ void WarpAccess::touch_run(Location start, int count, Access access) const {
     access.who.lanes = lanes_below(taken) << lane;
     access.lane_shift = std::countr_zero(bytes_);
     access.origin = cell % (taken * bytes_);
-    touch(warp_, start, uint64_t{bytes_} * taken, access);
+    if (touch(warp_, start, uint64_t{bytes_} * taken, access)) maybe_unwritten_ |= access.who.lanes;
     start.address += uint64_t{bytes_} * taken;
     lane += taken;
     count -= taken;

@@ -1,19 +1,11 @@
 #include "runtime/sim/ptx/outline.h"
 
 #include <algorithm>
-#include <set>
 
-#include "runtime/sim/ptx/error.h"
+#include "runtime/sim/ptx/call_graph.h"
 
 namespace ww::sim::ptx {
 namespace {
-
-using Names = std::set<std::string_view>;
-
-void add_names(const Term& term, Names& names) {
-  if (term.kind == Term::Kind::name) names.insert(term.name);
-  for (const Term& part : term.parts) add_names(part, names);
-}
 
 bool has_word(const Statement& statement, std::string_view word) {
   return std::ranges::any_of(statement.opcode,
@@ -51,7 +43,7 @@ std::optional<Names> sources_of_stored_maps(const Kernel& kernel) {
   return names;
 }
 
-// A function's body is not read, but the driver's own store nothing.
+// The trail is not followed into a function, but the driver's own store nothing.
 bool calls_a_function(const Kernel& kernel) {
   return std::ranges::any_of(kernel.statements, [](const Statement& statement) {
     return statement.opcode[0] == "call" &&
@@ -65,7 +57,8 @@ std::optional<Names> sources_of_stored_maps(std::string_view text, std::string_v
   try {
     const Module module = read(text);
     for (const Kernel& kernel : module.kernels) {
-      if (kernel.name == entry && !calls_a_function(kernel)) return sources_of_stored_maps(kernel);
+      if (kernel.name == entry && !kernel.error && !calls_a_function(kernel))
+        return sources_of_stored_maps(kernel);
     }
     return std::nullopt;
   } catch (const PtxError&) {
@@ -83,6 +76,14 @@ std::vector<bool> stored_maps(std::string_view text, const Kernel& kernel) {
   for (const Variable& parameter : kernel.parameters)
     stored.push_back(!sources || sources->contains(parameter.name));
   return stored;
+}
+
+bool syncs_grid(std::string_view text, const Kernel& kernel) {
+  constexpr std::string_view kWorkspace = "%envreg1";
+  if (text.find(kWorkspace) == std::string_view::npos) return false;
+  const Module module = read(text);
+  const auto whole = std::ranges::find(module.kernels, kernel.name, &Kernel::name);
+  return whole != module.kernels.end() && CallGraph(module, *whole).names().contains(kWorkspace);
 }
 
 }  // namespace ww::sim::ptx

@@ -2,9 +2,10 @@
 #include <algorithm>
 #include <bit>
 #include <charconv>
+#include <utility>
 
 #include "runtime/sim/message.h"
-#include "runtime/sim/ptx/error.h"
+#include "runtime/sim/ptx/constant.h"
 #include "runtime/sim/ptx/lexer.h"
 #include "runtime/sim/ptx/outline.h"
 
@@ -13,7 +14,7 @@ namespace {
 
 using enum Token::Kind;
 
-constexpr uint64_t kMaxVariableBytes = 1 << 26;
+constexpr uint64_t kMaxVariableBytes = 1 << 30;
 constexpr int kMaxNesting = 64;
 
 std::optional<Space> parse_space(std::string_view text) {
@@ -24,29 +25,6 @@ std::optional<Space> parse_space(std::string_view text) {
   if (text == ".local") return Space::local;
   if (text == ".shared") return Space::shared;
   return std::nullopt;
-}
-
-std::optional<Term> parse_number(std::string_view text) {
-  const auto whole = [&](std::from_chars_result result) {
-    return result.ec == std::errc{} && result.ptr == text.data() + text.size();
-  };
-  Term term;
-  int base = text.starts_with('0') ? 8 : 10;
-  const int prefix = text.size() > 2 && text[0] == '0' ? text[1] | ' ' : 0;
-  if (prefix == 'x' || prefix == 'b' || prefix == 'f' || prefix == 'd') {
-    base = prefix == 'b' ? 2 : 16;
-    if (prefix == 'f') term.kind = Term::Kind::float32;
-    if (prefix == 'd') term.kind = Term::Kind::float64;
-    text.remove_prefix(2);
-  } else if (text.find_first_of(".eE") != std::string_view::npos) {
-    double value = 0;
-    if (!whole(std::from_chars(text.data(), text.data() + text.size(), value))) return std::nullopt;
-    return Term{.kind = Term::Kind::float64, .bits = std::bit_cast<uint64_t>(value)};
-  }
-  if (text.ends_with('U')) text.remove_suffix(1);
-  if (!whole(std::from_chars(text.data(), text.data() + text.size(), term.bits, base)))
-    return std::nullopt;
-  return term;
 }
 
 class Reader {
@@ -66,8 +44,9 @@ class Reader {
       if (in_.at(".target")) {
         read_declaration();
       } else if (in_.take().text == ".entry") {
-        Kernel kernel = read_heading();
-        if (in_.at("{")) module_.kernels.push_back(std::move(kernel));
+        Kernel kernel;
+        if (read_apart(kernel, [&] { return read_heading(kernel); }))
+          module_.kernels.push_back(std::move(kernel));
       }
     }
     if (module_.target.empty()) in_.fail("the PTX has no .target");
@@ -83,16 +62,33 @@ class Reader {
       if (!in_.accept("64")) in_.fail("only 64-bit addresses are modelled");
     } else if (in_.accept(".file")) {
       read_file();
-    } else if (in_.accept(".section") || in_.accept(".func")) {
+    } else if (in_.accept(".section")) {
       skip_definition();
     } else if (in_.accept(".pragma")) {
       skip_pragma();
     } else if (in_.accept(".entry")) {
       read_kernel();
-    } else if (!in_.accept(".visible") && !in_.accept(".extern") && !in_.accept(".weak") &&
-               !in_.accept(".common")) {
+    } else if (in_.accept(".func")) {
+      read_function();
+    } else if (in_.accept(".alias")) {
+      const std::string_view alias = in_.expect(word, "a name").text;
+      in_.expect(",");
+      module_.aliases[alias] = in_.expect(word, "a function").text;
+      in_.expect(";");
+    } else if (in_.accept(".extern")) {
+      // Only dynamic shared memory is defined by being declared so.
+      if (in_.at(".global") || in_.at(".const")) skip_definition();
+    } else if (at_texture()) {
+      skip_definition();
+    } else if (!in_.accept(".visible") && !in_.accept(".weak") && !in_.accept(".common")) {
       for (Variable& variable : read_variables()) module_.variables.push_back(std::move(variable));
     }
+  }
+
+  [[nodiscard]] bool at_texture() const {
+    Lexer ahead = in_;
+    return ahead.accept(".global") &&
+           (ahead.at(".texref") || ahead.at(".samplerref") || ahead.at(".surfref"));
   }
 
   void read_file() {
@@ -110,8 +106,9 @@ class Reader {
       const std::string_view text = in_.take().text;
       if (text == "{") ++depth;
       if (text == "}") --depth;
-      if ((text == "}" || text == ";") && depth <= 0) return;
+      if ((text == "}" || text == ";") && depth <= 0) break;
     }
+    in_.accept(";");
   }
 
   void skip_pragma() {
@@ -121,11 +118,18 @@ class Reader {
   }
 
   uint32_t read_count() {
-    const auto term = in_.at(number) ? parse_number(in_.peek().text) : std::nullopt;
-    if (!term || term->kind != Term::Kind::integer || term->bits > INT32_MAX)
-      in_.fail_expecting("a count");
-    in_.take();
-    return static_cast<uint32_t>(term->bits);
+    const Lexer start = in_;
+    const Term term = read_literal(in_, "a count");
+    if (term.kind != Term::Kind::integer || term.bits > INT32_MAX) start.fail_expecting("a count");
+    return static_cast<uint32_t>(term.bits);
+  }
+
+  void skip_attribute() {
+    in_.expect("(");
+    for (int depth = 1; depth > 0; in_.take()) {
+      if (in_.at(end)) in_.fail_expecting("')'");
+      depth += static_cast<int>(in_.at("(")) - static_cast<int>(in_.at(")"));
+    }
   }
 
   Extent read_extent() {
@@ -149,7 +153,9 @@ class Reader {
         if (!describes_pointee) variable.alignment = alignment;
       } else if (in_.accept(".ptr")) {
         describes_pointee = true;
-      } else if (*space != Space::reg && (in_.at(".v2") || in_.at(".v4"))) {
+      } else if (in_.accept(".attribute")) {
+        skip_attribute();
+      } else if (in_.at(".v2") || in_.at(".v4")) {
         width = in_.take().text.back() - '0';
       } else if (const auto type = parse_type(in_.peek().text.substr(1))) {
         variable.type = *type;
@@ -179,7 +185,7 @@ class Reader {
       in_.expect("]");
     }
     if (in_.accept("=")) {
-      append_initial(variable, read_term(0));
+      read_initial(variable, 0);
       if (variable.bytes == 0) variable.bytes = static_cast<uint32_t>(variable.initial.size());
       if (variable.initial.size() > variable.bytes)
         in_.fail(message("{} has too many initial values", variable.name));
@@ -187,18 +193,41 @@ class Reader {
     return variable;
   }
 
-  void append_initial(Variable& variable, const Term& term) {
-    if (term.kind == Term::Kind::vector) {
-      for (const Term& part : term.parts) append_initial(variable, part);
-      return;
+  void read_initial(Variable& variable, int depth) {
+    if (depth > kMaxNesting) in_.fail("initial values are nested too deeply");
+    if (in_.accept("{")) {
+      do read_initial(variable, depth + 1);
+      while (in_.accept(","));
+      return in_.expect("}");
     }
-    if (term.kind == Term::Kind::name || term.kind > Term::Kind::float64)
-      in_.fail("only numbers are modelled as initial values");
+    const Term term = in_.at(word) ? Term{.bits = 1} : read_constant(in_);
     uint64_t bits = term.bits;
     if (term.kind == Term::Kind::float64 && variable.type.bits == 32)
       bits = encode(kF32, std::bit_cast<double>(bits));
+    if (term.kind == Term::Kind::float32 && variable.type.name == "f64")
+      bits = std::bit_cast<uint64_t>(decode(kF32, static_cast<uint32_t>(bits)));
+    if (in_.at(word)) {
+      read_reference(variable, 0);
+    } else if (in_.accept("(")) {  // 0xFF00(name) is one byte of an address
+      const int shift = std::countr_zero(bits) % 64;
+      if (in_.at(word))
+        read_reference(variable, shift);
+      else
+        bits = (read_constant(in_).bits & bits) >> shift;
+      in_.expect(")");
+    }
     for (int i = 0; i < variable.type.bytes(); ++i, bits >>= 8)
       variable.initial.push_back(static_cast<std::byte>(bits));
+  }
+
+  void read_reference(Variable& variable, int shift) {
+    const bool is_generic = in_.accept("generic");
+    if (is_generic) in_.expect("(");
+    const std::string_view name = in_.expect(word, "a name").text;
+    if (is_generic) in_.expect(")");
+    variable.references.push_back({name, read_offset(),
+                                   static_cast<uint32_t>(variable.initial.size()),
+                                   std::min(variable.type.bytes(), 8), shift});
   }
 
   std::vector<Variable> read_variables() {
@@ -210,25 +239,79 @@ class Reader {
     return variables;
   }
 
-  Kernel read_heading() {
-    Kernel kernel{.name = in_.expect(word, "the kernel's name").text};
-    if (in_.accept("(") && !in_.accept(")")) {
-      do {
-        if (!in_.at(".param")) in_.fail_expecting("'.param'");
-        kernel.parameters.push_back(read_variable(read_variable_kind()));
-      } while (in_.accept(","));
-      in_.expect(")");
+  std::vector<Variable> read_parameters(bool takes_registers) {
+    std::vector<Variable> parameters;
+    if (!in_.accept("(") || in_.accept(")")) return parameters;
+    do {
+      if (!in_.at(".param") && !(takes_registers && in_.at(".reg"))) in_.fail_expecting("'.param'");
+      parameters.push_back(read_variable(read_variable_kind()));
+    } while (in_.accept(","));
+    in_.expect(")");
+    return parameters;
+  }
+
+  // Keeps a failure of `read` in the function, and goes on after its end. Returns whether the
+  // function is more than a prototype.
+  template <class Read>
+  bool read_apart(Function& function, Read read) {
+    const Lexer start = in_;
+    try {
+      return read();
+    } catch (const PtxError& error) {
+      function.error = error;
     }
+    in_ = start;
+    try {
+      skip_definition();
+    } catch (const PtxError&) {
+      throw PtxError(*function.error);
+    }
+    return true;
+  }
+
+  // Returns whether a body follows.
+  bool read_heading(Kernel& kernel) {
+    kernel.name = in_.expect(word, "the kernel's name").text;
+    kernel.parameters = read_parameters(false);
     while (in_.at(directive)) read_launch_bound(kernel);
-    return kernel;
+    return !in_.accept(";");
+  }
+
+  bool read_heading(Function& function) {
+    if (in_.accept(".attribute")) skip_attribute();
+    function.results = read_parameters(true);
+    function.name = in_.expect(word, "the function's name").text;
+    function.parameters = read_parameters(true);
+    while (in_.at(directive)) {
+      if (in_.accept(".pragma"))
+        skip_pragma();
+      else if (in_.accept(".abi_preserve") || in_.accept(".abi_preserve_control"))
+        read_count();
+      else
+        in_.expect(".noreturn");
+    }
+    return !in_.accept(";");
+  }
+
+  bool read_body(Function& function) {
+    loc_ = {};
+    vectors_.clear();
+    read_block(function, -1, 0);
+    return true;
   }
 
   void read_kernel() {
-    Kernel kernel = read_heading();
-    if (in_.accept(";")) return;
-    loc_ = {};
-    read_block(kernel, -1, 0);
-    module_.kernels.push_back(std::move(kernel));
+    Kernel kernel;
+    if (read_apart(kernel, [&] { return read_heading(kernel) && read_body(kernel); }))
+      module_.kernels.push_back(std::move(kernel));
+  }
+
+  void read_function() {
+    Function function;
+    const bool is_defined =
+        read_apart(function, [&] { return read_heading(function) && read_body(function); });
+    const auto [entry, is_new] = module_.functions.try_emplace(function.name);
+    if (is_new || is_defined) entry->second = std::move(function);
   }
 
   void read_launch_bound(Kernel& kernel) {
@@ -250,19 +333,21 @@ class Reader {
       in_.fail_expecting("the kernel's body");
   }
 
-  void read_block(Kernel& kernel, int parent, int depth) {
+  void read_block(Function& function, int parent, int depth) {
     if (depth > kMaxNesting) in_.fail("blocks are nested too deeply");
     in_.expect("{");
-    const int block = static_cast<int>(kernel.blocks.size());
-    kernel.blocks.push_back({.parent = parent});
+    const int block = static_cast<int>(function.blocks.size());
+    function.blocks.push_back({.parent = parent});
+    const auto outer_vectors = vectors_;
     while (!in_.accept("}")) {
       if (in_.at("{"))
-        read_block(kernel, block, depth + 1);
+        read_block(function, block, depth + 1);
       else if (in_.at(directive))
-        read_directive(kernel.blocks[block]);
-      else
-        read_statement(kernel, block);
+        read_directive(function.blocks[block]);
+      else if (!in_.accept(";"))
+        read_statement(function, block);
     }
+    vectors_ = outer_vectors;
   }
 
   void read_directive(Block& block) {
@@ -273,15 +358,36 @@ class Reader {
     } else if (in_.accept(".pragma")) {
       skip_pragma();
     } else {
-      for (const Variable& variable : read_variables())
-        if (!(variable.numbered > 0 ? block.families : block.variables)
-                 .emplace(variable.name, variable)
-                 .second)
-          throw PtxError(variable.line, message("{} is declared twice", variable.name));
+      for (const Variable& variable : read_variables()) declare(block, variable);
     }
   }
 
-  void read_statement(Kernel& kernel, int block) {
+  void declare(Block& block, const Variable& variable) {
+    vectors_.erase(variable.name);
+    if (variable.space == Space::reg && !variable.type.is_predicate() &&
+        std::cmp_greater(variable.bytes, variable.type.bytes()))
+      return declare_vector(block, variable);
+    auto& names = variable.numbered > 0 ? block.families : block.variables;
+    if (!names.emplace(variable.name, variable).second)
+      throw PtxError(variable.line, message("{} is declared twice", variable.name));
+  }
+
+  // The vector register v is the registers v.x to v.w.
+  void declare_vector(Block& block, const Variable& whole) {
+    const uint32_t count = whole.bytes / whole.type.bytes();
+    if (count > 4 || whole.numbered > 0) in_.fail("arrays of registers are not modelled");
+    Term vector{.kind = Term::Kind::vector};
+    for (uint32_t i = 0; i < count; ++i) {
+      Variable part = whole;
+      part.name = module_.made_names.emplace_back(message("{}.{}", whole.name, "xyzw"[i]));
+      part.bytes = whole.type.bytes();
+      declare(block, part);
+      vector.parts.push_back({Term::Kind::name, part.name});
+    }
+    vectors_[whole.name] = vector;
+  }
+
+  void read_statement(Function& function, int block) {
     Statement statement{.block = block, .line = in_.peek().line, .loc = loc_};
     if (in_.accept("@")) {
       const bool negated = in_.accept("!");
@@ -289,7 +395,7 @@ class Reader {
     }
     std::string_view text = in_.expect(word, "an instruction").text;
     if (!statement.guard && in_.accept(":")) {
-      read_label(kernel.blocks[block], text, kernel.statements.size());
+      read_label(function.blocks[block], text, function.statements.size());
       return;
     }
     for (size_t dot = 0; dot != std::string_view::npos; text.remove_prefix(dot + 1)) {
@@ -297,13 +403,16 @@ class Reader {
       statement.opcode.push_back(text.substr(0, dot));
     }
     while (in_.at(directive)) statement.opcode.push_back(in_.take().text.substr(1));
+    in_call_ = statement.opcode[0] == "call";
     statement.operands = read_terms(";", 0);
-    kernel.statements.push_back(std::move(statement));
+    function.statements.push_back(std::move(statement));
   }
 
   void read_label(Block& block, std::string_view name, size_t position) {
     if (in_.accept(".branchtargets"))
       block.branch_targets[name] = read_terms(";", 0);
+    else if (in_.accept(".callprototype") || in_.accept(".calltargets"))
+      skip_definition();  // a call is checked against the function that it reaches
     else if (!block.labels.emplace(name, position).second)
       in_.fail(message("label {} is defined twice", name));
   }
@@ -321,36 +430,36 @@ class Reader {
     if (depth > kMaxNesting) in_.fail("operands are nested too deeply");
     if (in_.accept("{")) return {.kind = Term::Kind::vector, .parts = read_terms("}", depth + 1)};
     if (in_.accept("[")) return {.kind = Term::Kind::address, .parts = read_terms("]", depth + 1)};
-    if (in_.accept("(")) return {.kind = Term::Kind::list, .parts = read_terms(")", depth + 1)};
+    if (in_call_ && in_.accept("("))
+      return {.kind = Term::Kind::list, .parts = read_terms(")", depth + 1)};
     if (in_.at(string)) return {Term::Kind::string, in_.take().text};
+    if (!in_.at(word) && !in_.at("!")) return read_constant(in_);
 
-    Term term = read_atom();
-    if (in_.accept("|")) return {.kind = Term::Kind::pair, .parts = {term, read_atom()}};
-    while (in_.accept("+") || in_.at("-")) {
-      const Term offset = read_atom();
-      if (offset.kind != Term::Kind::integer) in_.fail("an offset must be an integer");
-      term.bits += offset.bits;
-    }
+    Term term = read_name();
+    if (in_.accept("|")) return {.kind = Term::Kind::pair, .parts = {term, read_name()}};
+    if (const auto vector = vectors_.find(term.name); vector != vectors_.end())
+      return vector->second;
+    term.bits = read_offset();
     return term;
   }
 
-  Term read_atom() {
+  Term read_name() {
     const bool negated = in_.accept("!");
-    if (negated || in_.at(word))
-      return {Term::Kind::name, in_.expect(word, "a name").text, 0, negated};
-    const bool negative = in_.accept("-");
-    auto term = in_.at(number) ? parse_number(in_.peek().text) : std::nullopt;
-    if (!term) in_.fail_expecting("an operand");
-    in_.take();
-    if (negative && term->kind == Term::Kind::integer) term->bits = -term->bits;
-    if (negative && term->kind == Term::Kind::float32) term->bits ^= 1ULL << 31;
-    if (negative && term->kind == Term::Kind::float64) term->bits ^= 1ULL << 63;
-    return *term;
+    return {Term::Kind::name, in_.expect(word, "a name").text, 0, negated};
+  }
+
+  uint64_t read_offset() {
+    if (!in_.at("+") && !in_.at("-")) return 0;
+    const Term offset = read_constant(in_);
+    if (offset.kind != Term::Kind::integer) in_.fail("an offset must be an integer");
+    return offset.bits;
   }
 
   Lexer in_;
   Module module_;
   Loc loc_;
+  bool in_call_ = false;                      // where parentheses hold a list
+  std::map<std::string_view, Term> vectors_;  // the vector registers that are in scope
 };
 
 }  // namespace

@@ -5,12 +5,14 @@
 #include <compare>
 #include <cstddef>
 #include <cstdint>
+#include <list>
 #include <map>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "runtime/sim/ptx/error.h"
 #include "runtime/sim/ptx/type.h"
 
 namespace ww::sim {
@@ -57,6 +59,15 @@ struct Statement {
   Loc loc;
 };
 
+// Part of an initial value that is the address of a variable or of a function.
+struct Reference {
+  std::string_view name;
+  uint64_t addend = 0;
+  uint32_t offset = 0;  // within the value
+  int bytes = 8;
+  int shift = 0;  // of the address, to the right
+};
+
 struct Variable {
   std::string_view name;
   Space space = Space::reg;
@@ -65,6 +76,7 @@ struct Variable {
   uint32_t bytes = 0;     // 0 for an array of unstated size
   uint32_t alignment = 1;
   std::vector<std::byte> initial;
+  std::vector<Reference> references;
   int line = 0;
 };
 
@@ -79,11 +91,16 @@ struct Block {
 
 using Extent = std::array<uint32_t, 3>;
 
-struct Kernel {
+struct Function {
   std::string_view name;
-  std::vector<Variable> parameters;
-  std::vector<Block> blocks;  // the first is the body
+  std::vector<Variable> parameters, results;
+  std::vector<Block> blocks;  // the first is the body; a prototype has none
   std::vector<Statement> statements;
+  // Why it could not be read, which matters only to whoever would run it.
+  std::optional<PtxError> error;
+};
+
+struct Kernel : Function {
   std::optional<Extent> required_threads, max_threads, required_cluster;
   uint32_t max_registers = 0;
   uint32_t min_ctas_per_sm = 0;
@@ -94,12 +111,22 @@ struct Module {
   std::map<int, std::string> files;
   std::vector<Variable> variables;
   std::vector<Kernel> kernels;
+  std::map<std::string_view, Function> functions;
+  std::map<std::string_view, std::string_view> aliases;  // of functions
+  std::list<std::string> made_names;                     // that the text does not spell out
+
+  // Null if there is none.
+  [[nodiscard]] const Function* find_function(std::string_view name) const {
+    const auto alias = aliases.find(name);
+    const auto found = functions.find(alias != aliases.end() ? alias->second : name);
+    return found != functions.end() ? &found->second : nullptr;
+  }
 };
 
 // A string's text, without its quotes and escapes.
 std::string unquote(std::string_view text);
 
-// Throws PtxError.
+// Throws PtxError, unless the fault lies within one kernel or function.
 Module read(std::string_view text);
 
 }  // namespace ptx

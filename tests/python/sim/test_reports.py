@@ -66,6 +66,7 @@ def test_a_race_shows_both_lines_with_their_roles_and_the_buffer(tmp_path):
     assert fix.startswith("put a barrier between the two")
 
 
+STORES_UNWRITTEN = "ld.shared.b32 %r0, [%smem]; st.global.b32 [%x], %r0;"
 REGISTERS = """setp.lt.u32 %p0, %warp, 4; @%p0 bra give; setmaxnreg.inc.sync.aligned.u32 240; exit;
     give: setmaxnreg.dec.sync.aligned.u32 40;"""
 
@@ -97,7 +98,7 @@ REGISTERS = """setp.lt.u32 %p0, %warp, 4; @%p0 bra give; setmaxnreg.inc.sync.ali
             "out-of-bounds",
             "generic already",
         ),
-        ("ld.shared.b32 %r0, [%smem];", {}, "unwritten-memory", "nothing has written it"),
+        (STORES_UNWRITTEN, {}, "unwritten-memory", "nothing has written it"),
         ("mbarrier.init.shared.b64 [%smem], 0;", {}, "invalid-operand", "arrival count is 0"),
         ("bar.sync 1, 64;", {}, "deadlock", "has 32 of its 64 threads"),
         ("@%first bar.sync 0;", {}, "divergent-collective", "executed by 1 lane"),
@@ -199,7 +200,7 @@ def test_the_manual_lists_every_finding():
 
 
 @pytest.mark.parametrize(
-    ("body", "completes"), [("ld.shared.b32 %r0, [%smem];", True), ("bar.sync 1, 64;", False)]
+    ("body", "completes"), [(STORES_UNWRITTEN, True), ("bar.sync 1, 64;", False)]
 )
 def test_a_run_that_goes_on_past_errors_says_whether_it_completed(body, completes):
     run = kernel(body, WORDS, grid=3).simulate(words(), on_error="continue")

@@ -2,7 +2,7 @@
 
 from warpwright._launch.simulation.findings import Finding, KernelWarning, Place
 from warpwright._launch.simulation.results import Activity, Counters, Line, Run
-from warpwright._launch.simulation.running import record, simulate
+from warpwright._launch.simulation.running import record, simulate, variable
 
 __all__ = [
     "Activity",
@@ -14,4 +14,5 @@ __all__ = [
     "Run",
     "record",
     "simulate",
+    "variable",
 ]

@@ -10,7 +10,10 @@ from numbers import Integral
 from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
+from numpy.typing import NDArray
+
 from warpwright import _runtime, _simulator
+from warpwright._base.dtypes import numpy_dtype
 from warpwright._base.errors import ArgumentError, CompileError, Frame, KernelError
 from warpwright._base.targets import SIMULATED, Target
 from warpwright._launch.simulation.findings import Finding, KernelWarning, Place
@@ -18,6 +21,7 @@ from warpwright._launch.simulation.progress import Progress, progress_display
 from warpwright._launch.simulation.results import Activity, Counters, Line, Run
 
 _LONGEST_PTX_LINE = 160
+_MOST_NAMES = 8
 
 _recorders: ContextVar[tuple[list[Run], ...]] = ContextVar("recorders", default=())
 _tracing = ContextVar("tracing", default=False)
@@ -79,9 +83,7 @@ def simulate(
     ignored = [_rule_number(name) for name in ([ignore] if isinstance(ignore, str) else ignore)]
     trace = bool(trace) or _tracing.get()
 
-    if artifact not in _loaded:
-        _loaded[artifact] = _Loaded(artifact)
-    loaded = _loaded[artifact]
+    loaded = _load(artifact)
     launch = _runtime.bind(artifact, args, sm_count)
     with progress_display(artifact.entry, progress) as on_progress:
         try:
@@ -117,6 +119,26 @@ def simulate(
     if on_error == "raise":
         _raise_findings(run)
     return run
+
+
+def variable(artifact: _runtime.Artifact, name: str, dtype: object) -> NDArray[Any]:
+    """The simulator's memory for one of the PTX's .global or .const variables."""
+    simulator = _load(artifact).simulator
+    memory = simulator.variable(str(name))
+    if memory is None:
+        known = sorted(simulator.variables, key=lambda each: str(name) not in each)
+        hint = f"it has {', '.join(known[:_MOST_NAMES])}" if known else "it has none"
+        raise ArgumentError(f"{artifact.entry}: the PTX has no variable named {name!r}; {hint}")
+    try:
+        return memory.view(numpy_dtype(dtype))
+    except ValueError as error:
+        raise ArgumentError(f"cannot view the {memory.size} bytes of {name}: {error}") from None
+
+
+def _load(artifact: _runtime.Artifact) -> "_Loaded":
+    if artifact not in _loaded:
+        _loaded[artifact] = _Loaded(artifact)
+    return _loaded[artifact]
 
 
 class _Loaded:
