@@ -150,7 +150,9 @@ def test_ctrl_c_stops_a_run(request):
     # A shell's background job starts with SIGINT ignored, and Python then leaves it so.
     inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
-    endless = kernel("forever: bra forever;", WORDS)
+    # It counts, or the checker would name the loop before the signal came.
+    count = "count: add.u64 %d0, %d0, 1; setp.ne.u64 %p0, %d0, 0; @%p0 bra count;"
+    endless = kernel(f"mov.u64 %d0, 0; {count}", WORDS)
     started = threading.Event()
     threading.Thread(target=lambda: started.wait() and os.kill(os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
