@@ -5,19 +5,24 @@
 #include "compiler/passes/buffer_names.h"
 #include "compiler/passes/launch_plan.h"
 #include "compiler/passes/passes.h"
-#include "compiler/target/instruction.h"
+#include "compiler/target/stand_ins.h"
 
 namespace ww::compiler {
 
 bool suits(const Kernel& kernel, const Target& target) {
   bool has_all = kernel.cluster_size() == 1 || target.has(Feature::clusters);
   walk(kernel.body, [&](const Stmt& stmt) {
-    if (const auto* call = stmt.as<Call>()) has_all &= target.has(call->instruction->needs);
+    if (const auto* call = stmt.as<Call>()) {
+      const Instruction& row = *call->instruction;
+      has_all &= row.needs == Feature::wgmma ? target.has(row.needs) : can_run(row, target);
+    }
     const auto* op = stmt.as<TileOp>();
     if (op == nullptr) return;
+    has_all &= argument<Expr>(*op, "mbar") == nullptr || target.has(Feature::tma);
     const Space result = std::get<Region>(op->arguments[0]).buffer->space;
     if (op->operation->family == TileOperation::Family::gemm_async && result == Space::local) {
-      has_all &= target.has(Feature::wgmma);
+      const bool is_scaled = argument<Region>(*op, "SFA") != nullptr;
+      has_all &= target.has(is_scaled ? Feature::scaled_mma_sync : Feature::wgmma);
     }
     for_each_region(stmt, [&](const Region& region) {
       has_all &= region.buffer->space != Space::tmem || target.has(Feature::tcgen05);

@@ -44,6 +44,7 @@ def page() -> str:
             if words and words != ["False", "True"]
         )
         where = "all" if all(target in targets for target in everywhere) else targets
+        where = where.replace("stand-in", "or [a stand-in](gpus.md#one-source-for-all-of-them)")
         rows.append(f"| `{name}{taken}` | {doc}{choices} | {where} |\n")
     return "".join([INTRODUCTION, *tiles, INSTRUCTIONS, *dict.fromkeys(rows)])
 

@@ -42,7 +42,9 @@ class Arithmetic {
   // In special_functions.cpp.
   llvm::Value* narrow(Type to, llvm::Value* value) const;
   llvm::Value* widen(Type from, llvm::Value* value) const;
+  bool converts(DType dtype) const;
   llvm::Value* encode_fp4(llvm::Value* x) const;
+  llvm::Value* encode_fp8(DType dtype, llvm::Value* x) const;
   llvm::Value* decode(DType dtype, llvm::Value* code) const;
   llvm::Value* exp2(llvm::Value* x) const;
   llvm::Value* exp(llvm::Value* x) const;

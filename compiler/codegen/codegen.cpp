@@ -13,12 +13,12 @@
 
 #include "compiler/codegen/emitter.h"
 #include "compiler/codegen/llvm_passes.h"
+#include "compiler/codegen/ptx_version.h"
 
 namespace ww::compiler {
 namespace {
 
 constexpr const char* kTriple = "nvptx64-nvidia-cuda";
-constexpr const char* kPtxVersion = "+ptx88";
 
 // This LLVM is our own copy, hidden from the rest of the process, so its globals are ours to set.
 const llvm::Target& nvptx() {
@@ -43,15 +43,16 @@ const llvm::Target& nvptx() {
 }
 
 // Below -O1, LLVM leaves copies of the accumulators about, and ptxas then serialises wgmma.
-llvm::TargetMachine& machine_for(const Target& target) {
-  thread_local std::map<std::string_view, std::unique_ptr<llvm::TargetMachine>> machines;
-  auto& machine = machines[target.name];
+llvm::TargetMachine& machine_for(const Target& target, int ptx_version) {
+  using Key = std::pair<std::string_view, int>;
+  thread_local std::map<Key, std::unique_ptr<llvm::TargetMachine>> machines;
+  auto& machine = machines[{target.name, ptx_version}];
   if (!machine) {
     llvm::TargetOptions options;
     options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
-    machine.reset(nvptx().createTargetMachine(llvm::Triple(kTriple), target.name, kPtxVersion,
-                                              options, std::nullopt, std::nullopt,
-                                              llvm::CodeGenOptLevel::Default));
+    machine.reset(nvptx().createTargetMachine(
+        llvm::Triple(kTriple), target.name, fmt::format("+ptx{}", ptx_version), options,
+        std::nullopt, std::nullopt, llvm::CodeGenOptLevel::Default));
   }
   return *machine;
 }
@@ -94,7 +95,6 @@ std::string tidied(std::string_view ptx) {
 }  // namespace
 
 Code generate(const Kernel& kernel, const Entry& entry, const Target& target, Output output) {
-  llvm::TargetMachine& machine = machine_for(target);
   llvm::LLVMContext context;
   context.setDiscardValueNames(true);
   context.setDiagnosticHandlerCallBack([](const llvm::DiagnosticInfo* info, void* /*data*/) {
@@ -106,9 +106,12 @@ Code generate(const Kernel& kernel, const Entry& entry, const Target& target, Ou
     throw internal_error("LLVM: {}", message);
   });
   llvm::Module module(entry.name, context);
-  module.setTargetTriple(machine.getTargetTriple());
-  module.setDataLayout(machine.createDataLayout());
+  module.setTargetTriple(llvm::Triple(kTriple));
+  static const llvm::DataLayout kLayout =
+      machine_for(target, target.ptx_version).createDataLayout();
+  module.setDataLayout(kLayout);
   Code code{"", emit_kernel(kernel, entry, target, module)};
+  llvm::TargetMachine& machine = machine_for(target, ptx_version_for(kernel, module, target));
 
   llvm::SmallString<0> text;
   llvm::raw_svector_ostream stream(text);

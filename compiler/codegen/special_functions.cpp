@@ -38,6 +38,11 @@ Value* clamped_exponent(llvm::IRBuilder<>& ir, Value* x) {
 
 }  // namespace
 
+bool Arithmetic::converts(DType dtype) const {
+  const bool is_fp8 = dtype == DType::float8_e4m3fn || dtype == DType::float8_e5m2;
+  return target_.has(is_fp8 ? Feature::fp8 : Feature::fp4);
+}
+
 // The hardware converts narrow formats two at a time, with the first in the low bits. Values too
 // large for the format saturate.
 Value* Arithmetic::narrow(Type to, Value* value) const {
@@ -48,11 +53,12 @@ Value* Arithmetic::narrow(Type to, Value* value) const {
           : "{ .reg .b8 pair; cvt.rn.satfinite.e2m1x2.f32 pair, $2, $1; cvt.u16.u8 $0, pair; }";
   const Type from(DType::float32, to.lanes);
   Value* result = llvm::Constant::getNullValue(type_of(to));
-  const bool is_native = to.dtype != DType::float4_e2m1fn || target_.has(Feature::fp4);
+  const bool is_native = converts(to.dtype);
   for (unsigned i = 0; i < to.lanes; i += is_native ? 2 : 1) {
     Value* codes = is_native ? ptx(ir_.getInt16Ty(), text,
                                    std::array{lane(from, value, i), lane(from, value, i + 1)})
-                             : encode_fp4(lane(from, value, i));
+                   : bits_of(to.dtype) == 8 ? encode_fp8(to.dtype, lane(from, value, i))
+                                            : encode_fp4(lane(from, value, i));
     result = ir_.CreateOr(
         ir_.CreateShl(ir_.CreateZExtOrTrunc(codes, type_of(to)), uint64_t{i} * bits_of(to.dtype)),
         result);
@@ -69,11 +75,9 @@ Value* Arithmetic::widen(Type from, Value* value) const {
           ? "cvt.rn.f16x2.e5m2x2 $0, $1;"
           : "{ .reg .b8 pair; cvt.u8.u16 pair, $1; cvt.rn.f16x2.e2m1x2 $0, pair; }";
   const Type halves(is_scale ? DType::bfloat16 : DType::float16, 2);
-  const bool is_native =
-      (!is_scale && from.dtype != DType::float4_e2m1fn) || target_.has(Feature::fp4);
   std::vector<Value*> lanes;
   for (unsigned i = 0; i < from.lanes; ++i) {
-    if (!is_native) {
+    if (!converts(from.dtype)) {
       Value* bits = ir_.CreateLShr(value, uint64_t{i} * bits_of(from.dtype));
       lanes.push_back(decode(from.dtype, ir_.CreateZExtOrTrunc(bits, ir_.getInt32Ty())));
       continue;
@@ -101,8 +105,40 @@ Value* Arithmetic::encode_fp4(Value* x) const {
   return ir_.CreateOr(sign, ir_.CreateAnd(ir_.CreateBitCast(code, ir_.getInt32Ty()), 7));
 }
 
-// The fp4 or e8m0 in the low bits of a word, by moving its fields to where float32 has them.
+// The same for fp8. Adding a power of two whose last place is the format's rounds to that place.
+Value* Arithmetic::encode_fp8(DType dtype, Value* x) const {
+  const auto [fraction_bits, bias, largest] =
+      dtype == DType::float8_e4m3fn ? std::tuple(3, 7, 448.0) : std::tuple(2, 15, 57344.0);
+  const auto number = [&](double value) { return llvm::ConstantFP::get(x->getType(), value); };
+  const auto bits = [&](Value* value) { return ir_.CreateBitCast(value, ir_.getInt32Ty()); };
+  Value* magnitude =
+      ir_.CreateMinNum(ir_.CreateUnaryIntrinsic(Intrinsic::fabs, x), number(largest));
+  Value* normal = ir_.CreateMaxNum(magnitude, number(std::ldexp(1, 1 - bias)));
+  Value* exponent = ir_.CreateAnd(bits(normal), 0xFF << 23);
+  Value* power = ir_.CreateBitCast(
+      ir_.CreateAdd(exponent, ir_.getInt32((23 - fraction_bits) << 23)), x->getType());
+  Value* rounded = ir_.CreateFSub(ir_.CreateFAdd(magnitude, power), power);
+  Value* rebiased = ir_.CreateFMul(rounded, number(std::ldexp(1, bias - 127)));
+  Value* sign = ir_.CreateAnd(ir_.CreateLShr(bits(x), 24), 0x80);
+  return ir_.CreateSelect(ir_.CreateFCmpUNO(x, x), ir_.getInt32(0x7F),
+                          ir_.CreateOr(sign, ir_.CreateLShr(bits(rebiased), 23 - fraction_bits)));
+}
+
+// The narrow float in the low bits of a word, by moving its fields to where a wider one has them.
 Value* Arithmetic::decode(DType dtype, Value* code) const {
+  if (dtype == DType::float8_e5m2) {
+    Value* half = ir_.CreateTrunc(ir_.CreateShl(code, 8), ir_.getInt16Ty());
+    return ir_.CreateFPExt(ir_.CreateBitCast(half, ir_.getHalfTy()), ir_.getFloatTy());
+  }
+  if (dtype == DType::float8_e4m3fn) {
+    Value* magnitude = ir_.CreateAnd(code, 0x7F);
+    Value* bits =
+        ir_.CreateOr(ir_.CreateShl(ir_.CreateAnd(code, 0x80), 24), ir_.CreateShl(magnitude, 20));
+    bits = ir_.CreateSelect(ir_.CreateICmpEQ(magnitude, ir_.getInt32(0x7F)),
+                            ir_.getInt32(INT32_MAX), bits);
+    return ir_.CreateFMul(ir_.CreateBitCast(bits, ir_.getFloatTy()),
+                          llvm::ConstantFP::get(ir_.getFloatTy(), 0x1p120));
+  }
   if (dtype == DType::float4_e2m1fn) {
     Value* magnitude = ir_.CreateShl(ir_.CreateAnd(code, 7), 22);
     Value* bits = ir_.CreateOr(ir_.CreateShl(ir_.CreateAnd(code, 8), 28), magnitude);

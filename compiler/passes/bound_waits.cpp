@@ -27,7 +27,10 @@ struct Arrival {
 
 class Watchdog {
  public:
-  Watchdog(Kernel kernel, int microseconds) : result_(std::move(kernel)), limit_(microseconds) {
+  Watchdog(Kernel kernel, const Target& target, int microseconds)
+      : result_(std::move(kernel)),
+        limit_(microseconds),
+        can_relax_(target.has(Feature::mbarrier_waits)) {
     int64_t waits = 0;
     walk(result_.kernel.body, [&](const Stmt& stmt) {
       if (stmt.as<Call>() && awaited_barrier(*stmt.as<Call>())) ++waits;
@@ -68,7 +71,8 @@ class Watchdog {
     const bool has_index = element != nullptr && element->indices.size() == 1;
     const Expr index = has_index ? cast(kUInt32, element->indices[0]) : integer(0);
     poll(call, has_index ? "mbarriers" : "mbarrier", index * 2 + parity, [&] {
-      return ask("mbarrier.test_wait.parity.relaxed.cta.shared::cta.b64 %0, [%1], %2;",
+      return ask(fmt::format("mbarrier.test_wait.parity{}.shared::cta.b64 %0, [%1], %2;",
+                             can_relax_ ? ".relaxed.cta" : ""),
                  {barrier, parity}, kBool);
     });
   }
@@ -146,6 +150,7 @@ class Watchdog {
 
   Instrumented result_;
   int limit_;  // in polls, each of which sleeps for about a microsecond
+  bool can_relax_;
   Buffer log_;
   Buffer counts_;
   Builder code_;
@@ -155,7 +160,7 @@ class Watchdog {
 
 Instrumented bound_waits(const Kernel& kernel, const Target& target, int microseconds) {
   // Tile operations bring barriers of their own.
-  return Watchdog(lower_through("check_collectives", kernel, target), microseconds).watch();
+  return Watchdog(lower_through("check_collectives", kernel, target), target, microseconds).watch();
 }
 
 }  // namespace ww::compiler

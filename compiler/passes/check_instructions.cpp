@@ -1,21 +1,45 @@
-// Checks the kernel against its target, and changes nothing but the warnings.
+// Checks the kernel against its target, after putting in the stand-ins for what that lacks.
 //
 // Before: only plain instructions remain, and everything that can be a constant is one.
 // After:  LLVM and ptxas will take it. LLVM aborts on what a target lacks, so this must come first.
 #include <unordered_set>
 
+#include "compiler/ir/ops.h"
 #include "compiler/ir/walk.h"
 #include "compiler/passes/context.h"
 #include "compiler/passes/passes.h"
-#include "compiler/target/instruction.h"
+#include "compiler/target/stand_ins.h"
 
 namespace ww::compiler {
 namespace {
 
-void check_conversion(Type type, const Target& target) {
-  if (type.dtype == DType::float8_e4m3fn || type.dtype == DType::float8_e5m2) {
-    require(target, Feature::fp8, fmt::format("converting {}", name_of(type.dtype)));
+// Each CTA is then a cluster of its own.
+Expr without_clusters(const Expr& node) {
+  const auto* which = node.as<Special>();
+  if (which == nullptr) return node;
+  switch (*which) {
+    case Special::cluster_x: return special(Special::cta_x);
+    case Special::cluster_y: return special(Special::cta_y);
+    case Special::cluster_z: return special(Special::cta_z);
+    case Special::cta_in_cluster_x:
+    case Special::cta_in_cluster_y:
+    case Special::cta_in_cluster_z:
+    case Special::cluster_rank: return constant(node.type(), 0);
+    default: return node;
   }
+}
+
+Block with_stand_ins(const Block& block, const Target& target) {
+  return rewrite(block, [&](Stmt stmt, Block& out) {
+    if (!target.has(Feature::clusters))
+      stmt = map_exprs(stmt, [](const Expr& expr) { return rewrite(expr, without_clusters); });
+    const auto* call = stmt.as<Call>();
+    const Instruction* row = call != nullptr ? stand_in_for(*call->instruction, target) : nullptr;
+    if (row == nullptr) return out.push_back(stmt);
+    Call replaced = *call;
+    replaced.instruction = row;
+    if (!row->ptx.empty()) out.emplace_back(std::move(replaced), stmt->location);
+  });
 }
 
 class Checker {
@@ -65,20 +89,10 @@ class Checker {
     if (const auto* read = node.as<Load>()) {
       check_access(read->buffer, read->indices[0], node.type(), stmt, known);
     }
-    if (match(node, Op::cast) != nullptr) {
-      if (node.type().dtype == DType::float8_e8m0fnu) {
-        throw error("the hardware cannot round to the nearest float8_e8m0fnu")
-            .with_fix("work out the exponent as a uint8, and T.reinterpret it");
-      }
-      check_conversion(node.type(), target_);
-      check_conversion(children(node)[0].type(), target_);
+    if (match(node, Op::cast) != nullptr && node.type().dtype == DType::float8_e8m0fnu) {
+      throw error("the hardware cannot round to the nearest float8_e8m0fnu")
+          .with_fix("work out the exponent as a uint8, and T.reinterpret it");
     }
-    const auto* which = node.as<Special>();
-    const bool is_in_cluster =
-        which != nullptr &&
-        ((*which >= Special::cta_in_cluster_x && *which <= Special::cluster_z) ||
-         *which == Special::cluster_rank);
-    if (is_in_cluster) require(target_, Feature::clusters, "a cluster's scope id");
     if (node.type() == Type::pointer(Space::cluster)) {
       require(target_, Feature::clusters, "a peer's shared memory");
     }
@@ -126,6 +140,7 @@ void check_instructions(Kernel& kernel, const Target& target) {
   if (kernel.block[2] > 64) {
     throw error("a CTA has at most 64 threads along z, not {}", kernel.block[2]);
   }
+  kernel.body = with_stand_ins(kernel.body, target);
   Checker checker(kernel, target);
   Context::walk(kernel,
                 [&](const Stmt& stmt, const Analyzer& known) { checker.check(stmt, known); });

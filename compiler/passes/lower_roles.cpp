@@ -2,7 +2,8 @@
 //
 // Before: roles are neighbours at the top level, in the order of their warps.
 // After:  no Role remains; each body sits under a warp-uniform test. ptxas honours setmaxnreg only
-//         in the arms of one such chain, and only if it knows the registers at entry.
+//         in the arms of one such chain, and only if it knows the registers at entry. On a target
+//         without it, all roles have the same registers.
 //
 //   role loader(warps=1, registers=40): A     if warp < 4:
 //   role math(warps=8, registers=232):  B         setmaxnreg(40)
@@ -101,7 +102,10 @@ void lower_roles(Kernel& kernel, const Target& target) {
   const auto last = std::find_if_not(first, body.end(), is_role);
   if (first == last) return;
 
-  const std::vector<Crew> crews = crews_of({first, last}, kernel.threads() / kWarpThreads);
+  std::vector<Crew> crews = crews_of({first, last}, kernel.threads() / kWarpThreads);
+  if (!target.has(Feature::register_budgets)) {
+    for (Crew& crew : crews) crew.registers = 0;
+  }
   if (std::ranges::any_of(crews, &Crew::registers)) {
     kernel.max_registers = entry_registers(kernel, target);
     check_budgets(kernel, crews, kernel.max_registers);

@@ -71,6 +71,16 @@ Instruction mma_row(std::string_view name, const Operand& types, Feature needs,
       }};
 }
 
+Instruction scaled_mma_row(const Operand& types, std::string_view ptx) {
+  Instruction row = mma_row("ptx.mma.block_scale", types, scaled_mma_sync, ptx);
+  row.doc =
+      "The same, with scales for each row of `a` and of `b`, a byte each from the word's `byte` "
+      "on. Lanes 4g and 4g + 1 give `sfa` for rows g and g + 8, and lane 4g gives `sfb`.";
+  row.operands.insert(row.operands.begin() + 3, {value("sfa", kUInt32), value("sfb", kUInt32)});
+  row.operands.push_back(immediate("byte", 0, 3).or_else(int64_t{0}));
+  return row;
+}
+
 Instruction wgmma_row(Signature operands, std::string_view ptx) {
   const Operand types = choice("types", {{"f16.f16", "k16.f32.f16.f16"},
                                          {"bf16.bf16", "k16.f32.bf16.bf16"},
@@ -131,6 +141,17 @@ Rows tensor_core_rows() {
       mma_row("ptx.mma.m16n8k32",
               words("types", {"e4m3.e4m3", "e4m3.e5m2", "e5m2.e4m3", "e5m2.e5m2"}), fp8,
               "mma.sync.aligned.m16n8k32.row.col.f32.$types.f32 $d, $a, $b, $d;"),
+      scaled_mma_row(
+          words("types", {"e4m3.e4m3", "e4m3.e5m2", "e5m2.e4m3", "e5m2.e5m2", "e4m3.e2m1",
+                          "e5m2.e2m1", "e2m1.e4m3", "e2m1.e5m2"}),
+          "mma.sync.aligned.m16n8k32.row.col.kind::mxf8f6f4.block_scale.scale_vec::1X.f32.$types"
+          ".f32.ue8m0 $d, $a, $b, $d, $sfa, {$byte, 0}, $sfb, {$byte, 0};"),
+      scaled_mma_row(
+          choice("types",
+                 {{"mxfp4", "kind::mxf4.block_scale.scale_vec::2X.f32.e2m1.e2m1.f32.ue8m0"},
+                  {"nvfp4", "kind::mxf4nvf4.block_scale.scale_vec::4X.f32.e2m1.e2m1.f32.ue4m3"}}),
+          "mma.sync.aligned.m16n8k64.row.col.$types $d, $a, $b, $d, $sfa, {$byte, 0}, $sfb, "
+          "{$byte, 0};"),
 
       wgmma_row({descriptor("a"), trans_a, trans_b},
                 "wgmma.mma_async.sync.aligned.m64n$n$types $d, $a, $b, $accum, 1, 1"

@@ -45,6 +45,7 @@ constexpr auto kRules = std::to_array<Rule>({
     {Family::gemm, "fma", gemm_with_fma},
     {Family::gemm_async, "tcgen05", gemm_with_tcgen05},
     {Family::gemm_async, "wgmma", gemm_with_wgmma},
+    {Family::gemm_async, "mma", gemm_async_with_mma_sync},
     {Family::elementwise, "registers", elementwise_in_registers},
     {Family::elementwise, "memory", elementwise_in_memory},
     {Family::reduction, "registers", reduce_in_registers},

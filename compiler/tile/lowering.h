@@ -89,6 +89,7 @@ Lowering gemm_with_tcgen05(const TileSite& site);
 Lowering gemm_with_wgmma_and_wait(const TileSite& site);
 Lowering gemm_with_tcgen05_and_wait(const TileSite& site);
 Lowering gemm_with_mma_sync(const TileSite& site);
+Lowering gemm_async_with_mma_sync(const TileSite& site);
 Lowering gemm_with_fma(const TileSite& site);
 Lowering elementwise_in_registers(const TileSite& site);
 Lowering elementwise_in_memory(const TileSite& site);

@@ -5,15 +5,13 @@
 
 #include "compiler/ir/buffer.h"
 #include "compiler/ir/ops.h"
+#include "compiler/tile/clipping.h"
 #include "compiler/tile/fragment.h"
 #include "compiler/tile/gemm.h"
 #include "compiler/tile/numbers.h"
 
 namespace ww::compiler {
 namespace {
-
-constexpr int64_t kRows = 16;
-constexpr int64_t kColumns = 8;
 
 // The buffer's indices of an operand's element.
 Exprs indices_of(const Matrix& matrix, const Expr& row, const Expr& k) {
@@ -52,46 +50,121 @@ class MatrixLoader {
         lane_(site.thread() % kWarpThreads),
         depth_(128 / matrix_.tile.bits()),
         is_plain_(matrix_.tile.vector_limit(matrix_.k_dimension, site.known) == depth_),
-        is_transposed_(!is_plain_ && matrix_.tile.bits() == 16 &&
-                       matrix_.tile.vector_limit(1 - matrix_.k_dimension, site.known) == 8) {}
+        is_turned_(!is_plain_ && matrix_.tile.bits() >= 8 &&
+                   matrix_.tile.vector_limit(1 - matrix_.k_dimension, site.known) == depth_) {}
 
   bool can_load() const {
-    return matrix_.tile.space() == Space::shared && (is_plain_ || is_transposed_);
+    return matrix_.tile.space() == Space::shared && (is_plain_ || is_turned_);
   }
 
   // One step of K for `rows` rows, which are 8 or 16. With `rows_first`, the second register has
   // the next eight rows, and otherwise the next half of the step.
   Buffer load_step(int64_t row, int64_t k, int64_t rows, bool rows_first) const {
+    const Buffer words = code_.allocate(make_buffer(
+        {matrix_.tile.name() + "_fragment", kUInt32, Space::local, {integer(rows / 4)}}));
+    if (is_gathered()) {
+      for (int64_t i = 0; i < rows / 4; ++i) {
+        const auto [low, high] = std::pair(i % 2, i / 2);
+        const Expr word =
+            gather(row + (rows_first ? low : high) * 8, k + (rows_first ? high : low) * depth_);
+        code_.store(words, {integer(i)}, word);
+      }
+      return words;
+    }
     const Expr low = lane_ / 8 % 2;
     const Expr high = rows == 8 ? integer(0) : lane_ / 16;
     const Expr down = (rows_first ? low : high) * 8 + (is_plain_ ? lane_ % 8 : integer(0));
     const Expr along = (rows_first ? high : low) * depth_ + (is_plain_ ? integer(0) : lane_ % 8);
-    const Buffer words = code_.allocate(make_buffer(
-        {matrix_.tile.name() + "_fragment", kUInt32, Space::local, {integer(rows / 4)}}));
     const Exprs at = indices_of(matrix_, first_row_ + down + row, along + k);
     code_.call("ptx.ldmatrix",
-               {{whole(words), address(matrix_.tile.buffer, at), boolean(is_transposed_)}});
+               {{whole(words), address(matrix_.tile.buffer, at), boolean(is_turned_)}});
     return words;
   }
 
  private:
+  // ldmatrix transposes only 16-bit elements, so others are read one by one.
+  bool is_gathered() const { return is_turned_ && matrix_.tile.bits() != 16; }
+
+  // The lane's word of the matrix that starts here.
+  Expr gather(int64_t row, int64_t k) const {
+    const int64_t count = depth_ / 4;
+    Exprs elements;
+    for (int64_t i = 0; i < count; ++i) {
+      const Exprs at = indices_of(matrix_, first_row_ + lane_ / 4 + row, lane_ % 4 * count + k + i);
+      elements.push_back(load(matrix_.tile.buffer, at, {}, code_.location));
+    }
+    return piece_of(elements, kUInt32, 0);
+  }
+
   Builder& code_;
   Matrix matrix_;
   Expr first_row_;
   Expr lane_;
   int64_t depth_;
   bool is_plain_;
-  bool is_transposed_;
+  bool is_turned_;
+};
+
+// Loads the scales of an operand's rows, four along K to a word.
+class ScaleLoader {
+ public:
+  // `own_row` is the one whose scales this lane gives for the warp's first block.
+  static OrRefusal<ScaleLoader> of(const TileSite& site, std::string_view name,
+                                   const Matrix& matrix, Expr own_row) {
+    const auto* given = argument<Region>(site.op, name);
+    if (given == nullptr) return refuse("needs both SFA and SFB");
+    ScaleLoader made;
+    made.tile_ = make_tile(*given, site.known);
+    made.own_row_ = std::move(own_row);
+    const Tile& tile = made.tile_;
+    const DType dtype = tile.buffer->element.dtype;
+    const bool is_nvfp4 = dtype == DType::float8_e4m3fn && matrix.tile.bits() == 4;
+    if (!is_nvfp4 && dtype != DType::float8_e8m0fnu)
+      return refuse("{} must be float8_e8m0fnu or, for fp4, float8_e4m3fn", tile.name());
+    made.block_ = is_nvfp4 ? 16 : 32;
+    if (tile.shape != Shape{matrix.rows(), matrix.depth() / made.block_}) {
+      return refuse("{} must have a scale for every {} values of each row, but is {}", tile.name(),
+                    made.block_, tile.shape_text());
+    }
+    if (tile.space() != Space::shared || tile.vector_limit(1, site.known) < 4)
+      return refuse("{} must be in shared memory, in aligned fours along K", tile.name());
+    return made;
+  }
+
+  int64_t block() const { return block_; }
+  Expr byte(int64_t k) const { return integer(k / block_ % 4); }
+  Expr word(Builder& code, int64_t row, int64_t k) {
+    const int64_t first = k / block_ / 4 * 4;
+    Expr& word = words_[{row, first}];
+    if (!word) {
+      const Exprs at = tile_.indices({own_row_ + row, integer(first)});
+      word = code.let(tile_.name(), load(tile_.buffer, at, kUInt32, code.location));
+    }
+    return word;
+  }
+
+ private:
+  Tile tile_;
+  Expr own_row_;
+  int64_t block_ = 0;
+  std::map<Shape, Expr> words_;
 };
 
 // As the instruction takes them.
 OrRefusal<std::string> types_of(const TileSite& site, DType a, DType b) {
-  if (auto refusal = would_round(site)) return *refusal;
-  if (a == b && (a == DType::float16 || a == DType::bfloat16 || a == DType::float32))
+  if (a == b && !has_scales(site) &&
+      (a == DType::float16 || a == DType::bfloat16 || a == DType::float32))
     return std::string(ptx_type_of(a));
   const auto is_fp8 = [](DType dtype) {
     return dtype == DType::float8_e4m3fn || dtype == DType::float8_e5m2;
   };
+  if (has_scales(site)) {
+    if (auto refusal = site.lacks(Feature::scaled_mma_sync)) return *refusal;
+    const auto* scales = argument<Region>(site.op, "SFA");
+    const bool is_mx = scales == nullptr || scales->buffer->element == DType::float8_e8m0fnu;
+    if (a == b && a == DType::float4_e2m1fn) return std::string(is_mx ? "mxfp4" : "nvfp4");
+    if (!is_fp8(a) || !is_fp8(b)) return refuse("scales only fp8 by fp8, or fp4 by fp4");
+  }
   const auto is_byte = [](DType dtype) { return dtype == DType::int8 || dtype == DType::uint8; };
   if (!(is_fp8(a) && is_fp8(b)) && !(is_byte(a) && is_byte(b))) {
     return refuse("cannot multiply {} by {}", name_of(a), name_of(b));
@@ -113,9 +186,8 @@ OrRefusal<Fragment> result_fragment(const TileSite& site, const Product& product
   return shared_by_scope(product.c, site);
 }
 
-}  // namespace
-
-Lowering gemm_with_mma_sync(const TileSite& site) {
+Lowering multiply_with_mma_sync(const TileSite& site) {
+  const MmaShape shape = site.target.mma_shape(Feature::mma_sync);
   const Product product = product_shapes(site);
   const auto& [c, a, b, cta_group, unused_step, accumulates] = product;
   const auto types = types_of(site, a.dtype(), b.dtype());
@@ -125,7 +197,7 @@ Lowering gemm_with_mma_sync(const TileSite& site) {
   const auto results = result_fragment(site, product);
   if (!results) return results.refusal();
   const int64_t word = 32 / a.tile.bits();
-  const int64_t step = 8 * word;
+  const int64_t step = shape.k_bytes * 8 / a.tile.bits();
   if (product.k() % step != 0) return refuse("K is {}, not a multiple of {}", product.k(), step);
 
   // The blocks that the first warp holds. Each other warp's are the same, further on.
@@ -134,7 +206,7 @@ Lowering gemm_with_mma_sync(const TileSite& site) {
   std::set<int64_t> columns;
   for (const auto& [index, at] : results->slots()) {
     const auto [i, j] = std::pair(at[0], at[1]);
-    if (i % kRows != 0 || j % kColumns != 0) continue;
+    if (i % shape.m != 0 || j % shape.n_step != 0) continue;
     if (consecutive(*results, {at, {i, j + 1}, {i + 8, j}, {i + 8, j + 1}}, 1)) blocks[at] = index;
     rows.insert(i);
     columns.insert(j);
@@ -161,17 +233,37 @@ Lowering gemm_with_mma_sync(const TileSite& site) {
     own_a = *fragment;
   }
   if (const bool has_left = own_a || left.can_load(); !has_left || !right.can_load()) {
-    return refuse("{} must be in shared memory, in aligned rows of 16 bytes{}",
-                  (has_left ? b : a).tile.name(), a.tile.bits() == 16 ? "" : " along K");
+    return refuse("{} must be in shared memory, in aligned rows of 16 bytes",
+                  (has_left ? b : a).tile.name());
+  }
+
+  std::vector<ScaleLoader> scales;
+  if (has_scales(site)) {
+    const Expr lane = site.thread() % kWarpThreads;
+    for (const auto& made : {ScaleLoader::of(site, "SFA", a, corner[0] + lane / 4 + lane % 2 * 8),
+                             ScaleLoader::of(site, "SFB", b, corner[1] + lane / 4)}) {
+      if (!made) return made.refusal();
+      scales.push_back(*made);
+    }
+    if (scales[0].block() != scales[1].block()) return refuse("SFA and SFB must have one dtype");
   }
 
   clear_unless_accumulating(site, code);
   const Registers sums(c, code);
+  const auto multiply = [&](int64_t i, int64_t j, int64_t k, const Region& x, const Region& y) {
+    const Region d = sums.span(blocks.at({i, j}), 4);
+    if (scales.empty()) {
+      code.call(fmt::format("ptx.mma.m{}n{}k{}", shape.m, shape.n_step, step), {{d, x, y, *types}});
+      return;
+    }
+    code.call("ptx.mma.block_scale", {{d, x, y, scales[0].word(code, i, k),
+                                       scales[1].word(code, j, k), *types, scales[0].byte(k)}});
+  };
   for (int64_t k = 0; k < product.k(); k += step) {
     std::map<int64_t, Region> lefts;
     for (const int64_t i : rows) {
       if (!own_a) {
-        lefts[i] = whole(left.load_step(i, k, kRows, true));
+        lefts[i] = whole(left.load_step(i, k, shape.m, true));
         continue;
       }
       const int64_t half = k + step / 2;
@@ -180,17 +272,34 @@ Lowering gemm_with_mma_sync(const TileSite& site) {
       lefts[i] = Registers(a.tile, code).span(*first, 4 * word);
     }
     for (auto j = columns.begin(); j != columns.end();) {
-      const int64_t count = columns.contains(*j + kColumns) ? 2 : 1;
-      const Buffer words = right.load_step(*j, k, count * kColumns, false);
+      const int64_t count = columns.contains(*j + shape.n_step) ? 2 : 1;
+      const Buffer words = right.load_step(*j, k, count * shape.n_step, false);
       for (int64_t n = 0; n < count; ++n, ++j) {
         const Region pair{words, {{integer(2 * n), integer(2)}}};
-        for (const int64_t i : rows) {
-          code.call(fmt::format("ptx.mma.m16n8k{}", step),
-                    {{sums.span(blocks.at({i, *j}), 4), lefts.at(i), pair, *types}});
-        }
+        for (const int64_t i : rows) multiply(i, *j, k, lefts.at(i), pair);
       }
     }
   }
+  return code.close();
+}
+
+}  // namespace
+
+Lowering gemm_with_mma_sync(const TileSite& site) {
+  if (auto refusal = would_round(site)) return *refusal;
+  return multiply_with_mma_sync(site);
+}
+
+Lowering gemm_async_with_mma_sync(const TileSite& site) {
+  const bool has_better = site.target.has(Feature::wgmma) || site.target.has(Feature::tcgen05);
+  if (has_better && argument<std::string>(site.op, "dispatch") == nullptr)
+    return refuse("is slower than {} can go, so it needs dispatch=\"mma\"", site.target.name);
+  const Lowering product = multiply_with_mma_sync(site);
+  if (!product) return product.refusal();
+  // Its author takes the reads for the async proxy's, and may let TMA overwrite them unfenced.
+  Builder code = site.builder();
+  code.emit_all(*product);
+  code.call("ptx.fence.proxy_async", {{"shared::cta"}});
   return code.close();
 }
 

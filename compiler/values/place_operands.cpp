@@ -127,8 +127,12 @@ class OperandPlacer {
         shape[k] = plan->depth();
         shape[1 - k] = name == "A" ? plan->rows() : plan->columns();
       }
-      // The tensor cores transpose only 16-bit operands.
-      const bool may_turn = tile->element.bits() == 16 || (plan && plan->unit() == Unit::fma);
+      // The tensor cores transpose only 16-bit operands. Threads can pick wider ones out
+      // themselves.
+      const int bits = tile->element.bits();
+      const auto* unit = argument<std::string>(op, "dispatch");
+      const bool may_turn = bits == 16 || (unit != nullptr && *unit == name_of(Unit::fma)) ||
+                            (unit != nullptr && *unit == name_of(Unit::mma) && bits == 32);
       const int fastest = may_turn ? history.fastest : k;
       auto home = std::ranges::find_if(
           homes_, [&](const Home& each) { return each.tile == tile && each.fastest == fastest; });

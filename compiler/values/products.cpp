@@ -17,7 +17,8 @@ constexpr int64_t kFewRows = 32;
 int64_t parts_of(int64_t extent, int64_t step) { return (extent + step - 1) / step; }
 
 Unit best_unit(const TileOp& op, const Shape& shape, int threads, const Target& target) {
-  if (op.operation->family == Family::gemm_async) return Unit::wgmma;
+  if (op.operation->family == Family::gemm_async)
+    return target.has(Feature::wgmma) ? Unit::wgmma : Unit::mma;
   if (const auto* dispatch = argument<std::string>(op, "dispatch")) {
     const auto* found = std::ranges::find(kUnitNames, *dispatch);
     if (found != kUnitNames.end()) return static_cast<Unit>(found - kUnitNames.begin());

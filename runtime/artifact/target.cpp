@@ -18,18 +18,30 @@ constexpr uint32_t kAmpere = set_of(portable, mma_sync);
 constexpr uint32_t kAda = kAmpere | set_of(fp8);
 constexpr uint32_t kHopperAndLater = kAda | set_of(clusters, tma, mbarrier_waits, election,
                                                    stmatrix, dependent_launch, wide_atomics);
+constexpr uint32_t kHopper = kHopperAndLater | set_of(register_budgets, wgmma);
 constexpr uint32_t kBlackwellAndLater = kHopperAndLater | set_of(launch_control, bulk_zeroing);
-constexpr uint32_t kBlackwell =
-    kBlackwellAndLater | set_of(register_budgets, packed_float32, fp4, tcgen05);
+constexpr uint32_t kBlackwellChips = kBlackwellAndLater | set_of(register_budgets, fp4);
+constexpr uint32_t kBlackwell = kBlackwellChips | set_of(packed_float32, tcgen05);
+constexpr uint32_t kRtxBlackwell = kBlackwellChips | set_of(scaled_mma_sync);
+
+constexpr int kilobytes(int count) { return count * 1024; }
 
 // A GPU takes the last that it runs, so one that is for a single chip follows its portable twin.
+// One that we do not know thus gets sm_89 or sm_121, which ask for the least shared memory.
 constexpr auto kTargets = std::to_array<Target>({
-    {"sm_80", 166'912, 108, kAmpere},                                                 // A100
-    {"sm_89", 101'376, 128, kAda},                                                    // RTX 4090
-    {"sm_90a", 232'448, 132, kHopperAndLater | set_of(register_budgets, wgmma), 16},  // H100 SXM
-    {"sm_100a", 232'448, 148, kBlackwell, 16},                                        // B200
-    {"sm_103a", 232'448, 148, kBlackwell, 16},                                        // B300
-    {"sm_120", 101'376, 170, kBlackwellAndLater, 8},                                  // RTX 5090
+    {"sm_80", kilobytes(163), 108, 70, kAmpere},                // A100
+    {"sm_86", kilobytes(99), 82, 71, kAmpere},                  // RTX 3090
+    {"sm_87", kilobytes(163), 16, 74, kAmpere},                 // Jetson AGX Orin
+    {"sm_88", kilobytes(99), 12, 90, kAmpere},                  // Tegra
+    {"sm_89", kilobytes(99), 128, 78, kAda},                    // RTX 4090
+    {"sm_90a", kilobytes(227), 132, 80, kHopper, 16},           // H100 SXM
+    {"sm_100a", kilobytes(227), 148, 86, kBlackwell, 16},       // B200
+    {"sm_103a", kilobytes(227), 148, 88, kBlackwell, 16},       // B300
+    {"sm_110a", kilobytes(227), 20, 90, kBlackwell, 8},         // Jetson AGX Thor
+    {"sm_120", kilobytes(99), 170, 87, kBlackwellAndLater, 8},  // RTX 5090
+    {"sm_120a", kilobytes(99), 170, 87, kRtxBlackwell, 8},
+    {"sm_121", kilobytes(99), 48, 88, kBlackwellAndLater, 8},  // DGX Spark
+    {"sm_121a", kilobytes(99), 48, 88, kRtxBlackwell, 8},
 });
 
 constexpr auto kMmaShapes = std::to_array<MmaShape>({
@@ -45,7 +57,7 @@ constexpr auto kMmaShapes = std::to_array<MmaShape>({
 constexpr auto kFeatureNames = std::to_array<std::string_view>(
     {"portable", "fp8", "clusters", "tma", "mbarrier_waits", "election", "stmatrix",
      "dependent_launch", "register_budgets", "packed_float32", "launch_control", "bulk_zeroing",
-     "fp4", "wide_atomics", "mma_sync", "wgmma", "tcgen05"});
+     "fp4", "wide_atomics", "mma_sync", "scaled_mma_sync", "wgmma", "tcgen05"});
 static_assert(kFeatureNames.size() == kFeatureCount);
 
 }  // namespace
@@ -91,6 +103,9 @@ std::string targets_with(Feature feature) {
     if (target.has(feature)) names.push_back(target.name);
   }
   if (names.size() == 1) return std::string(names[0]);
+  const auto newest = std::span(kTargets).last(names.size());
+  if (names.size() > 2 && names.size() < kTargets.size() && newest.front().name == names[0])
+    return fmt::format("{} or later", names[0]);
   return fmt::format("{} or {}", fmt::join(names.begin(), names.end() - 1, ", "), names.back());
 }
 

@@ -27,6 +27,7 @@ enum class Feature : uint8_t {
   fp4,
   wide_atomics,  // of bfloat16, and of vectors beyond 32 bits
   mma_sync,
+  scaled_mma_sync,  // with a scale for each block of fp8 or fp4
   wgmma,
   tcgen05,  // with tensor memory
 };
@@ -50,6 +51,7 @@ struct Target {
   std::string_view name;
   int shared_bytes = 0;  // for one CTA
   int sm_count = 0;      // of a typical card, which the simulator takes
+  int ptx_version = 0;   // the first that knows it, as 87 for 8.7
   uint32_t features = 0;
   int cluster_ctas = 1;  // the most; past 8, CUDA calls a cluster non-portable
   int registers_per_sm = 65'536;
@@ -67,7 +69,7 @@ struct Target {
   static const Target& named(std::string_view name);
 };
 
-// The names of the targets that have `feature`, such as "sm_100a or sm_103a".
+// The targets that have `feature`, such as "sm_120a or sm_121a", or "sm_90a or later".
 std::string targets_with(Feature feature);
 
 // Limits that all targets share.

@@ -6,7 +6,7 @@
 #include "compiler/ir/walk.h"
 #include "compiler/passes/instruments.h"
 #include "compiler/passes/passes.h"
-#include "compiler/target/instruction.h"
+#include "compiler/target/stand_ins.h"
 #include "compiler/values/specialize.h"
 #include "compiler/values/tile_values.h"
 
@@ -134,8 +134,9 @@ void bind_tables(py::module_& module) {
   module.def("instructions", [] {
     py::list rows;
     for (const Instruction& row : instructions()) {
-      rows.append(
-          py::make_tuple(row.name, to_string(row.operands), row.doc, targets_with(row.needs)));
+      const bool has_stand_in = stand_in_for(row, Target::all().front()) != nullptr;
+      rows.append(py::make_tuple(row.name, to_string(row.operands), row.doc,
+                                 targets_with(row.needs) + (has_stand_in ? "; stand-in" : "")));
     }
     return rows;
   });

@@ -14,7 +14,7 @@ from typing import Any
 from warpwright import _compiler, _runtime
 from warpwright._base import devices
 from warpwright._base.errors import ArgumentError, UsersFrames
-from warpwright._base.targets import SIMULATED
+from warpwright._base.targets import SIMULATED, Target
 from warpwright._frontend.kernels import OpenDType, WrongDType, constexpr, read_kernel
 from warpwright._frontend.source import Source
 from warpwright._frontend.values import type_name
@@ -65,7 +65,7 @@ class Kernel:
         if kernel._latest is not None and kernel._latest._launcher.try_launch(args):
             return None
         gpu = devices.gpu_of(args)
-        compiled = kernel._compiled_for(kernel._target_for(gpu))
+        compiled = kernel._compiled_for(kernel._target_on(gpu))
         compiled(*args)
         if gpu is not None:
             kernel._latest = compiled
@@ -94,8 +94,14 @@ class Kernel:
 
     def _target_for(self, gpu: devices.Gpu | None) -> str:
         """That of `gpu` if the kernel suits it, and otherwise one for the simulator."""
-        candidates = *(gpu.targets if gpu else ()), *SIMULATED
+        candidates = *(gpu.targets if gpu else ()), *SIMULATED, *Target.all()
         return next(filter(self._ir.suits, candidates), SIMULATED[0])
+
+    def _target_on(self, gpu: devices.Gpu | None) -> str:
+        """For a call there. mma.sync stands in for wgmma on a GPU that has nothing better."""
+        target = Target(self._target_for(gpu))
+        own = gpu.targets if gpu else []
+        return own[0] if own and target.has("wgmma") and not own[0].has("tcgen05") else target
 
     def _compiled_for(self, target: str) -> CompiledKernel:
         if compiled := self._compiled.get(target):

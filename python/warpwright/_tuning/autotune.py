@@ -130,7 +130,7 @@ class TunedKernel:
         def build(choices: Choices) -> CompiledKernel | Error:
             try:
                 kernel = self._specialized(args, constexprs, choices)
-                compiled = kernel._compiled_for(kernel._target_for(gpu))
+                compiled = kernel._compiled_for(kernel._target_on(gpu))
                 if gpu:
                     compiled._load(gpu)  # which runs ptxas
             except Error as error:

@@ -58,7 +58,7 @@ def _profile(
             f"ctas is {ctas!r} and events is {events!r}, but they must be positive integers whose "
             f"product is at most {_MOST_EVENTS}"
         )
-    target = target or kernel._target_for(gpu)
+    target = target or kernel._target_on(gpu)
     recording = _compiler.record_events(kernel._ir, target, ctas, events, bool(waits))
     compiled = compile(kernel._with_ir(recording.kernel), target)
     check_argument_count(compiled, args)

@@ -110,6 +110,12 @@ class PtxMbarrier:
         """Waits until the barrier's parity is not `phase`."""
 
 class PtxMma:
+    @overload
+    def block_scale(self, d: Any, a: Any, b: Any, sfa: Any, sfb: Any, types: Literal["e4m3.e4m3", "e4m3.e5m2", "e5m2.e4m3", "e5m2.e5m2", "e4m3.e2m1", "e5m2.e2m1", "e2m1.e4m3", "e2m1.e5m2"], byte: Any = ..., *, pred: Value | None = ...) -> Any:
+        """The same, with scales for each row of `a` and of `b`, a byte each from the word's `byte` on. Lanes 4g and 4g + 1 give `sfa` for rows g and g + 8, and lane 4g gives `sfb`."""
+    @overload
+    def block_scale(self, d: Any, a: Any, b: Any, sfa: Any, sfb: Any, types: Literal["mxfp4", "nvfp4"], byte: Any = ..., *, pred: Value | None = ...) -> Any:
+        """The same, with scales for each row of `a` and of `b`, a byte each from the word's `byte` on. Lanes 4g and 4g + 1 give `sfa` for rows g and g + 8, and lane 4g gives `sfb`."""
     def m16n8k16(self, d: Any, a: Any, b: Any, type: Literal["f16", "bf16"], *, pred: Value | None = ...) -> Any:
         """`d += a @ b` on a warp's fragments, into float32, or int32 for integers."""
     @overload

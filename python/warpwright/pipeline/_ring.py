@@ -99,6 +99,11 @@ class Warps:
 
 
 @dataclass(frozen=True)
+class CpAsync(Warps):
+    """Slots are filled by the cp.async copies of `count` whole warps, which need not wait."""
+
+
+@dataclass(frozen=True)
 class TensorCore:
     """Slots are filled or drained by tcgen05 MMAs, which `issuers` single threads issue."""
 
@@ -134,13 +139,13 @@ class Ring:
         pool: T.SMEMPool,
         stages: int,
         *,
-        filled_by: Tma | Warps | TensorCore,
+        filled_by: Tma | CpAsync | Warps | TensorCore,
         drained_by: Warps | TensorCore,
         multicast: int = 1,
         cta_group: int = 1,
     ) -> None:
         uses_tensor_core = TensorCore in (type(filled_by), type(drained_by))
-        if isinstance(drained_by, Tma) or (cta_group == 2 and not uses_tensor_core):
+        if isinstance(drained_by, Tma | CpAsync) or (cta_group == 2 and not uses_tensor_core):
             raise CompileError(
                 "a ring is drained by Warps or TensorCore, and a pair's has a TensorCore"
             )
@@ -178,6 +183,8 @@ class Ring:
             yield Slot(stage, T.byte_offset(self._for_copies, stage * _BARRIER_BYTES))
         else:
             yield Slot(stage, self._full.at(stage))
+            if isinstance(self._filled_by, CpAsync):
+                T.ptx.cp_async.mbarrier.arrive(self._full.at(stage))
             self._full.arrive(stage)
 
     @contextmanager

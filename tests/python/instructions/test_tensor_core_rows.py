@@ -91,6 +91,55 @@ def test_mma_adds_the_product_of_a_warps_fragments(kernel):
 
 
 @T.jit
+def scaled_warp_product(
+    A: T.Buffer((16, WORDS), "uint32"),
+    B: T.Buffer((8, WORDS), "uint32"),
+    scales: T.Buffer((24,), "uint32"),
+    D: T.Buffer((16, 8)),
+    types: T.constexpr,
+    byte: T.constexpr,
+):
+    T.device_entry()
+    lane = T.thread_id([32])
+    b, d = T.alloc_local(2, "uint32"), T.alloc_local(4)
+    for r in T.unroll(2):
+        b[r] = B[lane // 4, r * 4 + lane % 4]
+    T.tile.fill(d, 3)
+    of_a = scales[lane // 4 + lane % 4 * 8] if lane % 4 < 2 else 0
+    of_b = scales[16 + lane // 4] if lane % 4 == 0 else 0
+    T.ptx.mma.block_scale(d, a_fragment(A, lane), b, of_a, of_b, types, byte)
+    store_fragment(D, d, lane)
+
+
+MIXED_PAIRS = ["e4m3.e2m1", "e5m2.e2m1", "e2m1.e4m3", "e2m1.e5m2"]
+FIRST_BYTES = {"mxfp4": 2, "nvfp4": 0} | {x: i % 4 for i, x in enumerate(FP8_PAIRS + MIXED_PAIRS)}
+
+
+@exercises(
+    scaled_warp_product, "sm_120a", [{"types": t, "byte": b} for t, b in FIRST_BYTES.items()]
+)
+def test_a_block_scaled_mma_scales_each_block_of_each_row(kernel):
+    random = np.random.default_rng(0)
+    count = {"mxfp4": 2, "nvfp4": 4}.get(kernel.types, 1)
+
+    def side(rows, name):
+        if name in DTYPES:
+            return operand(rows, name, rows)
+        codes = random.integers(16, size=(rows, 64 if count > 1 else 32), dtype="uint8")
+        packed = codes[:, ::2] | codes[:, 1::2] << 4 if count > 1 else codes << 2
+        return codes.view(ml_dtypes.float4_e2m1fn).astype(float), packed.view("uint32")
+
+    names = kernel.types.split(".")
+    (a, a_words), (b, b_words) = side(16, names[0]), side(8, names[-1])
+    scales = 2.0 ** random.integers(-2, 3, (24, 4))
+    codes = scales.astype(DTYPES["e4m3"] if count == 4 else ml_dtypes.float8_e8m0fnu)
+    each = scales[:, kernel.byte : kernel.byte + count].repeat(a.shape[1] // count, 1)
+    tensors = a_words, b_words, codes.view("uint32")[:, 0], np.zeros((16, 8), np.float32)
+    for *_, d in kernel.results(*tensors):
+        assert_array_equal(d, (a * each[:16]) @ (b * each[16:]).T + 3)
+
+
+@T.jit
 def warpgroup_product(
     A: T.Buffer((64, WORDS), "uint32"),
     B: T.Buffer((N, WORDS), "uint32"),

@@ -7,6 +7,7 @@ import pytest
 
 import warpwright as ww
 from warpwright import lang as T
+from warpwright._base.devices import Gpu
 
 
 def test_a_target_is_its_name_and_knows_its_features():
@@ -14,8 +15,22 @@ def test_a_target_is_its_name_and_knows_its_features():
     assert hopper == "sm_90a"
     assert pickle.loads(pickle.dumps(hopper)).has("wgmma", "tma")
     assert not hopper.has("wgmma", "tcgen05")
-    assert ww.Target.all("tma", "launch_control") == ("sm_100a", "sm_103a", "sm_120")
+    assert ww.Target.all("tma", "scaled_mma_sync") == ("sm_120a", "sm_121a")
     assert {shape.unit for shape in hopper.mma_shapes} == {"mma_sync", "wgmma"}
+
+
+@pytest.mark.parametrize(
+    ("capability", "best"),
+    [
+        *(((8, minor), f"sm_8{minor}") for minor in (0, 6, 7, 8, 9)),
+        ((12, 0), "sm_120a"),
+        ((12, 1), "sm_121a"),
+        ((10, 7), "sm_89"),  # these two are newer than we know
+        ((14, 0), "sm_121"),
+    ],
+)
+def test_every_gpu_from_ampere_on_has_a_target(capability, best):
+    assert Gpu(0, "Card", capability, 8, "").targets[0] == best
 
 
 def test_an_unknown_name_is_an_error_that_lists_the_known():
@@ -44,8 +59,8 @@ def test_a_kernel_may_have_all_of_a_targets_shared_memory_and_no_more(target):
     [
         ("sm_100a", 200_000, None),
         ("sm_100f", 200_000, None),
-        ("sm_110a", 200_000, None),  # which is none of ours
-        ("sm_120a", 1024, "it needs sm_100a or sm_103a, but the target is sm_120a"),
+        ("sm_101a", 200_000, None),  # which is none of ours
+        ("sm_120a", 1024, "it needs sm_100a, sm_103a or sm_110a, but the target is sm_120a"),
         ("sm_100a", 240_000, "a CTA has 232448"),
     ],
 )

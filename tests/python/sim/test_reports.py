@@ -182,7 +182,10 @@ def test_an_option_may_be_any_kind_of_integer():
         ("atom.global.cas.add.b32 %r0, [%x], 0, 1;", "the modifier .add is not modelled"),
         ("bra nowhere;", "there is no label nowhere"),
         ("mov.u32 %r0, 0x;", "expected an operand"),
-        ("tcgen05.wait::ld.sync.aligned;", "it needs sm_100a or sm_103a, but the target is sm_90a"),
+        (
+            "tcgen05.wait::ld.sync.aligned;",
+            "it needs sm_100a, sm_103a or sm_110a, but the target is sm_90a",
+        ),
     ],
 )
 def test_bad_ptx_is_refused_with_its_line(statement, cause):
