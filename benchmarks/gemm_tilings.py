@@ -27,7 +27,7 @@ from warpwright._base.devices import current_gpu
 from warpwright._launch.compiled import CompiledKernel
 from warpwright.kernels.gemm import menu
 from warpwright.kernels.gemm.cost import B200, H100, Costs, Rates, slabs_for, stream_for
-from warpwright.kernels.gemm.hopper.slabs import add_up
+from warpwright.kernels.gemm.split_k import add_up
 from warpwright.kernels.gemm.stream_k import workspace_size
 from warpwright.kernels.gemm.tilings import Kind, Tiling, kernel_of, lines_in
 

@@ -24,6 +24,7 @@ from rich.markdown import Markdown
 
 import warpwright as ww
 from warpwright import pictures
+from warpwright._base.devices import current_gpu
 
 _ROOT = Path(__file__).parent.parent
 _copies = tempfile.TemporaryDirectory()  # kernels are read from source, so edits need files
@@ -173,9 +174,19 @@ def count(gemm: Any, m: int, n: int, k: int, **options: Any) -> ww.Counters:
 
 
 def verify(gemm: Any, m: int, n: int, k: int, **options: Any) -> None:
-    """The same, and says so."""
+    """The same, and says so. If this machine has a GPU that can run the kernel, that does too."""
     count(gemm, m, n, k, **options)
     print(f"{m} × {n} × {k}: the product is right, and the checker has found nothing")
+    if (gpu := current_gpu()) is None or not gpu.targets:
+        return
+    a, b, d = operands(m, n, k)
+    try:
+        compiled = ww.compile(gemm, gpu.targets[0], like=(a, b, d))
+    except ww.CompileError:
+        return  # it is for another generation
+    compiled._run_on_copies(gpu, a, b, d)
+    assert (d == a.astype("float32") @ b.astype("float32").T).all(), "D is not A @ B.T on the GPU"
+    print(f"It is right on your {gpu.name} too, as {compiled.target}")
 
 
 def operands(m: int, n: int, k: int) -> tuple[Any, Any, Any]:

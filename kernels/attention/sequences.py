@@ -19,6 +19,14 @@ def head_tensor(
     return T.Buffer((batch, length, heads, dim), dtype, strides=(*strides, 1))
 
 
+@T.inline
+def check_rows_align(*tensors: T.Tile) -> None:
+    """For the host, where threads copy the rows."""
+    for tensor in T.static(tensors):
+        for stride in T.static(tensor.strides[:3]):
+            assert stride % 8 == 0, "rows start on multiples of 16 bytes"
+
+
 @dataclass(frozen=True)
 class Span:
     """Where one sequence's queries or keys lie."""
@@ -26,6 +34,13 @@ class Span:
     batch: T.Expr | int
     start: T.Expr | int
     length: T.Expr | int
+
+    def of(self, tensor: T.Tile) -> T.Tile:
+        """Its (length, heads, dim) rows, as a tensor at whose end threads' copies clip."""
+        by_batch, *strides = tensor.strides
+        skipped = T.int64(self.batch) * by_batch + T.int64(self.start) * strides[0]
+        shape = self.length, *tensor.shape[2:]
+        return T.decl_buffer(shape, tensor.dtype, tensor.data, strides=strides, elem_offset=skipped)
 
 
 @dataclass(frozen=True)

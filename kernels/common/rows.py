@@ -5,7 +5,14 @@ from __future__ import annotations
 from math import prod
 
 from warpwright import lang as T
-from warpwright.layout import TileLayout, laneid, m
+from warpwright.layout import S, TileLayout, laneid, m
+
+
+def warp_tile(rows: int, columns: int, dtype: str = "float32") -> T.Tile:
+    """A warp's registers, as mma.sync accumulates them and reads a 16-bit A operand."""
+    shape = rows // 16, 2, 8, columns // 8, 4, 2
+    layout = TileLayout(S[shape : (columns // 2, 2, 4 @ laneid, 4, 1 @ laneid, 1)])
+    return T.alloc_local((rows, columns), dtype, layout=layout)
 
 
 class Rows:

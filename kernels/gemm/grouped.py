@@ -1,7 +1,7 @@
 """A grouped GEMM: each group of A's rows is multiplied by its own matrix of B, in one launch.
 
-This file says what is multiplied. How is left to a tiling of hopper/grouped.py or
-blackwell/grouped.py, whose `multiply` is the body of the kernel.
+This file says what is multiplied. How is left to the tiling in a chip's own grouped.py,
+whose `multiply` is the body of the kernel.
 """
 
 from __future__ import annotations
@@ -101,8 +101,8 @@ class GroupedProduct:
         clears_rest: bool,
         chunk: int = 64,
     ) -> None:
-        self._A, self._Bs, self._ends, self._D = A, Bs, ends, D
-        self._finish, self._clears_rest = finish, clears_rest
+        self.A, self.Bs, self._ends, self.D = A, Bs, ends, D
+        self.finish, self.clears_rest = finish, clears_rest
         self.parts = len(Bs)
         # The columns that `finish` takes at a time, and those that are stored at a time.
         self.chunk, self.stored = chunk, min(chunk, 64)
@@ -112,21 +112,19 @@ class GroupedProduct:
         self.steps = T.ceildiv(A.shape[1], self.block_k)
 
     @T.inline
-    def clusters(self, block_m: int, width: int, ctas: int = 1) -> T.Expr:
+    def clusters(self, block_m: int, width: int, ctas: int = 1, resident: int = 1) -> T.Expr:
         """For the host: enough to fill the GPU, or for the most tiles that the groups can make."""
-        M, N = self._D.shape
-        assert self._A.shape[1] > 0, "the first MMA is what clears the accumulator"
+        M, N = self.D.shape
+        assert self.A.shape[1] > 0, "the first MMA is what clears the accumulator"
         assert M <= MOST_ROWS
         unit = 128 // BITS[self.out_dtype]
-        assert T.ceildiv(self._Bs[0].shape[1], unit) * unit == N, (
-            "pad the result's rows to 16 bytes"
-        )
+        assert T.ceildiv(self.Bs[0].shape[1], unit) * unit == N, "pad the result's rows to 16 bytes"
         most = (T.ceildiv(M, block_m) + T.min(self._ends.shape[0], M)) * T.ceildiv(N, width)
-        return T.min(most, T.max(T.sm_count() // ctas, 1))
+        return T.min(most, T.max(T.sm_count() * resident // ctas, 1))
 
     def tiles(self, block_m: int, width: int, clusters: T.Expr) -> GroupedScheduler:
         """Declares the grid, and reads the first ends."""
-        M, N = self._D.shape
+        M, N = self.D.shape
         columns, band = T.ceildiv(N, width), BAND_ROWS // block_m
         tiles = GroupedScheduler("tiles", self._ends, M, block_m, columns, clusters, band)
         tiles.init(T.cluster_id([clusters]))
@@ -140,25 +138,25 @@ class GroupedProduct:
         """
         group, _, row, column = T.meta_var(place)
         width: T.let = loop.b.shape[1] // self.parts
-        a = self._A[row : row + loop.a.shape[1]]
+        a = self.A[row : row + loop.a.shape[1]]
         if T.ptx.elect_sync():
             for step in range(self.steps):
                 k = slice(step * self.block_k, (step + 1) * self.block_k)
-                loop.load(a[:, k], [B[group, column : column + width, k] for B in self._Bs])
+                loop.load(a[:, k], [B[group, column : column + width, k] for B in self.Bs])
 
     @T.inline
     def check_ends(self) -> None:
         """One warp calls it once it has nothing else to do."""
         if T.cta_id() == 0:
-            check_bounds(self._ends, self._D.shape[0])
+            check_bounds(self._ends, self.D.shape[0])
 
     def store(
         self, output: TileStore, warpgroup: Index, products: Sequence[T.Tile], place: Place
     ) -> None:
         """Finishes a chunk from each B's product, and stores the rows that are in the group."""
         group, end, row, column = place
-        tile = self._finish(Window(products[0], row, column, (group,), end), *products)
-        rows = clipped_rows(self._D, row, end, tile.shape[0])
+        tile = self.finish(Window(products[0], row, column, (group,), end), *products)
+        rows = clipped_rows(self.D, row, end, tile.shape[0])
         for j in range(0, self.chunk, self.stored):
             part = rounded(tile[:, j : j + self.stored], self.out_dtype)
             output.store(rows[:, column + j : column + j + self.stored], part, warpgroup)
@@ -168,12 +166,12 @@ class GroupedProduct:
         self, output: TileStore, warpgroup: Index, zeros: T.Tile, start: T.Expr, ctas: T.Expr
     ) -> None:
         """Every warpgroup that stores zeroes its share of the rows from `start` on."""
-        if self._clears_rest:
-            M, N = self._D.shape
+        if self.clears_rest:
+            M, N = self.D.shape
             warpgroups, _, rows, columns = output.staging.shape
             Tx.wg.zero(zeros)
             across: T.let = T.max(T.ceildiv(N, columns), 1)
             pieces: T.let = T.ceildiv(M - start, rows) * across
             for piece in range(T.cta_id() * warpgroups + warpgroup, pieces, ctas * warpgroups):
                 at = Window(zeros, start + piece // across * rows, piece % across * columns)
-                output.store(at.of(self._D), zeros, warpgroup)
+                output.store(at.of(self.D), zeros, warpgroup)

@@ -1,12 +1,21 @@
-"""Adds up the accumulators of a cluster whose CTAs have each taken a part of K."""
+"""Adds up the products of CTAs that have each taken a part of K: in a cluster, or in memory."""
 
 from __future__ import annotations
 
 from math import prod
 
 from warpwright import lang as T
+from warpwright.kernels.common.barriers import follow_previous_kernel
+from warpwright.kernels.common.operands import result
+from warpwright.lang import tile as Tx
 
 WARPGROUP_THREADS = 128
+VECTOR = 4  # the workspace's rows are padded to whole vectors
+THREADS = 128  # that add up
+LOADS = 8  # which each of them has in flight
+LANES = 8  # that share a vector, if there are many slabs
+
+Workspace = T.Buffer(("slabs", "M", "padded_N"), "float32")
 
 
 def share_of(steps: T.Expr, rank: T.Expr, splits: T.Expr | int) -> tuple[T.Expr, T.Expr]:
@@ -47,3 +56,43 @@ class PartialSums:
                 for lane in T.static(range(4)):
                     i: T.let = 4 * quad + lane
                     own[i] = values[lane] if turn == 0 else own[i] + values[lane]
+
+
+@T.jit
+def add_up(
+    D: result(dtype, "threads"), products: Workspace, dtype: T.constexpr = "float16"
+) -> None:
+    """D = products.sum(0). If there are many slabs, several threads share out each vector's."""
+    slabs, M, padded_N = products.shape
+    assert padded_N == T.ceildiv(D.shape[1], VECTOR) * VECTOR
+    are_many = slabs > 2 * LOADS
+    threads = M * (padded_N // VECTOR) * T.if_then_else(are_many, LANES, 1)
+
+    T.device_entry()
+    thread: T.let = T.cta_id([T.ceildiv(threads, THREADS)]) * THREADS + T.thread_id([THREADS])
+    if are_many:
+        _add_up(D, products, thread, LANES)
+    else:
+        _add_up(D, products, thread, 1)
+
+
+@T.inline
+def _add_up(D: T.Tile, products: T.Tile, thread: T.Expr, lanes: int) -> None:
+    slabs, M, padded_N = products.shape
+    vectors = padded_N // VECTOR
+    row, column = thread // lanes // vectors, thread // lanes % vectors * VECTOR
+    follow_previous_kernel()
+    total = T.alloc_local((VECTOR,), "float32")
+    Tx.zero(total)
+    for first in T.serial(thread % lanes, slabs, lanes * LOADS, unroll=False):
+        parts = T.alloc_local((LOADS, VECTOR), "float32")
+        Tx.zero(parts)
+        for i in T.unroll(LOADS):
+            if row < M and first + i * lanes < slabs:
+                parts.vstore([i, 0], products.vload([first + i * lanes, row, column], "float32x4"))
+        for i in T.unroll(LOADS):
+            Tx.add(total, total, parts[i])
+    for j in T.unroll(VECTOR):
+        value: T.let = T.warp_reduce(total[j], "sum", lanes)
+        if thread % lanes == 0 and row < M and column + j < D.shape[1]:
+            D[row, column + j] = T.cast(value, D.dtype)

@@ -22,13 +22,13 @@ from warpwright.kernels.attention.decode.gather import (
 )
 from warpwright.kernels.attention.decode.join import ClusterJoin, CtaJoin, own_columns
 from warpwright.kernels.attention.decode.merge import MAX_SHARES, Merger, workspace_size
-from warpwright.kernels.attention.decode.products import ROWS, add_product, warp_tile
+from warpwright.kernels.attention.decode.products import ROWS, add_product
 from warpwright.kernels.attention.decode.shares import Share, quotient
-from warpwright.kernels.attention.sequences import head_tensor
+from warpwright.kernels.attention.sequences import check_rows_align, head_tensor
 from warpwright.kernels.attention.softmax import OnlineSoftmax
 from warpwright.kernels.attention.tasks import MAX_LENGTH
 from warpwright.kernels.common.barriers import follow_previous_kernel
-from warpwright.kernels.common.rows import Rows
+from warpwright.kernels.common.rows import Rows, warp_tile
 from warpwright.lang import tile as Tx
 from warpwright.pipeline import Ring, Warps
 
@@ -80,9 +80,7 @@ def decode(
     """
     batch, queries, heads, _ = Q.shape
     pages, page_size, kv_heads, _ = K.shape
-    for tensor in T.static((Q, K, V, out)):
-        for stride in T.static(tensor.strides[:3]):
-            assert stride % 8 == 0, "rows start on multiples of 16 bytes"
+    check_rows_align(Q, K, V, out)
     for size in T.static((queries, heads, kv_heads, window)):
         assert size > 0
     assert heads % kv_heads == 0
@@ -151,8 +149,8 @@ def decode(
         own_rows = math.warp % row_warps * ROWS
         own_start = math.warp // row_warps * warp_keys
         own_keys = slice(own_start, own_start + warp_keys)
-        q, total = warp_tile(dim, dtype), warp_tile(dim)
-        scores, weights = warp_tile(warp_keys), warp_tile(warp_keys, dtype)
+        q, total = warp_tile(ROWS, dim, dtype), warp_tile(ROWS, dim)
+        scores, weights = warp_tile(ROWS, warp_keys), warp_tile(ROWS, warp_keys, dtype)
         softmax = OnlineSoftmax(scores, log2(e), headroom=0)
         own_scores, own_total = softmax.rows, Rows(total).values
         peak = own_scores.vector()

@@ -1,4 +1,4 @@
-"""One warp's matrix products by mma.sync, which Hopper and Blackwell both have."""
+"""One warp's matrix products by mma.sync, which every target has."""
 
 from __future__ import annotations
 
@@ -7,13 +7,6 @@ from warpwright.lang import tile as Tx
 from warpwright.layout import S, TileLayout, laneid
 
 ROWS = 16
-
-
-def warp_tile(columns: int, dtype: str = "float32") -> T.Tile:
-    """16 rows in a warp's registers, as mma.sync accumulates them and reads its A operand."""
-    layout = TileLayout(S[(2, 8, columns // 8, 4, 2) : (2, 4 @ laneid, 4, 1 @ laneid, 1)])
-    return T.alloc_local((ROWS, columns), dtype, layout=layout)
-
 
 _TWO_B_OPERANDS = TileLayout(S[(2, 8, 2, 4, 2) : (4, 4 @ laneid, 2, 1 @ laneid, 1)])
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from warpwright._base.targets import Target
 from warpwright.kernels.attention.decode import merge
+from warpwright.kernels.attention.decode.join import TAIL
 from warpwright.kernels.attention.decode.products import ROWS
 from warpwright.kernels.gemm.cost import ctas_at_once
 
@@ -16,6 +17,7 @@ _CLUSTER = 8
 _FEW_TILES = 8  # over the whole batch, each of which is then cut into many parts
 _FEW_KEYS = 2**19  # over those tiles. With more, a quicker end hardly counts
 _MERGE_BLOCKS = 4  # for each CTA, past which a second cluster is worth a merge in the workspace
+_CLUSTER_BYTES = 227 * 1024  # only chips with clusters have as much shared memory
 _RING_KILOBYTES = 48, 64, 96, 128
 
 
@@ -34,7 +36,8 @@ class Problem(NamedTuple):
 
     def suits_clusters(self, row_warps: int, tiles: int) -> bool:
         """Whether the batch has this many tiles at most, and shared memory room for their joins."""
-        return self.batch * self.tiles(row_warps) <= tiles and (self.dim < 256 or row_warps == 1)
+        is_roomy = self.target.shared_bytes >= _CLUSTER_BYTES and (self.dim < 256 or row_warps == 1)
+        return is_roomy and self.batch * self.tiles(row_warps) <= tiles
 
     def room(self, cluster: int) -> int:
         """For clusters that run at once."""
@@ -48,6 +51,12 @@ class Tiling(NamedTuple):
     stages: int
     cluster: int
 
+    def shared_bytes(self, dim: int) -> int:
+        """Without a cluster: the rings, the queries, the warps' results and the barriers."""
+        rows = ROWS * self.row_warps
+        tiles = 2 * dim * (2 * self.stages * self.block + max(rows, 32))
+        return tiles + 4 * self.key_warps * rows * (dim + TAIL) + 512
+
 
 class Choice(NamedTuple):
     tiling: Tiling
@@ -58,7 +67,7 @@ def by_rule(problem: Problem) -> Choice:
     row_warps, is_hopper = _row_warps(problem), problem.target.has("wgmma")
     tiles = problem.tiles(row_warps)
     # More in flight than an H100 needs lets some SMs starve others. A B200 has twice its bandwidth.
-    kilobytes = 48 if is_hopper else 128
+    kilobytes = 128 if problem.target.has("tcgen05") else 48
     # A cluster joins parts sooner than the workspace does, but leaves some SMs out.
     if problem.suits_clusters(row_warps, _FEW_TILES):
         room, enough = problem.room(_CLUSTER), -(-_FEW_TILES // tiles)
@@ -68,8 +77,8 @@ def by_rule(problem: Problem) -> Choice:
             return _choice(problem, row_warps, 128, _CLUSTER, enough)
         if room % tiles <= room // 4:
             return _choice(problem, row_warps, kilobytes, _CLUSTER, room // tiles)
-    if is_hopper and problem.is_paged:  # scattered pages take longer to come
-        kilobytes = 96
+    if problem.is_paged:  # scattered pages take longer to come
+        kilobytes = max(kilobytes, 96)
     return _choice(problem, row_warps, kilobytes, 1, problem.sm_count // tiles)
 
 
@@ -91,14 +100,28 @@ def workspace_size(problem: Problem, tiling: Tiling, shares: int) -> int:
 
 
 def _row_warps(problem: Problem) -> int:
-    return next((n for n in (1, 2) if problem.rows <= n * ROWS), _MATH_WARPS)
+    wanted = next((n for n in (1, 2) if problem.rows <= n * ROWS), _MATH_WARPS)
+    while Tiling(wanted, 1, 32, 2, 1).shared_bytes(problem.dim) > problem.target.shared_bytes:
+        wanted //= 2
+    return wanted
+
+
+def _fitted(problem: Problem, row_warps: int, kilobytes: int, cluster: int) -> Tiling:
+    """The warps that the rows leave over divide each block's keys. Rings are rounded up. Where
+    shared memory is short, rings shrink first, and then blocks and the warps that divide them."""
+    dim = problem.dim
+    for block, most_warps in [(64, 4), (32, 2), (32, 1)][dim == 256 :]:
+        key_warps = min(_MATH_WARPS // row_warps, most_warps)
+        for stages in range(max(-(-kilobytes * 1024 // (4 * block * dim)), 2), 1, -1):
+            tiling = Tiling(row_warps, key_warps, block, stages, cluster)
+            if tiling.shared_bytes(dim) <= problem.target.shared_bytes:
+                return tiling
+    raise AssertionError("_row_warps leaves room for the last of these")
 
 
 def _choice(problem: Problem, row_warps: int, kilobytes: int, cluster: int, shares: int) -> Choice:
-    """The warps that the rows leave over divide each block's keys. Rings are rounded up."""
-    block = 32 if problem.dim == 256 else 64
-    stages = -(-kilobytes * 1024 // (2 * block * problem.dim * 2))
-    tiling = Tiling(row_warps, min(_MATH_WARPS // row_warps, block // 16), block, stages, cluster)
+    tiling = _fitted(problem, row_warps, kilobytes, cluster)
+    block = tiling.block
     worthwhile = problem.batch * -(-problem.keys // (_LEAST_BLOCKS * block * cluster))
     if cluster > 1 and problem.keys <= _MERGE_BLOCKS * block * cluster:
         worthwhile = problem.batch

@@ -1,7 +1,7 @@
 """A GEMM for Hopper in two launches, for a small result and a long K.
 
 K is cut into as many slabs as fill the GPU. `gemm` leaves each slab's product in a workspace, and
-`add_up` sums those in a fixed order. Clusters add up sooner, but have few CTAs, leave SMs
+`split_k.add_up` sums those in a fixed order. Clusters add up sooner, but have few CTAs, leave SMs
 idle, and keep apart the tiles that could share their loads.
 """
 
@@ -9,25 +9,15 @@ from __future__ import annotations
 
 from warpwright import lang as T
 from warpwright.kernels.common.barriers import (
-    follow_previous_kernel,
     leave_together,
     start_together,
 )
-from warpwright.kernels.common.operands import result
 from warpwright.kernels.gemm.hopper.options import Steps
 from warpwright.kernels.gemm.main_loop import over_stages
 from warpwright.kernels.gemm.output import HopperOutput
-from warpwright.kernels.gemm.split_k import share_of
+from warpwright.kernels.gemm.split_k import VECTOR, Workspace, share_of
 from warpwright.kernels.gemm.storage import Storage
 from warpwright.kernels.gemm.tile_grid import Corner
-from warpwright.lang import tile as Tx
-
-VECTOR = 4  # the workspace's rows are padded to whole vectors
-THREADS = 128  # that add up
-LOADS = 8  # which each of them has in flight
-LANES = 8  # that share a vector, if there are many slabs
-
-Workspace = T.Buffer(("slabs", "M", "padded_N"), "float32")
 
 
 @T.jit
@@ -77,43 +67,3 @@ def gemm(
         output.finish()
 
     leave_together(ctas)
-
-
-@T.jit
-def add_up(
-    D: result(dtype, "threads"), products: Workspace, dtype: T.constexpr = "float16"
-) -> None:
-    """D = products.sum(0). If there are many slabs, several threads share out each vector's."""
-    slabs, M, padded_N = products.shape
-    assert padded_N == T.ceildiv(D.shape[1], VECTOR) * VECTOR
-    are_many = slabs > 2 * LOADS
-    threads = M * (padded_N // VECTOR) * T.if_then_else(are_many, LANES, 1)
-
-    T.device_entry()
-    thread: T.let = T.cta_id([T.ceildiv(threads, THREADS)]) * THREADS + T.thread_id([THREADS])
-    if are_many:
-        _add_up(D, products, thread, LANES)
-    else:
-        _add_up(D, products, thread, 1)
-
-
-@T.inline
-def _add_up(D: T.Tile, products: T.Tile, thread: T.Expr, lanes: int) -> None:
-    slabs, M, padded_N = products.shape
-    vectors = padded_N // VECTOR
-    row, column = thread // lanes // vectors, thread // lanes % vectors * VECTOR
-    follow_previous_kernel()
-    total = T.alloc_local((VECTOR,), "float32")
-    Tx.zero(total)
-    for first in T.serial(thread % lanes, slabs, lanes * LOADS, unroll=False):
-        parts = T.alloc_local((LOADS, VECTOR), "float32")
-        Tx.zero(parts)
-        for i in T.unroll(LOADS):
-            if row < M and first + i * lanes < slabs:
-                parts.vstore([i, 0], products.vload([first + i * lanes, row, column], "float32x4"))
-        for i in T.unroll(LOADS):
-            Tx.add(total, total, parts[i])
-    for j in T.unroll(VECTOR):
-        value: T.let = T.warp_reduce(total[j], "sum", lanes)
-        if thread % lanes == 0 and row < M and column + j < D.shape[1]:
-            D[row, column + j] = T.cast(value, D.dtype)

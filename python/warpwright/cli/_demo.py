@@ -1,18 +1,21 @@
-"""Compile a GEMM and attention for Blackwell, run them on a GPU or simulated, and check them."""
+"""Compile a GEMM and attention, run them on your GPU or else simulated, and check them."""
 
 import argparse
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from importlib import import_module
 from time import perf_counter
+from types import ModuleType
 from typing import Any
 
 import warpwright as ww
-from warpwright._base.targets import SIMULATED
+from warpwright._base.devices import Gpu, current_gpu
+from warpwright._base.targets import SIMULATED, Target
 from warpwright._base.toolkit import find_tool
 from warpwright.cli._usage import Status
 
-_TARGET = SIMULATED[0]
 _SIMULATED_SMS = 4  # fewer than the tiles need, so that each CTA takes several
 
 
@@ -21,30 +24,40 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> Status:
-    return Status.FINE if _gemm() and _attention() else Status.KERNEL_AT_FAULT
+    gpu = current_gpu()
+    gpu = gpu if gpu and gpu.targets else None
+    target = gpu.targets[0] if gpu else SIMULATED[0]
+    gemm, attention = map(import_module, _modules_for(target))
+    run = partial(_compile_and_run, gpu, target)
+    is_right = _gemm(gemm, run) and _attention(attention, run)
+    return Status.FINE if is_right else Status.KERNEL_AT_FAULT
 
 
-def _gemm() -> bool:
-    from warpwright.kernels.gemm.ladder import RUNGS
+def _modules_for(target: Target) -> list[str]:
+    if target.has("tcgen05"):
+        names = "gemm.ladder.step10_launch_control", "attention.blackwell"
+    elif target.has("wgmma"):
+        names = "gemm.hopper", "attention.hopper"
+    else:
+        names = "gemm.ampere", "attention.ampere"
+    return [f"warpwright.kernels.{name}" for name in names]
 
+
+def _gemm(module: ModuleType, run: Callable[..., None]) -> bool:
     m, n, k = 1000, 520, 328  # none is a whole number of tiles
-    print(f"D[{m}, {n}] = A[{m}, {k}] @ B[{n}, {k}].T in float16, by {RUNGS[-1].__name__}")
+    print(f"D[{m}, {n}] = A[{m}, {k}] @ B[{n}, {k}].T in float16, by {module.__name__}")
     a, b, d = _random((m, k), (n, k), (m, n))
-    _compile_and_run(RUNGS[-1].gemm, a, b, d)
+    run(module.gemm, a, b, d)
     return _agrees("D", d, a.astype(float) @ b.astype(float).T)
 
 
-def _attention() -> bool:
+def _attention(module: ModuleType, run: Callable[..., None]) -> bool:
     import numpy as np
 
-    from warpwright.kernels.attention import blackwell
-
     length, heads, dim = 600, 2, 128
-    print(
-        f"\nCausal attention over {length} tokens, {heads} heads of {dim}, by {blackwell.__name__}"
-    )
+    print(f"\nCausal attention over {length} tokens, {heads} heads of {dim}, by {module.__name__}")
     q, k, v, out = _random(*[(1, length, heads, dim)] * 4)
-    _compile_and_run(blackwell.attention, q, k, v, out, dim**-0.5, length, 0)
+    run(module.attention, q, k, v, out, dim**-0.5, length, 0)
     q, k, v = (each.astype(float).swapaxes(1, 2) for each in (q, k, v))
     weights = np.tril(np.exp(q @ k.mT * dim**-0.5))
     return _agrees("Out", out, (weights @ v / weights.sum(-1, keepdims=True)).swapaxes(1, 2))
@@ -57,12 +70,10 @@ def _random(*shapes: tuple[int, ...]) -> list[Any]:
     return [rng.standard_normal(shape).astype(np.float16) for shape in shapes]
 
 
-def _compile_and_run(kernel: Any, *arguments: object) -> None:
-    from warpwright._base.devices import current_gpu
-
+def _compile_and_run(gpu: Gpu | None, target: str, kernel: Any, *arguments: object) -> None:
     with _step("compile") as say:
-        compiled = ww.compile(kernel, target=_TARGET)
-        say(f"{len(compiled.ptx.splitlines()):,} lines of PTX for {_TARGET}")
+        compiled = ww.compile(kernel, target, like=arguments)
+        say(f"{len(compiled.ptx.splitlines()):,} lines of PTX for {target}")
 
     with _step("assemble") as say:
         if find_tool("ptxas"):
@@ -72,15 +83,14 @@ def _compile_and_run(kernel: Any, *arguments: object) -> None:
         else:
             say("skipped, since there is no ptxas: `pip install nvidia-cuda-nvcc` brings one")
 
-    gpu = current_gpu()
-    if gpu and gpu.runs(_TARGET):
+    if gpu:
         with _step("run") as say:
             compiled._run_on_copies(gpu, *arguments)
             say(f"on the {gpu.name}")
     else:
         with _step("simulate") as say:
             result = compiled.simulate(*arguments, sm_count=_SIMULATED_SMS)
-            say(f"on the CPU, since no GPU here runs {_TARGET}")
+            say("on the CPU, since there is no GPU here that we can use")
             say(f"the checker found {len(result.findings)} problems")
 
 

@@ -20,9 +20,10 @@ from warpwright.cli._usage import Status
 if TYPE_CHECKING:
     from warpwright._base.devices import Gpu
 
-# The first CUDA that reads our PTX, and the series of its driver.
-_LEAST_CUDA = 12, 9
-_LEAST_DRIVER = 575
+# The first CUDA that reads our oldest PTX, and the series of its driver.
+_LEAST_CUDA, _LEAST_DRIVER = (12, 0), 525
+# The same, for every instruction that we have.
+_FULL_CUDA, _FULL_DRIVER = (12, 9), 575
 
 
 class _Line(NamedTuple):
@@ -63,6 +64,11 @@ def _driver_and_gpus() -> Iterator[_Line]:
     if cuda < _LEAST_CUDA:
         fact = "CUDA {}.{}, but our PTX needs {}.{}".format(*cuda, *_LEAST_CUDA)
         yield _Line("driver", fact, f"Install {update}.", is_broken=True)
+    elif cuda < _FULL_CUDA:
+        advice = (
+            f"That serves Ampere's kernels. Newer instructions need up to driver {_FULL_DRIVER}."
+        )
+        yield _Line("driver", "CUDA {}.{}".format(*cuda), advice)
     else:
         yield _Line("driver", "CUDA {}.{}".format(*cuda))
     for index in range(_runtime.device_count()):
@@ -70,8 +76,6 @@ def _driver_and_gpus() -> Iterator[_Line]:
 
 
 def _gpu(gpu: Gpu) -> _Line:
-    from warpwright.ops import matmul
-
     topic, fact = f"GPU {gpu.index}", f"{gpu.name}, {gpu.target}, {gpu.sm_count} SMs"
     if not (targets := gpu.targets[::-1]):
         advice = f"The oldest target is {Target.all()[0]}. Pass CPU tensors to use the simulator."
@@ -80,11 +84,7 @@ def _gpu(gpu: Gpu) -> _Line:
         _probe(targets[-1])._load(gpu)
     except DriverError as error:
         return _Line(topic, f"{fact}: {error}", is_broken=True)
-    fact += f"; runs {', '.join(targets)}"
-    if any(map(gpu.runs, matmul.variants)):
-        return _Line(topic, fact)
-    needed = ", ".join(matmul.variants)
-    return _Line(topic, fact, f"warpwright.ops needs one of {needed}; it simulates on CPU tensors.")
+    return _Line(topic, f"{fact}; runs {', '.join(targets)}; kernels are made for {targets[-1]}")
 
 
 def _ptxas() -> _Line:
@@ -92,12 +92,13 @@ def _ptxas() -> _Line:
         if (tool := toolkit.find_tool("ptxas")) is None:
             without = "Without it the driver assembles PTX, and there is no .cubin or .resources"
             return _Line("ptxas", "not found", f"{without}: {toolkit.how_to_get('ptxas')}.")
-        probe = _probe(SIMULATED[0])
+        gpu = devices.current_gpu()
+        probe = _probe(gpu.targets[0] if gpu and gpu.targets else SIMULATED[0])
         toolkit.assemble(probe.ptx, entry=probe.name, target=probe.target, dynamic_shared_bytes=0)
         return _Line("ptxas", f"{toolkit.version_of('ptxas')}, {tool}")
     except ToolError as error:
         way = toolkit.how_to_get("ptxas")
-        advice = "It must be of CUDA {}.{} or later: {}.".format(*_LEAST_CUDA, way)
+        advice = "It must be of CUDA {}.{} or later: {}.".format(*_FULL_CUDA, way)
         return _Line("ptxas", str(error), advice, is_broken=True)
 
 

@@ -40,11 +40,13 @@ def test_this_machine_is_in_order(cli):
 @pytest.mark.parametrize(
     ("driver", "gpus", "status", "explanation"),
     [
-        ("there is no CUDA driver: …", [], 0, "a GPU needs NVIDIA's driver, version 575 or later"),
+        ("there is no CUDA driver: …", [], 0, "a GPU needs NVIDIA's driver, version 525 or later"),
         ("the CUDA driver lacks cuLaunchKernelEx", [], 2, "PROBLEM: the CUDA driver lacks"),
-        (12040, [(9, 0)], 2, "PROBLEM: CUDA 12.4, but our PTX needs 12.9"),
+        (11080, [(8, 0)], 2, "PROBLEM: CUDA 11.8, but our PTX needs 12.0"),
+        (12040, [(9, 0)], 0, "Newer instructions need up to driver 575"),
         (13000, [(9, 0), (7, 5)], 2, "GPU 1       PROBLEM: Card, sm_75, 8 SMs, runs none"),
-        (12090, [(8, 6)], 0, "warpwright.ops needs one of sm_90a"),
+        (12000, [(8, 6)], 0, "runs sm_80, sm_86; kernels are made for sm_86"),
+        (13000, [(14, 0)], 0, "kernels are made for sm_121"),
     ],
 )
 def test_a_driver_or_gpu_that_falls_short_is_explained(

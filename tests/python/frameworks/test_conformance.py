@@ -27,6 +27,7 @@ from sampling import (
 
 import warpwright as ww
 from warpwright import ops
+from warpwright._base.devices import current_gpu
 
 torch = pytest.importorskip("torch")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -81,6 +82,15 @@ def test_it_is_right_and_clean_on_each_target(op, target):
             assert_is_right(op, call, found)
             calls.append(call)
     assert calls
+
+
+@pytest.mark.parametrize("target", [pytest.param(x, marks=on_gpu(x)) for x in ww.Target.all()])
+@each_sample
+def test_it_is_right_as_each_target_that_the_gpu_can_load(op, index, target):
+    if ww.Target(target).shared_bytes > current_gpu().targets[0].shared_bytes:
+        pytest.skip(f"this GPU has less shared memory than {target}")
+    call = accepted(op, as_torch(sample(op, index), "cuda") | {"target": target})
+    assert_is_right(op, call, op(**call))
 
 
 @each_sample

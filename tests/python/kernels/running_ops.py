@@ -49,23 +49,27 @@ class Machine:
     def __call__(self, op, *args, **options):
         if self.is_real:
             options = {name: on_gpu(value) for name, value in options.items()}
-            return to_numpy(op(*on_gpu(args), **options))
+            return to_numpy(op(*on_gpu(args), **options, target=self.target))
         with ww.record() as runs:
             result = op(*args, **options, target=self.target)
         assert [finding for run in runs for finding in run.findings] == []
         return result
 
     def __repr__(self):
-        return f"{self.target}-gpu" if self.is_real else self.target
+        return f"{self.target or 'own'}-gpu" if self.is_real else self.target
 
 
 def on_every_machine(op):
     """A fixture that runs `op`, and gives a tuple of its results."""
 
-    @pytest.fixture(params=["sm_90a", "sm_100a", pytest.param("gpu", marks=pytest.mark.gpu)])
+    simulated = map(Machine, ("sm_86", "sm_90a", "sm_100a"))
+    real = [pytest.param(Machine(None, True), marks=pytest.mark.gpu)]
+    real.append(pytest.param(Machine("sm_86", True), marks=pytest.mark.gpu("sm_86")))
+
+    @pytest.fixture(params=[*simulated, *real], ids=repr)
     def fixture(request):
         def call(*arrays, **options):
-            results = Machine(request.param, request.param == "gpu")(op, *arrays, **options)
+            results = request.param(op, *arrays, **options)
             return results if type(results) is tuple else (results,)
 
         return call

@@ -57,7 +57,7 @@ def test_on_the_cpu_it_is_named_before_anything_is_written(complaint):
     assert np.isnan(out).all()
 
 
-@pytest.mark.parametrize("target", ["sm_90a", "sm_100a"])
+@pytest.mark.parametrize("target", ["sm_86", "sm_90a", "sm_100a"])
 @pytest.mark.parametrize("complaint", MISTAKES)
 def test_the_kernel_traps_having_touched_nothing_outside_its_tensors(
     complaint, target, monkeypatch

@@ -12,6 +12,7 @@ from warpwright.kernels.gemm.epilogue import like
 from warpwright.kernels.gemm.hopper import slabs as in_slabs
 from warpwright.kernels.gemm.hopper import streamed
 from warpwright.kernels.gemm.hopper.options import Schedule, Steps
+from warpwright.kernels.gemm.split_k import add_up
 from warpwright.kernels.gemm.storage import Storage
 from warpwright.kernels.gemm.stream_k import workspace_size
 from warpwright.kernels.gemm.tilings import Kind, kernel_of, tilings
@@ -72,7 +73,7 @@ def test_slabs_of_any_number_add_up_to_the_product(hopper, slabs, cluster, opera
     a, b, exact = operands(70, 13, 64 * 67 + 8, ["float16"] * 2)
     products, d = poisoned((slabs, 70, 16), "float32"), poisoned(exact.shape, "float32")
     hopper(in_slabs.gemm.specialize(block_m=64, block_n=16, cluster=cluster), a, b, products)
-    hopper(in_slabs.add_up.specialize(dtype="float32"), d, products)
+    hopper(add_up.specialize(dtype="float32"), d, products)
     np.testing.assert_array_equal(d, exact)
 
 

@@ -16,7 +16,7 @@ BF16 = ml_dtypes.bfloat16
 ON_GPUS = [pytest.param(Machine(t, True), marks=pytest.mark.gpu(t)) for t in ("sm_90a", "sm_100a")]
 anywhere = pytest.mark.parametrize("machine", [Machine("sm_100a"), *ON_GPUS], ids=repr)
 everywhere = pytest.mark.parametrize(
-    "machine", [Machine("sm_90a"), Machine("sm_100a"), *ON_GPUS], ids=repr
+    "machine", [*map(Machine, ("sm_80", "sm_90a", "sm_100a")), *ON_GPUS], ids=repr
 )
 every_format = pytest.mark.parametrize("format", BLOCKS)
 

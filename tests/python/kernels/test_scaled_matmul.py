@@ -17,7 +17,8 @@ from warpwright.lang import tile as Tx
 
 FP8 = [("fp8_tensor", "fp8_tensor"), ("fp8_row", "fp8_row"), ("fp8_tensor", "fp8_row")]
 MICRO = [(name, name) for name in MICROSCALED] + [("mxfp8", "mxfp4"), ("mxfp4", "mxfp8")]
-PRODUCTS = {"sm_90a": [*FP8, ("fp8_1x128", "fp8_128x128")], "sm_100a": FP8 + MICRO}
+BY_FLOATS = [*FP8, ("fp8_1x128", "fp8_128x128")]
+PRODUCTS = {"sm_89": BY_FLOATS[1:], "sm_90a": BY_FLOATS, "sm_100a": FP8 + MICRO, "sm_120a": MICRO}
 NAN = {np.dtype(E8M0): 0xFF, np.dtype(E4M3): 0x7F}
 
 
@@ -240,8 +241,8 @@ PLAIN = np.ones((128, 4), "float32").astype(E8M0)
         ("mxfp8", {"format": "mx"}, "'mx' is none of fp8_tensor"),
         ("mxfp4", {"format": ("mxfp4", "nvfp4")}, "cannot multiply mxfp4 by nvfp4"),
         ("fp8_row", {"format": "fp8_1x128"}, "fp8_1x128 by fp8_128x128"),
-        ("mxfp8", {"target": "sm_90a"}, "needs sm_100a or sm_103a, but the target is sm_90a"),
-        ("fp8_1x128 fp8_128x128", {"target": "sm_100a"}, "needs sm_90a"),
+        ("mxfp8", {"target": "sm_90a"}, "sm_120a or sm_121a, but the target is sm_90a"),
+        ("fp8_1x128 fp8_128x128", {"target": "sm_100a"}, "needs sm_89 or sm_90a"),
         ("mxfp8", {"scale_a": 1.5 * FLAT}, "is float32, but the scales of mxfp8 are float8_e8m0"),
         ("mxfp8", {"scale_a": 1.5}, "scale_a is a number, but the scales of mxfp8 are"),
         ("mxfp8", {"scale_b": FLAT.astype("uint8")}, "float8_e8m0fnu; view it as that"),

@@ -24,6 +24,9 @@ SUITES = {
     "matmul-large": Suite("the same, at 24 large sizes", rounds=10),
     "attention": Suite("ops.attention beside cuDNN", rounds=30),
     "decode": Suite("ops.decode_attention beside cuDNN"),
+    "mma-sync": Suite(
+        "the kernels for Ampere beside Triton, FlashAttention-2 and our own", ("gpu", "triton"), 20
+    ),
     "grouped": Suite("ops.grouped_matmul beside torch's grouped GEMM"),
     "moe": Suite("ops.moe beside a layer built on torch's grouped GEMM"),
     "moe-memory": Suite("the most KiB that each of those layers allocates", rounds=2),

@@ -1,4 +1,8 @@
-"""A GEMM and an attention kernel in Triton, with TMA and with the tiles of ours."""
+"""A GEMM and an attention kernel in Triton, with TMA and the tiles of ours; and a plain GEMM."""
+
+import os
+from functools import partial
+from unittest import mock
 
 import triton
 import triton.language as tl
@@ -34,6 +38,40 @@ def attention(Q, K, V, Out, keys, after, scale):
         weight = weight * decay + tl.sum(weights, 1)
         total = tl.dot(weights.to(tl.float16), V.load([start, 0]), total * decay[:, None])
     Out.store([first, 0], (total / weight[:, None]).to(tl.float16))
+
+
+@triton.autotune(
+    [
+        triton.Config({"BM": m, "BN": n, "BK": k}, num_warps=warps, num_stages=stages)
+        for m, n, warps in ((256, 128, 8), (128, 256, 8), (128, 128, 4))
+        for k in (32, 64)
+        for stages in (3, 4)
+    ],
+    key=["M", "N", "K"],
+)
+@triton.jit
+def plain_gemm(A, B, D, M, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
+    """For sizes that are whole tiles."""
+    i, j = tl.swizzle2d(tl.program_id(1), tl.program_id(0), M // BM, N // BN, 8)
+    rows, columns = i * BM + tl.arange(0, BM), j * BN + tl.arange(0, BN)
+    a = A + rows[:, None] * K + tl.arange(0, BK)
+    b = B + columns * K + tl.arange(0, BK)[:, None]
+    total = tl.zeros((BM, BN), tl.float32)
+    for _ in range(0, K, BK):
+        total = tl.dot(tl.load(a), tl.load(b), total)
+        a, b = a + BK, b + BK
+    tl.store(D + rows[:, None] * N + columns, total)
+
+
+def by_mma_sync(a, b, out):
+    """What sets `out = a @ b.T`, tuned, and compiled without wgmma."""
+    (m, k), n = a.shape, b.shape[0]
+    run = partial(plain_gemm[lambda x: (n // x["BN"], m // x["BM"])], a, b, out, m, n, k)
+    with mock.patch.dict(os.environ, DISABLE_MMA_V3="1", DISABLE_MMA_V5="1"):
+        ptx = run().asm["ptx"]
+    if "mma.sync" not in ptx:
+        raise RuntimeError("this Triton cannot be kept to mma.sync")
+    return run
 
 
 def build(name, target):

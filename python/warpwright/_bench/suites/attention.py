@@ -31,39 +31,46 @@ _SHAPES = [
 ]
 
 
-def cases(dtype: str = "bfloat16") -> Iterator[Case]:
+def cases(dtype: str = "bfloat16", target: str | None = None) -> Iterator[Case]:
+    """With a `target`, the peer is FlashAttention-2."""
     for shape in _SHAPES:
-        yield _case(shape, getattr(torch, dtype))
+        yield _case(shape, getattr(torch, dtype), target)
 
 
-def _case(shape: _Shape, dtype: torch.dtype) -> Case:
+def _case(shape: _Shape, dtype: torch.dtype, target: str | None) -> Case:
     length, causal, heads, kv_heads, dim = shape
     batch = _TOKENS // length
     q = torch.randn(batch, length, heads, dim, dtype=dtype, device="cuda")
     k, v = torch.randn(2, batch, length, kv_heads, dim, dtype=dtype, device="cuda")
     out = torch.empty_like(q)
-    ours = partial(ops.attention, q, k, v, causal, out=out)
+    ours = partial(ops.attention, q, k, v, causal, out=out, target=target)
+    peer = partial(by_torch, SDPBackend.FLASH_ATTENTION) if target else by_cudnn
 
     def check() -> tuple[float, float]:
         expected = reference(q, k, v, causal)
-        theirs = error_of(lambda: out.copy_(by_cudnn(q, k, v, causal)), out, expected)
+        theirs = error_of(lambda: out.copy_(peer(q, k, v, causal)), out, expected)
         return error_of(ours, out, expected), 2 * theirs
 
     return Case(
         f"{batch}x{length} {heads}/{kv_heads}x{dim}{' causal' * causal}",
         ours,
-        peers={"cuDNN": partial(by_cudnn, q, k, v, causal)},
+        peers={"FlashAttention-2" if target else "cuDNN": partial(peer, q, k, v, causal)},
         check=check,
         flop=(2 if causal else 4) * q.numel() * length,
         bytes=2 * q.nbytes + 2 * k.nbytes,
     )
 
 
-def by_cudnn(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool) -> torch.Tensor:
-    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+def by_torch(
+    backend: SDPBackend, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool
+) -> torch.Tensor:
+    with sdpa_kernel(backend):
         by_head = (each.transpose(1, 2) for each in (q, k, v))
         out = scaled_dot_product_attention(*by_head, is_causal=causal, enable_gqa=True)
     return out.transpose(1, 2)
+
+
+by_cudnn = partial(by_torch, SDPBackend.CUDNN_ATTENTION)
 
 
 def reference(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool) -> torch.Tensor:

@@ -35,18 +35,20 @@ _SHAPES = [
 ]
 
 
-def cases(dtype: str = "bfloat16") -> Iterator[Case]:
+def cases(dtype: str = "bfloat16", target: str | None = None) -> Iterator[Case]:
+    """With a `target`, the peer is our kernel for the GPU's own."""
     for shape in _SHAPES:
-        yield _case(shape, getattr(torch, dtype))
+        yield _case(shape, getattr(torch, dtype), target)
 
 
-def _case(shape: _Shape, dtype: torch.dtype) -> Case:
+def _case(shape: _Shape, dtype: torch.dtype, target: str | None) -> Case:
     batch, length, heads, kv_heads, dim, page_size = shape
     q = torch.randn(batch, 1, heads, dim, dtype=dtype, device="cuda")
     k, v = torch.randn(2, batch, length, kv_heads, dim, dtype=dtype, device="cuda")
     out = torch.empty_like(q)
     cache = (k, v) if page_size is None else _in_shuffled_pages(k, v, page_size)
-    ours = partial(ops.decode_attention, q, *cache, out=out)
+    native = partial(ops.decode_attention, q, *cache, out=out)
+    ours = partial(native, target=target)
     cudnn = partial(by_cudnn, q, k, v, causal=False)
 
     def check() -> tuple[float, float]:
@@ -58,7 +60,7 @@ def _case(shape: _Shape, dtype: torch.dtype) -> Case:
     return Case(
         f"{batch}x{length} {heads}/{kv_heads}x{dim}{f' pages of {page_size}' if page_size else ''}",
         ours,
-        peers={"cuDNN": cudnn},
+        peers={"our own": native} if target else {"cuDNN": cudnn},
         check=check,
         flop=4 * q.numel() * length,
         bytes=2 * q.nbytes + 2 * k.nbytes,

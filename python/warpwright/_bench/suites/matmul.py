@@ -31,9 +31,9 @@ def cases(
         yield product(f"{m}x{n}x{k}", a, b)
 
 
-def product(name: str, a: torch.Tensor, b: torch.Tensor) -> Case:
+def product(name: str, a: torch.Tensor, b: torch.Tensor, target: str | None = None) -> Case:
     out = a @ b
-    ours = partial(ops.matmul, a, b, out=out)
+    ours = partial(ops.matmul, a, b, out=out, target=target)
     return Case(
         name,
         ours,

@@ -5,7 +5,9 @@ from __future__ import annotations
 from math import gcd, inf
 from typing import Any
 
-from warpwright.kernels.attention import blackwell, hopper, masks, sequences, tasks
+from warpwright._base.targets import Target
+from warpwright.kernels.attention import ampere, blackwell, hopper, masks, sequences, tasks
+from warpwright.kernels.attention.ampere.tilings import tilings as ampere_tilings
 from warpwright.ops._attention import heads
 from warpwright.ops._core import Cut, Function, Plan, Refusal, Tensor, op, rules, tuning
 
@@ -19,7 +21,7 @@ _HOPPER_TILINGS: dict[int, list[dict[str, int]]] = {
     128: [{}, {"block": 64, "stages": 4}, {"block": 160, "query_stages": 1}],
     256: [{"block": 64, "query_stages": 1}],
 }
-_BLACKWELL_TILINGS = {dim: [{}, {"emulated": 0}, {"emulated": 4}] for dim in _HOPPER_TILINGS}
+_BLACKWELL_TILINGS = [{}, {"emulated": 0}, {"emulated": 4}]
 
 
 @op(autocast=("q", "k", "v"))
@@ -93,9 +95,16 @@ def _reach(causal: object, window: Any) -> tuple[int, int]:
     return before, 0 if causal else after
 
 
-@attention.variant("wgmma", kernel=hopper.attention, all_tilings=_HOPPER_TILINGS)
-@attention.variant("tcgen05", kernel=blackwell.attention, all_tilings=_BLACKWELL_TILINGS)
-def _plan(plan: Plan, call: Any, kernel: Any, all_tilings: Any) -> None:
+def _kernel_for(target: Target, dim: int, has_functions: bool) -> tuple[Any, list[dict[str, int]]]:
+    if target.has("tcgen05"):
+        return blackwell.attention, _BLACKWELL_TILINGS
+    if target.has("wgmma"):
+        return hopper.attention, _HOPPER_TILINGS[dim]
+    return ampere.attention, ampere_tilings(target, dim, has_functions)
+
+
+@attention.variant()
+def _plan(plan: Plan, call: Any) -> None:
     q, k, v, (out, lse), score = call.q, call.k, call.v, call.results, call.score
     starts = (call.query_starts, call.key_starts or call.query_starts) if call.query_starts else ()
     if starts:
@@ -122,7 +131,7 @@ def _plan(plan: Plan, call: Any, kernel: Any, all_tilings: Any) -> None:
         "score": score,
         "mask": call.mask,
     }
-    tilings = all_tilings[dim]
+    kernel, tilings = _kernel_for(plan.target, int(dim), bool(score or call.mask))
     by_rule = tilings[0]
     if by_rule.get("warpgroups") == 3:
         for each in tilings[:2]:  # so that a new length never waits for the compiler

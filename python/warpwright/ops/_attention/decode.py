@@ -52,7 +52,7 @@ def decode_attention(
     return heads.results_for(q, return_lse)
 
 
-@decode_attention.variant("wgmma", "tcgen05")
+@decode_attention.variant()
 def _plan(plan: Plan, call: Any, q: Array, lengths: Any, page_table: Any) -> None:
     (batch, queries, q_heads, dim), (pages, page_size, kv_heads, _) = q.shape, call.k.shape
     capacity = page_size * page_table.shape[1] if page_table else page_size

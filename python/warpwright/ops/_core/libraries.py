@@ -14,6 +14,8 @@ from warpwright.ops._core.rules import Refusal
 
 
 class NumPy:
+    allows_tf32: Callable[[], bool] | None = None
+
     def _place(self, array: Any) -> str:
         return "a NumPy array"
 
@@ -97,6 +99,11 @@ class Torch(NumPy):
         self._torch, self.internals = torch, torch_internals
         self._ordinary = torch.Tensor, torch.nn.Parameter
         self.address = torch.Tensor.data_ptr  # type: ignore[method-assign]
+        products = torch.backends.cuda.matmul
+        if hasattr(products, "fp32_precision"):  # from 2.9 on, where allow_tf32 may raise
+            self.allows_tf32 = lambda: products.fp32_precision == "tf32"
+        else:
+            self.allows_tf32 = lambda: products.allow_tf32
 
     def describe(self, name: str, array: Any) -> tuple[Array, object]:
         if array.layout is not self._torch.strided or array.is_nested:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
 from itertools import count
 from operator import itemgetter, setitem
 from random import SystemRandom
@@ -160,6 +160,17 @@ class Plan:
         """`writable`, in the same way."""
         return _as_rows(self.writable, result, suits)
 
+    def each_precision(self, result: Array) -> Iterator[bool]:
+        """Whether float32 is multiplied as tf32, in each way that the library may ask for. Steps
+        that are recorded meanwhile, and write `result`, run only when it asks for that way."""
+        allows = self._call.library.allows_tf32
+        self.slot(result.root or result)
+        for tf32 in (False, True) if allows else (False,):
+            first = len(self.steps)
+            yield tf32
+            if allows:
+                self.steps[first:] = [partial(_run_if, allows, tf32, self.steps[first:])]
+
     def release(self, array: Array) -> None:
         """Frees a workspace before the next is allocated."""
         slot = self._slots[array.root or array]
@@ -202,6 +213,12 @@ class Plan:
         if self._call.out and (self.used_with_out or self._slots[self._call.out] in slots):
             self.used_with_out.update(slots)
         return slots
+
+
+def _run_if(ask: Callable[[], bool], answer: bool, steps: list[Step], values: list[Any]) -> None:
+    if ask() == answer:
+        for step in steps:
+            step(values)
 
 
 def _as_rows(fit: Callable[..., Array], array: Array, suits: Callable[[Array], object]) -> Array:

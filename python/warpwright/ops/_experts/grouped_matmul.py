@@ -7,7 +7,7 @@ from typing import Any
 from warpwright.kernels.gemm.grouped import grouped_gemm, scale_rows
 from warpwright.ops._core import SUM, Array, Cut, Function, Plan, Refusal, Tensor, op, rules
 from warpwright.ops._core.arrays import has_whole_rows, major_of
-from warpwright.ops._experts.tiling import Groups, choose_tiling
+from warpwright.ops._experts.tiling import Groups, choose_tiling, launch
 from warpwright.ops._matmul.gemm import EPILOGUE_COLUMNS, zeros_for
 
 
@@ -55,20 +55,25 @@ def _check_scale(name: str, scale: Array | None, shape: tuple[int, ...], each: s
     rules.check_dtype(scale, ("float32",))
 
 
-@grouped_matmul.variant("wgmma", "tcgen05")
-def _plan(plan: Plan, call: Any, result: Array, a: Array, b: Array, ends: Array) -> None:
+@grouped_matmul.variant()
+def _plan(plan: Plan, call: Any, result: Array, a: Array, b: Array, ends: Array) -> str | None:
+    if call.scale_a and not plan.target.has("fp8"):
+        return f"{plan.target} has no tensor cores for fp8"
     (rows, depth), (groups, _, columns), b = a.shape, b.shape, b.mT
     if groups == 0:
         plan.copy(result, 0)
-        return
+        return None
     plan.check(rules.check_ascending, "ends", ends, rows)
     if depth == 0:
         a, b = zeros_for(plan, a, a.dtype), zeros_for(plan, b, b.dtype)
     scales = (call.scale_a, call.scale_b) if call.scale_a else ()
     b_major = not scales and major_of(b)  # Hopper's tensor cores take fp8 only along K
-    problem = Groups(rows, groups, depth, columns, a.dtype, chunk=call.epilogue_columns)
+    problem = Groups(
+        rows, groups, depth, columns, a.dtype, chunk=call.epilogue_columns if call.epilogue else 64
+    )
     d = plan.writable(result, has_whole_rows)
-    plan.launch(
+    launch(
+        plan,
         grouped_gemm,
         *(plan.readable(a), b if b_major else plan.readable(b), ends),
         *(d if d is result else d.root, *scales, *plan.own),
@@ -80,6 +85,7 @@ def _plan(plan: Plan, call: Any, result: Array, a: Array, b: Array, ends: Array)
         epilogue=call.epilogue,
         epilogue_columns=call.epilogue_columns if call.epilogue else 64,
     )
+    return None
 
 
 @grouped_matmul.sharding

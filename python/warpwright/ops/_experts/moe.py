@@ -10,7 +10,7 @@ from warpwright.kernels.moe.routing import dispatch, route
 from warpwright.kernels.moe.swiglu import swiglu
 from warpwright.ops._core import SUM, Array, Cut, Plan, Refusal, Tensor, op, rules
 from warpwright.ops._core.arrays import has_whole_rows, major_of
-from warpwright.ops._experts.tiling import Groups, choose_tiling
+from warpwright.ops._experts.tiling import Groups, choose_tiling, launch
 
 _MAX_EXPERTS = 1024  # a warp holds a token's scores in its registers
 _MAX_TOP_K = 32
@@ -74,7 +74,7 @@ def _check_experts(experts: Any, scored: int, held: int) -> None:
         raise Refusal(f"experts is {experts}, which has {len(experts)}, but gate has {held}")
 
 
-@moe.variant("wgmma", "tcgen05")
+@moe.variant()
 def _plan(plan: Plan, call: Any, result: Array, x: Array, scores: Array, gate: Array) -> None:
     if 0 in gate.shape:
         plan.copy(result, 0)
@@ -100,12 +100,21 @@ def _plan(plan: Plan, call: Any, result: Array, x: Array, scores: Array, gate: A
         gate, up, major = plan.readable(gate), plan.readable(up), "K"
     activations = Array((rows.shape[0], intermediate), dtype).padded_like()
     tiling = choose_tiling(plan, Groups(likely_rows, held, hidden, intermediate, dtype, parts=2))
-    plan.launch(
-        swiglu, rows, gate, up, ends, activations.root, tiling=tiling, dtype=dtype, major=major
+    launch(
+        plan,
+        swiglu,
+        rows,
+        gate,
+        up,
+        ends,
+        activations.root,
+        tiling=tiling,
+        dtype=dtype,
+        major=major,
     )
     major = major_of(call.down)
-    plan.launch(
-        *(grouped_gemm, activations, call.down if major else plan.readable(call.down), ends),
+    launch(
+        *(plan, grouped_gemm, activations, call.down if major else plan.readable(call.down), ends),
         rows.root,  # the tokens' copies have served
         tiling=choose_tiling(plan, Groups(likely_rows, held, intermediate, hidden, dtype)),
         dtype=dtype,

@@ -1,4 +1,4 @@
-"""Chooses Blackwell's block-scaled GEMM, and copies whatever that cannot take as it lies."""
+"""Chooses a block-scaled GEMM, and copies whatever that cannot take as it lies."""
 
 from __future__ import annotations
 
@@ -6,12 +6,14 @@ from typing import Any
 
 from warpwright.kernels.common.formats import (
     E2M1,
+    E4M3,
     MICROBLOCKS,
     SCALE_COLUMNS,
     SCALE_ROWS,
     blocks_in,
 )
 from warpwright.kernels.gemm import block_scaled, scaling
+from warpwright.kernels.gemm.ampere import block_scaled as by_mma_sync
 from warpwright.kernels.gemm.main_loop import TMEM_ROWS
 from warpwright.ops._core import Array, Plan, tuning
 from warpwright.ops._core.arrays import TMA_BYTES, has_tma_rows, has_whole_rows
@@ -33,27 +35,35 @@ def multiply(
     data = [
         _data(plan, each, depth, _PADDED_ALIGNMENT if is_mixed else TMA_BYTES) for each in (a, b)
     ]
-    scales = [_scales(plan, each, depth) for each in (a, b)]
+    # mma.sync's kernel multiplies whole blocks of scales.
+    unit = 1 if plan.target.has("tcgen05") else MICROBLOCKS[a.form.scale_dtype] * SCALE_COLUMNS
+    scales = [_scales(plan, each, depth + -depth % unit) for each in (a, b)]
     if a.tensor_scale or b.tensor_scale:
         scales += [repeated(plan, each.tensor_scale or 1, each.rows) for each in (a, b)]
 
     columns = epilogue_columns if epilogue else 32 if d.itemsize == 4 else 64
-    tilings = [each for each in _TILINGS if each[0] >= columns]
-    problem = dtypes, a.form.scale_dtype, a.rows, b.rows, depth
-    by_rule = _by_rule(tilings, a.rows, b.rows, plan.sm_count)
-    block_n, cta_group = tuning.choose("scaled_matmul", plan.gpu, problem, by_rule, lambda: tilings)
-    plan.launch(
-        *(block_scaled.gemm, *data, d, *scales, *plan.own),
-        dtype=dtypes,
-        scale_dtype=a.form.scale_dtype,
-        out_dtype=d.dtype,
-        store="tma" if has_whole_rows(d) else "threads",
-        scaling=scaling.by_tensor if len(scales) > 2 else None,
-        epilogue=epilogue,
-        epilogue_columns=columns,
-        block_n=block_n,
-        cta_group=cta_group,
-    )
+    options = {
+        "scale_dtype": a.form.scale_dtype,
+        "out_dtype": d.dtype,
+        "store": "tma" if has_whole_rows(d) else "threads",
+        "scaling": scaling.by_tensor if len(scales) > 2 else None,
+        "epilogue": epilogue,
+        "epilogue_columns": columns,
+    }
+    if plan.target.has("tcgen05"):
+        tilings = [each for each in _TILINGS if each[0] >= columns]
+        problem = dtypes, a.form.scale_dtype, a.rows, b.rows, depth
+        by_rule = _by_rule(tilings, a.rows, b.rows, plan.sm_count)
+        chosen = tuning.choose("scaled_matmul", plan.gpu, problem, by_rule, lambda: tilings)
+        kernel, options["block_n"], options["cta_group"] = block_scaled.gemm, *chosen
+    else:
+        kernel = by_mma_sync.gemm
+        if is_mixed:
+            side = dtypes.index(E2M1)
+            packed, data[side] = data[side], Array((data[side].shape[0], depth), E4M3)
+            plan.launch(by_mma_sync.widen, packed, data[side])
+            dtypes = data[0].dtype, data[1].dtype
+    plan.launch(kernel, *data, d, *scales, *plan.own, dtype=dtypes, **options)
 
 
 def _by_rule(tilings: list[tuple[int, int]], m: int, n: int, sm_count: int) -> tuple[int, int]:

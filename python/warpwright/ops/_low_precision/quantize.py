@@ -98,7 +98,7 @@ def _along_rows(x: Any, axis: int) -> Any:
     return x.mT if axis in (-2, x.ndim - 2) else x
 
 
-@quantize.variant("wgmma", "tcgen05")
+@quantize.variant()
 def _plan(plan: Plan, call: Any, format: str, tensor_scale: Any) -> None:
     x, data, *scales = [
         _along_rows(each, call.axis) if each.ndim == call.x.ndim else each

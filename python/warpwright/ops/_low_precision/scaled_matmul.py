@@ -15,13 +15,14 @@ from warpwright.ops._matmul.gemm import EPILOGUE_COLUMNS, multiply, zeros_for
 
 _OUT_DTYPES = ("bfloat16", "float16", "float32", *rules.FP8)
 
-_HOPPER, _BLACKWELL = Target.all("wgmma"), Target.all("tcgen05")
+_FP8, _BLACKWELL = Target.all("fp8"), Target.all("tcgen05")
+_MICROSCALED = _BLACKWELL + Target.all("scaled_mma_sync")
 # The formats that a may have, those that b may then have, and the targets that multiply them.
 _PRODUCTS = (
-    (("fp8_tensor", "fp8_row"), ("fp8_tensor", "fp8_row"), _HOPPER + _BLACKWELL),
-    (("fp8_1x128",), ("fp8_128x128",), _HOPPER),
-    (("mxfp8", "mxfp4"), ("mxfp8", "mxfp4"), _BLACKWELL),
-    (("nvfp4",), ("nvfp4",), _BLACKWELL),
+    (("fp8_tensor", "fp8_row"), ("fp8_tensor", "fp8_row"), _FP8),
+    (("fp8_1x128",), ("fp8_128x128",), tuple(x for x in _FP8 if x not in _BLACKWELL)),
+    (("mxfp8", "mxfp4"), ("mxfp8", "mxfp4"), _MICROSCALED),
+    (("nvfp4",), ("nvfp4",), _MICROSCALED),
 )
 TARGETS = {(a, b): targets for all_a, all_b, targets in _PRODUCTS for a in all_a for b in all_b}
 
@@ -55,7 +56,7 @@ def scaled_matmul(
         out_dtype: bfloat16 by default, float16, float32 or fp8.
         out: Where to write the result.
         target: What NumPy arrays and CPU tensors are simulated as.
-        fast_accum: On Hopper, leaves all of a sum to the tensor cores, which keep about 14 bits.
+        fast_accum: Leaves all of a sum to the tensor cores. Ada's and Hopper's keep about 14 bits.
         epilogue: `epilogue(tile, at)`, an inline function, may change each scaled float32 tile.
         epilogue_columns: The width of those tiles: 32, 64 or 128.
         epilogue_arguments: The keyword-only parameters of `epilogue`.
@@ -93,7 +94,7 @@ def _operands(
     return left.with_scale(scale_a), right.with_scale(scale_b)
 
 
-@scaled_matmul.variant("wgmma", "tcgen05")
+@scaled_matmul.variant("fp8")
 def _plan(plan: Plan, call: Any, result: Array, format: Any) -> str | None:
     if plan.target not in (targets := TARGETS[_pair(format)]):
         needs = f"{' by '.join(_pair(format))} needs {' or '.join(targets)}"

@@ -7,20 +7,33 @@ from typing import Any
 
 from warpwright.kernels.gemm import menu
 from warpwright.kernels.gemm.cost import slabs_for, stream_for
-from warpwright.kernels.gemm.hopper.slabs import VECTOR, add_up
+from warpwright.kernels.gemm.split_k import VECTOR, add_up
 from warpwright.kernels.gemm.storage import Storage
 from warpwright.kernels.gemm.stream_k import workspace_size
 from warpwright.kernels.gemm.tilings import Kind, Tiling, kernel_of, lines_in
 from warpwright.ops._core import Array, Plan, tuning
 from warpwright.ops._core.arrays import L2_LINE_BYTES, has_tma_rows, has_whole_rows
 from warpwright.ops._core.plan import new_mark
+from warpwright.ops._matmul import ampere
 
 EPILOGUE_COLUMNS = (32, 64, 128)
 _WORTH_TIMING = 12  # how many tilings `warpwright bench --tune` tries
 tuning.MEMO_CLEARERS.append(menu.forget)
 
 
-def multiply(
+def multiply(plan: Plan, a: Array, b: Array, d: Array, *scales: Array, **options: Any) -> None:
+    """`d = a @ b.T`, where TMA can walk a and b. The options may have a `scaling` and an
+    `epilogue`."""
+    if a.dtype == "float32":
+        for tf32 in plan.each_precision(d):
+            ampere.multiply(plan, a, b, d, tf32=tf32, **options)
+    elif plan.target.has("wgmma") or plan.target.has("tcgen05"):
+        _multiply(plan, a, b, d, *scales, **options)
+    else:
+        ampere.multiply(plan, a, b, d, *scales, **options)
+
+
+def _multiply(
     plan: Plan,
     a: Array,
     b: Array,
@@ -30,7 +43,6 @@ def multiply(
     epilogue_columns: int = 64,
     **functions: Any,
 ) -> None:
-    """`d = a @ b.T`, where TMA can walk a and b. `functions` are a `scaling` and an `epilogue`."""
     (m, k), n, batch = a.shape[-2:], b.shape[-2], prod(d.shape[:-2])
     majors = "K" if has_tma_rows(a) else "MN", "K" if has_tma_rows(b) else "MN"
     depth = k * a.itemsize

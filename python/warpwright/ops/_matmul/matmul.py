@@ -27,14 +27,15 @@ def matmul(
     epilogue_columns: int = 64,
     **epilogue_arguments: Any,
 ) -> Any:
-    """`a @ b` as torch.matmul defines it, in float16 or bfloat16, accumulated in float32.
+    """`a @ b` as torch.matmul defines it, in float16, bfloat16 or float32, accumulated in float32.
 
+    float32 is exact, or tf32 for torch's tensors while `torch.backends.cuda.matmul` allows that.
     The result has their dtype, unless `out_dtype` gives another. `epilogue(tile, at, ...)` may
     change each float32 tile, `epilogue_columns` wide, before it is rounded, and gets the remaining
     keywords. GPU tensors run on their GPU. NumPy arrays and CPU tensors run in the simulator, as
     `target`.
     """
-    rules.check_alike(rules.HALVES, a, b)
+    rules.check_alike(rules.FLOATS, a, b)
     rules.check_among("epilogue_columns", epilogue_columns, EPILOGUE_COLUMNS)
     if a.ndim == 0 or b.ndim == 0:
         raise rules.bad_shapes("each needs at least one dimension", a, b)
@@ -48,7 +49,7 @@ def matmul(
     return Array(shape, rules.dtype_among("out_dtype", out_dtype, _OUT_DTYPES, a.dtype))
 
 
-@matmul.variant("wgmma", "tcgen05")
+@matmul.variant()
 def _plan(
     plan: Plan, result: Array, a: Array, b: Array, epilogue: Any, epilogue_columns: int
 ) -> None:
@@ -127,4 +128,5 @@ def _samples(random: Any, n: int) -> list[dict[str, Any]]:
     return [
         {"a": random((n, 24), "float16"), "b": random((24, 24), "float16")},
         {"a": random((2, n, 20), "bfloat16"), "b": random((3, 1, 20, n + 3), "bfloat16")},
+        {"a": random((n, 21), "float32"), "b": random((21, 12), "float32")},
     ]

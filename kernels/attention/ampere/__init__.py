@@ -1,0 +1,5 @@
+"""Attention by mma.sync, for Ampere, Ada and the RTX cards."""
+
+from warpwright.kernels.attention.ampere.forward import attention
+
+__all__ = ["attention"]
