@@ -36,7 +36,9 @@ const InstructionSet& instruction_set() {
                            add_tcgen05_loads_and_stores,
                            add_tcgen05_mma,
                            add_tensor_maps,
-                           add_wgmma})
+                           add_video,
+                           add_wgmma,
+                           add_wmma})
       add(all);
     return all;
   }();

@@ -36,19 +36,38 @@ Action invert(Decoder& d) {
   });
 }
 
+[[gnu::always_inline]] inline uint32_t look_up(uint32_t a, uint32_t b, uint32_t c, uint32_t table) {
+  uint32_t result = 0;
+  for (int row = 0; row < 8; ++row)
+    if ((table >> row & 1) != 0)
+      result |= ((row & 4) != 0 ? a : ~a) & ((row & 2) != 0 ? b : ~b) & ((row & 1) != 0 ? c : ~c);
+  return result;
+}
+
 Action lop3(Decoder& d) {
   d.expect("b32");
-  return lanewise(
-      d,
-      [](uint32_t a, uint32_t b, uint32_t c, uint32_t table) {
-        uint32_t result = 0;
-        for (int row = 0; row < 8; ++row)
-          if ((table >> row & 1) != 0)
-            result |=
-                ((row & 4) != 0 ? a : ~a) & ((row & 2) != 0 ? b : ~b) & ((row & 1) != 0 ? c : ~c);
-        return result;
-      },
-      Flow::selection);
+  const auto test = d.accept_one_of({"and", "or"});
+  if (!test)
+    return lanewise(
+        d,
+        [](uint32_t a, uint32_t b, uint32_t c, uint32_t table) { return look_up(a, b, c, table); },
+        Flow::selection);
+
+  d.set_flow(Flow::selection);
+  const auto results = d.result_and_predicate(kB32);
+  const std::array words{d.source(kB32), d.source(kB32), d.source(kB32), d.source(kB32)};
+  return [=, other = d.source(kPred)](Warp& warp, Lanes lanes) {
+    Registers& registers = warp.registers;
+    Lanes nonzero = 0;
+    for (int lane : Each(lanes)) {
+      const auto word = [&](int i) { return registers.word(words[i], lane); };
+      const uint32_t value = look_up(word(0), word(1), word(2), word(3));
+      registers.set(results.first, lane, value);
+      if (value != 0) nonzero |= lane_bit(lane);
+    }
+    const Lanes given = registers.test(other);
+    registers.assign(results.second, test == 0 ? nonzero & given : nonzero | given, lanes);
+  };
 }
 
 Action shift_left(Decoder& d) {

@@ -123,13 +123,23 @@ Action elect(Decoder& d) {
   };
 }
 
+// ptxas takes .sync anywhere among the modifiers.
+template <Action (*Decode)(Decoder&)>
+void add_synchronous(InstructionSet& set, const std::string& name) {
+  set[name + ".sync"] = Decode;
+  set[name] = [](Decoder& d) {
+    d.expect("sync");
+    return Decode(d);
+  };
+}
+
 }  // namespace
 
 void add_collectives(InstructionSet& set) {
-  set["shfl.sync"] = shuffle;
-  set["vote.sync"] = vote;
+  add_synchronous<shuffle>(set, "shfl");
+  add_synchronous<vote>(set, "vote");
   set["match"] = match;
-  set["redux.sync"] = reduce;
+  add_synchronous<reduce>(set, "redux");
   set["elect.sync"] = elect;
   set["activemask"] = [](Decoder& d) -> Action {
     const Operand result = d.result(d.type());

@@ -109,7 +109,7 @@ void add_control_flow(InstructionSet& set) {
 
   // No other launch runs here, and there is no cache.
   for (const char* name : {"griddepcontrol.launch_dependents", "nanosleep", "pmevent", "prefetch",
-                           "prefetchu", "applypriority", "cp.async.bulk.prefetch"})
+                           "prefetchu", "applypriority", "discard", "cp.async.bulk.prefetch"})
     set[name] = no_effect;
   set["createpolicy"] = [](Decoder& d) {
     d.result(kB64);

@@ -211,6 +211,8 @@ Operand Decoder::source(const ptx::Term& term, const Type& type, Width width) {
     return source(term.parts[0], type, width);
   if (term.kind == Kind::name) {
     const auto found = find_register(term, type, width);
+    if (!found && std::ranges::count(symbols.module.kernels, term.name, &ptx::Kernel::name) > 0)
+      fail(message("{} is a kernel, and launches from the device are not modelled", term.name));
     if (!found) fail(message("{} is not a register", term.name));
     return instruction_.sources.emplace_back(
         Operand{found->slot, found->bits > 32, false, term.negated, found->bits == 1});

@@ -90,6 +90,9 @@ Action tcgen05_fence_after(Decoder& d) {
 
 void add_fences(InstructionSet& set) {
   set["fence"] = set["membar"] = thread_fence;
+  // Memory has no second address here.
+  set["fence.proxy.alias"] =
+      set["membar.proxy.alias"] = [](Decoder&) -> Action { return [](Warp&, Lanes) {}; };
   set["fence.proxy.async"] = async_proxy_fence;
   set["fence.proxy.async::generic"] = restricted_async_proxy_fence;
   set["tcgen05.fence::before_thread_sync"] = tcgen05_fence_before;

@@ -126,6 +126,10 @@ Action multiply(Decoder& d) {
   enum Part : uint8_t { low, high, wide };
   const int part = d.expect_one_of({"lo", "hi", "wide"});
   const Type type = d.type();
+  if (Adds && part == high && d.accept("sat"))
+    return lanewise(d, [](int32_t a, int32_t b, int32_t c) {
+      return saturate(int64_t{high_product(a, b)} + c);
+    });
   return with_integer(d, type, [&]<class T>(T) -> Action {
     if (part == low) return product<Adds, T, T>(d, [](T a, T b) { return low_product(a, b); });
     if (part == high) return product<Adds, T, T>(d, [](T a, T b) { return high_product(a, b); });
@@ -139,6 +143,10 @@ template <bool Adds>
 Action multiply24(Decoder& d) {
   const int shift = 16 * d.expect_one_of({"lo", "hi"});
   const bool is_signed = d.type().is_signed();
+  if (Adds && shift > 0 && is_signed && d.accept("sat"))
+    return lanewise(d, [](uint32_t a, uint32_t b, int32_t c) {
+      return saturate((sign_extend(a, 24) * sign_extend(b, 24) >> 16) + c);
+    });
   return product<Adds, uint32_t, uint32_t>(d, [=](uint32_t a, uint32_t b) {
     const auto widen = [&](uint32_t x) -> int64_t {
       return is_signed ? sign_extend(x, 24) : x & 0xFFFFFF;

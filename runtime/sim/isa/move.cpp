@@ -101,8 +101,22 @@ Action pack(Decoder& d, const Type& type, Operand whole) {
   };
 }
 
+Action move_vector(Decoder& d, const Type& type, int count) {
+  if (type.is_predicate() || type.bits > 64) d.fail_unmodelled(type);
+  d.set_flow(Flow::selection);
+  const auto results = d.results(type, count);
+  return [results, sources = d.sources(type, count)](Warp& warp, Lanes lanes) {
+    for (int lane : Each(lanes)) {
+      std::array<uint64_t, 8> values{};
+      for (size_t i = 0; i < sources.size(); ++i) values[i] = warp.registers.get(sources[i], lane);
+      for (size_t i = 0; i < results.size(); ++i) warp.registers.set(results[i], lane, values[i]);
+    }
+  };
+}
+
 Action move(Decoder& d) {
   const Type type = d.type();
+  if (const int count = d.vector_width(); count > 1) return move_vector(d, type, count);
   const auto at_parts = [&] { return d.at(Kind::vector) && d.peek()->parts.size() > 1; };
   d.set_flow(Flow::copy);
   if (at_parts()) return unpack(d, type);
@@ -110,12 +124,15 @@ Action move(Decoder& d) {
   if (at_parts()) return pack(d, type, result);
 
   const std::string_view name = d.peek() != nullptr ? d.peek()->name : "";
-  if (name == "%clock" || name == "%clock64" || name == "%globaltimer" ||
+  const int shift = name == "%clock_hi" || name == "%globaltimer_hi" ? 32 : 0;
+  if (shift > 0 || name == "%clock" || name == "%clock64" || name == "%globaltimer" ||
       name == "%globaltimer_lo") {
     d.term();
     d.set_flow(Flow::fresh);
     // It only has to rise. It says nothing of time on a GPU.
-    return [=](Warp& warp, Lanes lanes) { warp.registers.fill(result, warp.cluster.steps, lanes); };
+    return [=](Warp& warp, Lanes lanes) {
+      warp.registers.fill(result, warp.cluster.steps >> shift, lanes);
+    };
   }
   if (d.peek() != nullptr && d.variable(*d.peek()))
     return on_address(d, result, address_or_value(d, type),

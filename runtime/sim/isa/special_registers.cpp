@@ -44,7 +44,6 @@ Value special_register(std::string_view name) {
   if (name.ends_with(".z")) return along_axis<2>(name);
 
   static const std::map<std::string_view, Value> table{
-      {"WARP_SZ", [](const Warp&, int) -> uint32_t { return kWarpSize; }},
       {"%laneid", [](const Warp&, int lane) -> uint32_t { return lane; }},
       {"%lanemask_eq", [](const Warp&, int lane) { return lane_bit(lane); }},
       {"%lanemask_lt", [](const Warp&, int lane) { return lanes_below(lane); }},
@@ -70,6 +69,9 @@ Value special_register(std::string_view name) {
        [](const Warp& w, int) { return align_up(grid_of(w).shared_end - kSharedBase, 128); }},
       {"%envreg1", [](const Warp& w, int) -> uint32_t { return workspace_of(w) >> 32; }},
       {"%envreg2", [](const Warp& w, int) -> uint32_t { return workspace_of(w); }},
+      {"%aggr_smem_size", [](const Warp& w, int) { return align_up(grid_of(w).shared_end, 128); }},
+      {kScratchRegister,
+       [](const Warp& w, int) -> uint32_t { return w.cta.rank << kRankShift | kScratch.offset; }},
       {kFrameBase, [](const Warp&, int) -> uint32_t { return 0; }},
       {kSharedOrigin, [](const Warp& w, int) -> uint32_t { return w.cta.rank << kRankShift; }},
   };

@@ -92,6 +92,7 @@ void Symbols::place_shared_variables() {
   for (const ptx::CallGraph::Node& node : graph_.nodes())
     for (const ptx::Block& block : node.function->blocks)
       for (const auto& [name, variable] : block.variables) place(variable);
+  if (graph_.names().contains(kScratchRegister)) program.static_shared.push_back(kScratch);
   program.dynamic_shared_base = align_up(end, dynamic_alignment);
   for (const ptx::Variable* variable : dynamic)
     shared_offsets_[variable] = program.dynamic_shared_base;

@@ -129,7 +129,10 @@ class LoadReduction {
     }
     warp.registers.write(result_, best, kAllLanes);
     if (!warp.checking()) return;
-    warp.marks[result_] = warp.marks[loaded.front()];
+    warp.marks[result_] = {.undefined = 0, .tmem_load = warp.marks[loaded.front()].tmem_load};
+    for (const Operand each : loaded)
+      if (const Lanes undefined = warp.marks.undefined_in(each))
+        warp.marks.undefine(result_, undefined, warp.marks[each].origin);
   }
 
  private:

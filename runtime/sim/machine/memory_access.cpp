@@ -1,5 +1,6 @@
 #include "runtime/sim/machine/memory_access.h"
 
+#include <algorithm>
 #include <tuple>
 
 #include "runtime/sim/check/conflict.h"
@@ -77,7 +78,12 @@ Location in_shared(Warp& warp, int lane, Space space, uint32_t address, const Sp
                  message("at shared address {:#x} is outside this {}", address,
                          space == Space::shared ? "CTA" : "cluster"));
   Cta& cta = own ? warp.cta : warp.cluster.ctas[rank];
-  if (offset < kSharedBase || offset + span.bytes > cta.shared.size())
+  const auto holds = [&](const Region& region) {
+    return offset >= region.offset && offset + span.bytes <= region.offset + region.bytes;
+  };
+  if ((offset < kSharedBase &&
+       std::ranges::none_of(warp.cluster.grid.program.static_shared, holds)) ||
+      offset + span.bytes > cta.shared.size())
     fault_bounds(
         warp, lane, span,
         message("at {} is outside the CTA's {} bytes of shared memory",
@@ -241,6 +247,8 @@ bool touch(Warp& warp, const Location& location, uint64_t bytes, const Access& a
   if (location.allocation != nullptr && warp.cluster.grid.artifact.starts_early)
     check_not_early(warp, location, access);
   if (!location.can_race()) return false;
+  // Cooperative groups use their scratch space by rules of their own, and leave it unwritten.
+  if (location.address < kSharedBase) return false;
   static thread_local Footprint footprint;  // to spare each access an allocation
   footprint.clear();
   footprint.add(location.address, bytes);

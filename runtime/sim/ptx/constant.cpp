@@ -4,6 +4,8 @@
 #include <bit>
 #include <charconv>
 
+#include "runtime/sim/lanes.h"
+
 namespace ww::sim::ptx {
 namespace {
 
@@ -68,6 +70,8 @@ Term read_unary(Lexer& in, int depth) {
     return inner;
   }
   if (in.accept("+")) return read_unary(in, depth + 1);
+  if (in.accept("WARP_SZ")) return {.bits = kWarpSize};
+  if (in.accept("!")) return {.bits = integer(in, read_unary(in, depth + 1)) == 0 ? 1U : 0U};
   if (in.accept("~")) return {.bits = ~integer(in, read_unary(in, depth + 1))};
   if (!in.accept("-")) return read_literal(in, "an operand");
   Term term = read_unary(in, depth + 1);

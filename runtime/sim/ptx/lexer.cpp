@@ -109,7 +109,8 @@ Token Lexer::scan() {
     return token;
   };
   const char first = rest_[0];
-  if (is_digit(first)) return cut(number, end_of_number());
+  if (is_digit(first) || (first == '.' && rest_.size() > 1 && is_digit(rest_[1])))
+    return cut(number, end_of_number());
   if (is_word_character(first) || first == '%') return cut(word, end_of_word(true));
   if (first == '.') return cut(directive, end_of_word(false));
   if (first == '"') return cut(string, end_of_string());

@@ -429,11 +429,15 @@ class Reader {
   Term read_term(int depth) {
     if (depth > kMaxNesting) in_.fail("operands are nested too deeply");
     if (in_.accept("{")) return {.kind = Term::Kind::vector, .parts = read_terms("}", depth + 1)};
-    if (in_.accept("[")) return {.kind = Term::Kind::address, .parts = read_terms("]", depth + 1)};
+    if (in_.accept("[")) {
+      Term address{.kind = Term::Kind::address, .parts = read_terms("]", depth + 1)};
+      in_.accept(".unified");
+      return address;
+    }
     if (in_call_ && in_.accept("("))
       return {.kind = Term::Kind::list, .parts = read_terms(")", depth + 1)};
     if (in_.at(string)) return {Term::Kind::string, in_.take().text};
-    if (!in_.at(word) && !in_.at("!")) return read_constant(in_);
+    if (!at_name()) return read_constant(in_);
 
     Term term = read_name();
     if (in_.accept("|")) return {.kind = Term::Kind::pair, .parts = {term, read_name()}};
@@ -441,6 +445,12 @@ class Reader {
       return vector->second;
     term.bits = read_offset();
     return term;
+  }
+
+  [[nodiscard]] bool at_name() const {
+    Lexer ahead = in_;
+    ahead.accept("!");
+    return ahead.at(word) && !ahead.at("WARP_SZ");
   }
 
   Term read_name() {

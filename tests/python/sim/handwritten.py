@@ -74,7 +74,7 @@ def source(body, tensors, *, maps=(), threads=32, target="sm_90a", directives=""
     )
 
 
-def kernel(body, tensors, *, maps=(), grid=1, cluster=1, outputs=None, **options):
+def kernel(body, tensors, *, maps=(), grid=1, cluster=1, outputs=None, entry=None, **options):
     return ww.load_ptx(
         source(body, tensors, maps=maps, **options),
         tensors,
@@ -83,6 +83,7 @@ def kernel(body, tensors, *, maps=(), grid=1, cluster=1, outputs=None, **options
         grid=grid,
         cluster=cluster,
         shared_bytes=SHARED_BYTES,
+        entry=entry,
     )
 
 
