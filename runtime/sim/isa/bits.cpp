@@ -186,6 +186,17 @@ Action permute(Decoder& d) {
       Flow::selection);
 }
 
+// The position of the |n|th set bit from `base`, upwards if n is positive.
+uint32_t find_nth_set(uint32_t mask, uint32_t base, int32_t n) {
+  int64_t left = std::max<int64_t>(std::abs(int64_t{n}), 1);
+  for (uint32_t at = base; at < 32; at += n > 0 ? 1 : -1) {
+    left -= mask >> at & 1;
+    if (left == 0) return at;
+    if (n == 0) break;
+  }
+  return ~0U;
+}
+
 }  // namespace
 
 void add_bit_operations(InstructionSet& set) {
@@ -215,6 +226,11 @@ void add_bit_operations(InstructionSet& set) {
     return with_width(d, d.type(), [&]<class T>(T) {
       return lanewise(d, [](T a) { return std::countl_zero(a); });
     });
+  };
+  set["fns"] = [](Decoder& d) {
+    d.expect("b32");
+    return lanewise(
+        d, [](uint32_t mask, uint32_t base, int32_t n) { return find_nth_set(mask, base, n); });
   };
   set["bmsk"] = [](Decoder& d) {
     d.expect("b32");

@@ -56,16 +56,19 @@ void round_to_tf32(std::byte* chunk) {
   std::memcpy(chunk, words.data(), kChunk);
 }
 
-// What is outside the tensor arrives as zeroes. Padding is left as it was.
+// What is outside the tensor arrives as the fill. Padding is left as it was.
 void load_box(const Box& box, std::byte* shared, uint32_t start) {
-  for_each_chunk(
-      box, start,
-      [shared, step = box.chunk_bytes](uint32_t offset, const std::byte* from, uint32_t bytes) {
-        if (bytes == kChunk)
-          std::memmove(shared + offset, from, kChunk);
-        else
-          std::fill(std::copy_n(from, bytes, shared + offset), shared + offset + step, std::byte{});
-      });
+  for_each_chunk(box, start,
+                 [shared, step = box.chunk_bytes, fill = box.fill](
+                     uint32_t offset, const std::byte* from, uint32_t bytes) {
+                   if (bytes == kChunk) {
+                     std::memmove(shared + offset, from, kChunk);
+                     return;
+                   }
+                   std::copy_n(from, bytes, shared + offset);
+                   for (uint32_t i = bytes; i < step; ++i)
+                     shared[offset + i] = static_cast<std::byte>(fill >> (i % 2 * 8));
+                 });
   if (box.rounds_to_tf32)
     for_each_chunk(box, start, [shared](uint32_t offset, const std::byte*, uint32_t) {
       round_to_tf32(shared + offset);

@@ -10,13 +10,14 @@ struct CopyShape {
   int chunks;  // of each row
   // The row that a lane receives, or -1.
   int (*row_of)(int lane);
+  int most_lanes_skipped = 0;  // by the address
 };
 
 CopyShape decode_shape(Decoder& d) {
   switch (d.expect_one_of({"128x256b", "128x128b", "4x256b", "32x128b", "64x128b"})) {
     case 0: return {2, [](int lane) { return lane; }};
     case 1: return {1, [](int lane) { return lane; }};
-    case 2: return {2, [](int lane) { return lane % 32 == 0 ? lane / 32 : -1; }};
+    case 2: return {2, [](int lane) { return lane % 32 == 0 ? lane / 32 : -1; }, 31};
     case 3: d.expect("warpx4"); return {1, [](int lane) { return lane % 32; }};
     default:
       if (d.expect_one_of({"warpx2::02_13", "warpx2::01_23"}) == 0)
@@ -26,18 +27,20 @@ CopyShape decode_shape(Decoder& d) {
 }
 
 void copy_within(Warp& warp, int issuer, Cta& cta, const CopyShape& shape,
-                 const MatrixDescriptor& from, int column, Event end) {
+                 const MatrixDescriptor& from, TmemAddress to, Event end) {
   const Lanes lanes = lane_bit(issuer);
+  const int column = to.column;
+  const auto row_of = [&](int lane) { return lane < to.lane ? -1 : shape.row_of(lane - to.lane); };
   Cells written = 0;
   for (int lane = 0; lane < TensorMemory::kLanes; ++lane)
-    if (shape.row_of(lane) >= 0) written |= Cells{1} << lane;
+    if (row_of(lane) >= 0) written |= Cells{1} << lane;
   use_columns(warp, cta, column, 4 * shape.chunks, written,
               async_access(warp, lanes, Path::tmem_copy, end, Touch::write));
 
   Footprint read;
   for (int lane = 0; lane < TensorMemory::kLanes; ++lane)
-    for (int chunk = 0; chunk < shape.chunks && shape.row_of(lane) >= 0; ++chunk) {
-      const uint32_t offset = from.k_major(shape.row_of(lane), kChunk * chunk);
+    for (int chunk = 0; chunk < shape.chunks && row_of(lane) >= 0; ++chunk) {
+      const uint32_t offset = from.k_major(row_of(lane), kChunk * chunk);
       const Location source = locate(warp, issuer, Space::shared_cluster,
                                      cta.rank << kRankShift | offset, {kChunk, 1, false});
       for (int i = 0; i < 4; ++i)
@@ -60,12 +63,15 @@ Action copy(Decoder& d) {
       const auto descriptor =
           MatrixDescriptor::for_tcgen05(warp, lane, warp.registers.get(from, lane));
       const Event end = warp.pipe_of(warp.units.tcgen05, lane).issue(warp.instruction().site);
-      const int column = to.at(warp, lane).column;
+      const TmemAddress start = to.at(warp, lane);
+      if (start.lane > shape.most_lanes_skipped)
+        warp.fault(Rule::tmem_lanes, lane_bit(lane),
+                   message("a copy of this shape cannot start at lane {}", start.lane));
       for (Cta* cta : ctas_of_group(warp, lane, group))
-        copy_within(warp, lane, *cta, shape, descriptor, column, end);
+        copy_within(warp, lane, *cta, shape, descriptor, start, end);
       if (Trace* trace = warp.cluster.trace)
         trace->start(Activity::tmem_store, warp.witness(lane_bit(lane)),
-                     warp.cta.tile_in_column(column, warp.instruction().site), end);
+                     warp.cta.tile_in_column(start.column, warp.instruction().site), end);
     }
   };
 }
@@ -111,8 +117,7 @@ Action commit(Decoder& d) {
       warp.cluster.later(pipe.busy_until,
                          [barrier = barrier, carried, done, who = warp.witness(lane_bit(lane))] {
                            if (Trace* trace = barrier->cta.cluster.trace) trace->finish(done);
-                           barrier->gathered().join(*carried);
-                           barrier->arrive(who, *carried, 1);
+                           barrier->arrive_by_commit(who, *carried, done);
                          });
     }
   };

@@ -24,6 +24,7 @@ uint32_t stored_bytes(Warp& warp, int lane, const Location& start, uint32_t byte
 }
 
 constexpr int kPickedRows = 4;
+constexpr uint16_t kFillNan = 0x7FF7;  // a NaN of every float type, when repeated
 
 using Corner = std::array<int64_t, kMaxTensorMapRank>;
 
@@ -55,7 +56,8 @@ void locate_rows(Warp& warp, int lane, const TensorMapObject& map, const Corner&
       for (const uint32_t at : {0U, bytes / 2, bytes - 1}) __builtin_prefetch(last.data + at, 0, 2);
     }
     box.clipped |= !inside || bytes != box.row_bytes;
-    for (int d = 1; d < map.rank() && ++position[d] == map.box[d]; ++d) position[d] = 0;
+    for (int d = 1; d < map.rank() && (position[d] += map.element_strides[d]) >= map.box[d]; ++d)
+      position[d] = 0;
   }
 }
 
@@ -107,6 +109,7 @@ Box TensorOperand::box(Warp& warp, int lane, bool written) const {
           .swizzle = map.swizzle(),
           .element = map.element(),
           .rounds_to_tf32 = map.rounds_to_tf32()};
+  if (map.fills_with_nan != 0) box.fill = kFillNan;
   if (map.is_padded()) box.chunk_bytes = 2 * bits;
   box.pitch = std::max(box.row_bytes / box.chunk_bytes * 16, box.swizzle.width);
   if (written && map.is_padded() && bits == 4)
@@ -122,7 +125,8 @@ Box TensorOperand::box(Warp& warp, int lane, bool written) const {
                  message("a TMA store starts at coordinate {}", corner[d]));
   }
   uint64_t rows = picks_rows_ ? kPickedRows : 1;
-  for (int d = 1; d < rank_; ++d) rows *= map.box[d];
+  // Without interleaving, the element stride of dimension 0 is ignored.
+  for (int d = 1; d < rank_; ++d) rows *= (map.box[d] - 1) / map.element_strides[d] + 1;
   if ((map.is_padded() ? corner[0] : corner[0] * bits) % 128 != 0)
     warp.fault(Rule::misaligned, lane_bit(lane),
                message("a TMA box starts at innermost coordinate {}, which is not on {}", corner[0],

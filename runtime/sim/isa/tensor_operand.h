@@ -24,6 +24,7 @@ struct Box {
   bool clipped = false;
   uint32_t chunk_bytes = 16;  // of a row, to each 16 bytes of shared memory; the rest is padding
   bool rounds_to_tf32 = false;
+  uint16_t fill = 0;  // of each two bytes outside the tensor
 
   // What the copy counts on its barrier, which leaves out padding.
   [[nodiscard]] uint64_t bytes() const { return rows.size() * row_bytes; }

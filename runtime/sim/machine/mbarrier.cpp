@@ -76,9 +76,15 @@ std::string MBarrier::overrun_fix(const Witness& who, Signal signal) const {
       name(), count_of(expected_, "arrival"));
 }
 
+bool MBarrier::is_known_complete(const Horizon& known, Time age) const {
+  const std::optional<Event>& later = later_work_[age];
+  return known.knows({completions_.timeline, completions_.time - age}) ||
+         (later && known.knows(*later));
+}
+
 void MBarrier::count_towards_phase(const Witness& who, const Horizon& known, Signal signal) {
   cta.cluster.note_progress();
-  if (!cta.cluster.checking() || !completer_ || known.knows(completions_)) return;
+  if (!cta.cluster.checking() || !completer_ || is_known_complete(known, 0)) return;
   constexpr std::array kActions{"arrives", "expects bytes", "lands a copy's bytes"};
   cta.cluster.report(
       {Rule::barrier_overrun,
@@ -115,6 +121,14 @@ void MBarrier::arrive(const Witness& who, const Horizon& known, int64_t count) {
   note_arrival(who);
   pending_ -= std::min(count, pending_);
   complete_if_due(who);
+}
+
+void MBarrier::arrive_by_commit(const Witness& who, const Clock& known, Event done) {
+  const bool suffices =
+      is_live() && expected_ == 1 && pending_ == 1 && bytes_expected_ == 0 && bytes_landed_ == 0;
+  gathered_.join(known);
+  arrive(who, known, 1);
+  if (suffices) later_work_[0] = Event{done.timeline, done.time + 1};
 }
 
 void MBarrier::expect_bytes(const Witness& who, const Horizon& known, int64_t bytes) {
@@ -184,6 +198,7 @@ void MBarrier::complete_if_due(const Witness& who) {
   gathered_.learn(completions_);
   completed_ = gathered_;
   completer_ = who;
+  later_work_ = {std::nullopt, later_work_[0]};
   std::swap(arrivers_[0], arrivers_[1]);
   arrivers_[0].clear();
   pending_ = expected_;
@@ -202,8 +217,7 @@ void MBarrier::observe(Warp& warp, Lanes lanes, Scope scope) {
       warp.stale_wait = {who, message("passed its wait on {} twice in one phase", name())};
   }
 
-  const Event previous{completions_.timeline, completions_.time - 1};
-  if (phase() >= 2 && !warp.clock.of(first_lane(lanes))->knows(previous))
+  if (phase() >= 2 && !is_known_complete(*warp.clock.of(first_lane(lanes)), 1))
     warp.report({Rule::barrier_early_wait,
                  message("a wait for phase {} of {} could also have passed before phase {} ended",
                          phase() - 1, name(), phase() - 2),

@@ -44,6 +44,8 @@ class MBarrier {
 
   // `known` is what `who` knew on issuing the operation.
   void arrive(const Witness& who, const Horizon& known, int64_t count);
+  // The arrival of a tcgen05.commit, once the work `done` has finished.
+  void arrive_by_commit(const Witness& who, const Clock& known, Event done);
   void expect_bytes(const Witness& who, const Horizon& known, int64_t bytes);
   void expect_arrivals(int64_t for_this_phase, int64_t for_later_phases);
   void note_remote_arrival(bool releases) {
@@ -64,6 +66,8 @@ class MBarrier {
   enum class Signal : uint8_t { arrival, expectation, copy };
 
   void count_towards_phase(const Witness& who, const Horizon& known, Signal signal);
+  // Of the last phase to complete, or with `age` 1 of the one before.
+  [[nodiscard]] bool is_known_complete(const Horizon& known, Time age) const;
   void note_arrival(const Witness& who);
   [[nodiscard]] std::string overrun_fix(const Witness& who, Signal signal) const;
   void complete_if_due(const Witness& who);
@@ -79,6 +83,9 @@ class MBarrier {
 
   Event completions_;
   Time completions_at_init_ = 0;
+  // A thread's commits arrive in order, so the end of its later work shows that a phase has
+  // completed, if one commit was all that it needed. By age.
+  std::array<std::optional<Event>, 2> later_work_;
   Clock gathered_, completed_;
   std::optional<Witness> completer_;                  // of the last phase
   std::vector<std::pair<Event, Witness>> observers_;  // of the last phase

@@ -66,15 +66,13 @@ TensorMapObject TensorMapObject::tiled(const TiledMap& map) {
   if (map.data_type >= kDriverElementCodes.size() || map.interleave > 2 || map.swizzle > 6 ||
       map.fill > 1)
     refuse("has a data type, interleave, swizzle or fill that the driver lacks");
-  for (const uint32_t stride : map.element_strides)
-    if (stride < 1 || stride > 8)
-      refuse(message("has an element stride of {}, not 1 to 8", stride));
 
   TensorMapObject object{.address = map.address};
   std::ranges::copy(map.extents, object.extents.begin());
   std::ranges::copy(map.byte_strides, object.byte_strides.begin());
   std::ranges::copy(map.box, object.box.begin());
-  std::ranges::copy(map.element_strides, object.element_strides.begin());
+  std::ranges::transform(map.element_strides, object.element_strides.begin(),
+                         [](uint32_t stride) { return std::min(stride, 255U); });
   object.last_dimension = rank - 1;
   object.element_code = kDriverElementCodes[map.data_type];
   object.interleave_code = map.interleave;
@@ -107,13 +105,16 @@ std::string TensorMapObject::problem() const {
   if (address == 0) return "is of an empty tensor, or is not a tensor map";
   if (rank() > kMaxTensorMapRank || swizzle_code > 3 || element_code > kPaddedSixBits)
     return "is not a tensor map";
-  if (interleave_code != 0 || atom_code > 1 || fills_with_nan != 0)
-    return "asks for interleaving, 64-byte atoms or NaN fill, which are not modelled";
+  if (interleave_code != 0 || atom_code > 1)
+    return "asks for interleaving, flipped halves or 64-byte atoms, which are not modelled";
+  if (fills_with_nan != 0 && !element().is_float())
+    return "asks for NaN fill, but is not of floats";
   const uint64_t alignment = is_padded() ? 32 : 16;
   if (address % alignment != 0)
     return message("has a base address that is not a multiple of {}", alignment);
   for (int d = 0; d < rank(); ++d) {
-    if (element_strides[d] != 1) return "has an element stride other than 1, which is not modelled";
+    if (element_strides[d] < 1 || element_strides[d] > 8)
+      return message("has an element stride of {}, not 1 to 8", element_strides[d]);
     if (box[d] < 1 || box[d] > 256) return message("has a box extent of {}, not 1 to 256", box[d]);
     if (extents[d] < 1 || extents[d] > uint64_t{1} << 32)
       return message("has an extent of {}, not 1 to 2^32", extents[d]);

@@ -339,3 +339,11 @@ def test_a_pair_of_floats_rounds_and_flushes_each_half():
     x = np.array([2**23, 1e-40, 0.75, 2e-40], np.float32)
     add(x)
     assert x[:2].tolist() == [2**23, 0]
+
+
+def test_fns_counts_set_bits_in_either_direction():
+    body = """sub.s32 %r0, %t, 3; fns.b32 %r0, 0xA6, 2, %r0;
+        GLOBAL(%d0, %y, %t, 4); st.global.b32 [%d0], %r0;"""
+    y = np.zeros(8, np.int32)
+    kernel(body, {"y": "int32[8]"}, threads=8)(y)
+    assert y.tolist() == [-1, 1, 2, 2, 2, 5, 7, -1]

@@ -78,6 +78,16 @@ def test_a_copy_spreads_its_rows_over_the_lanes(shape, row_of_lane, columns):
     np.testing.assert_array_equal(run(f"tcgen05.cp.GROUP.{shape} [%r7], %d1", rows), expected)
 
 
+def test_four_rows_can_go_to_any_lane_of_each_quarter():
+    rows = np.arange(1, 33, dtype=np.uint32).reshape(4, 8)
+    expected = np.zeros((128, 32), np.uint32)
+    expected[5::32, :8] = rows
+    copy = "tcgen05.cp.GROUP.4x256b [%r7 + 0x50000], %d1"
+    np.testing.assert_array_equal(run(copy, np.pad(rows, [(0, 4), (0, 0)])), expected)
+    with pytest.raises(AssertionError, match="cannot start at lane 5"):
+        run(copy.replace("4x256b", "128x256b"), None)
+
+
 def test_integers_multiply_into_int32():
     a, b = small_integers((128, 32), "int8") * 60, small_integers((16, 32), "int8", seed=1) * 60
     mma = f"tcgen05.mma.GROUP.kind::i8 [%r7], %d1, %d2, {descriptor(128, 16, inputs=1, total=2)}, 0"
@@ -217,3 +227,26 @@ def test_a_matrix_of_bytes_is_stored_transposed():
         SHARED(%r1, %t, 4); ld.shared.b32 %r0, [%r1]; st.global.b32 [%d0], %r0;"""
     kernel(body, {"x": "uint8[128]"}, target="sm_100a")(fragments.reshape(-1))
     np.testing.assert_array_equal(fragments.reshape(8, 16), matrix.T)
+
+
+@pytest.mark.parametrize(("order", "names"), [((0, 8), []), ((8, 0), ["barrier-early-wait"])])
+def test_a_later_commit_shows_that_an_earlier_one_has_arrived(order, names):
+    """Warp 1 waits on the second barrier, and then for the first one's second phase."""
+    copy = "tcgen05.cp.cta_group::1.128x128b [%r7], 0x400000000080;"
+    commit = copy + "tcgen05.commit.cta_group::1.mbarrier::arrive::one.b64 [%smem + {}];"
+    body = f"""@%first mbarrier.init.shared.b64 [%smem], 1;
+        @%first mbarrier.init.shared.b64 [%smem + 8], 1;
+        @%first st.bulk.shared::cta [%smem + 1024], 2048, 0; fence.proxy.async;
+        setp.eq.u32 %p0, %warp, 0;
+        @%p0 tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [%smem + 16], 32;
+        bar.sync 0; ld.shared.b32 %r7, [%smem + 16];
+        @!%p0 bra other; @!%first bra end;
+        {"".join(map(commit.format, order))} WAIT(%smem, 0);
+        {commit.format(0)} WAIT(%smem, 1); bra end;
+        other: WAIT(%smem + 8, 0); mov.u32 %r0, 0;
+        pause: add.u32 %r0, %r0, 1; nanosleep.u32 100; setp.lt.u32 %p1, %r0, 2000; @%p1 bra pause;
+        WAIT(%smem, 1);
+        end: tcgen05.fence::before_thread_sync; bar.sync 0; tcgen05.fence::after_thread_sync;
+        @%p0 tcgen05.dealloc.cta_group::1.sync.aligned.b32 %r7, 32;"""
+    run = kernel(body, {}, threads=64, target="sm_100a").simulate(on_error="continue")
+    assert [finding.name for finding in run.findings] == names
