@@ -47,7 +47,7 @@ void add_product(Warp& warp, std::span<const Operand> results, std::span<const O
   for (int first = 0; first < depth; first += 32) {
     Matrix left = scratch.a.matrix();
     Matrix right = scratch.b[0].matrix();
-    left.depth = std::min(depth, 32);
+    left.depth = right.depth = std::min(depth, 32);
     left.values += first;
     right.values += first;
     multiply_fragments(std::array{&warp}, results, type, left, right);
