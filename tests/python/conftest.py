@@ -71,9 +71,11 @@ any_target = _machines("sm_80", "sm_90a", "sm_100a", "sm_120")
 
 @pytest.fixture(
     params=[
+        ("cpu", "sm_89"),
         ("cpu", "sm_90a"),
         ("cpu", "sm_100a"),
         pytest.param(("cuda", None), marks=pytest.mark.gpu),
+        pytest.param(("cuda", "sm_89"), marks=pytest.mark.gpu("sm_89")),
     ],
     ids=str,
 )

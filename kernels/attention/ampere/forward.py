@@ -46,6 +46,7 @@ def attention(
     slots = plan.sequences.slots
 
     T.device_entry()
+    T.attr({"min_ctas_per_sm": 1})  # or ptxas may spill, to make room for more
     index, warp = T.cta_id([plan.head_packs * slots]), T.warp_id([warps])
     pool = T.SMEMPool()
     q, k, v = [pool.alloc_mma((n, dim), dtype) for n in (rows, block, block)]

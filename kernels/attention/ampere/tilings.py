@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 from itertools import product
+from operator import itemgetter
 
 from warpwright._base.targets import Target
 
 _RESERVED_BYTES = 1024  # of shared memory, which the driver keeps for each CTA
 _WARPS = 8  # of an SM, since each takes all the registers that a thread can have
-_MOST_SUMS = 192  # in a thread's registers: its share of the output and of a block's scores
+_MOST_SUMS = 192, 144  # a thread's share of the output and a block's scores; the same if crowded
 
 
-def tilings(target: Target, dim: int, has_functions: bool) -> list[dict[str, int]]:
-    """The likely fastest is first. Keeping an SM's warps busy counts most, and then reading each
-    key for more rows, several CTAs to hide each other's softmax, and longer blocks."""
+def tilings(target: Target, dim: int, is_crowded: bool) -> list[dict[str, int]]:
+    """The likely fastest is first. Keeping an SM's warps busy counts most, and then loading each
+    key for 128 rows, reading it for 32, and longer blocks.
+
+    Packed sequences and users' functions need registers of their own, so they make it `is_crowded`.
+    """
     found = []
-    for warp_rows, warps, block in product((32, 16), (4, 8), (128, 64, 32)):
+    sizes = ((16,), (4, 8), (64, 32)) if is_crowded else ((32, 16), (4, 8), (128, 64, 32))
+    for warp_rows, warps, block in product(*sizes):
         shared = 2 * dim * (warps * warp_rows + 2 * block)
         resident = (target.shared_bytes + _RESERVED_BYTES) // (shared + _RESERVED_BYTES)
-        sums = warp_rows * (dim + block * (2 if has_functions else 1)) // 32
-        if resident > 0 and sums <= _MOST_SUMS:
-            tiling = {"warps": warps, "warp_rows": warp_rows, "block": block}
-            found.append((min(resident * warps, _WARPS), tiling))
-    return [tiling for _, tiling in sorted(found, key=lambda each: -each[0])]
+        if resident > 0 and warp_rows * (dim + block) // 32 <= _MOST_SUMS[is_crowded]:
+            merit = min(resident * warps, _WARPS), warps * warp_rows == 128
+            found.append((merit, {"warps": warps, "warp_rows": warp_rows, "block": block}))
+    return [tiling for _, tiling in sorted(found, key=itemgetter(0), reverse=True)]

@@ -101,22 +101,22 @@ def workspace_size(problem: Problem, tiling: Tiling, shares: int) -> int:
 
 def _row_warps(problem: Problem) -> int:
     wanted = next((n for n in (1, 2) if problem.rows <= n * ROWS), _MATH_WARPS)
-    while Tiling(wanted, 1, 32, 2, 1).shared_bytes(problem.dim) > problem.target.shared_bytes:
+    while _fitted(problem, wanted, 0, 1) is None:
         wanted //= 2
     return wanted
 
 
-def _fitted(problem: Problem, row_warps: int, kilobytes: int, cluster: int) -> Tiling:
+def _fitted(problem: Problem, row_warps: int, kilobytes: int, cluster: int) -> Tiling | None:
     """The warps that the rows leave over divide each block's keys. Rings are rounded up. Where
-    shared memory is short, rings shrink first, and then blocks and the warps that divide them."""
+    shared memory is short, they shrink to two stages, and then blocks do, and then rings again."""
     dim = problem.dim
-    for block, most_warps in [(64, 4), (32, 2), (32, 1)][dim == 256 :]:
-        key_warps = min(_MATH_WARPS // row_warps, most_warps)
-        for stages in range(max(-(-kilobytes * 1024 // (4 * block * dim)), 2), 1, -1):
+    for block, fewest in [(64, 2), (32, 1)][dim == 256 :]:
+        key_warps = min(_MATH_WARPS // row_warps, block // 16)
+        for stages in range(max(-(-kilobytes * 1024 // (4 * block * dim)), 2), fewest - 1, -1):
             tiling = Tiling(row_warps, key_warps, block, stages, cluster)
             if tiling.shared_bytes(dim) <= problem.target.shared_bytes:
                 return tiling
-    raise AssertionError("_row_warps leaves room for the last of these")
+    return None
 
 
 def _choice(problem: Problem, row_warps: int, kilobytes: int, cluster: int, shares: int) -> Choice:

@@ -56,6 +56,7 @@ def gemm(
     grid = TileGrid(D, (_SIDE, _SIDE))
 
     T.device_entry()
+    T.attr({"min_ctas_per_sm": 1})  # or ptxas may spill, to make room for more
     thread = T.thread_id([32 * prod(warps)])
     pool = T.SMEMPool()
     a, b = [pool.alloc_mma((stages, _SIDE, _SIDE), each) for each in pair(dtype)]

@@ -35,7 +35,7 @@ def gemm(
     grid = TileGrid(D, tiling[:2])
 
     T.device_entry()
-    T.thread_id([tiling.threads])
+    tiling.enter()
     tiles = grid.scheduler(persistent=False)
     corner = grid.corner(tiles.m_idx, tiles.n_idx)
     follow_previous_kernel()
@@ -62,7 +62,7 @@ def gemm_in_slabs(
     grid = TileGrid(products, tiling[:2])
 
     T.device_entry()
-    T.thread_id([tiling.threads])
+    tiling.enter()
     tiles = grid.scheduler(persistent=False)
     corner = grid.corner(tiles.m_idx, tiles.n_idx)
     steps = share_of(T.ceildiv(A.shape[1], tiling.block_k), *corner.batch, products.shape[0])

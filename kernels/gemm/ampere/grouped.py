@@ -24,11 +24,11 @@ class AmpereTiling:
     def multiply(self, product: GroupedProduct) -> None:
         tiling, D = self.tiling, product.D
         width = tiling.block_n // product.parts
-        ctas = product.clusters(tiling.block_m, width, resident=256 // tiling.threads)
+        ctas = product.clusters(tiling.block_m, width, resident=tiling.resident)
         sums = promoted if product.is_fp8 and not self.fast_accum else None
 
         T.device_entry()
-        thread = T.thread_id([tiling.threads])
+        thread = tiling.enter()
         follow_previous_kernel()
         tiles = product.tiles(tiling.block_m, width, ctas)
         for group, row, end, n in tiles:

@@ -11,6 +11,11 @@ from warpwright.kernels.gemm.tile_grid import Corner
 from warpwright.lang import tile as Tx
 
 
+def resident_ctas(warps: tuple[int, int]) -> int:
+    """An SM gets eight warps, each with all the registers that a thread can have."""
+    return 8 // (warps[0] * warps[1])
+
+
 class Tiling(NamedTuple):
     block_m: int = 128
     block_n: int = 128
@@ -21,6 +26,16 @@ class Tiling(NamedTuple):
     @property
     def threads(self) -> int:
         return 32 * self.warps[0] * self.warps[1]
+
+    @property
+    def resident(self) -> int:
+        return resident_ctas(self.warps)
+
+    @T.inline
+    def enter(self) -> T.Expr:
+        """Declares the CTA's threads, and gives this one's index."""
+        T.attr({"min_ctas_per_sm": self.resident})  # or ptxas may spill, to make room for more
+        return T.thread_id([self.threads])
 
     @T.inline
     def products(

@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from warpwright._base.targets import Target
-from warpwright.kernels.gemm.ampere.main_loop import Tiling
+from warpwright.kernels.gemm.ampere.main_loop import Tiling, resident_ctas
 
 _RESERVED_BYTES = 1024  # of shared memory, which the driver keeps for each CTA
 _BARRIER_BYTES = 128
@@ -72,10 +72,8 @@ def candidates(needs: Needs) -> dict[Tiling, int]:
 
 
 def fitted(shape: Shape, needs: Needs) -> Tiling:
-    """With the deepest steps of which shared memory holds a ring. An SM gets eight warps, so that
-    one CTA's barrier is hidden by another's MMAs."""
-    resident = 8 // (shape.warps[0] * shape.warps[1])
-    room = (needs.target.shared_bytes + _RESERVED_BYTES) // resident
+    """With the deepest steps of which the CTA's share of shared memory holds a ring."""
+    room = (needs.target.shared_bytes + _RESERVED_BYTES) // resident_ctas(shape.warps)
     room -= _RESERVED_BYTES + _BARRIER_BYTES
     for depth in (128,) if needs.sums_apart else (128, 64):  # bytes
         stages = min(room // ((shape.block_m + shape.block_n) * depth), _MOST_STAGES)
@@ -89,7 +87,7 @@ def by_rule(needs: Needs, m: int, n: int, batch: int, sm_count: int, splits: boo
 
     def work(tiling: Tiling) -> int:
         tiles = batch * tiles_of(tiling, m, n)
-        is_split = splits and 2 * tiles <= sm_count and tiling.block_n <= 64
+        is_split = splits and _leaves_sms_idle(tiling, tiles, sm_count)
         return costs[tiling] * (tiles if is_split else -(-tiles // sm_count) * sm_count)
 
     costs = candidates(needs)
@@ -102,6 +100,12 @@ def tiles_of(tiling: Tiling, m: int, n: int) -> int:
 
 def slabs_for(tiling: Tiling, m: int, n: int, k: int, sm_count: int) -> int:
     """As many as give each SM two CTAs, and keep their rings full."""
-    return max(
-        min(2 * sm_count // tiles_of(tiling, m, n), k // (_FEWEST_STEPS * tiling.block_k)), 1
-    )
+    tiles = tiles_of(tiling, m, n)
+    if not _leaves_sms_idle(tiling, tiles, sm_count):
+        return 1
+    return max(min(2 * sm_count // tiles, k // (_FEWEST_STEPS * tiling.block_k)), 1)
+
+
+def _leaves_sms_idle(tiling: Tiling, tiles: int, sm_count: int) -> bool:
+    """With no narrower tile to turn to."""
+    return tiling.block_n <= 64 and tiles <= sm_count

@@ -277,7 +277,7 @@ def half(*shape):
         ({"scale": float("nan")}, "scale is nan"),
         ({"window": 0}, "window is 0"),
         ({"window": 2.5}, "window is 2.5"),
-        ({"target": "sm_80"}, "not on sm_80"),
+        ({"target": "sm_75"}, "not on sm_75"),
     ],
 )
 def test_a_call_that_makes_no_sense_is_refused(changes, complaint):

@@ -180,7 +180,7 @@ SCALED = {**FP8, "scale_a": np.ones(6, "float32"), "scale_b": np.ones((2, 8), "f
         ({**SCALED, "scale_a": np.ones(6)}, "scale_a is float64, but must be float32"),
         ({**SCALED, "out": np.ones((6, 8), "float16")}, "out is float16, but must be bfloat16"),
         ({"out": np.ones((6, 9), "float16")}, "out has shape"),
-        ({"target": "sm_80"}, "not on sm_80"),
+        ({"target": "sm_75"}, "not on sm_75"),
     ],
 )
 def test_bad_arguments_are_named(changes, message):

@@ -169,7 +169,7 @@ GOOD = dict(zip(["x", "scores", "gate", "up", "down"], layer("cpu", 3, 16, 8, 4)
         ({"experts": [0, 1, 2, 3]}, "must be a range"),
         ({"experts": range(2)}, "which has 2, but gate has 4"),
         ({"out": GOOD["x"][:2]}, "out has shape"),
-        ({"target": "sm_80"}, "not on sm_80"),
+        ({"target": "sm_75"}, "not on sm_75"),
     ],
 )
 def test_bad_arguments_are_named(changes, message):

@@ -243,7 +243,7 @@ X = np.zeros((4, 32), "float32")
         (X, "nvfp4", {"tensor_scale": np.ones(2, "float32")}, "must have one element"),
         (X, "nvfp4", {"scale_rounding": "ceil"}, "nvfp4 has no scale_rounding"),
         (X, "mxfp8", {"scale_rounding": "up"}, "must be 'floor' or 'ceil'"),
-        (X, "mxfp8", {"target": "sm_80"}, "not on sm_80"),
+        (X, "mxfp8", {"target": "sm_75"}, "not on sm_75"),
     ],
 )
 def test_a_wrong_argument_is_named(x, format, options, message):

@@ -95,12 +95,12 @@ def _reach(causal: object, window: Any) -> tuple[int, int]:
     return before, 0 if causal else after
 
 
-def _kernel_for(target: Target, dim: int, has_functions: bool) -> tuple[Any, list[dict[str, int]]]:
+def _kernel_for(target: Target, dim: int, is_crowded: bool) -> tuple[Any, list[dict[str, int]]]:
     if target.has("tcgen05"):
         return blackwell.attention, _BLACKWELL_TILINGS
     if target.has("wgmma"):
         return hopper.attention, _HOPPER_TILINGS[dim]
-    return ampere.attention, ampere_tilings(target, dim, has_functions)
+    return ampere.attention, ampere_tilings(target, dim, is_crowded)
 
 
 @attention.variant()
@@ -131,7 +131,7 @@ def _plan(plan: Plan, call: Any) -> None:
         "score": score,
         "mask": call.mask,
     }
-    kernel, tilings = _kernel_for(plan.target, int(dim), bool(score or call.mask))
+    kernel, tilings = _kernel_for(plan.target, int(dim), bool(starts or score or call.mask))
     by_rule = tilings[0]
     if by_rule.get("warpgroups") == 3:
         for each in tilings[:2]:  # so that a new length never waits for the compiler
