@@ -1,3 +1,4 @@
 add_subdirectory(artifact)
 add_subdirectory(cuda)
 add_subdirectory(sim)
+add_subdirectory(cudart)

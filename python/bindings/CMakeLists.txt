@@ -17,6 +17,7 @@ function(warpwright_add_module name)
   install(TARGETS ${name} LIBRARY DESTINATION warpwright COMPONENT wheel EXCLUDE_FROM_ALL)
 endfunction()
 
+add_subdirectory(cudart)
 add_subdirectory(runtime)
 add_subdirectory(simulator)
 if(WARPWRIGHT_COMPILER)

@@ -26,6 +26,7 @@ class Module {
   Module(const Module&) = delete;
   Module& operator=(const Module&) = delete;
 
+  [[nodiscard]] const std::string& text() const { return text_; }
   [[nodiscard]] const ptx::Module& syntax() const { return syntax_; }
 
   // For the host: a __device__ or __constant__ variable, by its name in the PTX.

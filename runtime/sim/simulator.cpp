@@ -52,6 +52,12 @@ Simulator::Simulator(std::shared_ptr<Module> module, std::string entry)
 
 Simulator::~Simulator() = default;
 
+int Simulator::static_shared_bytes() const {
+  uint32_t end = kSharedBase;
+  for (const Region& each : program_->static_shared) end = std::max(end, each.offset + each.bytes);
+  return static_cast<int>(end - kSharedBase);
+}
+
 Result Simulator::run(const Launch& launch, const Options& options) const {
   return run(artifact_, launch, options);
 }
@@ -74,7 +80,10 @@ Result Simulator::run(const Artifact& artifact, const Launch& launch,
   Grid grid(artifact, *program_, launch, options);
   const std::vector<Counters> counters = grid.run();
 
-  Result result{.completed = grid.has_finished(), .printed = std::move(grid.printed)};
+  Result result{.completed = grid.has_finished(),
+                .printed = std::move(grid.printed),
+                .traffic = grid.traffic.summary(program_->sites),
+                .waits_before_trigger = grid.waits_before_trigger};
   for (const auto& [activity, who, subject, begin, end] : grid.trace.entries())
     result.trace.push_back({activity, place_of(grid, {who, subject}), begin, end});
   for (const Report& report : grid.reports.all())

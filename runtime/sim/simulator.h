@@ -25,6 +25,7 @@
 #include "runtime/sim/module.h"
 #include "runtime/sim/ptx/error.h"
 #include "runtime/sim/trace.h"
+#include "runtime/sim/traffic.h"
 
 namespace ww::sim {
 
@@ -37,6 +38,7 @@ struct Options {
   int threads = 0;                            // of the host; 0 means one for each core
   uint64_t instruction_budget = 100'000'000;  // warp instructions that one CTA may execute
   bool trace = false;                         // of the first cluster
+  bool keeps_traffic = false;                 // of a raw launch, and only with `check`
 
   // Called often, on the calling thread. It may throw to end the run.
   std::function<void(uint64_t finished_ctas, uint64_t all_ctas)> on_progress;
@@ -61,6 +63,10 @@ struct Result {
   Counters counters;
   std::vector<LineCounters> lines;  // those that ran
   std::string printed;              // by the kernel's printf
+
+  std::vector<Traffic> traffic;
+  // A CTA waited for the previous kernel before it let the next one start.
+  bool waits_before_trigger = false;
 };
 
 // A launch as the CUDA driver is given it. Pointers hold host addresses, wherever they lie.
@@ -87,6 +93,7 @@ class Simulator {
   ~Simulator();
 
   [[nodiscard]] Module& module() const { return *module_; }
+  [[nodiscard]] int static_shared_bytes() const;
 
   // `launch` holds host addresses. Throws std::invalid_argument if it does not suit the kernel.
   [[nodiscard]] Result run(const Launch& launch, const Options& options = {}) const;

@@ -6,6 +6,7 @@
 #include "runtime/sim/machine/tensor_map.h"
 #include "runtime/sim/ptx/outline.h"
 #include "runtime/sim/simulator.h"
+#include "runtime/sim/system_headers.h"
 
 namespace py = pybind11;
 using namespace pybind11::literals;
@@ -156,6 +157,7 @@ PYBIND11_MODULE(_simulator, module) {
   for (const RuleInfo& rule : all_rules()) names.append(rule.name);
   module.attr("RULES") = py::tuple(names);
 
+  module.def("is_system_header", &is_system_header, "file"_a);
   module.def("read_entry", &entry_of, "ptx"_a, "name"_a);
   module.def("encode_tensor_map", &encode_tensor_map);
 

@@ -13,7 +13,11 @@ from pathlib import Path
 from warpwright._base import cache
 from warpwright._base.errors import ToolError
 
-_PACKAGES = {"ptxas": "nvidia-cuda-nvcc", "nvdisasm": "nvidia-cuda-nvdisasm"}
+_PACKAGES = {
+    "nvcc": "'cuda-toolkit[cccl,crt,cudart,nvcc,nvvm]'",
+    "nvdisasm": "nvidia-cuda-nvdisasm",
+    "ptxas": "nvidia-cuda-nvcc",
+}
 
 
 @dataclass(frozen=True)

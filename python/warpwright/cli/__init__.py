@@ -14,7 +14,7 @@ from warpwright._base.errors import (
     KernelError,
     UsageError,
 )
-from warpwright.cli import _bench, _check, _compile, _demo, _doctor, _layout, _run
+from warpwright.cli import _bench, _check, _compile, _demo, _doctor, _layout, _run, _sanitize
 from warpwright.cli._standard_streams import checked_streams
 from warpwright.cli._usage import Status
 
@@ -24,6 +24,7 @@ __all__ = ["main"]
 _COMMANDS = {
     "compile": _compile,
     "check": _check,
+    "sanitize": _sanitize,
     "layout": _layout,
     "run": _run,
     "bench": _bench,

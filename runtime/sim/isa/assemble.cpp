@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/sim/isa/instruction_set.h"
+#include "runtime/sim/isa/sites.h"
 
 namespace ww::sim {
 namespace {
@@ -86,42 +87,6 @@ void spread_signals_backwards(std::vector<Instruction>& instructions) {
   }
 }
 
-// Instructions from one place in the source share a site. Without line information each has its
-// own.
-class Sites {
- public:
-  Sites(const ptx::Module& module, const SourceNames& names, Program& program)
-      : module_(module), names_(names), program_(program) {
-    for (const SourceNames::Use& use : names.uses) uses_[use.site + 1] = &use;
-  }
-
-  Site of(const ptx::Statement& statement) {
-    const ptx::Loc& loc = statement.loc;
-    const auto next = static_cast<Site>(program_.sites.size());
-    const Site site = loc.line == 0 ? next : known_.try_emplace(loc, next).first->second;
-    if (site != next) return site;
-    program_.sites.push_back({frames_of(loc), statement.line});
-    program_.uses.push_back(loc.line == 0 ? nullptr : uses_[loc.column]);
-    return site;
-  }
-
- private:
-  [[nodiscard]] std::vector<SourceNames::Frame> frames_of(const ptx::Loc& loc) const {
-    if (loc.line == 0) return {};
-    if (loc.column > 0 && loc.column <= std::ssize(names_.sites))
-      return names_.sites[loc.column - 1];
-    const auto file = module_.files.find(loc.file);
-    if (file == module_.files.end()) return {};
-    return {{file->second, "", loc.line, loc.column}};
-  }
-
-  const ptx::Module& module_;
-  const SourceNames& names_;
-  Program& program_;
-  std::map<int, const SourceNames::Use*> uses_;  // by column
-  std::map<ptx::Loc, Site> known_;
-};
-
 }  // namespace
 
 Program assemble(Module& loaded, const Artifact& artifact) {
@@ -142,7 +107,8 @@ Program assemble(Module& loaded, const Artifact& artifact) {
   Sites sites(module, artifact.names, program);
   const auto append = [&](const ptx::Statement& statement) {
     Instruction instruction = Decoder(statement, symbols).decode(instruction_set());
-    instruction.site = sites.of(statement);
+    instruction.site = sites.of(statement, graph.nodes()[symbols.function()].function->name);
+    instruction.is_in_library = sites.is_in_library(statement.loc);
     program.instructions.push_back(std::move(instruction));
   };
   for (uint32_t i = 0; i < graph.nodes().size(); ++i) {

@@ -104,12 +104,18 @@ void add_control_flow(InstructionSet& set) {
   };
 
   set["griddepcontrol.wait"] = [](Decoder&) -> Action {
-    return [](Warp& warp, Lanes lanes) { warp.clock.learn(lanes, kPreviousKernelEnded); };
+    return [](Warp& warp, Lanes lanes) {
+      warp.clock.learn(lanes, kPreviousKernelEnded);
+      warp.cluster.waits_before_trigger |= !warp.cta.has_triggered;
+    };
+  };
+  set["griddepcontrol.launch_dependents"] = [](Decoder&) -> Action {
+    return [](Warp& warp, Lanes) { warp.cta.has_triggered = true; };
   };
 
-  // No other launch runs here, and there is no cache.
-  for (const char* name : {"griddepcontrol.launch_dependents", "nanosleep", "pmevent", "prefetch",
-                           "prefetchu", "applypriority", "discard", "cp.async.bulk.prefetch"})
+  // There is no cache.
+  for (const char* name : {"nanosleep", "pmevent", "prefetch", "prefetchu", "applypriority",
+                           "discard", "cp.async.bulk.prefetch"})
     set[name] = no_effect;
   set["createpolicy"] = [](Decoder& d) {
     d.result(kB64);

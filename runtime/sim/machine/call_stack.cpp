@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <ranges>
 
 #include "runtime/sim/machine/cluster.h"
 
@@ -128,6 +129,13 @@ const CallSite& CallStack::finish(Warp& warp, Lanes lanes) {
     frames_[lane].pop_back();
   }
   return site;
+}
+
+Site CallStack::authors_site(const Program& program, int lane, const Instruction& at) const {
+  for (const Frame& frame : std::views::reverse(frames_[lane]))
+    if (const Instruction& call = program.instructions[frame.site->pc]; !call.is_in_library)
+      return call.site;
+  return at.site;
 }
 
 std::strong_ordering CallStack::compare(int lane, uint32_t pc, int other_lane,

@@ -23,6 +23,9 @@ class CallStack {
   // The lanes must be within the same calls.
   const CallSite& finish(Warp& warp, Lanes lanes);
 
+  // For an instruction in a library's function: the site of the author's call, if there is one.
+  [[nodiscard]] Site authors_site(const Program& program, int lane, const Instruction& at) const;
+
   // Orders two lanes as if every call were inlined.
   [[nodiscard]] std::strong_ordering compare(int lane, uint32_t pc, int other_lane,
                                              uint32_t other_pc) const;

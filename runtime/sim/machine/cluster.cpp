@@ -158,6 +158,26 @@ void Cluster::log_global(const Footprint::Piece& piece, const Access& access,
   ++work_done_;  // which bounds the log
 }
 
+void Cluster::log_traffic(const Warp& warp, const Access& access, const std::byte* first,
+                          uint64_t bytes) {
+  const Manner manner{
+      .reads = access.reads,
+      .writes = access.writes,
+      .is_strong = access.scope == Scope::gpu,
+      .before_wait = !warp.clock.of(first_lane(access.who.lanes))->knows(kPreviousKernelEnded),
+      .after_trigger = warp.cta.has_triggered};
+  traffic_.push_back({access.who.site, manner, std::bit_cast<uint64_t>(first), bytes});
+}
+
+void Cluster::hand_over_traffic() {
+  for (auto& [site, manner, address, bytes] : traffic_) {
+    manner.may_release = manner.is_strong && manner.writes && has_published;
+    grid.traffic.add(site, manner, address, bytes);
+  }
+  traffic_.clear();
+  grid.waits_before_trigger |= waits_before_trigger;
+}
+
 // The holder of a ticket has seen the atomics that drew the earlier ones, so it may reset the
 // count.
 bool Cluster::follows_ticket(const Conflict& conflict, uint64_t address, const Clock& clock) const {

@@ -31,12 +31,14 @@ class Cluster {
   ClusterBarrier barrier;
   bool has_fenced = false;     // until then, a relaxed write has nothing to publish
   bool has_published = false;  // anything that another cluster could acquire
-  Trace* const trace;          // null unless this cluster is traced
-  uint64_t steps = 0;          // instructions so far, which is what a kernel's clocks read
+  bool waits_before_trigger = false;
+  Trace* const trace;  // null unless this cluster is traced
+  uint64_t steps = 0;  // instructions so far, which is what a kernel's clocks read
 
   // For the grid.
   void run(uint64_t work, bool has_turn, std::span<Counters> counters);
   void check_global_accesses();
+  void hand_over_traffic();
   [[nodiscard]] bool has_finished() const { return live_warps_ == 0; }
   [[nodiscard]] bool wants_turn() const { return wants_turn_; }
   // Whether, since the last call, the cluster did more than poll.
@@ -83,6 +85,8 @@ class Cluster {
   // the clock they were made at, and checked in this cluster's turn.
   void log_global(const Footprint::Piece& piece, const Access& access,
                   const std::shared_ptr<Clock>& clock);
+  // The same, for Result::traffic. The address is the host's.
+  void log_traffic(const Warp& warp, const Access& access, const std::byte* first, uint64_t bytes);
 
  private:
   static constexpr uint64_t kLongRun = 1 << 16;
@@ -91,6 +95,12 @@ class Cluster {
     Footprint::Piece piece;
     Access access;
     size_t clock;
+  };
+
+  struct LoggedTraffic {
+    Site site;
+    Manner manner;
+    uint64_t address, bytes;
   };
 
   void start();
@@ -120,6 +130,7 @@ class Cluster {
   std::optional<uint64_t> registers_while_polling_;
   std::optional<uint64_t> hurried_until_;  // this much work is done
 
+  std::vector<LoggedTraffic> traffic_;
   std::vector<LoggedAccess> log_;
   std::vector<std::shared_ptr<const Clock>> logged_clocks_;
 };

@@ -1,4 +1,5 @@
 #include "runtime/sim/machine/cta.h"
+#include "runtime/sim/demangle.h"
 
 #include <algorithm>
 #include <ranges>
@@ -176,7 +177,7 @@ std::vector<std::string> Cta::names_of(uint64_t offset, Site site, size_t droppe
     if (holds(range)) return names_in(range, range.name);
   for (const Region& region : grid.program.static_shared)
     if (offset - region.offset < region.bytes)
-      return {message("{}+{}{}", region.name, offset - region.offset, owner)};
+      return {message("{}+{}{}", demangle(region.name), offset - region.offset, owner)};
   return {message("shared+{}{}", dynamic, owner)};
 }
 

@@ -45,6 +45,7 @@ class Cta {
   uint64_t instructions_executed = 0;
   int spare_registers = 0;     // for each thread of a warpgroup, as setmaxnreg counts them
   int pair_allocations = 0;    // tcgen05.alloc and dealloc for a CTA pair, so far
+  bool has_triggered = false;  // a thread has let the next launch start
   bool cancel_failed = false;  // a thread has seen a try_cancel fail
   // Since they all last met, a thread has polled shared memory or drawn a ticket from it.
   bool is_signalling = false;

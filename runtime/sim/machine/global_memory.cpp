@@ -5,6 +5,7 @@
 #include <ranges>
 #include <stdexcept>
 
+#include "runtime/sim/demangle.h"
 #include "runtime/sim/machine/subscript.h"
 #include "runtime/sim/machine/tensor_map.h"
 #include "runtime/sim/message.h"
@@ -60,7 +61,7 @@ const GlobalMemory::Tensor& GlobalMemory::Allocation::tensor_at(uint64_t byte_ad
 
 std::string GlobalMemory::Allocation::name_of(uint64_t byte_address, Site site) const {
   if (tensors.empty())
-    return message("byte {} of {}", static_cast<int64_t>(byte_address - address), name);
+    return message("byte {} of {}", static_cast<int64_t>(byte_address - address), demangle(name));
   const Tensor& tensor = tensor_at(byte_address, site);
   const int64_t place = tensor.place_of(byte_address);
   const auto indices = subscripts(tensor.arrangement, place);
@@ -148,7 +149,7 @@ void GlobalMemory::add_tensors(const Artifact& artifact, const Launch& launch, i
 
   uint64_t end = 0;
   for (const auto& [buffer, parameter] : buffers) {
-    if (buffer.bytes == 0) continue;
+    if (buffer.bytes == 0 && parameter != kNoParameter) continue;
     if (buffer.address >= end)
       add(buffer.name, std::bit_cast<std::byte*>(buffer.address), 0,
           buffer.address % (parameter == kNoParameter ? kBufferAlignment : kKeptAlignment));

@@ -49,6 +49,9 @@ class GlobalMemory {
     bool is_unset = false;         // a constant that nothing has given a value
     std::optional<Shadow> shadow;  // exactly if the kernel may write it
 
+    [[nodiscard]] std::byte* host_of(uint64_t own_address) const {
+      return host + (own_address - address);
+    }
     [[nodiscard]] bool contains(uint64_t first, uint64_t count) const {
       return first - address <= bytes && count <= bytes - (first - address);
     }

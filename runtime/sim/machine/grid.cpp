@@ -165,6 +165,7 @@ bool Grid::take_turns() {
   for (const auto& cluster : resident_) {
     if (cluster->wants_turn()) cluster->run(kTurnWork, true, counters_[0]);
     cluster->check_global_accesses();
+    cluster->hand_over_traffic();
     reports.absorb(cluster->reports);
     printed += std::exchange(cluster->printed, {});
     progressed |= cluster->take_progress();

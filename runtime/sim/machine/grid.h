@@ -39,6 +39,8 @@ class Grid {
   Reports reports;
   std::string printed;
   Trace trace;
+  TrafficLog traffic;
+  bool waits_before_trigger = false;
 
   // Returns the counters of each site.
   std::vector<Counters> run();

@@ -253,6 +253,8 @@ bool touch(Warp& warp, const Location& location, uint64_t bytes, const Access& a
   footprint.clear();
   footprint.add(location.address, bytes);
   if (location.cta != nullptr) return touch_shared(warp, *location.cta, footprint, access);
+  if (warp.cluster.grid.options.keeps_traffic)
+    warp.cluster.log_traffic(warp, access, location.allocation->host_of(location.address), bytes);
   const auto& clock = warp.clock.of(first_lane(access.who.lanes));
   for (const auto& piece : footprint.pieces()) warp.cluster.log_global(piece, access, clock);
   return false;

@@ -73,6 +73,7 @@ struct Instruction {
   Space space = Space::generic;  // of a load or a store
   Operand members;               // for Convergence::members
   Site site = 0;
+  bool is_in_library = false;             // so that a report names the call that reached it
   std::vector<Operand> sources, results;  // those that are registers
   std::string_view name;
 

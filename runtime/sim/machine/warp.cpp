@@ -210,14 +210,15 @@ void Warp::retry_when(Wait wait) {
   --group.pc;
   group.state = Group::State::waiting;
   group.wait = std::move(wait);
-  group.site = instruction_->site;
+  group.site = site_of(*instruction_, group.lanes);
   retrying_ = true;
 }
 
 void Warp::resume_when(Lanes lanes, const Wait& wait) {
   for (Group& group : groups_)
     if ((group.lanes & lanes) != 0)
-      group = {group.pc, group.lanes, Group::State::waiting, instruction_->site, wait};
+      group = {group.pc, group.lanes, Group::State::waiting, site_of(*instruction_, group.lanes),
+               wait};
 }
 
 bool Warp::waits_in(Wait::Kind kind) const {
@@ -287,15 +288,21 @@ bool Warp::can_avoid(Site site) const {
   return false;
 }
 
+Site Warp::site_of(const Instruction& instruction, Lanes lanes) const {
+  if (!instruction.is_in_library || lanes == 0) return instruction.site;
+  return stack.authors_site(program_, first_lane(lanes), instruction);
+}
+
 Witness Warp::witness(Lanes lanes) const {
-  return {cluster.id, instruction_->site, lanes,
+  return {cluster.id, site_of(*instruction_, lanes), lanes,
           static_cast<uint16_t>(cta.rank * cluster.grid.warps_per_cta + index)};
 }
 
 Witness Warp::witness_of(const Group& group) const {
   Witness result = witness(group.lanes);
-  result.site =
-      group.state == Group::State::waiting ? group.site : program_.instructions[group.pc].site;
+  result.site = group.state == Group::State::waiting
+                    ? group.site
+                    : site_of(program_.instructions[group.pc], group.lanes);
   return result;
 }
 

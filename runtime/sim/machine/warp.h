@@ -127,6 +127,7 @@ class Warp {
     [[nodiscard]] bool can_run() const { return state <= State::timed_out; }
   };
 
+  [[nodiscard]] Site site_of(const Instruction& instruction, Lanes lanes) const;
   [[nodiscard]] std::strong_ordering compare(const Group& a, const Group& b) const;
   void move(Lanes lanes, uint32_t target);
   bool select_group();

@@ -37,6 +37,8 @@ inline void WarpAccess::add(int lane, const Location& location) {
   if (location.is_local()) local_ |= lane_bit(lane);
   if (location.allocation != nullptr && location.allocation->space == Space::global)
     global_ |= lane_bit(lane);
+  else if (location.allocation != nullptr && location.allocation->space == Space::constant)
+    constant_ |= lane_bit(lane);
 }
 
 void WarpAccess::store(int lane, const void* value) {
@@ -56,6 +58,15 @@ void WarpAccess::finish(const Access& access) {
   if (!warp_.checking()) return;
   if (access.writes) check_gaps();
   check(access);
+  if (constant_ != 0 && warp_.cluster.grid.options.keeps_traffic) log_constants(access);
+}
+
+// No thread can race with these reads, but a copy on another stream can.
+void WarpAccess::log_constants(const Access& access) const {
+  const std::byte* last = nullptr;
+  for (int lane : Each(constant_))
+    if (std::exchange(last, locations_[lane].data) != locations_[lane].data)
+      warp_.cluster.log_traffic(warp_, access, last, bytes_);
 }
 
 Undefined WarpAccess::unwritten(int lane, uint32_t offset, uint32_t bytes) const {

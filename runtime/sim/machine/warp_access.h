@@ -33,13 +33,14 @@ class WarpAccess {
   void count(const Access& access) const;
   void check(Access access);
   void check_gaps() const;
+  void log_constants(const Access& access) const;
   void show_loop_watch() const;
   void touch_run(Location start, int count, Access access);
   [[nodiscard]] uint64_t count_bank_conflicts() const;
 
   Warp& warp_;
   uint32_t bytes_;
-  Lanes global_ = 0, shared_ = 0, local_ = 0;
+  Lanes global_ = 0, shared_ = 0, local_ = 0, constant_ = 0;
   Lanes unchanged_ = 0, maybe_unwritten_ = 0;
   PerLane<Location> locations_;
 };

@@ -63,7 +63,7 @@ class Reader {
     } else if (in_.accept(".file")) {
       read_file();
     } else if (in_.accept(".section")) {
-      skip_definition();
+      in_.at(".debug_str") ? read_debug_strings() : skip_definition();
     } else if (in_.accept(".pragma")) {
       skip_pragma();
     } else if (in_.accept(".entry")) {
@@ -350,11 +350,46 @@ class Reader {
     vectors_ = outer_vectors;
   }
 
+  Loc read_position() {
+    Loc loc;
+    for (int* field : {&loc.file, &loc.line, &loc.column}) *field = static_cast<int>(read_count());
+    return loc;
+  }
+
+  // `inlined_at` gives only the caller's position. The last .loc there says who called that in
+  // turn.
+  void read_loc() {
+    const Loc position = loc_ = read_position();
+    if (in_.accept(",")) {
+      in_.expect("function_name");
+      Inlining inlining{in_.take().text};
+      read_offset();
+      in_.expect(",");
+      in_.expect("inlined_at");
+      const Loc caller = read_position();
+      inlining.caller = last_locs_.try_emplace(caller, caller).first->second;
+      const auto [entry, is_new] = inlinings_.try_emplace(inlining, std::ssize(module_.inlinings));
+      if (is_new) module_.inlinings.push_back(inlining);
+      loc_.inlining = entry->second;
+    }
+    last_locs_[position] = loc_;
+  }
+
+  void read_debug_strings() {
+    for (std::string* text = nullptr; !in_.accept("}");) {
+      if (in_.at(end)) in_.fail_expecting("'}'");
+      if (in_.at(word))
+        text = &module_.debug_strings[in_.take().text];
+      else if (!in_.at(number) || text == nullptr)
+        in_.take();
+      else if (const auto byte = static_cast<char>(read_constant(in_).bits); byte != 0)
+        *text += byte;
+    }
+  }
+
   void read_directive(Block& block) {
     if (in_.accept(".loc")) {
-      for (int* field : {&loc_.file, &loc_.line, &loc_.column})
-        *field = static_cast<int>(read_count());
-      if (in_.at(",")) in_.skip_rest_of(in_.peek().line);
+      read_loc();
     } else if (in_.accept(".pragma")) {
       skip_pragma();
     } else {
@@ -468,6 +503,8 @@ class Reader {
   Lexer in_;
   Module module_;
   Loc loc_;
+  std::map<Loc, Loc> last_locs_;  // by position
+  std::map<Inlining, int> inlinings_;
   bool in_call_ = false;                      // where parentheses hold a list
   std::map<std::string_view, Term> vectors_;  // the vector registers that are in scope
 };

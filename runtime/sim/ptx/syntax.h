@@ -47,7 +47,14 @@ struct Loc {
   int file = 0;
   int line = 0;
   int column = 0;
+  int inlining = -1;  // one of Module::inlinings, if the line is in an inlined function
   auto operator<=>(const Loc&) const = default;
+};
+
+struct Inlining {
+  std::string_view function;  // a key of Module::debug_strings
+  Loc caller;
+  auto operator<=>(const Inlining&) const = default;
 };
 
 struct Statement {
@@ -109,6 +116,8 @@ struct Kernel : Function {
 struct Module {
   std::string_view target;
   std::map<int, std::string> files;
+  std::vector<Inlining> inlinings;
+  std::map<std::string_view, std::string> debug_strings;  // by label
   std::vector<Variable> variables;
   std::vector<Kernel> kernels;
   std::map<std::string_view, Function> functions;

@@ -42,7 +42,8 @@ class Location:
 
     def _excerpt(self) -> list[str]:
         lines = excerpt(*self.frames[0][:3]) if self.frames else []
-        lines = lines or [f"{self.ptx_line:5} | {self.ptx}"]
+        if not lines and self.ptx:
+            lines = [f"{self.ptx_line:5} | {self.ptx}"]
         for file, line, column, function in self.frames[1:]:
             lines.append(f"    called from {file}:{line}, in {function}")
             lines += excerpt(file, line, column)[:1]
@@ -62,7 +63,9 @@ class Place(Location):
 
     @property
     def who(self) -> str:
-        """Such as "loader (warp 0, lane 0 of CTA 3)"."""
+        """Such as "loader (warp 0, lane 0 of CTA 3)". With no warps, the role says it all."""
+        if not self.warps:
+            return self.role
         threads = numbered("warp", self.warps)
         if self.lanes != _WHOLE_WARP:
             threads += ", " + numbered("lane", (i for i in range(32) if self.lanes >> i & 1))
@@ -96,7 +99,7 @@ class Finding:
 
     def __str__(self) -> str:
         lines = [f"{self.places[0]._heading()}: {self.level}: {self.message} [{self.name}]"]
-        for _, group in groupby(self.places, lambda place: place.ptx_line):
+        for _, group in groupby(self.places, lambda place: (place.ptx_line, place.frames)):
             places = list(group)
             lines += [f"  {place.who} {place.action or 'is here'}" for place in places]
             lines[-1] += f", at {places[0]._heading()}"

@@ -76,11 +76,11 @@ def simulate(
     if on_error not in ("raise", "continue"):
         raise ArgumentError(f'on_error is {on_error!r}, but must be "raise" or "continue"')
     sm_count = _typical_sm_count(artifact.target) if sm_count is None else sm_count
-    seed = _integer("seed", seed, 0, 2**64 - 1)
-    sm_count = _integer("sm_count", sm_count, 1, 2**16)
-    threads = 0 if threads is None else _integer("threads", threads, 1, 2**16)
-    instruction_budget = _integer("instruction_budget", instruction_budget, 1, 2**64 - 1)
-    ignored = [_rule_number(name) for name in ([ignore] if isinstance(ignore, str) else ignore)]
+    seed = checked_integer("seed", seed, 0, 2**64 - 1)
+    sm_count = checked_integer("sm_count", sm_count, 1, 2**16)
+    threads = 0 if threads is None else checked_integer("threads", threads, 1, 2**16)
+    instruction_budget = checked_integer("instruction_budget", instruction_budget, 1, 2**64 - 1)
+    ignored = [rule_number(name) for name in ([ignore] if isinstance(ignore, str) else ignore)]
     trace = bool(trace) or _tracing.get()
 
     loaded = _load(artifact)
@@ -193,17 +193,17 @@ def _raise_findings(run: Run) -> None:
         )
 
 
-def _integer(name: str, value: object, low: int, high: int) -> int:
+def checked_integer(name: str, value: object, low: int, high: int) -> int:
     if not isinstance(value, Integral) or not low <= int(value) <= high:
         raise ArgumentError(f"{name} is {value!r}, but must be an integer from {low} to {high}")
     return int(value)
 
 
-def _rule_number(name: str) -> int:
-    if name in _simulator.RULES:
-        return _simulator.RULES.index(name)
-    near = difflib.get_close_matches(str(name), _simulator.RULES, n=1)
-    hint = f"did you mean {near[0]!r}?" if near else f"they are {', '.join(_simulator.RULES)}"
+def rule_number(name: str, rules: tuple[str, ...] = _simulator.RULES) -> int:
+    if name in rules:
+        return rules.index(name)
+    near = difflib.get_close_matches(str(name), rules, n=1)
+    hint = f"did you mean {near[0]!r}?" if near else f"they are {', '.join(rules)}"
     raise ArgumentError(f"ignore names {name!r}, which is no finding; {hint}")
 
 
