@@ -90,6 +90,7 @@ Action arrive(Decoder& d) {
         warp.clock.release_relaxed(same, is_remote ? Scope::cluster : Scope::cta,
                                    barrier->gathered());
 
+      const Event sequel = warp.clock.mark_progress();
       for (int lane : Each(same)) {
         const Witness who = warp.witness(lane_bit(lane));
         const Clock& known = *warp.clock.of(lane);
@@ -98,7 +99,7 @@ Action arrive(Decoder& d) {
           barrier->expect_bytes(who, known, checked_count(warp, lane, amount, 0, "byte count"));
         warp.registers.set(state, lane, barrier->pending() << kPendingShift | barrier->phase());
         if (Drops) barrier->expect_arrivals(0, -count);
-        barrier->arrive(who, known, count);
+        barrier->arrive(who, known, count, sequel);
       }
     });
   };

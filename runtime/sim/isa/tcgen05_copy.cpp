@@ -117,7 +117,10 @@ Action commit(Decoder& d) {
       warp.cluster.later(pipe.busy_until,
                          [barrier = barrier, carried, done, who = warp.witness(lane_bit(lane))] {
                            if (Trace* trace = barrier->cta.cluster.trace) trace->finish(done);
-                           barrier->arrive_by_commit(who, *carried, done);
+                           barrier->gathered().join(*carried);
+                           // A thread's commits arrive in order, so this one precedes that of its
+                           // next work.
+                           barrier->arrive(who, *carried, 1, Event{done.timeline, done.time + 1});
                          });
     }
   };

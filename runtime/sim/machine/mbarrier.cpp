@@ -31,6 +31,7 @@ void MBarrier::initialize(const Access& initializer, int64_t count) {
   completer_.reset();
   observers_.clear();
   arrivers_ = {};
+  sequels_ = {};
   latest_waits_.clear();
   has_remote_arrivals_ = has_remote_releases_ = false;
   cta.cluster.note_progress();
@@ -76,15 +77,15 @@ std::string MBarrier::overrun_fix(const Witness& who, Signal signal) const {
       name(), count_of(expected_, "arrival"));
 }
 
-bool MBarrier::is_known_complete(const Horizon& known, Time age) const {
-  const std::optional<Event>& later = later_work_[age];
-  return known.knows({completions_.timeline, completions_.time - age}) ||
-         (later && known.knows(*later));
+bool MBarrier::knows_phase_before_last(const Horizon& known) const {
+  const auto& [events, has_all] = sequels_[2];
+  return known.knows({completions_.timeline, completions_.time - 1}) ||
+         (has_all && std::ranges::all_of(events, [&](Event each) { return known.knows(each); }));
 }
 
 void MBarrier::count_towards_phase(const Witness& who, const Horizon& known, Signal signal) {
   cta.cluster.note_progress();
-  if (!cta.cluster.checking() || !completer_ || is_known_complete(known, 0)) return;
+  if (!cta.cluster.checking() || !completer_ || known.knows(completions_)) return;
   constexpr std::array kActions{"arrives", "expects bytes", "lands a copy's bytes"};
   cta.cluster.report(
       {Rule::barrier_overrun,
@@ -109,7 +110,8 @@ void MBarrier::note_arrival(const Witness& who) {
     alike->lanes |= who.lanes;
 }
 
-void MBarrier::arrive(const Witness& who, const Horizon& known, int64_t count) {
+void MBarrier::arrive(const Witness& who, const Horizon& known, int64_t count,
+                      std::optional<Event> sequel) {
   if (!is_live()) return;  // invalidated while this arrival was on its way
   count_towards_phase(who, known, Signal::arrival);
   if (count > pending_)
@@ -119,16 +121,14 @@ void MBarrier::arrive(const Witness& who, const Horizon& known, int64_t count) {
                         {state()},
                         overrun_fix(who, Signal::arrival)});
   note_arrival(who);
+  auto& [events, has_all] = sequels_[0];
+  has_all &= sequel.has_value();
+  if (sequel && !events.empty() && events.back().timeline == sequel->timeline)
+    events.back() = *sequel;
+  else if (sequel)
+    events.push_back(*sequel);
   pending_ -= std::min(count, pending_);
   complete_if_due(who);
-}
-
-void MBarrier::arrive_by_commit(const Witness& who, const Clock& known, Event done) {
-  const bool suffices =
-      is_live() && expected_ == 1 && pending_ == 1 && bytes_expected_ == 0 && bytes_landed_ == 0;
-  gathered_.join(known);
-  arrive(who, known, 1);
-  if (suffices) later_work_[0] = Event{done.timeline, done.time + 1};
 }
 
 void MBarrier::expect_bytes(const Witness& who, const Horizon& known, int64_t bytes) {
@@ -198,7 +198,10 @@ void MBarrier::complete_if_due(const Witness& who) {
   gathered_.learn(completions_);
   completed_ = gathered_;
   completer_ = who;
-  later_work_ = {std::nullopt, later_work_[0]};
+  sequels_[0].has_all &= bytes_expected_ == 0;
+  std::ranges::rotate(sequels_, sequels_.begin() + 2);
+  sequels_[0].events.clear();
+  sequels_[0].has_all = true;
   std::swap(arrivers_[0], arrivers_[1]);
   arrivers_[0].clear();
   pending_ = expected_;
@@ -217,7 +220,7 @@ void MBarrier::observe(Warp& warp, Lanes lanes, Scope scope) {
       warp.stale_wait = {who, message("passed its wait on {} twice in one phase", name())};
   }
 
-  if (phase() >= 2 && !is_known_complete(*warp.clock.of(first_lane(lanes)), 1))
+  if (phase() >= 2 && !knows_phase_before_last(*warp.clock.of(first_lane(lanes))))
     warp.report({Rule::barrier_early_wait,
                  message("a wait for phase {} of {} could also have passed before phase {} ended",
                          phase() - 1, name(), phase() - 2),

@@ -42,10 +42,9 @@ class MBarrier {
   // What the arrivals so far have released. An arrival adds to it first.
   Clock& gathered() { return gathered_; }
 
-  // `known` is what `who` knew on issuing the operation.
-  void arrive(const Witness& who, const Horizon& known, int64_t count);
-  // The arrival of a tcgen05.commit, once the work `done` has finished.
-  void arrive_by_commit(const Witness& who, const Clock& known, Event done);
+  // `known` is what `who` knew on issuing the operation. `sequel` comes after the arrival.
+  void arrive(const Witness& who, const Horizon& known, int64_t count,
+              std::optional<Event> sequel = std::nullopt);
   void expect_bytes(const Witness& who, const Horizon& known, int64_t bytes);
   void expect_arrivals(int64_t for_this_phase, int64_t for_later_phases);
   void note_remote_arrival(bool releases) {
@@ -66,8 +65,7 @@ class MBarrier {
   enum class Signal : uint8_t { arrival, expectation, copy };
 
   void count_towards_phase(const Witness& who, const Horizon& known, Signal signal);
-  // Of the last phase to complete, or with `age` 1 of the one before.
-  [[nodiscard]] bool is_known_complete(const Horizon& known, Time age) const;
+  [[nodiscard]] bool knows_phase_before_last(const Horizon& known) const;
   void note_arrival(const Witness& who);
   [[nodiscard]] std::string overrun_fix(const Witness& who, Signal signal) const;
   void complete_if_due(const Witness& who);
@@ -83,9 +81,13 @@ class MBarrier {
 
   Event completions_;
   Time completions_at_init_ = 0;
-  // A thread's commits arrive in order, so the end of its later work shows that a phase has
-  // completed, if one commit was all that it needed. By age.
-  std::array<std::optional<Event>, 2> later_work_;
+  // Whoever knows the sequels of all a phase's arrivals knows that it has completed, without having
+  // waited for it. For this phase and the two before.
+  struct Sequels {
+    std::vector<Event> events;
+    bool has_all = true;
+  };
+  std::array<Sequels, 3> sequels_;
   Clock gathered_, completed_;
   std::optional<Witness> completer_;                  // of the last phase
   std::vector<std::pair<Event, Witness>> observers_;  // of the last phase

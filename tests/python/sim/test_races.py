@@ -293,3 +293,17 @@ def test_a_race_is_named_under_every_seed_and_its_repair_is_clean(
         run = broken.simulate(np.zeros(64, np.uint32), seed=seed, on_error="continue")
         assert run.findings[0].name == name, run.findings[0]
         assert_no(mended.simulate(np.zeros(64, np.uint32), seed=seed, on_error="continue").findings)
+
+
+@pytest.mark.parametrize(("told_by", "names"), [(96, []), (64, ["barrier-early-wait"])])
+def test_having_met_every_arriver_shows_that_a_phase_has_completed(told_by, names):
+    """Warp 0 skips the first phase of a barrier on which warps 1 and 2 arrive."""
+    arrive = "mbarrier.arrive.shared.b64 _, [%smem];"
+    body = f"""@%first mbarrier.init.shared.b64 [%smem], 64; bar.sync 0;
+        setp.eq.u32 %p0, %warp, 0; setp.lt.u32 %p1, %t, {told_by}; @%p0 bra waiter;
+        {arrive} @%p1 bar.arrive 1, {told_by}; WAIT(%smem, 0); bar.sync 2, 64; {arrive} ret;
+        waiter: bar.sync 1, {told_by}; mov.u32 %r0, 0;
+        pause: add.u32 %r0, %r0, 1; nanosleep.u32 100; setp.lt.u32 %p2, %r0, 2000; @%p2 bra pause;
+        WAIT(%smem, 1);"""
+    run = kernel(body, {}, threads=96).simulate(on_error="continue")
+    assert [finding.name for finding in run.findings] == names
