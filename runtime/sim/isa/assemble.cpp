@@ -58,6 +58,7 @@ Target target_of(const ptx::Module& module) {
     roomiest.shared_bytes = std::max(roomiest.shared_bytes, target.shared_bytes);
     roomiest.features |= target.features;
   }
+  if (chip(module.target) == "sm_107") roomiest.shared_bytes = 327 << 10;  // Rubin
   return roomiest;
 }
 

@@ -23,12 +23,12 @@ enum class Field : uint8_t {
   fill
 };
 
-void set_field(TensorMapObject& map, Field field, int64_t axis, uint64_t value) {
+void set_field(TensorMapObject& map, Field field, int axis, uint64_t value) {
   switch (field) {
-    case Field::box: map.box[axis] = value; break;
-    case Field::extent: map.extents[axis] = value; break;
+    case Field::box: map.set_box(axis, value); break;
+    case Field::extent: map.set_extent(axis, value); break;
     case Field::element_stride: map.element_strides[axis] = value; break;
-    case Field::byte_stride: map.byte_strides[axis] = value; break;
+    case Field::byte_stride: map.set_byte_stride(axis + 1, value); break;
     case Field::address: map.address = value; break;
     case Field::rank: map.last_dimension = value; break;
     case Field::element: map.element_code = value; break;
@@ -41,12 +41,13 @@ void set_field(TensorMapObject& map, Field field, int64_t axis, uint64_t value) 
 
 Action replace_field(Decoder& d) {
   d.expect_all({"tile", "b1024"});
+  d.symbols.program.edits_tensor_maps = true;
   const auto field = static_cast<Field>(d.expect_one_of(
       {"box_dim", "global_dim", "element_stride", "global_stride", "global_address", "rank",
        "elemtype", "interleave_layout", "swizzle_mode", "swizzle_atomicity", "fill_mode"}));
   const Address address = d.address(d.space());
   const int axes = kMaxTensorMapRank - (field == Field::byte_stride ? 1 : 0);
-  const int64_t axis = field < Field::address ? d.immediate(0, axes - 1) : 0;
+  const int axis = field < Field::address ? static_cast<int>(d.immediate(0, axes - 1)) : 0;
   const Operand source = d.source(d.expect_one_of({"b32", "b64"}) == 0 ? kB32 : kB64);
   return [=](Warp& warp, Lanes lanes) {
     for (int lane : Each(lanes)) {
@@ -63,6 +64,7 @@ Action replace_field(Decoder& d) {
 Action publish(Decoder& d) {
   d.expect_all({"global", "shared::cta", "tensormap::generic", "sync", "aligned"});
   d.ordering({});
+  d.symbols.program.edits_tensor_maps = true;
   d.converge_warp();
   const Address to = d.address(Space::global);
   const Address from = d.address(Space::shared);
@@ -81,7 +83,10 @@ Action publish(Decoder& d) {
 }
 
 Action fence(Decoder& d) {
-  if (!d.ordering({}).acquires) return [](Warp&, Lanes) {};
+  if (!d.ordering({}).acquires) {
+    d.symbols.program.edits_tensor_maps = true;
+    return [](Warp&, Lanes) {};
+  }
   const Address address = d.address(Space::generic);
   d.immediate(kMapBytes, kMapBytes);
   return [=](Warp& warp, Lanes lanes) {

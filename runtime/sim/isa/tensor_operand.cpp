@@ -33,7 +33,7 @@ void locate_rows(Warp& warp, int lane, const TensorMapObject& map, const Corner&
                  bool written, Box& box, std::span<Box::Row> rows) {
   const int64_t bits = box.element.bits;
   const int64_t first = std::max<int64_t>(corner[0], 0);
-  const int64_t end = std::min(corner[0] + map.box[0], static_cast<int64_t>(map.extents[0]));
+  const int64_t end = std::min(corner[0] + map.box[0], static_cast<int64_t>(map.extent(0)));
   const auto bytes = static_cast<uint32_t>((std::max<int64_t>(end - first, 0) * bits + 7) / 8);
   std::array<uint32_t, kMaxTensorMapRank> position{};
   Location last;  // rows of one tensor need not each be looked up
@@ -42,8 +42,8 @@ void locate_rows(Warp& warp, int lane, const TensorMapObject& map, const Corner&
     bool inside = bytes > 0;
     for (int d = 1; d < map.rank(); ++d) {
       const auto coordinate = static_cast<uint64_t>(corner[d] + position[d]);
-      inside &= coordinate < map.extents[d];
-      address += coordinate * map.byte_strides[d - 1];
+      inside &= coordinate < map.extent(d);
+      address += coordinate * map.byte_stride(d);
     }
     if (inside) {
       const bool follows = last.allocation != nullptr && last.allocation->contains(address, bytes);
@@ -84,7 +84,9 @@ TensorMapObject TensorOperand::read_map(Warp& warp, int lane) const {
   if (location.allocation == nullptr)
     warp.fault(Rule::invalid_operand, lane_bit(lane),
                "a tensor map must be a parameter, a constant or global");
-  if (location.allocation->shadow && !warp.cta.acquired_tensor_maps.contains(location.address))
+  // A map that the host or an earlier launch wrote is new to this launch's cache of them.
+  if (warp.cluster.grid.program.edits_tensor_maps && location.allocation->shadow &&
+      !warp.cta.acquired_tensor_maps.contains(location.address))
     warp.report(Rule::missing_proxy_fence, lane_bit(lane),
                 "a tensor map that the kernel can write is used without being acquired",
                 "execute fence.proxy.tensormap::generic.acquire on it first");

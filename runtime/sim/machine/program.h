@@ -157,6 +157,7 @@ struct Program {
   bool has_narrow_scopes = false;  // a fence or a strong access for less than the whole GPU
   bool has_volatile_data = false;  // in what may be shared memory
   bool writes_by_async_proxy = false;
+  bool edits_tensor_maps = false;
   bool uses_tensor_memory = false;
   bool allocates_tensor_memory = false;
 };

@@ -45,8 +45,12 @@ uint8_t element_code_of(const TensorMap& map) {
 
 TensorMapObject TensorMapObject::encode(const TensorMap& map, uint64_t address) {
   if (map.rank == 0) return {};
-  TensorMapObject object{.address = address, .extents = map.extents, .box = map.box};
-  std::copy(map.byte_strides.begin() + 1, map.byte_strides.end(), object.byte_strides.begin());
+  TensorMapObject object{.address = address};
+  for (int d = 0; d < map.rank; ++d) {
+    object.set_extent(d, map.extents[d]);
+    object.set_box(d, map.box[d]);
+    if (d > 0) object.set_byte_stride(d, map.byte_strides[d]);
+  }
   object.element_strides.fill(1);
   object.last_dimension = map.rank - 1;
   object.element_code = element_code_of(map);
@@ -68,11 +72,12 @@ TensorMapObject TensorMapObject::tiled(const TiledMap& map) {
     refuse("has a data type, interleave, swizzle or fill that the driver lacks");
 
   TensorMapObject object{.address = map.address};
-  std::ranges::copy(map.extents, object.extents.begin());
-  std::ranges::copy(map.byte_strides, object.byte_strides.begin());
-  std::ranges::copy(map.box, object.box.begin());
-  std::ranges::transform(map.element_strides, object.element_strides.begin(),
-                         [](uint32_t stride) { return std::min(stride, 255U); });
+  for (int d = 0; d < std::ssize(map.extents); ++d) {
+    object.set_extent(d, map.extents[d]);
+    object.set_box(d, map.box[d]);
+    if (d > 0) object.set_byte_stride(d, map.byte_strides[d - 1]);
+    object.element_strides[d] = std::min<uint32_t>(map.element_strides[d], UINT8_MAX);
+  }
   object.last_dimension = rank - 1;
   object.element_code = kDriverElementCodes[map.data_type];
   object.interleave_code = map.interleave;
@@ -90,8 +95,8 @@ Type TensorMapObject::element() const {
 }
 
 uint64_t TensorMapObject::span() const {
-  uint64_t bytes = (extents[0] * element().bits + 7) / 8;
-  for (int d = 1; d < rank(); ++d) bytes += (extents[d] - 1) * byte_strides[d - 1];
+  uint64_t bytes = (extent(0) * element().bits + 7) / 8;
+  for (int d = 1; d < rank(); ++d) bytes += (extent(d) - 1) * byte_stride(d);
   return bytes;
 }
 
@@ -116,16 +121,15 @@ std::string TensorMapObject::problem() const {
     if (element_strides[d] < 1 || element_strides[d] > 8)
       return message("has an element stride of {}, not 1 to 8", element_strides[d]);
     if (box[d] < 1 || box[d] > 256) return message("has a box extent of {}, not 1 to 256", box[d]);
-    if (extents[d] < 1 || extents[d] > uint64_t{1} << 32)
-      return message("has an extent of {}, not 1 to 2^32", extents[d]);
-    if (d > 0 && byte_strides[d - 1] % alignment != 0)
-      return message("has a stride of {} bytes, not a multiple of {}", byte_strides[d - 1],
-                     alignment);
+    if (extent(d) < 1 || extent(d) > uint64_t{1} << 32)
+      return message("has an extent of {}, not 1 to 2^32", extent(d));
+    if (d > 0 && byte_stride(d) % alignment != 0)
+      return message("has a stride of {} bytes, not a multiple of {}", byte_stride(d), alignment);
   }
-  if (is_padded() && (box[0] != 128 || extents[0] % 128 != 0 || swizzle().width % 128 != 0))
+  if (is_padded() && (box[0] != 128 || extent(0) % 128 != 0 || swizzle().width % 128 != 0))
     return "has a padded type, which needs box rows of 128 elements, tensor rows of a multiple of "
            "that, and a swizzle of 128 bytes or none";
-  if (element_code == kPackedNibbles && extents[0] % 2 != 0)
+  if (element_code == kPackedNibbles && extent(0) % 2 != 0)
     return "has rows of an odd number of 4-bit elements";
   const uint32_t row_bits = box[0] * element().bits;
   if (row_bits % 128 != 0 || (swizzle_code != 0 && row_bits / 8 > swizzle().width))

@@ -48,6 +48,15 @@ def test_a_gather_needs_a_box_of_one_row():
 FLOAT32, TFLOAT32 = 7, 11  # of CUtensorMapDataType
 
 
+def load_to_y(tensor_map, row):
+    return f"""mbarrier.init.shared.b64 [{BARRIER}], 1; fence.proxy.async;
+        mbarrier.arrive.expect_tx.shared.b64 _, [{BARRIER}], 64;
+        cp.async.bulk.tensor.2d.shared::cta.global.mbarrier::complete_tx::bytes
+            [%smem], [{tensor_map}, {{0, {row}}}], [{BARRIER}];
+        WAIT({BARRIER}, 0); cp.async.bulk.global.shared::cta.bulk_group [%y], [%smem], 64;
+        cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"""
+
+
 def load_box(x, row, *, data_type=FLOAT32, step=1, fill=0):
     """Four rows of x, through a map that is encoded as the driver would have it."""
     tensor_map, _ = _simulator.encode_tensor_map(
@@ -61,14 +70,8 @@ def load_box(x, row, *, data_type=FLOAT32, step=1, fill=0):
         0,
         fill,
     )
-    body = f"""mbarrier.init.shared.b64 [{BARRIER}], 1; fence.proxy.async;
-        mbarrier.arrive.expect_tx.shared.b64 _, [{BARRIER}], 64;
-        cp.async.bulk.tensor.2d.shared::cta.global.mbarrier::complete_tx::bytes
-            [%smem], [%map0, {{0, {row}}}], [{BARRIER}];
-        WAIT({BARRIER}, 0); cp.async.bulk.global.shared::cta.bulk_group [%y], [%smem], 64;
-        cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"""
     tensors, y = {"x": "float32[m, n]", "y": "float32[4, 4]"}, np.zeros((4, 4), np.float32)
-    ptx = source(body, tensors, maps=[tensor_map], threads=1)
+    ptx = source(load_to_y("%map0", row), tensors, maps=[tensor_map], threads=1)
     ww.load_ptx(ptx, tensors, arguments=[*tensors, tensor_map], shared_bytes=SHARED_BYTES)(x, y)
     return y
 
@@ -91,3 +94,20 @@ def test_a_map_that_the_driver_would_refuse_is_not_encoded():
         load_box(x, 0, step=9)
     with pytest.raises(ValueError, match="NaN fill, but is not of floats"):
         load_box(x, 0, data_type=3, fill=1)
+
+
+@pytest.mark.parametrize(("edit", "names"), [(False, []), (True, ["missing-proxy-fence"])])
+def test_a_map_in_memory_needs_only_its_first_half_and_no_fence_unless_it_is_edited(edit, names):
+    x, y = np.arange(16, dtype=np.float32).reshape(4, 4), np.zeros((4, 4), np.float32)
+    encoded, _ = _simulator.encode_tensor_map(
+        x.ctypes.data, FLOAT32, [4, 4], [16], [4, 4], [1, 1], 0, 0, 0
+    )
+    room = np.zeros(256, np.uint8)
+    memory = room[-room.ctypes.data % 128 :][:128]
+    memory[:64] = list(encoded[:64])
+    body = f"""{"tensormap.replace.tile.global_address.global.b1024.b64 [%map], %x;" * edit}
+        {load_to_y("%map", 0)}"""
+    tensors = {"x": "float32[4, 4]", "y": "float32[4, 4]", "map": "uint8[128]"}
+    run = kernel(body, tensors, threads=1).simulate(x, y, memory, on_error="continue")
+    assert [finding.name for finding in run.findings] == names
+    np.testing.assert_array_equal(y, x)
