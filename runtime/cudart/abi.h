@@ -17,6 +17,7 @@ namespace ww::cudart {
   X(invalid_pitch, 12, cudaErrorInvalidPitchValue, "invalid pitch argument")                     \
   X(invalid_symbol, 13, cudaErrorInvalidSymbol, "invalid device symbol")                         \
   X(invalid_direction, 21, cudaErrorInvalidMemcpyDirection, "invalid copy direction for memcpy") \
+  X(missing_configuration, 52, cudaErrorMissingConfiguration, "the launch is not configured")    \
   X(invalid_function, 98, cudaErrorInvalidDeviceFunction, "invalid device function")             \
   X(invalid_device, 101, cudaErrorInvalidDevice, "invalid device ordinal")                       \
   X(invalid_handle, 400, cudaErrorInvalidResourceHandle, "invalid resource handle")              \

@@ -4,7 +4,7 @@
 
 #include "runtime/cudart/races.h"
 
-// The program's companion.c says how the program was compiled.
+// `warpwright sanitize` defines these in the program, to say how it was compiled.
 extern "C" const int warpwright_capability;
 extern "C" const int warpwright_default_stream_is_per_thread;
 

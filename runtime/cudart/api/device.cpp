@@ -25,8 +25,8 @@ Status accept(const char* name) {
   return serve(name, [](Context&) {});
 }
 
-Status create_blas_handle(Handle* handle) {
-  return serve(__func__, [&](Context&) { required(handle) = new_handle(); });
+Status create_blas_handle(const char* name, Handle* handle) {
+  return serve(name, [&](Context&) { required(handle) = new_handle(); });
 }
 
 }  // namespace
@@ -96,14 +96,14 @@ WW_EXPORT const char* cudaGetErrorName(Status status) { return wording_of(status
 WW_EXPORT const char* cudaGetErrorString(Status status) { return wording_of(status).description; }
 
 // Test harnesses set cuBLAS up whether or not they use it. Its arithmetic is among what is lacking.
-WW_EXPORT Status cublasCreate_v2(Handle* handle) { return create_blas_handle(handle); }
-WW_EXPORT Status cublasLtCreate(Handle* handle) { return create_blas_handle(handle); }
+WW_EXPORT Status cublasCreate_v2(Handle* handle) { return create_blas_handle(__func__, handle); }
+WW_EXPORT Status cublasLtCreate(Handle* handle) { return create_blas_handle(__func__, handle); }
 WW_EXPORT Status cublasDestroy_v2() { return Status::success; }
 WW_EXPORT Status cublasLtDestroy() { return Status::success; }
 WW_EXPORT Status cublasSetMathMode() { return Status::success; }
 WW_EXPORT Status cublasSetStream_v2() { return Status::success; }
 
-// The companion defines every function that the program names and the stand-in lacks to call this.
+// Each function that the program names and the stand-in lacks is defined so that it calls this.
 WW_EXPORT void warpwright_lacks(const char* name) {
   // After a kernel's fault nothing is served, but this must not return.
   serve(name, [&](Context&) { throw Lacking(message("{} is not simulated", name)); });

@@ -185,6 +185,9 @@ WW_EXPORT Status cudaGraphInstantiate(Handle* instance, Handle graph, uint64_t) 
 WW_EXPORT Status cudaGraphInstantiateWithFlags(Handle* instance, Handle graph, uint64_t) {
   return instantiate(__func__, instance, graph);
 }
+WW_EXPORT Status cudaGraphUpload(Handle instance, Handle) {
+  return serve(__func__, [&](Context& c) { c.graph_instances[instance]; });
+}
 WW_EXPORT Status cudaGraphExecDestroy(Handle instance) {
   return serve(__func__, [&](Context& c) { c.graph_instances.remove(instance); });
 }

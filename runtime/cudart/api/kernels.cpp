@@ -92,7 +92,7 @@ WW_EXPORT Status __cudaPopCallConfiguration(Dim3* grid, Dim3* block, size_t* sha
                                             Handle* stream) {
   if (pushed.empty())
     return serve("the launch", [](Context&) {
-      throw Refusal{Status::invalid_configuration, "a kernel is called with no <<<...>>>"};
+      throw Refusal{Status::missing_configuration, "a kernel is called with no <<<...>>>"};
     });
   const LaunchConfig& config = pushed.back().config;
   std::tie(*grid, *block, *shared_bytes, *stream) =
