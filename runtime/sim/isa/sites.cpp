@@ -23,6 +23,7 @@ Site Sites::of(const ptx::Statement& statement, std::string_view function) {
 }
 
 bool Sites::is_in_library(const ptx::Loc& loc) const {
+  if (loc.line == 0) return true;
   const ptx::Loc* next = &loc;
   while (system_headers_.contains(next->file) && next->inlining >= 0)
     next = &module_.inlinings[next->inlining].caller;

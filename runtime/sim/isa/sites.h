@@ -14,7 +14,7 @@ class Sites {
   Sites(const ptx::Module& module, const SourceNames& names, Program& program);
 
   Site of(const ptx::Statement& statement, std::string_view function);
-  // Whether the line and all of its inline callers are in system headers.
+  // Whether the line and all of its inline callers are in system headers. libdevice has no lines.
   [[nodiscard]] bool is_in_library(const ptx::Loc& loc) const;
 
  private:

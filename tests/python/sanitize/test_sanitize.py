@@ -138,13 +138,14 @@ def test_sources_link_on_the_device_and_may_have_spaces_in_their_paths(tmp_path,
     folder = tmp_path / "my project"
     folder.mkdir()
     (folder / "the part.cu").write_text(
-        "__device__ int sum;\n__device__ void add(int n) {\n  sum += n;  // add\n}\n"
+        "__device__ int sum;\n__device__ void add(int n) {\n"
+        "  if (blockIdx.x) atomicAdd(&sum, n); else sum = 0;  // add\n}\n"
     )
     (folder / "the main.cu").write_text(
         "__device__ void add(int);\n__global__ void both() { add(AMOUNT); }\n"
         "int main() { both<<<2, 1>>>(); return cudaDeviceSynchronize(); }\n"
     )
-    flags = ["-rdc=true", "-DAMOUNT=2", "-arch=sm_80", "--default-stream", "per-thread"]
+    flags = ["-rdc=true", "-G", "-DAMOUNT=2", "-arch=sm_80", "--default-stream", "per-thread"]
     status, result, err = sanitize(folder / "the main.cu", folder / "the part.cu", *flags)
     assert (status, result["exit_status"]) == (1, 0), err
     assert marks(result["findings"][0]["places"])[:2] == ["add", "add"]

@@ -55,8 +55,9 @@ def build(flags: Flags, folder: Path) -> Path:
     objects.append(_compile(facts, folder / "facts.o"))
 
     program = Path(flags.output or folder / "program")
-    stand_in = ["--cudart=none", f"-L{folder}", "-lwarpwright_cudart", "-ldl", "-lpthread"]
-    _nvcc(*objects, *stand_in, *options, "-o", str(program))
+    # With no runtime of its own, nvcc leaves out the libraries that go with it too.
+    libraries = ["-lcudadevrt", "-lwarpwright_cudart", "-ldl", "-lpthread", "-lrt"]
+    _nvcc(*objects, "--cudart=none", f"-L{folder}", *libraries, *options, "-o", str(program))
     return program
 
 
