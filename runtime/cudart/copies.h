@@ -37,8 +37,8 @@ Step copy_step(Context& context, const Copy& copy, Form form = Form::async);
 Step fill_step(Context& context, const Fill& fill);
 
 // These also make the host wait, where CUDA does.
-void submit(Context& context, const Copy& copy, Handle stream, Form form);
-void submit(Context& context, const Fill& fill, Handle stream, Form form);
+void submit(Context& context, const Copy& copy, Handle handle, Form form);
+void submit(Context& context, const Fill& fill, Handle handle, Form form);
 
 // Allocating or freeing in a stream's order, which races as a write of every byte does.
 void claim(Context& context, Stream& stream, const Allocation& allocation, std::string_view verb);

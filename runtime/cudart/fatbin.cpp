@@ -63,9 +63,10 @@ std::string_view image_of(const char* fatbin, Image::Kind kind) {
 std::map<std::string_view, int> registers_in(std::string_view cubin) {
   std::map<std::string_view, int> registers;
   if (!cubin.starts_with(ELFMAG)) return registers;
-  const auto header = load<Elf64_Ehdr>(cubin.data());
-  const auto section = [&](size_t i) { return load<Elf64_Shdr>(cubin.data() + header.e_shoff, i); };
-  const auto contents = [&](size_t i) { return cubin.data() + section(i).sh_offset; };
+  const char* const file = &cubin.front();
+  const auto header = load<Elf64_Ehdr>(file);
+  const auto section = [&](size_t i) { return load<Elf64_Shdr>(file + header.e_shoff, i); };
+  const auto contents = [&](size_t i) { return file + section(i).sh_offset; };
   for (size_t i = 0; i < header.e_shnum; ++i) {
     const Elf64_Shdr info = section(i);
     if (std::string_view(contents(header.e_shstrndx) + info.sh_name) != ".nv.info") continue;

@@ -40,6 +40,8 @@ const sim::Simulator& Kernel::simulator() const {
     if (!simulator_)
       simulator_ = std::make_unique<sim::Simulator>(binary.module, std::string(syntax().name));
   } catch (const sim::PtxError& error) {
+    if (binary.module->syntax().find_function("__cudaCDP2LaunchDeviceV2") != nullptr)
+      throw Lacking(message("{} cannot be simulated: the program launches from a kernel", name));
     throw Lacking(
         message("{} cannot be simulated: {}, in `{}`", name, error.what(), ptx_at(error.line())));
   }

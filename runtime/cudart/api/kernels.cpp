@@ -76,8 +76,9 @@ WW_EXPORT void __cudaRegisterVar(const Binary* binary, const void* shadow, const
 WW_EXPORT void __cudaRegisterManagedVar(const Binary* binary, void** pointer, const char*,
                                         const char* symbol) {
   serve(__func__, [&](Context& c) {
-    c.registry.add_variable(*binary, pointer, symbol);
-    *pointer = c.registry.variable(pointer).data();
+    const auto* shadow = static_cast<const void*>(pointer);
+    c.registry.add_variable(*binary, shadow, symbol);
+    *pointer = c.registry.variable(shadow).data();
     c.registry.add_variable(*binary, *pointer, symbol);  // which is what its name then means
   });
 }
