@@ -27,9 +27,19 @@ std::vector<llvm::Type*> types_of(llvm::ArrayRef<Value*> values) {
   return types;
 }
 
+// LLVM declares only the functions that it sees called.
+void declare_vprintf(llvm::Module& module) {
+  constexpr llvm::StringLiteral kDeclaration =
+      ".extern .func (.param .b32 result) vprintf (.param .b64 format, .param .b64 values);";
+  if (module.getModuleInlineAsm().empty()) module.setModuleInlineAsm(kDeclaration);
+}
+
 }  // namespace
 
 std::vector<Value*> Calls::assemble(const Call& call, const InlineAssembly& assembly) const {
+  if (assembly.text.find("vprintf") != std::string::npos) {
+    declare_vprintf(*ir_.GetInsertBlock()->getModule());
+  }
   std::vector<llvm::Type*> results;
   for (const Type part : result_parts(call))
     results.push_back(arithmetic_.type_of(register_type(part)));

@@ -81,13 +81,17 @@ std::vector<TileOperation> make_table() {
        Family::copy,
        {dst, src, dispatch(), fill(), flag("atomic_add")}},
       {"copy_async",
-       "Starts a copy by TMA or cp.async, to a peer CTA, or to or from tensor memory.",
+       "Starts a copy by TMA or cp.async, to a peer CTA, or to or from tensor memory. With "
+       "`gather4`, `src` is one row, and `dst` gets the four that lie so many rows after it. "
+       "With `tf32`, TMA rounds float32 to the nearest tf32, which the tensor cores would truncate "
+       "to.",
        Family::copy_async,
        {dst, src, dispatch(), pointer("mbar", Space::cluster).optional(), cta_group(), cta_mask(),
         tma_reduction("use_tma_reduce").optional(), eviction_priority("cache_hint").optional(),
         flag("prefetch_tensormap"),
         words("tensormap_l2_promotion", {"0", "64", "128", "256"}).or_else("128"),
-        value("remote_cta_id", kUInt32).optional(), fill()}},
+        value("remote_cta_id", kUInt32).optional(), fill(), values("gather4", kInt32).optional(),
+        flag("tf32")}},
       {"gemm",
        "`C = A @ B.T`, or `C += A @ B.T` if `accum`, and waits for it. float32 operands are exact "
        "unless `tf32`.",
@@ -96,11 +100,13 @@ std::vector<TileOperation> make_table() {
         flag("transB"), value("accum", kBool).or_else(int64_t{0}), flag("tf32"), dispatch()}},
       {"gemm_async",
        "Starts `C = A @ B.T`, or `C += A @ B.T` if `accum`, on the tensor cores. `SFA` and "
-       "`SFB` scale blocks of the rows of `A` and `B`.",
+       "`SFB` scale blocks of the rows of `A` and `B`. `idesc` replaces tcgen05's instruction "
+       "descriptor.",
        Family::gemm_async,
        {region("C", updates), region("A", reads), region("B", reads),
         region("SFA", reads).optional(), region("SFB", reads).optional(), flag("transA"),
-        flag("transB"), value("accum", kBool).or_else(int64_t{0}), dispatch(), cta_group()}},
+        flag("transB"), value("accum", kBool).or_else(int64_t{0}), dispatch(), cta_group(),
+        value("idesc", kUInt32).optional()}},
 
       filling(elementwise(
           "cast", "`dst = src`, rounded to the nearest float, or toward zero to an integer.", {src},

@@ -17,6 +17,11 @@ void check_coordinates(const Call& call) {
   if (rank < 1 || rank > 5) throw error("TMA takes 1 to 5 coordinates, not {}", rank);
 }
 
+void check_gather(const Call& call) {
+  const size_t count = argument<Exprs>(call, "coordinates")->size();
+  if (count != 5) throw error("gather4 takes a column and four rows, not {} coordinates", count);
+}
+
 void check_bulk_size(const Call& call) {
   if (const auto bytes = argument<Expr>(call, "bytes")->constant();
       bytes && (*bytes % 16 != 0 || *bytes >= 1 << 20)) {
@@ -91,6 +96,19 @@ Rows copy_rows() {
               "<${cache_policy:given}.L2::cache_hint> [$dst], [$map, $coordinates], [$mbar]"
               "<, $cta_mask><, $cache_policy>;",
        .check = check_coordinates},
+      {.name = "ptx.cp_async.bulk.tensor.gather4",
+       .doc = "Starts a TMA load of four rows of a matrix, whose box is one row. The coordinates "
+              "are the first column, and then the rows.",
+       .operands = {pointer("dst", Space::cluster, writes), tensor_map(reads), coordinates(),
+                    pointer("mbar", Space::cluster), cta_mask(),
+                    choice("cta_group", {{"1", ""}, {"2", ".cta_group::2"}}).or_else("1"),
+                    cache_policy()},
+       .needs = tcgen05,
+       .ptx = "cp.async.bulk.tensor.2d.shared::cluster.global.tile::gather4"
+              ".mbarrier::complete_tx::bytes<${cta_mask:given}.multicast::cluster>$cta_group"
+              "<${cache_policy:given}.L2::cache_hint> [$dst], [$map, $coordinates], [$mbar]"
+              "<, $cta_mask><, $cache_policy>;",
+       .check = check_gather},
       {.name = "ptx.cp_async.bulk.tensor.store",
        .doc = "Starts a TMA store of one box, in this thread's bulk group.",
        .operands = {tensor_map(writes), coordinates(), pointer("src", Space::shared, reads),
@@ -116,6 +134,13 @@ Rows copy_rows() {
        .needs = tma,
        .ptx = "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [$dst], [$src], "
               "$bytes, [$mbar];",
+       .check = check_bulk_size},
+      {.name = "ptx.cp_async.bulk.store",
+       .doc = "Starts a copy of one run to global memory, in this thread's bulk group.",
+       .operands = {pointer("dst", Space::global, writes), pointer("src", Space::shared, reads),
+                    value("bytes", kUInt32)},
+       .needs = tma,
+       .ptx = "cp.async.bulk.global.shared::cta.bulk_group [$dst], [$src], $bytes;",
        .check = check_bulk_size},
       {.name = "ptx.cp_async.bulk.to_peer",
        .doc =

@@ -113,6 +113,12 @@ Instruction tcgen05_mma_row(std::string_view name, std::string_view doc, const O
       .ptx = ptx};
 }
 
+// It is for one CTA, so it lacks the last operand.
+Instruction weight_stationary(Instruction row) {
+  row.operands.pop_back();
+  return row;
+}
+
 Instruction block_scaled_mma_row(std::string_view name, std::string_view doc, const Operand& a,
                                  std::string_view ptx) {
   const Operand kind = choice("kind", {{"mxf8f6f4", "mxf8f6f4.block_scale.block32"},
@@ -206,6 +212,14 @@ Rows tensor_core_rows() {
       tcgen05_mma_row(
           "ptx.tcgen05.mma.tmem_a", "The same, with `a` in tensor memory.", tmem("a"),
           "tcgen05.mma.cta_group::$cta_group.kind::$kind [$d], [$a], $b, $idesc, $accum;"),
+      weight_stationary(tcgen05_mma_row(
+          "ptx.tcgen05.mma.ws",
+          "The weight-stationary MMA, which folds the columns of 64 rows to fill every lane.",
+          descriptor("a"),
+          "tcgen05.mma.ws.cta_group::1.kind::$kind [$d], $a, $b, $idesc, $accum;")),
+      weight_stationary(tcgen05_mma_row(
+          "ptx.tcgen05.mma.ws.tmem_a", "The same, with `a` in tensor memory.", tmem("a"),
+          "tcgen05.mma.ws.cta_group::1.kind::$kind [$d], [$a], $b, $idesc, $accum;")),
       block_scaled_mma_row("ptx.tcgen05.mma.block_scale",
                            "An MMA with a scale for every 32 values along K, or 16 for 'mxf4nvf4'.",
                            descriptor("a"),
@@ -216,12 +230,15 @@ Rows tensor_core_rows() {
                            "tcgen05.mma.cta_group::$cta_group.kind::$kind [$d], [$a], $b, $idesc, "
                            "[$sfa], [$sfb], $accum;"),
       {.name = "ptx.tcgen05.cp",
-       .doc = "Starts a copy of a matrix from shared to tensor memory; 32 rows go to every warp's "
-              "lanes.",
+       .doc = "Starts a copy of a matrix from shared to tensor memory. 32 rows go to every warp's "
+              "lanes, each half of 64 to the pair of warps named, and 4 to one warp each.",
        .operands = {tmem("taddr"), descriptor("src"),
                     choice("shape", {{"128x256b", "128x256b"},
                                      {"128x128b", "128x128b"},
-                                     {"32x128b", "32x128b.warpx4"}}),
+                                     {"64x128b.02_13", "64x128b.warpx2::02_13"},
+                                     {"64x128b.01_23", "64x128b.warpx2::01_23"},
+                                     {"32x128b", "32x128b.warpx4"},
+                                     {"4x256b", "4x256b"}}),
                     cta_group()},
        .needs = tcgen05,
        .ptx = "tcgen05.cp.cta_group::$cta_group.$shape [$taddr], $src;"},

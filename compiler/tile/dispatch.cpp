@@ -14,8 +14,9 @@ namespace {
 using Family = TileOperation::Family;
 
 // The operands that only some rules for a copy act on, and that no other may pass over.
-constexpr auto kOptions = std::to_array<std::string_view>(
-    {"mbar", "cta_mask", "cta_group", "use_tma_reduce", "remote_cta_id", "cache_hint"});
+constexpr auto kOptions =
+    std::to_array<std::string_view>({"mbar", "cta_mask", "cta_group", "use_tma_reduce",
+                                     "remote_cta_id", "cache_hint", "gather4", "tf32"});
 
 struct Rule {
   Family family;
@@ -36,7 +37,7 @@ constexpr auto kRules = std::to_array<Rule>({
     {Family::copy_async,
      "tma",
      copy_with_tma,
-     {"mbar", "cta_mask", "cta_group", "use_tma_reduce", "cache_hint"}},
+     {"mbar", "cta_mask", "cta_group", "use_tma_reduce", "cache_hint", "gather4", "tf32"}},
     {Family::copy_async, "dsmem", copy_to_peer, {"mbar", "remote_cta_id"}},
     {Family::copy_async, "tcgen05.cp", copy_to_tensor_memory, {"cta_group"}},
     {Family::gemm, "tcgen05", gemm_with_tcgen05_and_wait},
@@ -71,6 +72,13 @@ void check_copy(const TileSite& site) {
     throw error("atomic_add is for global and shared memory, and {} is in neither", dst.name())
         .with_fix("use Tx.add");
   }
+  if (const auto* rows = argument<Exprs>(site.op, "gather4")) {
+    if (rows->size() == 4 && src.rank() == 1 && dst.shape == Shape{4, src.shape[0]}) return;
+    throw error("this gathers {} rows like a {} tile of {} into a {} tile of {}", rows->size(),
+                src.shape_text(), src.name(), dst.shape_text(), dst.name())
+        .with_fix("give four row numbers, one row of {}, and four as long of {}", src.name(),
+                  dst.name());
+  }
   if (product(dst.shape) != product(src.shape)) {
     throw error("this copies a {} tile of {} into a {} tile of {}", src.shape_text(), src.name(),
                 dst.shape_text(), dst.name())
@@ -95,7 +103,8 @@ void check_options(const TileOp& op, const Rule& rule) {
   if (rule.family != Family::copy_async) return;
   for (const std::string_view option : kOptions) {
     const auto* word = argument<std::string>(op, option);
-    const bool is_given = argument<Expr>(op, option) || (word != nullptr && *word != "1");
+    const bool is_given = argument<Expr>(op, option) || argument<Exprs>(op, option) ||
+                          (word != nullptr && *word != "1" && *word != "False");
     if (!is_given || std::ranges::count(rule.options, option) > 0) continue;
     throw error("this copy is made by '{}', which takes no {}=", rule.name, option)
         .with_fix("leave {}= out", option);

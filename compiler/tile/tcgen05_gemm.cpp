@@ -19,10 +19,32 @@ OrRefusal<Expr> on_datapath(const Tile& tile, char path, const Analyzer& known) 
   return tmem_start(tile, known);
 }
 
+// Where 64 rows of C fold their columns over all the lanes, each half reads a copy of A of its own.
+OrRefusal<Expr> operand_on_datapath(const Tile& a, char path, const Analyzer& known) {
+  if (path != 'B' && path != 'E') return on_datapath(a, path, known);
+  if (auto refusal = irregular(a)) return *refusal;
+  const Layout rows{{{a.shape[0], 1, Axis::TLane}, {a.shape[1], 1, Axis::TCol}}};
+  if (a.layout() != rows || constant_value(a.start(Axis::TLane), known) != 0 ||
+      a.buffer->layout->canonical().replica != Iters{{2, 64, Axis::TLane}}) {
+    return refuse("the tile of {} must have a row on each of 64 lanes, and R[2 : 64 @ TLane]",
+                  a.name());
+  }
+  return tmem_start(a, known);
+}
+
+// One CTA's 64 rows take half of the lanes or, by the weight-stationary MMA, fold over them all.
+char datapath_of(const Tile& c, int cta_group) {
+  if (c.shape[0] == 128) return cta_group == 1 ? 'D' : 'A';
+  if (cta_group == 2) return 'B';
+  return c.runs && c.layout() == tmem_datapath_layout('E', 64, c.shape[1]).canonical() ? 'E' : 'F';
+}
+
 // The tensor cores write C while they read A. Both take every lane, so their columns must differ.
 void check_apart(const Tile& c, const Expr& c_start, const Tile& a, const Expr& a_start,
                  const Analyzer& known) {
-  const auto columns = [](const Tile& tile) { return tile.shape[1] * tile.bits() / 32; };
+  const auto columns = [](const Tile& tile) {
+    return tile.layout().span(Axis::TCol) * tile.bits() / 32;
+  };
   const auto gap = constant_value(cast(kInt32, a_start - c_start), known);
   if (!gap || *gap >= columns(c) || *gap <= -columns(a)) return;
   throw error("this writes {} while it reads {}, which overlaps it", c.name(), a.name())
@@ -111,17 +133,18 @@ Lowering gemm_with_tcgen05(const TileSite& site) {
   if (n % n_step != 0 || n > sizes.max_n) {
     return refuse("needs N a multiple of {} up to {}, but C has {}", n_step, sizes.max_n, n);
   }
-  const char path = cta_group == 1 ? (m == 128 ? 'D' : 'F') : (m == 128 ? 'A' : 'B');
+  const char path = datapath_of(c, cta_group);
+  if (path == 'E' && n != 64 && n != 128 && n != 256) {
+    return refuse("needs N of 64, 128 or 256 on datapath E, but C has {}", n);
+  }
   const auto d = on_datapath(c, path, site.known);
   if (!d) return d.refusal();
 
   std::optional<SharedMatrix> shared_a;
   Expr tmem_a;
   if (a.tile.space() == Space::tmem) {
-    if (m != 128 || a.k_dimension != 1) {
-      return refuse("{} in tensor memory must be 128 rows by K", a.tile.name());
-    }
-    const auto found = on_datapath(a.tile, path, site.known);
+    if (a.k_dimension != 1) return refuse("{} in tensor memory must be M by K", a.tile.name());
+    const auto found = operand_on_datapath(a.tile, path, site.known);
     if (!found) return found.refusal();
     check_apart(c, *d, a.tile, *found, site.known);
     tmem_a = code.let("a_taddr", *found);
@@ -145,19 +168,20 @@ Lowering gemm_with_tcgen05(const TileSite& site) {
                               .b_is_mn_major = shared_b->is_mn_major(),
                               .is_packed_fp4 = bits == 4,
                               .scales = scales ? std::optional(scales->a.dtype()) : std::nullopt});
-  const std::string instruction =
-      fmt::format("ptx.tcgen05.mma{}{}", scales ? ".block_scale" : "", shared_a ? "" : ".tmem_a");
+  const std::string instruction = fmt::format("ptx.tcgen05.mma{}{}{}", scales ? ".block_scale" : "",
+                                              path == 'E' ? ".ws" : "", shared_a ? "" : ".tmem_a");
+  const Expr* authors = argument<Expr>(site.op, "idesc");
   const Expr accumulator = code.let("d_taddr", *d);
   for (int64_t k = 0; k < product->k(); k += k_step) {
     CallArguments given{
         {accumulator, shared_a ? shared_a->descriptor(0, k) : tmem_a + k * bits / 32,
          shared_b->descriptor(0, k)},
-        {{"accum", k == 0 ? accumulates : boolean(true)},
-         {"kind", kind_of(bits, scales)},
-         {"cta_group", integer(cta_group)}}};
-    Expr idesc = constant(kUInt32, shape);
+        {{"accum", k == 0 ? accumulates : boolean(true)}, {"kind", kind_of(bits, scales)}}};
+    if (path != 'E') given.named.emplace_back("cta_group", integer(cta_group));
+    Expr idesc = authors != nullptr ? *authors : constant(kUInt32, shape);
     if (scales) {
-      idesc = idesc | scales->a.first_byte(k) << kScaleByteOfAShift |
+      constexpr uint32_t kScaleBytes = 3U << kScaleByteOfAShift | 3U << kScaleByteOfBShift;
+      idesc = (idesc & ~kScaleBytes) | scales->a.first_byte(k) << kScaleByteOfAShift |
               scales->b.first_byte(k) << kScaleByteOfBShift;
       given.named.emplace_back("sfa", scales->a.address(k));
       given.named.emplace_back("sfb", scales->b.address(k));

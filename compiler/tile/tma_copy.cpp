@@ -6,6 +6,8 @@
 // fp16 tile in two 128-byte slabs is the box [64, 128], issued twice. But where the tensor's rows
 // are whole slabs, those become a dimension of their own, and it is the box [64, 128, 2], issued
 // once.
+//
+// Four gathered rows are planned as if they were neighbours, and then the box is cut to one row.
 #include <algorithm>
 
 #include "compiler/analysis/simplify.h"
@@ -24,6 +26,7 @@ constexpr size_t kMaxRank = 5;
 constexpr int kGlobalAlignment = 16;
 constexpr int kBoxAlignment = 128;  // in shared memory
 constexpr int64_t kMaxInstructions = 256;
+constexpr int64_t kGatheredRows = 4;
 
 struct Piece {
   int dimension = 0;   // of the global buffer
@@ -49,6 +52,17 @@ std::optional<Refusal> make_vectors(Tile& global, Tile& shared) {
   const int64_t size = product(global.shape);
   global = Tile{flattened(global.buffer), {global.start(Axis::m)}, {0}, {size}};
   shared.runs = {{Iter{size, 1, Axis::m}}};
+  return std::nullopt;
+}
+
+// Widens the one row of a gather to the four that its copy in shared memory has.
+std::optional<Refusal> make_four_rows(const TileSite& site, Tile& global, bool loads) {
+  if (auto refusal = site.lacks(Feature::tcgen05)) return refusal;
+  if (!loads || global.buffer->layout || global.buffer->rank() != 2) {
+    return refuse("gathers only from a matrix in global memory that strides describe");
+  }
+  global.dimensions.insert(global.dimensions.begin(), 1 - global.dimensions[0]);
+  global.shape.insert(global.shape.begin(), kGatheredRows);
   return std::nullopt;
 }
 
@@ -202,7 +216,7 @@ OrRefusal<TensorMapDecl> describe(const TileSite& site, const Tile& global, cons
   }
   map.swizzle_bytes = row_bytes == 16 ? 0 : row_bytes;
   map.l2_promotion_bytes = std::stoi(site.choice("tensormap_l2_promotion"));
-  map.padded = shared.slot_bits() != shared.bits();
+  map.padded = shared.slot_bits() != shared.bits() || site.flag("tf32");
   if (refusal) return *refusal;
   return map;
 }
@@ -247,6 +261,9 @@ std::optional<Refusal> check_options(const TileSite& site, bool loads) {
   if (const Expr* fill = argument<Expr>(site.op, "fill"); loads && fill && !is_zero(*fill)) {
     return refuse("fills with zeros, and no other value");
   }
+  if (site.flag("tf32") && (!loads || site.region("src").buffer->element != kFloat32)) {
+    return refuse("rounds to tf32 only as it loads float32");
+  }
   if (!loads && (has_barrier || is_paired || argument<Expr>(site.op, "cta_mask"))) {
     return refuse("a store completes in a bulk group, and takes no mbar, cta_mask or cta_group");
   }
@@ -281,10 +298,9 @@ void issue(const TileSite& site, Builder& code, bool loads, const Expr& map,
                                site.op.arguments[*position_of(site.op.operation->operands, name)]);
     }
   }
-  code.call(fmt::format("ptx.cp_async.bulk.tensor.{}", loads       ? "load"
-                                                       : reduction ? "reduce"
-                                                                   : "store"),
-            given);
+  const char* load = argument<Exprs>(site.op, "gather4") ? "gather4" : "load";
+  const char* store = reduction != nullptr ? "reduce" : "store";
+  code.call(fmt::format("ptx.cp_async.bulk.tensor.{}", loads ? load : store), given);
 }
 
 }  // namespace
@@ -298,6 +314,8 @@ Lowering copy_with_tma(const TileSite& site) {
   }
   if (auto refusal = check_options(site, loads)) return *refusal;
   const Storage storage = site.known.storage(global.buffer);
+  const auto* gathered = argument<Exprs>(site.op, "gather4");
+  if (auto refusal = gathered ? make_four_rows(site, global, loads) : std::nullopt) return *refusal;
   if (auto refusal = global.buffer->layout ? make_vectors(global, shared) : std::nullopt)
     return *refusal;
   const Type element = global.buffer->element;
@@ -325,7 +343,15 @@ Lowering copy_with_tma(const TileSite& site) {
   if (moves_bytes && !site.known.facts(global.origin[plan->box[0].dimension]).is_multiple_of(2)) {
     return refuse("the tile of {} may start in the middle of a byte", global.name());
   }
-  if (auto slabs = in_slabs(global, *plan, site.known)) {
+  if (gathered != nullptr) {
+    Plan one_row = *plan;
+    if (one_row.box.size() != 2 || one_row.box[1].extent != kGatheredRows ||
+        one_row.box[1].dimension != global.dimensions[0]) {
+      return refuse("the four rows of {} must follow each other without a gap", shared.name());
+    }
+    one_row.box[1].extent = 1;
+    plan = one_row;
+  } else if (auto slabs = in_slabs(global, *plan, site.known)) {
     global = *std::move(slabs);
     plan = plan_box(global, shared, *row_bytes, site.known);
     if (!plan) return plan.refusal();
@@ -357,6 +383,10 @@ Lowering copy_with_tma(const TileSite& site) {
     Exprs coordinates;
     for (const int dimension : order) coordinates.push_back(origin[dimension]);
     if (moves_bytes) coordinates[0] = coordinates[0] / 2;
+    if (gathered != nullptr) {
+      coordinates.pop_back();
+      for (const Expr& row : *gathered) coordinates.push_back(origin[order[1]] + row);
+    }
     // The hardware swizzles the addresses that it generates, so it takes an unswizzled start.
     issue(site, code, loads, map, coordinates,
           apply(Op::offset, {address(shared.buffer), *start + offset}), policy);

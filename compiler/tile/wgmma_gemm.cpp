@@ -76,6 +76,7 @@ Lowering by_warpgroups(const TileSite& site, const Product& product, int64_t row
 
 Lowering gemm_with_wgmma(const TileSite& site) {
   if (auto refusal = site.lacks(Feature::wgmma)) return *refusal;
+  if (argument<Expr>(site.op, "idesc")) return refuse("has no instruction descriptor");
   const auto product = make_product(site, Feature::wgmma);
   if (!product) return product.refusal();
   if (has_scales(site)) return refuse("takes no SFA or SFB: scale the accumulator in registers");

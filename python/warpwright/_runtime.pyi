@@ -91,6 +91,7 @@ class TensorMapRecipe:
     swizzle_bytes: int
     l2_promotion_bytes: int
     padded: bool
+    stored_columns: int
     def __init__(
         self,
         parameter: int,
@@ -178,6 +179,7 @@ class Artifact:
         names: SourceNames = ...,
         cooperative: bool = False,
     ) -> None: ...
+    def with_arguments(self, arguments: Sequence[object]) -> Artifact: ...
 
 class TensorMap: ...
 

@@ -166,11 +166,11 @@ class TileLayout:
 
     @property
     def shard(self) -> tuple[Iter, ...]:
-        return tuple(map(Iter._make, self._layout.shard))
+        return tuple(Iter(n, stride, Axis(axis)) for n, stride, axis in self._layout.shard)
 
     @property
     def replica(self) -> tuple[Iter, ...]:
-        return tuple(map(Iter._make, self._layout.replica))
+        return tuple(Iter(n, stride, Axis(axis)) for n, stride, axis in self._layout.replica)
 
     @property
     def offset(self) -> dict[str, int]:

@@ -13,9 +13,15 @@ constexpr int kMaxBoxExtent = 256;
 constexpr int64_t kMaxExtent = int64_t{1} << 32;
 constexpr int64_t kStrideLimit = int64_t{1} << 40;
 
-// Of a padded map: the alignment of its address and strides, and the elements in a row of its box.
+// Of padded nibbles: the alignment of its address and strides, and the elements in a row of its
+// box.
 constexpr int kPaddedAlignment = 32;
 constexpr int kPaddedRow = 128;
+
+// The other padded element is a tf32, whose 19 bits lie in 32 and ask for nothing more.
+bool pads_nibbles(const TensorMapRecipe& recipe) {
+  return recipe.padded && recipe.dtype != DType::float32;
+}
 
 }  // namespace
 
@@ -41,7 +47,7 @@ std::string problem_with(const TensorMapRecipe& recipe) {
   if (promotion != 0 && promotion != 64 && promotion != 128 && promotion != 256) {
     return fmt::format("has an L2 promotion of {}, not 0, 64, 128 or 256", promotion);
   }
-  if (recipe.padded &&
+  if (pads_nibbles(recipe) &&
       (bits_of(recipe.dtype) != 4 || recipe.box[0] != kPaddedRow || swizzle % 128 != 0)) {
     return fmt::format(
         "is padded, so it needs 4-bit elements, box rows of {} of them, and a swizzle of 0 or 128",
@@ -82,13 +88,13 @@ TensorMap make_tensor_map(const Artifact& artifact, const TensorMapRecipe& recip
     map.extents[d] = extent;
     map.box[d] = recipe.box[d];
   }
-  if (const uint64_t step = recipe.padded ? kPaddedRow : 2;
+  if (const uint64_t step = pads_nibbles(recipe) ? kPaddedRow : 2;
       bits_of(recipe.dtype) == 4 && map.extents[0] % step != 0) {
     throw refusal(fmt::format("has rows of {} four-bit elements, but TMA needs a multiple of {}",
                               map.extents[0], step));
   }
 
-  const int alignment = recipe.padded ? kPaddedAlignment : kTmaAlignment;
+  const int alignment = pads_nibbles(recipe) ? kPaddedAlignment : kTmaAlignment;
   // NumPy promises 16 bytes, and the simulator keeps only that much of a host address.
   const int base_alignment = tensor.device == kCpu ? kTmaAlignment : alignment;
   if (const uint64_t excess = map.address % base_alignment; excess != 0) {

@@ -2,6 +2,7 @@
 #include "compiler/ir/buffer.h"
 #include "compiler/ir/ops.h"
 #include "compiler/ir/printer.h"
+#include "compiler/ir/walk.h"
 #include "compiler/tile/fragment.h"
 #include "compiler/values/tile_values.h"
 #include "python/bindings/compiler/module.h"
@@ -76,11 +77,30 @@ Exprs coordinates_of(const Buffer& buffer, const Expr& index) {
                                index + (-buffer->layout->offset[Axis::m]));
 }
 
+// The buffer and indices that an element is read from, or that an address is taken of.
+std::optional<std::pair<BufferBox, Exprs>> place_of(const Expr& expr) {
+  if (const auto* read = expr.as<Load>()) return {{{read->buffer}, read->indices}};
+  if (const auto* place = expr.as<Address>()) return {{{place->buffer}, place->indices}};
+  return std::nullopt;
+}
+
 void bind_expressions(py::module_& module) {
   py::class_<Expr>(module, "Expr")
       .def_property_readonly("dtype", [](const Expr& self) { return to_string(self.type()); })
       .def_property_readonly("reads_memory", [](const Expr& self) { return self->reads_memory; })
       .def_property_readonly("constant", &known_value)
+      .def_property_readonly("float_constant",
+                             [](const Expr& self) {
+                               const auto* known = self.as<FloatConstant>();
+                               return known != nullptr ? std::optional(known->value) : std::nullopt;
+                             })
+      .def_property_readonly("place", &place_of)
+      .def("mentions",
+           [](const Expr& self, const Expr& variable) {
+             bool is_found = false;
+             walk(self, [&](const Expr& node) { is_found |= node.same_as(variable); });
+             return is_found;
+           })
       .def("__repr__", [](const Expr& self) { return to_source(self); });
 
   module.def("bits_of", [](const std::string& dtype) { return Type::parse(dtype).bits(); });
@@ -101,6 +121,13 @@ void bind_expressions(py::module_& module) {
     return address(read->buffer, read->buffer->is_scalar ? Exprs{} : read->indices);
   });
   module.def("thread_rank", [] { return special(Special::thread_rank); });
+  for (const auto& [name, x] :
+       {std::pair("thread_index", Special::thread_x), std::pair("cta_index", Special::cta_x),
+        std::pair("cta_index_in_cluster", Special::cta_in_cluster_x)}) {
+    module.def(name, [first = x] {
+      return Exprs{special(first), special(along(first, 1)), special(along(first, 2))};
+    });
+  }
   module.def("warp_rank", [] { return special(Special::warp_rank); });
   module.def("cluster_rank", [] { return special(Special::cluster_rank); });
   module.def("sm_count", [] { return special(Special::sm_count); });
@@ -141,6 +168,7 @@ void bind_buffers(py::module_& module) {
                   })
       .def("laid_out", [](const Box& self,
                           int threads) { return Box{with_plain_layout(self.buffer, threads)}; })
+      .def("same_as", [](const Box& self, const Box& other) { return self.buffer == other.buffer; })
       .def_property_readonly("holders", [](const Box& self) { return self.buffer->holders; })
       .def_property_readonly("name", [](const Box& self) { return self.buffer->name; })
       .def_property_readonly("dtype",

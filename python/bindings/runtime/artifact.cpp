@@ -133,7 +133,8 @@ void define_entry_arguments(py::module_& module) {
       .def_readonly("box", &TensorMapRecipe::box)
       .def_readonly("swizzle_bytes", &TensorMapRecipe::swizzle_bytes)
       .def_readonly("l2_promotion_bytes", &TensorMapRecipe::l2_promotion_bytes)
-      .def_readonly("padded", &TensorMapRecipe::padded);
+      .def_readonly("padded", &TensorMapRecipe::padded)
+      .def_readonly("stored_columns", &TensorMapRecipe::stored_columns);
   using Field = StructArgument::Field;
   py::class_<Field>(module, "StructField")
       .def(py::init<int, decltype(Field::value)>(), "offset"_a, "value"_a)
@@ -211,6 +212,13 @@ void define_artifact(py::module_& module) {
            "cubin"_a = py::bytes(), "symbols"_a = none, "parameters"_a = none,
            "requirements"_a = none, "arguments"_a = none, "grid"_a = ones, "cluster"_a = ones,
            "block"_a = ones, "shared_bytes"_a = 0, "names"_a = SourceNames{})
+      .def("with_arguments",
+           [](const Artifact& self, std::vector<EntryArgument> arguments) {
+             auto changed = std::make_shared<Artifact>(self);
+             changed->arguments = std::move(arguments);
+             validate(*changed);
+             return changed;
+           })
       .def_readonly("entry", &Artifact::entry)
       .def_readonly("target", &Artifact::target)
       .def_readonly("ptx", &Artifact::ptx)

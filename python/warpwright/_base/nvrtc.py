@@ -2,19 +2,16 @@
 
 import ctypes
 import os
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from warpwright._base import toolkit
 from warpwright._base.errors import CompileError
-from warpwright._base.targets import Target
 
-# The oldest target, since source is compiled before its kernel's target is chosen.
-_OPTIONS = (
-    f"--gpu-architecture={Target.all()[0].replace('sm', 'compute')}",
-    "--std=c++17",
-    "--device-as-default-execution-space",
-)
+_OPTIONS = "--std=c++17", "--device-as-default-execution-space"
+# Source is compiled before its kernel's target is chosen, so for the first of these that takes it.
+_ARCHITECTURES = "compute_80", "compute_90a", "compute_100a"
 
 
 def find_library() -> Path | None:
@@ -31,6 +28,13 @@ def _loaded(library: Path) -> ctypes.CDLL:
 @cache
 def compile_to_ptx(source: str, library: Path) -> str:
     """Raises a CompileError that quotes NVRTC's log."""
+    for architecture in _ARCHITECTURES[:-1]:
+        with suppress(CompileError):
+            return _compile_for(architecture, source, library)
+    return _compile_for(_ARCHITECTURES[-1], source, library)
+
+
+def _compile_for(architecture: str, source: str, library: Path) -> str:
     nvrtc, program = _loaded(library), ctypes.c_void_p()
 
     def text(what: str) -> str:
@@ -40,7 +44,11 @@ def compile_to_ptx(source: str, library: Path) -> str:
         getattr(nvrtc, f"nvrtcGet{what}")(program, buffer)
         return buffer.value.decode(errors="replace")
 
-    options = [*_OPTIONS, f"--include-path={library.parent.parent / 'include'}"]
+    options = [
+        *_OPTIONS,
+        f"--gpu-architecture={architecture}",
+        f"--include-path={library.parent.parent / 'include'}",
+    ]
     encoded = (ctypes.c_char_p * len(options))(*map(os.fsencode, options))
     if nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"call", 0, None, None):
         raise MemoryError("NVRTC cannot create a program")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from math import prod
 from operator import index, setitem
@@ -429,8 +430,17 @@ def _branch_over(build: Callable[..., None], args: Sequence[Any]) -> None:
     ir.splice(rest)
 
 
-def address_of(place: Region | Expr) -> Expr:
+class Addressed(ABC):
+    """Something else that has an address."""
+
+    @abstractmethod
+    def _address(self) -> Expr: ...
+
+
+def address_of(place: Region | Expr | Addressed) -> Expr:
     """The address of an element or a variable, or of a buffer's or a slice's first element."""
+    if isinstance(place, Addressed):
+        return place._address()
     if isinstance(place, Either):
         return place._select([address_of(each) for each in place._options])  # type: ignore[no-any-return]
     if isinstance(place, Region):

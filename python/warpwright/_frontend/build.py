@@ -6,6 +6,7 @@ import gc
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 from warpwright import _compiler
 from warpwright._base.errors import CompileError
@@ -50,6 +51,7 @@ class Build:
         self.has_pool = False
         self.captures = Captures()
         self.steps = 0
+        self.open_loops: list[tuple[_compiler.Expr, Any]] = []  # each Range, after its variable
         self.buffers: list[_compiler.Buffer] = []
         self._positions: dict[_compiler.Buffer, int] = earlier._positions if earlier else {}
         # For each attribute that the kernel has set to a number, its owner and where that began.

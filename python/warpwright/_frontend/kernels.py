@@ -31,8 +31,12 @@ class Marker:
         return f"T.{self._name}"
 
 
+class HandleType(Marker):
+    pass
+
+
 constexpr = Marker("constexpr", "Marks a parameter of a @T.jit kernel as known at compile time.")
-handle = Marker("handle", "Marks a tensor parameter that T.match_buffer describes.")
+handle = HandleType("handle", "Marks a tensor parameter that T.match_buffer describes.")
 
 floating = Marker(
     "floating", "As a tensor's dtype: any float of 16 bits or more, as each call has."
@@ -76,6 +80,10 @@ class TensorType:
     align: int = 16
     layout: object = None
     read_early: bool = False
+
+    def _declared(self, parameter: Handle) -> object:
+        """What the parameter's name stands for."""
+        return parameter.matched(self)
 
 
 @dataclass
@@ -213,8 +221,8 @@ class _KernelReader(Interpreter):
         if isinstance(kind, DType):
             value = sizes[name] = Named(self.build.ir.scalar_parameter(position, name, kind))
         elif isinstance(kind, TensorType):
-            value = value.matched(kind)
-        elif kind is not handle:
+            value = kind._declared(value)
+        elif not isinstance(kind, HandleType):
             raise CompileError(
                 f"the parameter {name} is annotated with {describe(kind)}",
                 fix="decorate the kernel with @T.jit"

@@ -45,7 +45,8 @@ class Range(Loop):
             each.constant if isinstance(each, _compiler.Expr) else each
             for each in nodes(self._bounds)
         ]
-        if all(isinstance(each, int) for each in known) and known[2] != 0:
+        self._is_counted = all(isinstance(each, int) for each in known) and known[2] != 0
+        if self._is_counted:
             self._runs_once = bool(range(*known))  # type: ignore[arg-type]
 
     def _loop(self, names: Sequence[str]) -> AbstractContextManager[Expr]:
@@ -57,12 +58,21 @@ class Range(Loop):
         location = ir.location
         index = ir.loop_variable(name, bounds)
         ir.open()
+        current().open_loops.append((index, self))
         yield Expr(index)
+        current().open_loops.pop()
         ir.location = location
         self._close(index, bounds, ir.close())
 
     def _close(self, index: _compiler.Expr, bounds: Sequence[Any], body: _compiler.Block) -> None:
         current().ir.loop(index, bounds, self._unroll, body)
+
+
+def expand_loops_over(indices: Sequence[_compiler.Expr]) -> None:
+    """Makes `indices` constants, as far as expanding the loops around this place can."""
+    for variable, loop in current().open_loops:
+        if loop._is_counted and any(index.mentions(variable) for index in indices):
+            loop._unroll = _compiler.Unroll.expanded
 
 
 class Pipelined(Range):

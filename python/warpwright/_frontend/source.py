@@ -17,6 +17,7 @@ from warpwright._base.errors import CompileError
 from warpwright._frontend.prompt import recalled
 
 _PACKAGE = Path(__file__).parent.parent
+_LIBRARY = {_PACKAGE / folder for folder in ("lang", "pipeline", "_tirx")}
 _READERS = {
     f"{__package__}.{name}" for name in ("expressions", "kernels", "mutation", "statements")
 }
@@ -67,7 +68,7 @@ class Source:
         self.is_tirx = is_tirx  # it was written against `tvm`, whose rules for names differ
         self.is_ours = str(function.__module__).startswith("warpwright.")
         # The language's own helpers are left out of reports, which then show their caller's line.
-        self.is_library = Path(self.file).parent in (_PACKAGE / "lang", _PACKAGE / "pipeline")
+        self.is_library = Path(self.file).parent in _LIBRARY
 
     @cached_property
     def definition(self) -> ast.FunctionDef:

@@ -265,7 +265,8 @@ class Interpreter(Assigner):
             )
         if not self.is_kernel:
             raise _Return(self.evaluate(syntax.value) if syntax.value else None)
-        if syntax.value is not None:
+        is_status = self.source.is_tirx and getattr(syntax.value, "value", None) == 0
+        if syntax.value is not None and not is_status:
             raise CompileError("a kernel returns nothing", fix="write results to a T.Buffer")
         if in_block:
             self.build.ir.jump(Jump.exit_thread)

@@ -131,6 +131,8 @@ class Kernel:
 class JitKernel:
     """A family of kernels, one for each choice of its `T.constexpr` parameters."""
 
+    _kernel_class = Kernel
+
     def __init__(self, source: Source) -> None:
         self._source = source
         self._kernels: dict[object, Kernel] = {}
@@ -187,7 +189,7 @@ class JitKernel:
                 f"the constexprs of {self.name} must be hashable: {unhashable}"
             ) from None
         if kernel is None or kernel._is_stale():
-            kernel = self._kernels[key] = Kernel(self._source, constants, dtypes)
+            kernel = self._kernels[key] = self._kernel_class(self._source, constants, dtypes)
         return kernel
 
     def _for_call(

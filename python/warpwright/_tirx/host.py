@@ -6,8 +6,9 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar, Token
 from types import SimpleNamespace
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
+import ml_dtypes  # noqa: F401 - as under TVM, NumPy then knows "bfloat16" by name
 import numpy as np
 
 import warpwright as ww
@@ -17,6 +18,8 @@ from warpwright._base.dtypes import numpy_dtype
 from warpwright._base.errors import ArgumentError, Error, KernelError
 from warpwright._frontend.values import type_name
 from warpwright._jit.kernels import Kernel
+from warpwright._tirx import tensor_maps
+from warpwright._tirx.absent import lacking
 
 _entered: ContextVar[Target | None] = ContextVar("target", default=None)
 
@@ -47,19 +50,26 @@ class Target:
     """`Target("cuda")`, or `Target({"kind": "cuda", "arch": "sm_100a"})` for one chip."""
 
     def __init__(self, target: str | Mapping[str, str] | Target, host: object = None) -> None:
-        self.arch: str | None
+        self.named_arch: str | None
         if isinstance(target, Target):
-            kind, self.arch = "cuda", target.arch
+            kind, self.named_arch = "cuda", target.named_arch
         elif isinstance(target, str):
-            kind, self.arch = target, None
+            kind, self.named_arch = target, None
         else:
-            kind, self.arch = target.get("kind", ""), target.get("arch")
+            kind, self.named_arch = target.get("kind", ""), target.get("arch")
+        if self.named_arch == "sm_100f":  # the family, of which sm_100a is the chip that we know
+            self.named_arch = "sm_100a"
         if kind != "cuda":
             raise ArgumentError(
                 f'the target is {target!r}, but Warpwright compiles for "cuda" or for '
                 '{"kind": "cuda", "arch": ...}'
             )
         self._outer: list[Token[Target | None]] = []
+
+    @property
+    def arch(self) -> str:
+        """Where none is named, each kernel gets its own, and this is the simulator's newest."""
+        return self.named_arch or "sm_100a"
 
     def with_host(self, host: object) -> Self:
         """The same target: no host code is generated."""
@@ -73,13 +83,17 @@ class Target:
         _entered.reset(self._outer.pop())
 
     def __repr__(self) -> str:
-        return f"Target({ ({'kind': 'cuda', 'arch': self.arch} if self.arch else 'cuda')!r})"
+        return f"Target({ ({'kind': 'cuda', 'arch': self.arch} if self.named_arch else 'cuda')!r})"
 
 
 class IRModule(dict[str, Kernel]):
     """Kernels by name."""
 
     arch: str | None = None
+
+    @classmethod
+    def from_expr(cls, kernel: Kernel) -> Self:
+        return cls(main=kernel)
 
     def bound_to(self, arch: str | None) -> Self:
         self.arch = arch
@@ -99,10 +113,11 @@ class _Function:
         self.compiled = compiled
         self._shown: set[tuple[str, tuple[int, ...]]] = set()
 
-    def __call__(self, *args: object) -> None:
+    def __call__(self, *given: object) -> None:
+        compiled, args = tensor_maps.with_callers_maps(self.compiled, given)
         if devices.gpu_of(args):
-            return self.compiled(*args)
-        run = self.compiled.simulate(*args, on_error="continue")
+            return compiled(*args)
+        run = compiled.simulate(*args, on_error="continue")
         fatal = None if run.completed else run.findings[-1]
         for finding in run.findings:
             key = finding.name, tuple(place.ptx_line for place in finding.places)
@@ -135,6 +150,8 @@ class Executable:
             raise AttributeError(f"this module has no function {name}; it has {known}")
         return self._functions[name]
 
+    get_function = __getitem__
+
     def __getattr__(self, name: str) -> Callable[..., None]:
         if name[0] == "_":
             raise AttributeError(name)
@@ -150,12 +167,12 @@ def compile(
     """Compiles each kernel as `warpwright.compile` does."""
     if tir_pipeline not in ("tirx", "default", None):
         raise ArgumentError(f'tir_pipeline is {tir_pipeline!r}, but the only one here is "tirx"')
-    arch = Target(target or _entered.get() or "cuda").arch or getattr(mod, "arch", None)
+    arch = Target(target or _entered.get() or "cuda").named_arch or getattr(mod, "arch", None)
     kernels = mod if isinstance(mod, Mapping) else {"main": mod}
     return Executable({name: ww.compile(kernel, arch) for name, kernel in kernels.items()})
 
 
-class _Tensor(np.ndarray[Any, Any]):
+class Tensor(np.ndarray[Any, Any]):
     def numpy(self) -> np.ndarray[Any, Any]:
         return np.array(self)
 
@@ -165,22 +182,32 @@ def cuda(index: int = 0) -> SimpleNamespace:
     return SimpleNamespace(sync=lambda: None)
 
 
-def tensor(array: Any, device: object = None) -> _Tensor:
+def tensor(array: Any, device: object = None) -> Tensor:
     """A copy of `array` in host memory."""
-    return np.array(array, order="C").view(_Tensor)
+    return np.asarray(array).copy().view(Tensor)
 
 
-def empty(shape: Sequence[int], dtype: object = "float32", device: object = None) -> _Tensor:
+def empty(shape: Sequence[int], dtype: object = "float32", device: object = None) -> Tensor:
     """An uninitialised tensor in host memory."""
-    return np.empty(shape, numpy_dtype(type_name(dtype))).view(_Tensor)
+    return np.empty(shape, numpy_dtype(type_name(dtype))).view(Tensor)
 
 
-def assert_allclose(actual: Any, desired: Any, rtol: float = 1e-7, atol: float = 1e-7) -> None:
-    """As NumPy's, but the shapes must be equal."""
-    np.testing.assert_equal(np.shape(actual), np.shape(desired))
-    np.testing.assert_allclose(actual, desired, rtol=rtol, atol=atol)
+_global_functions: dict[str, Callable[..., Any]] = {tensor_maps.ENCODE: tensor_maps.encode}
 
 
-def bench(*args: object, **options: object) -> NoReturn:
-    """Can be imported, so that a script which only may benchmark still runs."""
-    raise Error("Warpwright has no tvm.tirx.bench.bench; time the call with ww.benchmark")
+def register_global_func(
+    name: str, f: Callable[..., Any] | None = None, override: bool = False
+) -> Any:
+    """Warpwright calls none of these: it makes no CUDA C++ for a callback to change."""
+
+    def register(function: Callable[..., Any]) -> Callable[..., Any]:
+        _global_functions[name] = function
+        return function
+
+    return register(f) if f else register
+
+
+def get_global_func(name: str, allow_missing: bool = False) -> Callable[..., Any] | None:
+    if name not in _global_functions and not allow_missing:
+        raise Error(lacking(f"the global function {name}"))
+    return _global_functions.get(name)

@@ -3,61 +3,60 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
+from math import prod
 from typing import Any
 
 from warpwright import lang as T
-from warpwright._frontend.buffers import Buffer, Region
-from warpwright._tirx.buffers import with_unit_dimensions
+from warpwright._frontend.buffers import Region
+from warpwright._tirx import tile_copies, tile_products, tile_reductions
+from warpwright.lang._warps import COMBINERS
+
+_Operation = Callable[..., None]
 
 
 def operations(scope: object) -> dict[str, Any]:
     """The tile operations of `Tx.warp` or another scope, by name."""
-    own: dict[str, Callable[..., None]] = vars(scope)
-
-    @wraps(own["copy"])
-    def copy(*args: object, vec_len: object = None, **options: object) -> None:
-        own["copy"](*args, **options)  # the layouts decide the width
-
-    @wraps(own["copy_async"])
-    def copy_async(dst: Any, src: Any, *args: object, **options: Any) -> None:
-        if isinstance(promotion := options.get("tensormap_l2_promotion"), str):
-            options["tensormap_l2_promotion"] = promotion.removeprefix("L2::").removesuffix("B")
-        own["copy_async"](dst, _as_scales(src, dst), *args, **options)
-
-    more: dict[str, Any] = {"permute_layout": permute_layout} if scope is T.tile.warp else {}
-    more |= {name: _reduction(own[name]) for name in ("sum", "max", "min")}
-    return own | {"copy": copy, "copy_async": copy_async} | more
+    own: dict[str, _Operation] = vars(scope)
+    adapters: dict[str, Callable[..., Any]] = {
+        "copy": tile_copies.copy,
+        "copy_async": tile_copies.copy_async,
+        "gemm_async": tile_products.gemm_async,
+        "zero": _zero,
+        **{op: partial(tile_reductions.reduce, op, scope is T.tile.warp) for op in COMBINERS},
+        **dict.fromkeys(("exp", "exp2", "log2", "sqrt", "reciprocal"), _in_place_unless_told),
+    }
+    adapted = {name: wraps(own[name])(partial(each, own[name])) for name, each in adapters.items()}
+    of_warps = {"gemm": tile_products.warp_gemm, "permute_layout": permute_layout}
+    return own | adapted | (of_warps if scope is T.tile.warp else {})
 
 
-def _as_scales(src: object, dst: object) -> object:
-    """TIRx copies plain bytes into scale factors."""
-    if not (isinstance(src, Region) and isinstance(dst, Region)):
-        return src
-    if (src.dtype, dst.scope) != ("uint8", "tmem") or not dst.dtype.startswith("float8"):
-        return src
-    return Region(Buffer(src._buffer).view(dst.dtype)._buffer, src._starts, src._extents, src._free)
+def _zero(own: _Operation, dst: object, src: object = None, **options: object) -> None:
+    own(dst, **options)
+
+
+def _in_place_unless_told(
+    own: _Operation, dst: Any, src: Any = None, *args: Any, **options: Any
+) -> None:
+    own(dst, dst if src is None else src, *args, **options)
+
+
+def _element(tile: Region, number: Any) -> tuple[Any, ...]:
+    """The indices of the element that is `number` in row-major order."""
+    return tuple(number // prod(tile.shape[d + 1 :]) % n for d, n in enumerate(tile.shape))
 
 
 @T.inline
 def permute_layout(dst: Region, src: Region) -> None:
-    """A warp copies a vector to another layout, which may lie over the same memory."""
-    assert len(src.shape) == 1, "permute_layout takes vectors"
-    assert dst.shape[0] == src.shape[0], "permute_layout takes vectors of one length"
-    held = T.alloc_local((T.ceildiv(src.shape[0], 32),), src.dtype)
+    """A warp copies a tile to another layout, which may lie over the same memory."""
+    size = prod(src.shape)
+    assert prod(dst.shape) == size, "permute_layout takes tiles of one size"
+    held = T.alloc_local((T.ceildiv(size, 32),), src.dtype)
     for i in T.unroll(held.shape[0]):
-        if 32 * i + T.lane_id() < src.shape[0]:
-            held[i] = src[32 * i + T.lane_id()]
+        if 32 * i + T.lane_id() < size:
+            held[i] = src[_element(src, 32 * i + T.lane_id())]
     T.cuda.warp_sync()
     for i in T.unroll(held.shape[0]):
-        if 32 * i + T.lane_id() < src.shape[0]:
-            dst[32 * i + T.lane_id()] = held[i]
+        if 32 * i + T.lane_id() < size:
+            dst[_element(dst, 32 * i + T.lane_id())] = held[i]
     T.cuda.warp_sync()
-
-
-def _reduction(own: Callable[..., None]) -> Callable[..., None]:
-    @wraps(own)
-    def reduction(dst: object, src: object, *args: object, **options: object) -> None:
-        own(dst, with_unit_dimensions(src) if isinstance(src, Region) else src, *args, **options)
-
-    return reduction

@@ -12,7 +12,7 @@ _Pass = Callable[[IRModule], IRModule]
 
 
 def BindTarget(target: Target) -> _Pass:
-    return lambda module: IRModule(module).bound_to(Target(target).arch)
+    return lambda module: IRModule(module).bound_to(Target(target).named_arch)
 
 
 def _through(last: str) -> _Pass:

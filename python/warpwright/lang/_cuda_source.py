@@ -90,6 +90,7 @@ def _held_as(dtype: str) -> str:
     return "uint64" if dtype == POINTER else dtype
 
 
+_FORMAT = r"\.global .* \$str\S* = .*;"
 _PRELUDE = """
 struct ww_pointer {
   void* address;
@@ -149,6 +150,9 @@ def compiled(name: str, source: str, dtypes: Sequence[str], result: str | None) 
     ptx = nvrtc.compile_to_ptx(_program(name, source, dtypes, result), library)
     outside, _, body = re.sub(r"//[^\n]*", "", ptx).partition(".visible .entry ww_entry()")
     body = body[body.index("{") + 1 : body.rindex("}")]
+    # printf is the one function that it may call, and its formats move into the body.
+    body = "\n".join([*re.findall(_FORMAT, outside), body])
+    outside = re.sub(rf"{_FORMAT}|\.extern \.func.* vprintf\b", "", outside)
     if symbol := re.search(r"^\.(?!version|target|address_size).*", outside, re.MULTILINE):
         raise CompileError(
             f"{name} needs more than its own body: it declares `{symbol[0].strip():.80}`",

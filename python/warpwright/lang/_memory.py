@@ -171,7 +171,7 @@ def tensor_map(
     """A TMA descriptor for the T.ptx instructions, with dimension 0 innermost.
 
     Tx.copy_async derives its own, so few kernels need this. With `padded`, every 16 fp4 values
-    take 16 bytes of shared memory.
+    take 16 bytes of shared memory, and a float32 is rounded to the 19 bits of a tf32 as it loads.
     """
     build = current()
     return Named(

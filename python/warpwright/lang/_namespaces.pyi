@@ -40,6 +40,8 @@ class PtxClusterlaunchcontrol:
         """Asks to take over a cluster that has not started. The 16-byte reply completes on `mbar`, in every CTA of the cluster with `multicast`."""
 
 class PtxCpAsyncBulkTensor:
+    def gather4(self, dst: Any, map: Any, coordinates: Any, mbar: Any, cta_mask: Any = ..., cta_group: int = ..., cache_policy: Any = ..., *, pred: Value | None = ...) -> Any:
+        """Starts a TMA load of four rows of a matrix, whose box is one row. The coordinates are the first column, and then the rows."""
     def load(self, dst: Any, map: Any, coordinates: Any, mbar: Any, cta_mask: Any = ..., cta_group: int = ..., cache_policy: Any = ..., *, pred: Value | None = ...) -> Any:
         """Starts a TMA load of one box, whose bytes complete on `mbar`."""
     def reduce(self, map: Any, coordinates: Any, src: Any, op: Literal["add", "min", "max", "inc", "dec", "and", "or", "xor"], cache_policy: Any = ..., *, pred: Value | None = ...) -> Any:
@@ -52,6 +54,8 @@ class PtxCpAsyncBulk:
         """Closes a group of this thread's bulk stores."""
     def load(self, dst: Any, src: Any, bytes: Any, mbar: Any, *, pred: Value | None = ...) -> Any:
         """Starts a copy of one run of global memory, whose bytes complete on `mbar`."""
+    def store(self, dst: Any, src: Any, bytes: Any, *, pred: Value | None = ...) -> Any:
+        """Starts a copy of one run to global memory, in this thread's bulk group."""
     tensor: PtxCpAsyncBulkTensor
     def to_peer(self, dst: Any, src: Any, bytes: Any, mbar: Any, *, pred: Value | None = ...) -> Any:
         """Starts a copy into another CTA's shared memory, whose bytes complete on `mbar` there."""
@@ -139,12 +143,19 @@ class PtxTcgen05MmaBlockScale:
     def tmem_a(self, d: Any, a: Any, b: Any, idesc: Any, sfa: Any, sfb: Any, accum: Any, kind: Literal["mxf8f6f4", "mxf4", "mxf4nvf4"], cta_group: int = ..., *, pred: Value | None = ...) -> Any:
         """The same, with `a` in tensor memory."""
 
+class PtxTcgen05MmaWs:
+    def __call__(self, d: Any, a: Any, b: Any, idesc: Any, accum: Any, kind: Literal["f16", "tf32", "f8f6f4"], *, pred: Value | None = ...) -> Any:
+        """The weight-stationary MMA, which folds the columns of 64 rows to fill every lane."""
+    def tmem_a(self, d: Any, a: Any, b: Any, idesc: Any, accum: Any, kind: Literal["f16", "tf32", "f8f6f4"], *, pred: Value | None = ...) -> Any:
+        """The same, with `a` in tensor memory."""
+
 class PtxTcgen05Mma:
     def __call__(self, d: Any, a: Any, b: Any, idesc: Any, accum: Any, kind: Literal["f16", "tf32", "f8f6f4"], cta_group: int = ..., *, pred: Value | None = ...) -> Any:
         """Starts `d = a @ b`, or `d += a @ b` if `accum`, from shared memory."""
     block_scale: PtxTcgen05MmaBlockScale
     def tmem_a(self, d: Any, a: Any, b: Any, idesc: Any, accum: Any, kind: Literal["f16", "tf32", "f8f6f4"], cta_group: int = ..., *, pred: Value | None = ...) -> Any:
         """The same, with `a` in tensor memory."""
+    ws: PtxTcgen05MmaWs
 
 class PtxTcgen05Wait:
     def ld(self, *, pred: Value | None = ...) -> Any:
@@ -157,8 +168,8 @@ class PtxTcgen05:
         """Waits for `n_cols` free columns of tensor memory, and writes their address to `ptr`."""
     def commit(self, bar: Any, cta_group: int = ..., cta_mask: Any = ..., *, pred: Value | None = ...) -> Any:
         """Arrives on `bar`, in each CTA of `cta_mask` if it is given, once this thread's earlier MMAs have finished."""
-    def cp(self, taddr: Any, src: Any, shape: Literal["128x256b", "128x128b", "32x128b"], cta_group: int = ..., *, pred: Value | None = ...) -> Any:
-        """Starts a copy of a matrix from shared to tensor memory; 32 rows go to every warp's lanes."""
+    def cp(self, taddr: Any, src: Any, shape: Literal["128x256b", "128x128b", "64x128b.02_13", "64x128b.01_23", "32x128b", "4x256b"], cta_group: int = ..., *, pred: Value | None = ...) -> Any:
+        """Starts a copy of a matrix from shared to tensor memory. 32 rows go to every warp's lanes, each half of 64 to the pair of warps named, and 4 to one warp each."""
     def dealloc(self, taddr: Any, n_cols: Any, cta_group: int = ..., *, pred: Value | None = ...) -> Any:
         """Frees tensor memory."""
     fence: PtxTcgen05Fence

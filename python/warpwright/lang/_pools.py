@@ -7,7 +7,7 @@ from typing import Any
 
 from warpwright import _compiler
 from warpwright._base.errors import CompileError
-from warpwright._frontend.buffers import Buffer
+from warpwright._frontend.buffers import Buffer, address_of
 from warpwright._frontend.build import current
 from warpwright._frontend.flow import when
 from warpwright._frontend.values import Expr, type_name
@@ -48,11 +48,21 @@ class SMEMPool(_Pool):
 
     def __init__(self) -> None:
         super().__init__()
+        self._base = self._claim_memory()
+        self._end = 0
+
+    def _claim_memory(self) -> Expr:
         build = current()
         if build.has_pool:
             raise CompileError("this kernel has an SMEMPool already", fix="pass that one around")
         build.has_pool = True
-        self._end = 0
+        return Expr(_compiler.shared_base())
+
+    def _least_alignment(self, buffer: _compiler.Buffer) -> int:
+        return natural_alignment(buffer)
+
+    def _reserve(self, size: int) -> None:
+        current().ir.reserve_shared(size)
 
     def alloc(
         self,
@@ -71,11 +81,11 @@ class SMEMPool(_Pool):
             )
         ir = current().ir
         buffer = described(shape, dtype, scope, layout, strides, 1)
-        self._cursor += -self._cursor % max(align, natural_alignment(buffer))
-        ir.view(buffer, _compiler.apply("byte_offset", (_compiler.shared_base(), self._cursor)))
+        self._cursor += -self._cursor % max(align, self._least_alignment(buffer))
+        ir.view(buffer, _compiler.apply("byte_offset", (self._base._node, self._cursor)))
         self._cursor += buffer.bytes
         self._end = max(self._end, self._cursor)
-        ir.reserve_shared(self._end)
+        self._reserve(self._end)
         return Buffer(buffer)
 
     def alloc_mma(
@@ -106,7 +116,7 @@ class SMEMPool(_Pool):
         """Closes the pool, at `size` bytes if that is given."""
         if size is not None and size < self._end:
             raise CompileError(f"the pool's buffers take {self._end} bytes, more than {size}")
-        current().ir.reserve_shared(size or 0)
+        self._reserve(size or 0)
         self._is_committed = True
 
 
@@ -154,10 +164,12 @@ class TMEMPool(_Pool):
                 f"the pool has {self._columns} columns of 128 lanes",
                 fix="use smaller tiles or fewer stages, or raise total_cols, to at most 512",
             )
-        # Only an allocation of everything is certain to start at zero.
-        base = 0 if self._columns == 512 else self._word[0]
-        address, self._cursor = base + self._cursor, end
+        address, self._cursor = self._next_address(), end
         return decl_buffer(shape, dtype, scope="tmem", allocated_addr=address, layout=layout)
+
+    def _next_address(self) -> Any:
+        # Only an allocation of everything is certain to start at zero.
+        return (0 if self._columns == 512 else self._word[0]) + self._cursor
 
     def commit(self) -> None:
         """Has one warp allocate. The others see the address after a CTA barrier.
@@ -171,7 +183,7 @@ class TMEMPool(_Pool):
             ptx.barrier.cluster.arrive("relaxed")
             ptx.barrier.cluster.wait()
         with when(Expr(_compiler.warp_rank()) == self._alloc_warp):
-            ptx.tcgen05.alloc(self._word.data, self._columns, self._cta_group)
+            ptx.tcgen05.alloc(address_of(self._word), self._columns, self._cta_group)
             if self._sync_after_alloc:
                 cuda.warp_sync()
 

@@ -9,12 +9,12 @@ from warpwright.lang._tile_values import TileMakers
 class _Scope:
     def copy(self, dst: Any, src: Any, dispatch: Any = ..., fill: Any = ..., atomic_add: Any = ..., unchecked: Any = ...) -> None:
         """Copies between global memory, shared memory and registers. With `atomic_add`, it adds each element to the one in memory."""
-    def copy_async(self, dst: Any, src: Any, dispatch: Any = ..., mbar: Any = ..., cta_group: Any = ..., cta_mask: Any = ..., use_tma_reduce: Any = ..., cache_hint: Any = ..., prefetch_tensormap: Any = ..., tensormap_l2_promotion: Any = ..., remote_cta_id: Any = ..., fill: Any = ..., unchecked: Any = ...) -> None:
-        """Starts a copy by TMA or cp.async, to a peer CTA, or to or from tensor memory."""
+    def copy_async(self, dst: Any, src: Any, dispatch: Any = ..., mbar: Any = ..., cta_group: Any = ..., cta_mask: Any = ..., use_tma_reduce: Any = ..., cache_hint: Any = ..., prefetch_tensormap: Any = ..., tensormap_l2_promotion: Any = ..., remote_cta_id: Any = ..., fill: Any = ..., gather4: Any = ..., tf32: Any = ..., unchecked: Any = ...) -> None:
+        """Starts a copy by TMA or cp.async, to a peer CTA, or to or from tensor memory. With `gather4`, `src` is one row, and `dst` gets the four that lie so many rows after it. With `tf32`, TMA rounds float32 to the nearest tf32, which the tensor cores would truncate to."""
     def gemm(self, C: Any, A: Any, B: Any, transA: Any = ..., transB: Any = ..., accum: Any = ..., tf32: Any = ..., dispatch: Any = ..., unchecked: Any = ...) -> None:
         """`C = A @ B.T`, or `C += A @ B.T` if `accum`, and waits for it. float32 operands are exact unless `tf32`."""
-    def gemm_async(self, C: Any, A: Any, B: Any, SFA: Any = ..., SFB: Any = ..., transA: Any = ..., transB: Any = ..., accum: Any = ..., dispatch: Any = ..., cta_group: Any = ..., unchecked: Any = ...) -> None:
-        """Starts `C = A @ B.T`, or `C += A @ B.T` if `accum`, on the tensor cores. `SFA` and `SFB` scale blocks of the rows of `A` and `B`."""
+    def gemm_async(self, C: Any, A: Any, B: Any, SFA: Any = ..., SFB: Any = ..., transA: Any = ..., transB: Any = ..., accum: Any = ..., dispatch: Any = ..., cta_group: Any = ..., idesc: Any = ..., unchecked: Any = ...) -> None:
+        """Starts `C = A @ B.T`, or `C += A @ B.T` if `accum`, on the tensor cores. `SFA` and `SFB` scale blocks of the rows of `A` and `B`. `idesc` replaces tcgen05's instruction descriptor."""
     def cast(self, dst: Any, src: Any, dispatch: Any = ..., fill: Any = ..., unchecked: Any = ...) -> None:
         """`dst = src`, rounded to the nearest float, or toward zero to an integer."""
     def zero(self, dst: Any, dispatch: Any = ..., unchecked: Any = ...) -> None:

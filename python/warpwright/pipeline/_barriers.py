@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from warpwright import lang as T
 from warpwright._base.errors import CompileError
@@ -24,6 +24,11 @@ class MBarrier:
         self._leader = leader
         self._rank: Value | None = None
 
+    @property
+    def leader(self) -> Value:
+        """Whether this thread is the one that `init` has set the barriers up."""
+        return T.cuda.thread_rank() == 0 if self._leader is None else self._leader
+
     def ptr_to(self, indices: list[Value]) -> Expr:
         """The address of the barrier `[stage]`."""
         own = self.buf.ptr_to(indices)
@@ -38,8 +43,7 @@ class MBarrier:
     def init(self, count: Value) -> None:
         """Has thread 0, or the leader, set every barrier up. The caller fences and synchronises."""
         self._require_own("initialise")
-        leads = T.cuda.thread_rank() == 0 if self._leader is None else self._leader
-        with when(leads):
+        with when(self.leader):
             for stage in range(self.depth):
                 T.ptx.mbarrier.init(self.buf.ptr_to([stage]), count)
 
@@ -100,6 +104,8 @@ class Pipeline:
     Each is of the kind "tma", "tcgen05" or "mbar".
     """
 
+    _kinds: ClassVar[dict[str, Any]] = {"tma": TMABar, "tcgen05": TCGen05Bar, "mbar": MBarrier}
+
     def __init__(
         self,
         pool: T.SMEMPool,
@@ -112,7 +118,7 @@ class Pipeline:
         empty_phase_offset: int = 0,
         leader: Value | None = None,
     ) -> None:
-        kinds = {"tma": TMABar, "tcgen05": TCGen05Bar, "mbar": MBarrier}
+        kinds = self._kinds
         if unknown := {full, empty} - set(kinds):
             raise CompileError(
                 f"there is no kind of barrier {unknown.pop()!r}",

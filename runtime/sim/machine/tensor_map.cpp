@@ -33,7 +33,7 @@ uint8_t element_code_of(const TensorMap& map) {
     case DType::uint64: return 4;
     case DType::int64: return 5;
     case DType::float16: return 6;
-    case DType::float32: return 7;
+    case DType::float32: return map.padded ? kTf32Code : 7;
     case DType::float64: return 9;
     case DType::bfloat16: return 10;
     case DType::float4_e2m1fn: return map.padded ? kPaddedNibbles : kPackedNibbles;

@@ -98,8 +98,8 @@ CORNER = [8, 2]  # innermost first
 MATRIX = np.arange(128, dtype=np.uint32).reshape(8, 16) * 37 % 19
 
 
-def map_of(matrix):
-    return T.tensor_map(matrix, extents=[16, 8], byte_strides=[64], box=BOX[::-1])
+def map_of(matrix, rows=BOX[0]):
+    return T.tensor_map(matrix, extents=[16, 8], byte_strides=[64], box=[BOX[1], rows])
 
 
 @T.jit
@@ -108,12 +108,13 @@ def load_box(
     boxes: T.Buffer((2, *BOX), "uint32"),
     how: T.constexpr,
     priority: T.constexpr,
+    gathered: T.constexpr = (),
 ):
     """Both CTAs end with the box: by a load each, by one multicast, or on one barrier.
 
     Each way also names the barrier differently when it announces the bytes.
     """
-    declared = map_of(x)
+    declared = map_of(x, 1) if gathered else map_of(x)
     T.device_entry()
     descriptor: T.let = T.cuda.warp_uniform(declared)
     T.cluster_id([1])
@@ -128,9 +129,10 @@ def load_box(
 
     def load(mbar, **options):
         policy = T.ptx.createpolicy(priority)
-        T.ptx.cp_async.bulk.tensor.load(
-            box.data, descriptor, CORNER, mbar, cache_policy=policy, **options
-        )
+        tensor = T.ptx.cp_async.bulk.tensor
+        start = tensor.gather4 if gathered else tensor.load
+        coordinates = [CORNER[0], *gathered] if gathered else CORNER
+        start(box.data, descriptor, coordinates, mbar, cache_policy=policy, **options)
 
     expect = T.ptx.mbarrier.arrive.expect_tx
     if thread == 0:
@@ -161,6 +163,12 @@ LOADS = [
 def test_a_tma_load_brings_the_box_at_its_coordinates(kernel):
     for _, boxes in kernel.results(MATRIX, np.zeros((2, *BOX), np.uint32)):
         assert_array_equal(boxes, [MATRIX[WINDOW]] * 2)
+
+
+@exercises(load_box, BLACKWELL, cases=LOADS, gathered=[(5, 0, 7, 5)])
+def test_a_gather_brings_four_rows(kernel):
+    for _, boxes in kernel.results(MATRIX, np.zeros((2, *BOX), np.uint32)):
+        assert_array_equal(boxes, [MATRIX[kernel.gathered, WINDOW[1]]] * 2)
 
 
 @T.jit

@@ -61,6 +61,25 @@ def test_a_run_is_loaded_in_bulk(kernel):
         assert_array_equal(y[1, :32], x[0, 4:36])
 
 
+@T.jit
+def deposit(x: T.Buffer((64,), "float32")):
+    T.device_entry()
+    me, row = T.thread_id([32]), T.alloc_shared((32,), "float32")
+    row[me] = me
+    T.ptx.fence.proxy_async()
+    T.cuda.cta_sync()
+    if me == 0:
+        T.ptx.cp_async.bulk.store(x.ptr_to([4]), row.data, row.nbytes)
+        T.ptx.cp_async.bulk.commit_group()
+        T.ptx.cp_async.bulk.wait_group(read=False)
+
+
+@exercises(deposit)
+def test_a_run_is_stored_in_bulk(kernel):
+    for (y,) in kernel.results(np.zeros(64, np.float32)):
+        assert_array_equal(y, np.pad(np.arange(32), (4, 28)))
+
+
 @exercises(exchange, by_tile_operation=[False, True])
 def test_two_ctas_exchange_tiles(kernel):
     x = np.arange(2048, dtype=np.float16).reshape(2, 16, 64)
@@ -123,18 +142,39 @@ def test_two_ctas_trade_single_values(kernel):
         assert_array_equal(y, x[::-1])
 
 
+# For each number of rows, the lanes that they go to.
+SPREADS = {
+    "128": ([(128, 1)], 1, 0),
+    "64 by halves": ([(64, 1)], 2, 64),
+    "64 by pairs": ([(2, 64), (32, 1)], 2, 32),
+    "32": ([(32, 1)], 4, 32),
+    "4": ([(4, 32)], 1, 0),
+    "32 by fours": ([(8, 1), (4, 32)], 1, 0),
+}
+
+
+def rows_of(spread):
+    return int(spread.split()[0])
+
+
+def layout_of(spread, columns):
+    digits, copies, apart = SPREADS[spread]
+    extents, strides = zip(*[(n, step @ TLane) for n, step in digits], strict=True)
+    return TileLayout(S[(*extents, columns) : (*strides, 1 @ TCol)] + R[copies : apart @ TLane])
+
+
 @T.jit
 def to_tensor_memory(
-    x: T.Buffer((2, rows, columns), "int32"),
+    x: T.Buffer((2, rows_of(spread), columns), "int32"),
     out: T.Buffer((2, 128, columns), "int32"),
-    rows: T.constexpr,
+    spread: T.constexpr,
     columns: T.constexpr,
     cta_group: T.constexpr,
     shape: T.constexpr = None,
 ):
     """By the instruction of this `shape`, or without one by the tile operation."""
     T.device_entry()
-    rank = T.cta_id_in_cluster([2])
+    rank, rows = T.cta_id_in_cluster([2]), rows_of(spread)
     pool = T.SMEMPool()
     staged = pool.alloc_mma((rows, columns), "int32", 0 if shape is not None else "auto")
     done = TCGen05Bar(pool, 1)
@@ -146,38 +186,49 @@ def to_tensor_memory(
     T.ptx.fence.proxy_async()
     T.ptx.fence.mbarrier_init()
     synchronise_cluster()
+    held = T.wg_reg_tile(columns, "int32")
+    Tx.wg.zero(held)
+    Tx.wg.copy(tile, held)
+    synchronise_cluster()
     if T.thread_id([128]) == 0 and rank % cta_group == 0:
         if shape is not None:
             start = T.uint64(T.reinterpret("uint32", staged.data) >> 4 & 0x3FFF)
             T.ptx.tcgen05.cp(0, start | rows << 16 | 8 << 32 | 1 << 46, shape, cta_group)
         else:
-            placed = S[(rows, columns) : (1 @ TLane, 1 @ TCol)] + R[128 // rows : rows @ TLane]
-            Tx.copy_async(
-                tile.view(rows, columns, layout=TileLayout(placed)), staged, cta_group=cta_group
-            )
+            placed = tile.view(rows, columns, layout=layout_of(spread, columns))
+            Tx.copy_async(placed, staged, cta_group=cta_group)
         done.arrive(0, cta_group, 3 if cta_group == 2 else None)
     T.ptx.mbarrier.try_wait(done.ptr_to([0]), 0, scope="cluster")
     T.ptx.tcgen05.fence.after_thread_sync()
-    held = T.wg_reg_tile(columns, "int32")
-    Tx.wg.copy_async(held, tile)
-    T.ptx.tcgen05.wait.ld()
+    Tx.wg.copy(held, tile)
     Tx.wg.copy(out[rank], held)
     synchronise_cluster()
     tmem.dealloc()
 
 
 SHAPES = [
-    {"rows": 128, "columns": 8, "shape": "128x256b"},
-    {"rows": 128, "columns": 4, "shape": "128x128b"},
-    {"rows": 32, "columns": 4, "shape": "32x128b"},
-    {"rows": 128, "columns": 64},
-    {"rows": 128, "columns": 12},
-    {"rows": 32, "columns": 16},
+    {"spread": "128", "columns": 8, "shape": "128x256b"},
+    {"spread": "128", "columns": 4, "shape": "128x128b"},
+    {"spread": "64 by halves", "columns": 4, "shape": "64x128b.02_13"},
+    {"spread": "64 by pairs", "columns": 4, "shape": "64x128b.01_23"},
+    {"spread": "32", "columns": 4, "shape": "32x128b"},
+    {"spread": "4", "columns": 8, "shape": "4x256b"},
+    {"spread": "128", "columns": 64},
+    {"spread": "128", "columns": 12},
+    {"spread": "64 by halves", "columns": 32},
+    {"spread": "64 by pairs", "columns": 8},
+    {"spread": "32", "columns": 16},
+    {"spread": "32 by fours", "columns": 16},
 ]
 
 
 @exercises(to_tensor_memory, target="sm_100a", cases=SHAPES, cta_group=[1, 2])
 def test_rows_reach_their_lanes_of_tensor_memory(kernel):
-    x = np.arange(2 * kernel.rows * kernel.columns, dtype=np.int32).reshape(2, kernel.rows, -1)
-    for _, out in kernel.results(x, np.zeros((2, 128, kernel.columns), np.int32)):
-        assert_array_equal(out, np.tile(x, (1, 128 // kernel.rows, 1)))
+    rows, (_, copies, apart) = rows_of(kernel.spread), SPREADS[kernel.spread]
+    x = 1 + np.arange(2 * rows * kernel.columns, dtype=np.int32).reshape(2, rows, -1)
+    lanes = np.array([layout_of(kernel.spread, 1).apply(row)["TLane"] for row in range(rows)])
+    expected = np.zeros((2, 128, kernel.columns), np.int32)
+    for copy in range(copies):
+        expected[:, lanes + copy * apart] = x
+    for _, out in kernel.results(x, 0 * expected):
+        assert_array_equal(out, expected)

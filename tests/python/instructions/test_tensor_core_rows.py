@@ -277,6 +277,61 @@ def test_a_block_scaled_mma_scales_both_operands(kernel):
         assert_array_equal(d.reshape(rows, N), 2 * (2 * a) @ (4 * b).T)
 
 
+@T.jit
+def weight_stationary_product(
+    A: T.Buffer((64, WORDS), "uint32"),
+    B: T.Buffer((64, WORDS), "uint32"),
+    D: T.Buffer((64, 2, 32)),
+    type: T.constexpr,
+    a_in: T.constexpr,
+):
+    """Each half of the lanes has all of A, and half of the product's columns."""
+    T.device_entry()
+    thread = T.thread_id([128])
+    kind, code = T.meta_var(KINDS[type])
+    idesc: T.let = 1 << 4 | code << 7 | code << 10 | 64 >> 3 << 17 | 64 >> 4 << 24
+    base, bar = T.alloc_shared(1, "uint32"), T.alloc_shared(1, "uint64")
+    if thread == 0:
+        T.ptx.mbarrier.init(bar.data, 1)
+    if thread < 32:
+        T.ptx.tcgen05.alloc(base.data, 64)
+    T.ptx.fence.mbarrier_init()
+    synchronise_cta()
+
+    own_lanes = base[0] + (thread // 32 * 32 << 16)
+    b = described(B, thread, 1)
+    if a_in == "shared":
+        mma, a = T.ptx.tcgen05.mma.ws, described(A, thread, 1)
+    else:
+        mma, a = T.ptx.tcgen05.mma.ws.tmem_a, base[0] + 32
+        row = T.alloc_local(WORDS, "uint32")
+        T.tile.copy(row, A[thread % 64])
+        T.ptx.tcgen05.st(own_lanes + 32, row, "32x32b", WORDS)
+        T.ptx.tcgen05.wait.st()
+    synchronise_cta()
+    if thread == 0:
+        for accum in T.static([False, True]):
+            mma(base[0], a, b, idesc, accum, kind)
+        T.ptx.tcgen05.commit(bar.data)
+    T.ptx.mbarrier.try_wait(bar.data, 0)
+    T.ptx.tcgen05.fence.after_thread_sync()
+
+    d = T.alloc_local(32)
+    T.ptx.tcgen05.ld(d, own_lanes, "32x32b", 32)
+    T.ptx.tcgen05.wait.ld()
+    T.tile.copy(D[thread % 64, thread // 64], d)
+    synchronise_cta()
+    if thread < 32:
+        T.ptx.tcgen05.dealloc(base[0], 64)
+
+
+@exercises(weight_stationary_product, BLACKWELL, type=KINDS, a_in=["shared", "tmem"])
+def test_a_weight_stationary_mma_folds_its_columns_over_the_lanes(kernel):
+    (a, a_words), (b, b_words) = operand(64, kernel.type, 0), operand(64, kernel.type, 1)
+    for *_, d in kernel.results(a_words, b_words, np.zeros((64, 2, 32), np.float32)):
+        assert_array_equal(d.reshape(64, 64), 2 * a @ b.T)
+
+
 REGISTERS = 8
 
 # The registers in one repeat, and the lane and column of thread t's register r.

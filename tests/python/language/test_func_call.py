@@ -132,6 +132,21 @@ def test_each_width_passes_in_and_out(hopper, dtype):
 
 
 @needs_nvrtc
+def test_source_may_print():
+    source = r'__device__ int f(int x) { if (x == 7) printf("%d%%\n", 6 * x); return x; }'
+    run = ww.compile(calling("f", source), "sm_90a").simulate(np.arange(32, dtype="int32"))
+    assert run.printed == "42%\n"
+
+
+@needs_nvrtc
+def test_source_may_use_what_only_blackwell_has(blackwell):
+    source = "__device__ float f(float x) { return __fmul2_rn({1, x}, {1, 3}).y; }"
+    x = np.arange(32, dtype="float32")
+    blackwell(calling("f", source, "float32"), x)
+    assert x.tolist() == list(range(0, 96, 3))
+
+
+@needs_nvrtc
 @pytest.mark.parametrize(
     ("source", "cause"),
     [

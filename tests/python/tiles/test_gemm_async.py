@@ -14,8 +14,14 @@ from warpwright._base.dtypes import BITS
 from warpwright.kernels.common.barriers import synchronise_cta
 from warpwright.lang import tile as Tx
 from warpwright.layout import (
+    R,
+    S,
     SwizzleMode,
+    TCol,
+    TileLayout,
+    TLane,
     tcgen05_atom_layout,
+    tid_in_wg,
     tmem_datapath_layout,
     wg_local_layout,
     wgmma_a_layout,
@@ -202,6 +208,61 @@ def test_tcgen05_multiplies(blackwell, case, random, poisoned):
 def test_tcgen05_takes_a_from_tensor_memory_at_any_base(blackwell, dtype, random, poisoned):
     case = {"m": 128, "n": 64, "k": 128, "dtype": dtype, "a_in_tmem": True, "columns": 256}
     check_product(blackwell, on_tcgen05, case, random, poisoned)
+
+
+@T.jit
+def folded_over_the_lanes(
+    A: T.Buffer((64, 64), "float16"),
+    B: T.Buffer((n, 64), "float16"),
+    D: T.Buffer((64, n), "float32"),
+    n: T.constexpr,
+    a_in_tmem: T.constexpr = False,
+    idesc: T.constexpr = None,
+):
+    T.device_entry()
+    T.warpgroup_id([1])
+    pool = T.SMEMPool()
+    done = TCGen05Bar(pool, 1)
+    done.init(1)
+    tmem = T.TMEMPool(pool)
+    total = tmem.alloc((64, n), layout=tmem_datapath_layout("E", 64, n))
+    twice = TileLayout(S[(64, 64) : (1 @ TLane, 1 @ TCol)] + R[2 : 64 @ TLane])
+    held = tmem.alloc((64, 64), "float16", layout=twice)
+    tmem.commit()
+    a, b = load_operands(pool, A, B, B128)
+    T.ptx.tcgen05.fence.after_thread_sync()
+    if T.warp_id() == 0 and T.ptx.elect_sync():
+        Tx.copy_async(held, a)
+        Tx.gemm_async(total, held if a_in_tmem else a, b, idesc=idesc)
+        done.arrive(0)
+    done.wait(0, 0)
+    T.ptx.tcgen05.fence.after_thread_sync()
+    halves = TileLayout(S[(64, 2, n // 2) : (1 @ tid_in_wg, 64 @ tid_in_wg, 1)])
+    result = T.alloc_local((64, n), layout=halves)
+    Tx.wg.copy(result, total)
+    Tx.wg.copy(D, result)
+    synchronise_cta()
+    tmem.dealloc()
+
+
+@pytest.mark.parametrize(("n", "a_in_tmem"), [(64, False), (128, True), (256, True)])
+def test_datapath_e_takes_the_weight_stationary_mma(blackwell, n, a_in_tmem, random, poisoned):
+    a, b, d = random((64, 64), "float16"), random((n, 64), "float16"), poisoned((64, n), "float32")
+    compiled = blackwell(folded_over_the_lanes.specialize(n=n, a_in_tmem=a_in_tmem), a, b, d)
+    np.testing.assert_array_equal(d, a.astype("float64") @ b.T)
+    assert "tcgen05.mma.ws" in compiled.ptx
+
+
+def test_datapath_e_has_three_widths():
+    with pytest.raises(ww.CompileError, match="needs N of 64, 128 or 256 on datapath E"):
+        ww.compile(folded_over_the_lanes.specialize(n=96), "sm_100a")
+
+
+def test_the_authors_descriptor_can_negate_a_product(blackwell, random, poisoned):
+    negates_a = 1 << 13 | 1 << 4 | 64 >> 3 << 17 | 64 >> 4 << 24
+    a, d = random((64, 64), "float16"), poisoned((64, 64), "float32")
+    blackwell(folded_over_the_lanes.specialize(n=64, idesc=negates_a), a, a, d)
+    np.testing.assert_array_equal(d, -a.astype("float64") @ a.T)
 
 
 @pytest.mark.parametrize("case", TCGEN05_SWEEP)

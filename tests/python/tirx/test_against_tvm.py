@@ -22,6 +22,10 @@ runpy.run_path(sys.argv[1], run_name="__main__")
 """
 
 SIGNATURES = {
+    "bits": (("float32", (128,)), ("uint32", (128, 24))),
+    "views": (("float16", (32, 64)), ("float16", (128, 6))),
+    "fragments": (("float16", (16, 16)), ("float32", (128, 12))),
+    "folded": (("float16", (128, 64)), ("float32", (128, 64))),
     "scalars": (("int32", (128,)), ("int32", (128, 8))),
     "exchanges": (("float32", (128,)), ("float32", (128, 5))),
     "orders": (("int32", (1,)), ("int32", (128, 12, 4))),

@@ -66,6 +66,22 @@ def test_a_missing_name_says_that_warpwright_lacks_it(tvm, T):
             T.cuda.grid_sync()
 
 
+def test_tvms_own_ir_can_be_imported_but_says_so_when_it_is_used(tvm):
+    from tvm.tirx import StringImm
+    from tvm.tirx.cuda.tile_primitive.copy import fallback
+    from tvm.tirx.stmt_functor import StmtExprVisitor
+
+    class Counter(StmtExprVisitor):
+        pass
+
+    with pytest.raises(ww.Error, match=r"tvm\.tirx\.StringImm is not among"):
+        StringImm("text")
+    with pytest.raises(ww.Error, match=r"stmt_functor\.StmtExprVisitor is not among"):
+        Counter()
+    with pytest.raises(AttributeError, match=r"copy\.fallback is not among"):
+        _ = fallback.register
+
+
 def test_tirx_spellings_stay_out_of_the_language(T):
     assert hasattr(T, "shared_scalar")
     assert hasattr(T.cuda, "cta_sum")
