@@ -183,7 +183,65 @@ Action pack_integers(Decoder& d) {
       Flow::selection);
 }
 
+// cvt.rs: each half of the last operand is added to the bits that one element loses.
+Action round_stochastically(Decoder& d) {
+  const FloatFormat format = d.expect_one_of({"f16x2", "bf16x2"}) == 0 ? kF16 : kBf16;
+  d.expect("f32");
+  const auto one = [format, finite = d.accept("satfinite"), relu = d.accept("relu")](
+                       double x, uint32_t random) {
+    if (relu && x <= 0) return 0U;
+    if (std::isfinite(x) && x != 0) {
+      const int lost = kF32.mantissa_bits - format.mantissa_bits;
+      const double unit =
+          power_of_two(std::max(std::ilogb(x), 1 - format.bias()) - format.mantissa_bits);
+      const double nudge = static_cast<double>(low_bits(random, lost)) * power_of_two(-lost);
+      x = std::copysign(std::floor(std::abs(x) / unit + nudge) * unit, x);
+    }
+    return encode(format, x, Rounding::nearest_even, finite);
+  };
+  return lanewise(d, [=](float high, float low, uint32_t random) {
+    return one(high, random >> 16) << 16 | one(low, random);
+  });
+}
+
+// To and from s2f6: a signed byte that counts 64ths of a scale.
+Action convert_fixed_point(Decoder& d, bool narrows) {
+  d.expect("rn");
+  const bool finite = d.accept("satfinite");
+  const bool relu = d.accept("relu");
+  const bool from_two = narrows && d.accept("f32");
+  if (!from_two) d.expect("bf16x2");
+  const Operand result = d.result(narrows ? kB16 : kB32);
+  const Operand a = d.source(narrows ? kB32 : kB16);
+  const Operand b = from_two ? d.source(kB32) : a;
+  constexpr uint64_t kUnitScales = 0x7F7F;
+  const Operand scales =
+      d.accept("scaled::n2::ue8m0") ? d.source(kB16) : d.symbols.constant(kUnitScales, false);
+
+  const auto one = [=](uint32_t source, uint32_t scale, int half) -> uint32_t {
+    const double unit = decode_e8m0(scale >> (8 * half)) / 64;
+    double x = static_cast<int8_t>(source >> (8 * half)) * unit;
+    if (narrows)
+      x = (from_two ? decode(kF32, source) : decode(kBf16, source >> (16 * half))) / unit;
+    if (relu && x <= 0) x = 0;
+    if (!narrows) return encode(kBf16, x, Rounding::nearest_even, finite) << (16 * half);
+    const double code =
+        std::isnan(x) ? INT8_MAX : std::clamp<double>(std::nearbyint(x), INT8_MIN, INT8_MAX);
+    return static_cast<uint8_t>(static_cast<int>(code)) << (8 * half);
+  };
+  return [=](Warp& warp, Lanes lanes) {
+    Registers& registers = warp.registers;
+    for (int lane : Each(lanes)) {
+      const uint32_t both = registers.word(scales, lane);
+      registers.set(result, lane,
+                    one(registers.word(a, lane), both, 1) | one(registers.word(b, lane), both, 0));
+    }
+  };
+}
+
 Action convert(Decoder& d) {
+  if (d.accept("rs")) return round_stochastically(d);
+  if (d.accept("s2f6x2")) return convert_fixed_point(d, d.register_bits() == 16);
   const Conversion conversion(d);
   if (Action action = common_conversion(d, conversion)) return action;
   const Type& to = conversion.to;

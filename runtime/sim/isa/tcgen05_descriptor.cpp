@@ -43,11 +43,11 @@ InstructionDescriptor::InstructionDescriptor(const Warp& warp, int lane, uint32_
 
   m = field(24, 5) << 4;
   n = field(17, 6) << 3;
+  const bool dense = kind >= MmaKind::mxf4;
   const auto a_element = element_of(kind, field(7, 3));
-  const auto b_element = element_of(kind, field(10, 3));
+  const auto b_element = element_of(kind, field(10, dense ? 2 : 3));
   require(field(2, 1) == 0, "asks for sparsity, which is not modelled");
   require(a_element && b_element, "has an operand type that its .kind lacks");
-  const bool dense = kind >= MmaKind::mxf4;
   const int depth = depth_bytes_of(kind, bits);
   require(depth <= opcode.chip.mma_depth_bytes, "has a K that the target lacks");
   a = {a_element.value(), m / group, field(15, 1) == 1, field(13, 1) == 1, dense, depth};
