@@ -41,6 +41,7 @@ constexpr auto kNovelties = std::to_array<Novelty>({
     {84, "mma.", ".e4m3"},
     {84, "mma.", ".e5m2"},
     {86, "cvt.", ".satfinite.tf32"},
+    {86, "mbarrier.", ".relaxed"},
     {86, "fence.acquire"},
     {86, "fence.release"},
     {86, "fence.", "sync_restrict"},

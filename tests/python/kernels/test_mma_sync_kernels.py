@@ -1,4 +1,4 @@
-"""The kernels of the targets without wgmma or tcgen05: each tiling, float32, and their registers."""
+"""The kernels of the targets without wgmma or tcgen05: each tiling, float32, and registers."""
 
 from __future__ import annotations
 
