@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "runtime/sim/isa/butterfly_copies.h"
 #include "runtime/sim/isa/instruction_set.h"
 #include "runtime/sim/isa/sites.h"
+#include "runtime/sim/isa/spare_loads.h"
 
 namespace ww::sim {
 namespace {
@@ -131,6 +133,8 @@ Program assemble(Module& loaded, const Artifact& artifact) {
   }
   spread_signals_backwards(program.instructions);
   if (program.has_volatile_data) find_polls(program);
+  find_spare_loads(*kernel, program);
+  merge_butterfly_copies(*kernel, program);
   return program;
 }
 

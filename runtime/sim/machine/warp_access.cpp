@@ -18,6 +18,13 @@ void check_peer_is_running(Warp& warp, Cta& peer, Lanes lanes) {
   peer.visit(warp, lanes, warp.clock.mark_progress());
 }
 
+// Those that can never use what the instruction in hand loads (see isa/spare_loads.h).
+Lanes spare_lanes(const Warp& warp) {
+  const Instruction& load = warp.instruction();
+  if (load.effect != Effect::load || !load.members.constant) return 0;
+  return ~static_cast<Lanes>(warp.registers.word(load.members, warp.index));
+}
+
 }  // namespace
 
 WarpAccess::WarpAccess(Warp& warp, Lanes lanes, const Address& address, const Span& span)
@@ -147,9 +154,10 @@ uint64_t WarpAccess::count_bank_conflicts() const {
 // Shows the checker one access for each run of lanes whose bytes are adjacent, or the same.
 void WarpAccess::check(Access access) {
   const bool may_share = !access.writes || access.scope != Scope::none;
+  const Lanes checked = shared_ | (global_ & ~spare_lanes(warp_));
   Lanes remote = 0;
   for (const WarpClock::View& view : warp_.clock.views())
-    for (Lanes left = beyond_thread() & view.lanes; left != 0; left &= ~access.who.lanes) {
+    for (Lanes left = checked & view.lanes; left != 0; left &= ~access.who.lanes) {
       const int first = first_lane(left);
       const Location& start = locations_[first];
       const auto follows = [&](int lane, uint64_t offset) {

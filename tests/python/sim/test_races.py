@@ -36,6 +36,23 @@ TWO = {"grid": 2, "threads": 1}
 
 # The body, what stands for REPAIR in the faulty and in the repaired kernel, the finding, options.
 CASES = {
+    "a load whose value another warp goes on to store": (
+        "ld.global.b32 %r0, [%x]; add.u32 %r1, %r0, 1; @%first st.global.b32 [%x], %r1; REPAIR",
+        "setp.eq.u32 %p0, %t, 32; @%p0 st.global.b32 [%x + 4], %r0;",
+        "setp.eq.u32 %p0, %t, 0; @%p0 st.global.b32 [%x + 4], %r0;",
+        "data-race",
+        {"threads": 64},
+    ),
+    "lanes that store one sum, each with its own rounding": (
+        """cvt.rn.f32.u32 %r0, %t; mul.rn.f32 %r1, %r0, 0.1;
+        shfl.sync.bfly.b32 %r2, %r1, REPAIR, 31, -1;
+        fma.rn.f32 %r3, %r0, 0.1, %r2; and.b32 %r4, %t, 15; SHARED(%r5, %r4, 4);
+        st.shared.b32 [%r5], %r3;""",
+        "8",
+        "16",
+        "data-race",
+        {"threads": 32},
+    ),
     "another warp's store": (
         ZERO_FIRST + exchange(32),
         "",
