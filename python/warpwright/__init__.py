@@ -36,6 +36,7 @@ _HOMES = {
     "load_ptx": "_launch.load_ptx",
     "profile": "_tuning.profiling",
     "record": "_launch.simulation",
+    "simulate_triton": "_launch.triton",
     "simulate_tvm": "_launch.tvm",
     "use_as_tvm": "_tirx",
 }
@@ -70,6 +71,7 @@ if TYPE_CHECKING:
     from warpwright._launch.simulation import KernelWarning as KernelWarning
     from warpwright._launch.simulation import Run as Run
     from warpwright._launch.simulation import record as record
+    from warpwright._launch.triton import simulate_triton as simulate_triton
     from warpwright._launch.tvm import simulate_tvm as simulate_tvm
     from warpwright._tirx import use_as_tvm as use_as_tvm
     from warpwright._tuning.autotune import Trial as Trial

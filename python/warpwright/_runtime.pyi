@@ -44,6 +44,7 @@ class TensorParameter:
         strides: Sequence[Formula | int],
         alignment: int = 16,
         written: bool = False,
+        read_early: bool = False,
     ) -> None: ...
 
 class ScalarParameter:
@@ -177,6 +178,7 @@ class Artifact:
         block: Sequence[int] = (1, 1, 1),
         shared_bytes: int = 0,
         names: SourceNames = ...,
+        starts_early: bool = False,
         cooperative: bool = False,
     ) -> None: ...
     def with_arguments(self, arguments: Sequence[object]) -> Artifact: ...

@@ -89,8 +89,8 @@ void define_parameters(py::module_& module) {
       .def_readonly("name", &Symbol::name)
       .def_readonly("dtype", &Symbol::dtype);
   py::class_<TensorParameter>(module, "TensorParameter")
-      .def(py::init<DType, Formulas, Formulas, int, bool>(), "dtype"_a, "shape"_a, "strides"_a,
-           "alignment"_a = 16, "written"_a = false)
+      .def(py::init<DType, Formulas, Formulas, int, bool, bool>(), "dtype"_a, "shape"_a,
+           "strides"_a, "alignment"_a = 16, "written"_a = false, "read_early"_a = false)
       .def_readonly("dtype", &TensorParameter::dtype)
       .def_readonly("shape", &TensorParameter::shape)
       .def_readonly("strides", &TensorParameter::strides)
@@ -185,8 +185,9 @@ void define_source_names(py::module_& module) {
 
 // Takes the Artifact's first fields in their order.
 template <typename... Fields>
-std::shared_ptr<Artifact> make_artifact(bool cooperative, Fields... fields) {
+std::shared_ptr<Artifact> make_artifact(bool starts_early, bool cooperative, Fields... fields) {
   auto artifact = std::make_shared<Artifact>(Artifact{std::move(fields)...});
+  artifact->starts_early = starts_early;
   artifact->cooperative = cooperative;
   validate(*artifact);
   return artifact;
@@ -208,8 +209,8 @@ void define_artifact(py::module_& module) {
                                    std::vector<Symbol>, std::vector<Parameter>,
                                    std::vector<Requirement>, std::vector<EntryArgument>,
                                    std::array<Formula, 3>, Extents, Extents, int, SourceNames>),
-           py::kw_only(), "cooperative"_a = false, "entry"_a, "target"_a, "ptx"_a,
-           "cubin"_a = py::bytes(), "symbols"_a = none, "parameters"_a = none,
+           py::kw_only(), "starts_early"_a = false, "cooperative"_a = false, "entry"_a, "target"_a,
+           "ptx"_a, "cubin"_a = py::bytes(), "symbols"_a = none, "parameters"_a = none,
            "requirements"_a = none, "arguments"_a = none, "grid"_a = ones, "cluster"_a = ones,
            "block"_a = ones, "shared_bytes"_a = 0, "names"_a = SourceNames{})
       .def("with_arguments",

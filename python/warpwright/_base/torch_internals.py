@@ -6,7 +6,8 @@ Importing this imports torch, so it is imported only once a torch tensor has bee
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
+from types import FrameType
 from typing import Any
 
 import torch
@@ -135,3 +136,24 @@ def registered_gradient(operator: Any, given: tuple[Any, Any]) -> tuple[Any, Any
         getattr(operator, "_backward_fn", backward),
         getattr(operator, "_setup_context_fn", setup_context),
     )
+
+
+has_storage = _private("_C._has_storage", lambda tensor: tensor.layout == torch.strided)
+
+
+def sets_default_device(caller: FrameType) -> bool:
+    """Whether it is torch's code for `set_default_device` and `with torch.device(...)`."""
+    return caller.f_globals.get("__name__") == "torch.utils._device"
+
+
+def around_backward(context: Callable[[Any], Any]) -> AbstractContextManager[Any]:
+    """While this is entered, autograd's engine runs in `context(its roots)`."""
+    from unittest import mock
+
+    run = _private("autograd._engine_run_backward", None)
+
+    def run_inside(roots: Any, *args: Any, **named: Any) -> Any:
+        with context(roots):
+            return run(roots, *args, **named)
+
+    return mock.patch.object(torch.autograd, "_engine_run_backward", run_inside, create=True)

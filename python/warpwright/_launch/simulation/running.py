@@ -1,11 +1,14 @@
 """From a call on CPU tensors to a Run."""
 
 import difflib
+import sys
+import traceback
 import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import takewhile
 from numbers import Integral
 from typing import Any, Literal
 from weakref import WeakKeyDictionary
@@ -183,7 +186,7 @@ class _Loaded:
 
 def _raise_findings(run: Run) -> None:
     for finding in run.warnings:
-        warnings.warn(str(finding), KernelWarning, stacklevel=4)
+        warnings.warn(str(finding), KernelWarning, stacklevel=_levels_to_user())
     if run.errors:
         first = run.errors[0]
         raise KernelError(
@@ -191,6 +194,13 @@ def _raise_findings(run: Run) -> None:
             kind=first.kind,
             findings=run.findings,
         )
+
+
+def _levels_to_user() -> int:
+    """From the caller up to the first frame that is neither ours nor Triton's."""
+    frames = traceback.walk_stack(sys._getframe(1))
+    packages = (frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames)
+    return 1 + len(list(takewhile(("warpwright", "triton").__contains__, packages)))
 
 
 def checked_integer(name: str, value: object, low: int, high: int) -> int:
