@@ -111,7 +111,9 @@ class Expr:
             fix="compute it from literals and constexprs, and change it in no run-time block",
         )
 
-    def __bool__(self) -> NoReturn:
+    def __bool__(self) -> bool:
+        if self._node.constant is not None:
+            return bool(self._node.constant)
         raise CompileError(
             f"plain Python is asking whether {self} is true, which is known only at run time",
             fix="mark the function that branches on it with @T.inline",

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from operator import index
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 from weakref import WeakKeyDictionary
 
 from warpwright import _compiler
@@ -38,6 +38,9 @@ class PrimFunc(T.Kernel):
         changed = copy.copy(self)
         changed.attrs = {**self.attrs, **({key: value} if isinstance(key, str) else key)}
         return changed
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(lacking(f"PrimFunc.{name}"), name=name, obj=self)
 
 
 class _Jit(T.JitKernel):

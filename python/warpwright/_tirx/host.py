@@ -179,7 +179,7 @@ class Tensor(np.ndarray[Any, Any]):
 
 def cuda(index: int = 0) -> SimpleNamespace:
     """The device of `tensor` and `empty`, which is the simulator."""
-    return SimpleNamespace(sync=lambda: None)
+    return SimpleNamespace(exist=True, sync=lambda: None)
 
 
 def tensor(array: Any, device: object = None) -> Tensor:

@@ -134,6 +134,9 @@ def _contents() -> dict[str, dict[str, Any]]:
         "tvm.backend.cuda.lang.warp_role": roles,
         "tvm.backend.cuda.op": intrinsics.flattened("ptx", ptx)
         | intrinsics.flattened("cuda", cuda),
+        "tvm.backend.cuda.tile_primitive.copy._common": _named(
+            intrinsics.memory, ["copy_ptx_form", "copy_ptx_ld_return_type"]
+        ),
         "tvm.backend.cuda.tile_primitive.gemm_async": scales,
         "tvm.backend.cuda.tile_primitive.gemm_async.tcgen05": scales,
         "tvm.backend.cuda.tile_primitive.tma_utils": {

@@ -198,3 +198,12 @@ def mapa(
     """What TIRx holds in a uint64 stays a pointer here."""
     twin = in_cluster(ptr, rank)
     return shared_address(twin) if ptx_type == "u32" else typed(twin)
+
+
+def copy_ptx_form(num_bytes: int) -> tuple[str, str]:
+    """The `vec` and `ptx_type` with which `ld` and `st` move so many bytes."""
+    return f"v{num_bytes // 4}" if num_bytes > 4 else "", f"u{8 * min(num_bytes, 4)}"
+
+
+def copy_ptx_ld_return_type(ptx_type: str) -> str:
+    return "uint16" if ptx_type == "u16" else "uint32"
