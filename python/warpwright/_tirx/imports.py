@@ -57,7 +57,7 @@ _OF_TIRX = (
     "And", "Cast", "FloatImm", "IntImm", "Not", "Or", "Select", "ceildiv", "const", "floordiv",
     "floormod", "if_then_else", "max", "min", "reinterpret", "truncdiv", "truncmod",
 )  # fmt: skip
-_ADVICE = "a program that needs TVM's own IR or compiler can be built by TVM, and its PTX checked"
+_ADVICE = "to use TVM's own IR or compiler, run the program with TVM, inside ww.simulate_tvm()"
 
 
 def use_as_tvm() -> None:

@@ -54,6 +54,20 @@ def test_returning_zero_ends_a_thread(T, hopper):
     assert count == 40
 
 
+def test_plain_python_may_branch_on_a_constant(T):
+    assert [bool(T.int32(n) == 1) for n in range(3)] == [False, True, False]
+
+
+def test_a_kernels_ir_is_missing_by_name(T):
+    @T.prim_func
+    def kernel():
+        T.device_entry()
+        T.thread_id([1])
+
+    with pytest.raises(AttributeError, match=r"PrimFunc\.body is not among"):
+        _ = kernel.body
+
+
 def test_an_optional_tensor_leaves_the_signature(T, hopper):
     @T.jit
     def kernel(first: T.Optional(T.handle), second: T.Optional(T.handle)):
