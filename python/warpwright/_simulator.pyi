@@ -13,6 +13,7 @@ RULES: tuple[str, ...]
 class PtxError(Exception):
     """Its arguments are the PTX line and the cause."""
 
+def demangle(symbol: str) -> str: ...
 def is_system_header(file: bytes) -> bool: ...
 def read_entry(ptx: str, name: str | None) -> dict[str, Any]:
     """The "target", the names of the "entries" and, if it is there, the named or only "entry"."""

@@ -2,6 +2,8 @@
 
 #include <cxxabi.h>
 
+#include <algorithm>
+#include <charconv>
 #include <cstdlib>
 #include <memory>
 
@@ -32,6 +34,20 @@ std::string innermost(std::string_view text) {
   return std::string(name.substr(0, name.find('<'))) + "<...>";
 }
 
+// The C++ library gives up on a long name, such as any of CUTLASS's. Its start can still be read:
+// scopes, each after its length, down to the first template.
+std::string first_template(std::string_view symbol) {
+  std::string_view rest = symbol.substr(std::min(symbol.find_first_not_of("_ZNKL"), symbol.size()));
+  std::string_view name;
+  for (size_t length = 0;; rest.remove_prefix(name.size())) {
+    const auto [end, error] = std::from_chars(rest.data(), rest.data() + rest.size(), length);
+    if (error != std::errc{}) break;
+    rest.remove_prefix(end - rest.data());
+    name = rest.substr(0, length);
+  }
+  return !name.empty() && rest.starts_with('I') ? std::string(name) + "<...>" : std::string(symbol);
+}
+
 }  // namespace
 
 std::string demangle(std::string_view symbol) {
@@ -40,7 +56,7 @@ std::string demangle(std::string_view symbol) {
   const std::string mangled(symbol.substr(0, symbol.find("_$_")));
   const std::unique_ptr<char, void (*)(void*)> text(
       abi::__cxa_demangle(mangled.c_str(), nullptr, nullptr, nullptr), std::free);
-  return text ? innermost(text.get()) : mangled;
+  return text ? innermost(text.get()) : first_template(mangled);
 }
 
 }  // namespace ww::sim

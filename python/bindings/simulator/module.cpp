@@ -3,6 +3,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include "runtime/sim/demangle.h"
 #include "runtime/sim/machine/tensor_map.h"
 #include "runtime/sim/ptx/outline.h"
 #include "runtime/sim/simulator.h"
@@ -157,6 +158,7 @@ PYBIND11_MODULE(_simulator, module) {
   for (const RuleInfo& rule : all_rules()) names.append(rule.name);
   module.attr("RULES") = py::tuple(names);
 
+  module.def("demangle", &demangle, "symbol"_a);
   module.def("is_system_header", &is_system_header, "file"_a);
   module.def("read_entry", &entry_of, "ptx"_a, "name"_a);
   module.def("encode_tensor_map", &encode_tensor_map);

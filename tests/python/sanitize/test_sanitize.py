@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from warpwright import _simulator
 from warpwright._base.toolkit import find_tool
 from warpwright._launch.cuda_program.flags import sort_flags
 from warpwright.cli import main
@@ -106,6 +107,23 @@ def test_a_report_uses_the_authors_names(mistakes, sanitize):
     err = sanitize(mistakes, "--", "shared_race")[2]
     assert "race on bins+" in err
     assert re.search(r"called from .*mistakes.cu:\d+, in histogram\n", err)
+
+
+@pytest.mark.parametrize(
+    ("symbol", "name"),
+    [
+        ("plain", "plain"),
+        ("_ZZ5countPiE4bins", "bins"),
+        ("_ZZ3sumIfEvPT_E7partial", "partial"),
+        ("_ZN3lib6reduceIfLi256EEEvPT_", "reduce<float, 256>"),
+        ("_ZNK3lib4GemmclEi", "operator()"),
+        ("_ZN3lib6launchI" + "N3lib4TileE" * 500 + "EEvv", "launch<...>"),
+        ("_Z", "_Z"),
+    ],
+    ids=lambda text: text[:24],
+)
+def test_a_symbol_is_named_as_its_author_would(symbol, name):
+    assert _simulator.demangle(symbol) == name
 
 
 def test_a_finding_can_be_ignored(mistakes, sanitize):

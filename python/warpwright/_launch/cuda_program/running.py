@@ -106,15 +106,13 @@ def _frame(file: str, line: int, column: int, function: str) -> Frame:
 
 
 def _host_frames(program: Path, stack: list[int]) -> tuple[Frame, ...]:
-    lines = binutils("addr2line", "-Cfi", "-e", str(program), *map(hex, stack)).splitlines()
+    lines = binutils("addr2line", "-fi", "-e", str(program), *map(hex, stack)).splitlines()
     frames: list[Frame] = []
     for function, place in zip(lines[::2], lines[1::2], strict=True):
         # What nvcc generates has the lines of files that it has since deleted.
         found = re.match(r"(.*):([1-9]\d*)", place)
         if found and os.path.exists(found[1]) and not _is_ours_or_systems(found[1]):
-            frames.append(
-                _frame(found[1], int(found[2]), 0, function.partition("(")[0] or function)
-            )
+            frames.append(_frame(found[1], int(found[2]), 0, _simulator.demangle(function)))
     return tuple(frames[:_DEEPEST_CALLS])
 
 
