@@ -35,6 +35,8 @@ def build(flags: Flags, folder: Path) -> Path:
         "--no-compress",
         *([] if {"-G", "--device-debug"} & {*flags.common} else ["-lineinfo"]),
         "-Xcompiler=-g1",
+        # PyPI's nvcc 13.0 looks for its own libraries in lib64.
+        f"-L{require_tool('nvcc').resolve().parent.parent / 'lib'}",
     ]
 
     def compile_source(number: int, source: str) -> str:
