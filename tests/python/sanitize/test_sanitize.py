@@ -197,8 +197,16 @@ def test_the_newest_architecture_that_is_named_is_simulated(words, architecture)
 
 @pytest.mark.parametrize(
     ("words", "error"),
-    [([], "needs a source file"), (["nowhere.cu"], "no file nowhere.cu"), (["x", "-c"], "take -c")],
+    [
+        ([], "needs a source file"),
+        (["nowhere.cu"], "no file nowhere.cu"),
+        (["x", "-c"], "take -c"),
+        (["a.cu", "-o", "./a.cu"], "would overwrite"),
+        (["a.cu", "-o", "$HOME"], "would act on $"),
+    ],
 )
-def test_wrong_usage_is_explained(words, error, capfd):
+def test_wrong_usage_is_explained(words, error, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.cu").touch()
     assert main(["sanitize", *words]) == 2
     assert error in capfd.readouterr().err

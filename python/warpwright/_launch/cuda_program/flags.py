@@ -74,9 +74,22 @@ def sort_flags(words: Sequence[str]) -> Flags:
         raise UsageError(
             "sanitize needs a source file, such as FILE.cu, or a program that it built"
         )
+    _check_paths(flags)
     if architectures:
         flags.architecture = max(architectures, key=lambda each: (_capability(each), len(each)))
     return flags
+
+
+def _check_paths(flags: Flags) -> None:
+    inputs = [Path(each).resolve() for each in flags.sources + flags.objects]
+    output = [Path(flags.output).resolve()] if flags.output else []
+    if output and output[0] in inputs:
+        raise UsageError(f"-o {flags.output} would overwrite one of the program's own files")
+    for path in inputs + output:
+        if found := re.search(r'["$`\\]', str(path)):
+            raise UsageError(
+                f"nvcc gives paths to a shell, which would act on {found[0]} in {path}"
+            )
 
 
 def _is_replaced(libraries: str) -> bool:
