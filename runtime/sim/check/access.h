@@ -100,6 +100,7 @@ struct Access {
   bool writes : 1 = false;
   bool changes_nothing : 1 = false;   // a store of what was there already
   bool may_be_unwritten : 1 = false;  // a read whose value may be discarded
+  bool is_undefined : 1 = false;      // a store of a value that was itself never written
   // PTX lets volatile accesses race, as it does relaxed ones. But in shared memory most of them
   // move ordinary data, and only those that are part of some signalling are meant to.
   bool is_volatile_data : 1 = false;

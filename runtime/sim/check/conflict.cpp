@@ -101,21 +101,31 @@ std::string race_fix(const Access& earlier, const Access& later,
          ordering_fix(earlier, later);
 }
 
-Report explain_unwritten(const Access& access, uint64_t address, const std::string& place) {
+}  // namespace
+
+Report explain_unwritten(const std::string& place, Mention reader, const std::optional<Witness>& storer) {
+  if (storer)
+    return {Rule::unwritten_memory,
+            message("{} is read, but holds a value that was never written", place),
+            {std::move(reader), {*storer, "stored that value there", Touch::write}},
+            {},
+            "give what is stored a value first, on every path and in every element"};
   return {Rule::unwritten_memory,
           message("{} is read, but nothing has written it", place),
-          {mention(access, address)},
+          {std::move(reader)},
           {},
-          access.path == Path::mma_accumulator ? "the first MMA of a tile must not accumulate"
-                                               : kWriteItFirst};
+          "write it first; if another thread or a copy is meant to, wait for that, on a barrier that nothing else can complete"};
 }
-
-}  // namespace
 
 Report explain(const Conflict& conflict, const Access& later, const NamesAt& names_at) {
   const std::vector<std::string> names = names_at(later.who.site);
   const std::string& place = names.front();
-  if (!conflict.earlier) return explain_unwritten(later, conflict.address, place);
+  if (!conflict.earlier || conflict.rule == Rule::unwritten_memory) {
+    Report report = explain_unwritten(place, mention(later, conflict.address),
+                                      conflict.earlier ? std::optional(conflict.earlier->who) : std::nullopt);
+    if (later.path == Path::mma_accumulator) report.fix = "the first MMA of a tile must not accumulate";
+    return report;
+  }
   const Access& earlier = *conflict.earlier;
   Report report{.rule = conflict.rule,
                 .mentions = {mention(later, conflict.address), mention(earlier, conflict.address)}};

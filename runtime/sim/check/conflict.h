@@ -12,12 +12,11 @@ inline constexpr const char* kFreeTensorMemoryLast =
     "free it last: let each role wait for its MMAs, loads and stores, then synchronise the CTA (or "
     "a pair's cluster), and only then call tcgen05.dealloc";
 
-inline constexpr const char* kWriteItFirst =
-    "write it first; if another thread or a copy is meant to, wait for that, on a barrier that "
-    "nothing else can complete";
-
 // A line's names for an address: one, or two where a layout overlaps itself.
 using NamesAt = std::function<std::vector<std::string>(Site)>;
+
+// Words a read of `place`, which nothing has written, or only `storer` with an undefined value.
+Report explain_unwritten(const std::string& place, Mention reader, const std::optional<Witness>& storer);
 
 // Words a conflict that `later` ran into.
 Report explain(const Conflict& conflict, const Access& later, const NamesAt& names_at);

@@ -156,7 +156,7 @@ std::optional<Rule> Shadow::judge_on_strand(const Access& earlier, const Access&
   for (Record& record : records) {
     const Cells overlap = record.cells & piece.cells;
     if (overlap == 0) continue;
-    if (record.access.writes) written |= overlap;
+    if (record.access.writes && !record.access.is_undefined) written |= overlap;
     if (record.access.writes || access.writes)
       if (const auto rule = judge(record.access, access, overlap, vantage))
         keep_worst(worst, {*rule, piece.line * kLineCells + first_cell(overlap), record.access,
@@ -191,8 +191,10 @@ bool Shadow::touch(const Footprint::Piece& piece, const Access& access, const Va
     line.crowds.remove_if([](const Crowd& each) { return each.cells == 0; });
   unwritten &= ~confront(line.records, piece, access, vantage, worst);
 
-  if (access.reads && unwritten != 0 && memory_ != Memory::global && !access.may_be_unwritten)
-    keep_worst(worst, {Rule::unwritten_memory, piece.line * kLineCells + first_cell(unwritten)});
+  if (access.reads && unwritten != 0 && memory_ != Memory::global && !access.may_be_unwritten) {
+ const uint64_t address = piece.line * kLineCells + first_cell(unwritten);
+    keep_worst(worst, {Rule::unwritten_memory, address, undefined_store(address)});
+}
   insert(line, piece.cells, access);
   return unwritten != 0;
 }
@@ -201,10 +203,16 @@ Cells Shadow::unwritten(const Footprint::Piece& piece) {
   const Line& line = records_of(piece.line);
   Cells cells = piece.cells;
   for (const Record& record : line.records)
-    if (record.access.writes) cells &= ~record.cells;
+    if (record.access.writes && !record.access.is_undefined) cells &= ~record.cells;
   for (const Crowd& crowd : line.crowds)
     if (crowd.first.writes) cells &= ~crowd.cells;
   return cells;
+}
+
+std::optional<Access> Shadow::undefined_store(uint64_t address) {
+  for (const auto& [cells, access] : records_of(address / kLineCells).records)
+    if (access.is_undefined && (cells >> address % kLineCells & 1) != 0) return access;
+  return std::nullopt;
 }
 
 void Shadow::forget(const Footprint::Piece& piece) {
@@ -239,7 +247,7 @@ void Shadow::move_into_crowds(Line& line) const {
 void Shadow::insert(Line& line, Cells cells, const Access& access) const {
   for (Record& record : line.records) {
     Access& old = record.access;
-    if (old.time != access.time || old.who.site != access.who.site || !is_same_actor(old, access))
+    if (old.time != access.time || old.who.site != access.who.site || !is_same_actor(old, access) || old.is_undefined != access.is_undefined)
       continue;
     if (old.has_lanes_of(access)) {
       record.cells |= cells;

@@ -26,7 +26,7 @@ struct Vantage {
 struct Conflict {
   Rule rule;
   uint64_t address;
-  std::optional<Access> earlier;  // none for unwritten memory
+  std::optional<Access> earlier;  // for unwritten memory, an undefined store if any
   bool is_unacquired = false;     // a copy was waited for, but only by a relaxed wait
 };
 
@@ -47,6 +47,8 @@ class Shadow {
   bool touch(const Footprint::Piece& piece, const Access& access, const Vantage& vantage,
              std::optional<Conflict>& worst);
   [[nodiscard]] Cells unwritten(const Footprint::Piece& piece);
+  // The store that left an undefined value in a cell, if one did.
+  [[nodiscard]] std::optional<Access> undefined_store(uint64_t address);
   void forget(const Footprint::Piece& piece);
 
  private:

@@ -89,7 +89,6 @@ class Decoder {
   Address address(const ptx::Term& base, Space space);
   uint32_t label(const ptx::Term& term);
   [[nodiscard]] std::optional<Symbols::Variable> variable(const ptx::Term& term) const;
-  [[nodiscard]] int line() const { return statement_.line; }
   [[nodiscard]] int block() const { return statement_.block; }
 
   // Properties of the instruction.

@@ -55,7 +55,7 @@ Action store(Decoder& d) {
   return [=](Warp& warp, Lanes lanes) {
     WarpAccess access(warp, lanes, address, value.span(true));
     if (strong && access.reaches_global() && !warp.take_turn()) return;
-    value.require_defined(warp, access.beyond_thread());
+    strong ? value.require_defined(warp, access.beyond_thread()) : value.require_defined(warp, access);
     for (int lane : Each(warp.checking() ? access.local() : 0))
       value.store_marks(warp, lane, access[lane].address);
     for (int lane : Each(lanes)) access.store(lane, value.get(warp.registers, lane).data());
@@ -169,10 +169,20 @@ Action store_matrix(Decoder& d) {
   d.set_flow(Flow::own);
   return [=](Warp& warp, Lanes lanes) {
     form.execute(warp, lanes, address, Touch::write, [&](WarpAccess& access, int i) {
-      warp.marks.require_defined(warp, values[i], lanes, "stored");
-      auto tile = std::bit_cast<Tile>(warp.registers.read<uint32_t>(values[i]));
-      if (form.transposes) tile = of_bytes ? transposed_bytes(tile) : transposed(tile);
+      const auto arranged = [&](const PerLane<uint32_t>& words) {
+        const auto tile = std::bit_cast<Tile>(words);
+        return !form.transposes ? tile : of_bytes ? transposed_bytes(tile) : transposed(tile);
+      };
+      const Tile tile = arranged(warp.registers.read<uint32_t>(values[i]));
       for (int row = 0; row < 8; ++row) access.store(8 * i + row, &tile[row]);
+      if (!warp.marks.reads_undefined() || warp.marks.undefined_in(values[i]) == 0) return;
+
+      PerLane<uint32_t> bits;
+      for (int lane = 0; lane < kWarpSize; ++lane) bits[lane] = warp.marks.undefined_in(values[i], lane).bits;
+      const auto halves = std::bit_cast<std::array<uint64_t, 16>>(arranged(bits));
+      for (int half = 0; half < 16; ++half)
+        if (!access.keeps_undefined(8 * i + half / 2, 8 * (half % 2), 8, {halves[half], warp.marks[values[i]].origin}))
+          return warp.marks.require_defined(warp, values[i], lanes, "stored");
     });
   };
 }

@@ -44,9 +44,14 @@ struct Shape {
   }
 };
 
-// Checks a warp's access. Returns where it starts, and whether any of it is unwritten.
-std::pair<TmemAddress, bool> begin_access(Warp& warp, Lanes lanes, const TmemOperand& operand,
-                                          const Shape& shape, Path path) {
+struct Begun {
+  TmemAddress start;
+  Access access;
+  bool is_unwritten;  // any of it
+};
+
+// Checks a warp's access.
+Begun begin_access(Warp& warp, Lanes lanes, const TmemOperand& operand, const Shape& shape, Path path) {
   warp.require_whole_warp(lanes);
   TmemAddress start(warp.uniform(operand.base, lanes, "the address") + operand.offset);
   const int own = kWarpSize * (warp.index % kWarpgroupWarps);
@@ -80,14 +85,11 @@ std::pair<TmemAddress, bool> begin_access(Warp& warp, Lanes lanes, const TmemOpe
   for (int half = 0; half < (shape.kind == Shape::k16x32bx2 ? 2 : 1); ++half)
     is_unwritten |= use_columns(warp, warp.cta, start.column + half * shape.second_half,
                                 shape.columns(), cell_range(start.lane, shape.lanes()), access);
-  return {start, is_unwritten};
+  return {start, access, is_unwritten};
 }
 
 // Marks the bits of register `r` that were loaded from unwritten cells.
 void follow_unwritten(Warp& warp, const Shape& shape, TmemAddress start, Operand result, int r) {
-  const auto name_of = [&cta = warp.cta, site = warp.instruction().site](uint64_t cell) {
-    return cta.name_of_cell(cell, site);
-  };
   for (int t = 0; t < kWarpSize; ++t) {
     const auto [lane, first_column] = shape.lane_and_column(t, r);
     Undefined undefined;
@@ -97,8 +99,7 @@ void follow_unwritten(Warp& warp, const Shape& shape, TmemAddress start, Operand
           0)
         undefined = {
             undefined.bits | (shape.cells == 1 ? ~uint64_t{0} : uint64_t{0xFFFF} << 16 * i),
-            warp.marks.note_unwritten_load(warp, t, column * kLineCells + start.lane + lane,
-                                           name_of)};
+            warp.marks.note_unwritten_load(warp, t, {column * kLineCells + start.lane + lane, true, &warp.cta})};
     }
     warp.marks.set(result, t, undefined);
   }
@@ -173,7 +174,7 @@ Action load(Decoder& d) {
   const TmemOperand address(d);
   shape.decode_second_half(d);
   return [=](Warp& warp, Lanes lanes) {
-    const auto [start, is_unwritten] = begin_access(warp, lanes, address, shape, Path::tmem_load);
+    const auto [start, access, is_unwritten] = begin_access(warp, lanes, address, shape, Path::tmem_load);
     TensorMemory& memory = warp.cta.tensor_memory();
     for (int r = 0; r < std::ssize(results); ++r) {
       PerLane<uint32_t> words;
@@ -196,6 +197,20 @@ Action load(Decoder& d) {
   };
 }
 
+// Shows the checker again the cells that register `r` leaves undefined.
+void store_undefined(Warp& warp, const Shape& shape, Begun store, Operand value, int r) {
+  if (is_named(warp, warp.marks[value].origin)) return warp.marks.require_defined(warp, value, kAllLanes, "stored");
+  Footprint footprint;
+  for (int t : Each(warp.marks.undefined_in(value))) {
+    const auto [lane, column] = shape.lane_and_column(t, r);
+    for (int i = 0; i < shape.cells; ++i)
+      if (low_bits(warp.marks.undefined_in(value, t).bits >> 16 * i, 32 / shape.cells) != 0)
+        footprint.add_cells(store.start.column + column + i, cell_range(store.start.lane + lane, 1));
+  }
+  store.access.is_undefined = true;
+  touch_tensor_memory(warp, warp.cta, footprint, store.access);
+}
+
 Action store(Decoder& d) {
   Shape shape(d, "unpack::16b");
   d.expect("b32");
@@ -204,10 +219,11 @@ Action store(Decoder& d) {
   const auto values = d.sources(kB32, shape.registers());
   d.set_flow(Flow::own);
   return [=](Warp& warp, Lanes lanes) {
-    const TmemAddress start = begin_access(warp, lanes, address, shape, Path::tmem_store).first;
+    const Begun begun = begin_access(warp, lanes, address, shape, Path::tmem_store);
+    const TmemAddress start = begun.start;
     TensorMemory& memory = warp.cta.tensor_memory();
     for (int r = 0; r < std::ssize(values); ++r) {
-      warp.marks.require_defined(warp, values[r], lanes, "stored");
+      if (warp.marks.reads_undefined() && warp.marks.undefined_in(values[r]) != 0) store_undefined(warp, shape, begun, values[r], r);
       const auto words = warp.registers.read<uint32_t>(values[r]);
       if (shape.is_one_column_each()) {
         std::memcpy(memory.cell(start.lane, start.column + r), words.data(), sizeof(words));

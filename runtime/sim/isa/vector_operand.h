@@ -53,6 +53,19 @@ class VectorOperand {
       warp.marks.require_defined(warp, marked(i), lanes, "stored", part_.bits);
   }
 
+  // The same, but for what the memory of a weak store can keep track of.
+  void require_defined(Warp& warp, WarpAccess& access) const {
+    if (!warp.marks.reads_undefined()) return;
+    const uint32_t bytes = part_.bytes();
+    for (uint32_t i = 0; i < parts_.size(); ++i) {
+      Lanes lost = 0;
+      for (int lane : Each(access.beyond_thread() & warp.marks.undefined_in(marked(i))))
+        if (!access.keeps_undefined(lane, i * bytes, bytes, warp.marks.undefined_in(marked(i), lane)))
+          lost |= lane_bit(lane);
+      warp.marks.require_defined(warp, marked(i), lost, "stored", part_.bits);
+    }
+  }
+
   // Carry what is undefined to and from a lane's local memory.
   void store_marks(Warp& warp, int lane, uint64_t address) const {
     for (size_t i = 0; i < parts_.size(); ++i, address += part_.bytes())

@@ -56,15 +56,20 @@ void report_unwritten_load(const Warp& warp, Lanes lanes, const RegisterMarks::U
   const int lane = first_lane((load.lanes & lanes) != 0 ? load.lanes & lanes : load.lanes);
   Witness reader = warp.witness(lane_bit(lane));
   reader.site = load.instruction->site;
-  warp.report({Rule::unwritten_memory,
-               message("{} is read, but nothing has written it, and the value is {}",
-                       load.name_of(load.places[lane]), use),
-               {{reader, "reads it", Touch::read}, {warp.witness(lanes), "uses the value"}},
-               {},
-               kWriteItFirst});
+  const auto& [address, is_in_tensor_memory, cta, storer] = load.places[lane];
+  Report report = explain_unwritten(is_in_tensor_memory ? cta->name_of_cell(address, reader.site)
+                                                        : cta->name_of(address, reader.site),
+                                    {reader, "reads it", Touch::read}, storer);
+  report.message += message(", and the value is {}", use);
+  report.mentions.push_back({warp.witness(lanes), "uses the value"});
+  warp.report(std::move(report));
 }
 
 }  // namespace
+
+bool is_named(const Warp& warp, Origin origin) {
+  return origin != kUnknownOrigin && origin <= warp.cluster.grid.program.unwritten.size();
+}
 
 void report_unwritten(const Warp& warp, Lanes lanes, Origin origin, std::string_view use) {
   if (origin == kUnknownOrigin)
@@ -249,13 +254,11 @@ void RegisterMarks::set(Operand operand, int lane, Undefined undefined) {
   mark.is_product = false;
 }
 
-Origin RegisterMarks::note_unwritten_load(const Warp& warp, int lane, uint64_t place,
-                                          std::function<std::string(uint64_t)> name_of) {
+Origin RegisterMarks::note_unwritten_load(const Warp& warp, int lane, const UnwrittenPlace& place) {
   auto load = std::ranges::find(loads_, &warp.instruction(), &UnwrittenLoad::instruction);
   if (load == loads_.end()) load = loads_.insert(load, {&warp.instruction()});
   load->lanes |= lane_bit(lane);
   load->places[lane] = place;
-  load->name_of = std::move(name_of);
   const size_t origin = warp.cluster.grid.program.unwritten.size() + (load - loads_.begin()) + 1;
   return origin <= kLastOrigin ? static_cast<Origin>(origin) : kUnknownOrigin;
 }

@@ -8,6 +8,8 @@
 
 namespace ww::sim {
 
+class Cta;
+
 // The bits of a value that nothing has decided.
 struct Undefined {
   uint64_t bits = 0;
@@ -15,6 +17,9 @@ struct Undefined {
 
   explicit operator bool() const { return bits != 0; }
 };
+
+// Whether it is a variable that our compiler has named, and so is reported at its first store.
+bool is_named(const Warp& warp, Origin origin);
 
 // `use` completes "... is ".
 void report_unwritten(const Warp& warp, Lanes lanes, Origin origin, std::string_view use);
@@ -57,16 +62,20 @@ class RegisterMarks {
   void undefine(Operand operand, Lanes lanes, Origin origin);
   void set(Operand operand, int lane, Undefined undefined);
 
+  struct UnwrittenPlace {
+    uint64_t address = 0;
+    bool is_in_tensor_memory = false;
+    Cta* cta = nullptr;
+    std::optional<Witness> storer;  // of an undefined value
+  };
   // The latest unwritten memory that one instruction has loaded, in each lane that has.
   struct UnwrittenLoad {
     const Instruction* instruction;
     Lanes lanes = 0;
-    std::array<uint64_t, kWarpSize> places{};
-    std::function<std::string(uint64_t place)> name_of;
+    PerLane<UnwrittenPlace> places{};
   };
   // The origin of what the instruction in hand finds unwritten at `place`.
-  Origin note_unwritten_load(const Warp& warp, int lane, uint64_t place,
-                             std::function<std::string(uint64_t)> name_of);
+  Origin note_unwritten_load(const Warp& warp, int lane, const UnwrittenPlace& place);
   [[nodiscard]] const std::vector<UnwrittenLoad>& unwritten_loads() const { return loads_; }
 
   // Reports any of `lanes` in which the operand's low `bits` are undefined.

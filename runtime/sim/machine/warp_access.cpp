@@ -65,6 +65,7 @@ void WarpAccess::finish(const Access& access) {
   if (!warp_.checking()) return;
   if (access.writes) check_gaps();
   check(access);
+  if (!undefined_.empty()) mark_undefined(access);
   if (constant_ != 0 && warp_.cluster.grid.options.keeps_traffic) log_constants(access);
 }
 
@@ -74,6 +75,27 @@ void WarpAccess::log_constants(const Access& access) const {
   for (int lane : Each(constant_))
     if (std::exchange(last, locations_[lane].data) != locations_[lane].data)
       warp_.cluster.log_traffic(warp_, access, last, bytes_);
+}
+
+bool WarpAccess::keeps_undefined(int lane, uint32_t offset, uint32_t bytes, Undefined undefined) {
+  if (is_named(warp_, undefined.origin) || !has_lane(shared_, lane)) return false;
+  uint32_t mask = 0;
+  for (uint32_t byte = 0; byte < bytes; ++byte)
+    if ((undefined.bits >> 8 * byte & 0xFF) != 0) mask |= 1U << (offset + byte);
+  if (mask != 0) undefined_.emplace_back(lane, mask);
+  return true;
+}
+
+// Shows the checker those bytes again, which then have a record of their own.
+void WarpAccess::mark_undefined(Access access) const {
+  access.is_undefined = access.changes_nothing = true;
+  for (const auto& [lane, mask] : undefined_) {
+    const Location& location = locations_[lane];
+    access.who.lanes = lane_bit(lane);
+    Footprint footprint;
+    footprint.add_cells(location.address / kLineCells, Cells{mask} << location.address % kLineCells);
+    touch_shared(warp_, *location.cta, footprint, access);
+  }
 }
 
 Undefined WarpAccess::unwritten(int lane, uint32_t offset, uint32_t bytes) const {
@@ -86,10 +108,9 @@ Undefined WarpAccess::unwritten(int lane, uint32_t offset, uint32_t bytes) const
   if (cells == 0) return {};
   uint64_t bits = 0;
   for (int byte : Each(static_cast<uint32_t>(cells))) bits |= uint64_t{0xFF} << 8 * byte;
-  const auto name_of = [cta, site = warp_.instruction().site](uint64_t place) {
-    return cta->name_of(place, site);
-  };
-  return {bits, warp_.marks.note_unwritten_load(warp_, lane, first + first_cell(cells), name_of)};
+  RegisterMarks::UnwrittenPlace place{.address = first + first_cell(cells), .cta = cta};
+  if (const auto store = cta->shared_shadow.undefined_store(place.address)) place.storer = store->who;
+  return {bits, warp_.marks.note_unwritten_load(warp_, lane, place)};
 }
 
 void WarpAccess::show_loop_watch() const {

@@ -20,6 +20,10 @@ class WarpAccess {
   // Stores a lane's bytes, noting whether they change anything.
   void store(int lane, const void* value);
 
+  // Up to eight bytes from `offset` into a lane's weak store are not all defined. Returns whether
+  // the memory will keep track of that, which it starts to do in `finish`.
+  bool keeps_undefined(int lane, uint32_t offset, uint32_t bytes, Undefined undefined);
+
   // Counts and checks the access; `access` stands for any one lane.
   void finish(const Access& access);
 
@@ -32,6 +36,7 @@ class WarpAccess {
   void add(int lane, const Location& location);
   void count(const Access& access) const;
   void check(Access access);
+  void mark_undefined(Access access) const;
   void check_gaps() const;
   void log_constants(const Access& access) const;
   void show_loop_watch() const;
@@ -43,6 +48,7 @@ class WarpAccess {
   Lanes global_ = 0, shared_ = 0, local_ = 0, constant_ = 0;
   Lanes unchanged_ = 0, maybe_unwritten_ = 0;
   PerLane<Location> locations_;
+  std::vector<std::pair<int, uint32_t>> undefined_;  // lanes, and masks of their bytes
 };
 
 }  // namespace ww::sim

@@ -47,6 +47,26 @@ def test_a_use_is_reported_with_the_load(load, use, words):
     assert [place.source for place in finding.places][1] == use
 
 
+@pytest.mark.parametrize(
+    ("then", "is_reported"),
+    [
+        ("@%p0 ld.shared.b32 %r0, [%r1 + 256]; @%p0 st.global.b32 [%d0], %r0;", False),
+        ("st.shared.b32 [%r1 + 256], 1; red.shared.add.u32 [%r1 + 256], 1;", False),
+        ("ld.shared.b32 %r0, [%r1 + 256]; st.global.b32 [%d0], %r0;", True),
+        ("red.shared.add.u32 [%r1 + 256], 1;", True),
+    ],
+)
+def test_shared_memory_carries_an_unwritten_value_on(then, is_reported):
+    store = "@%p0 mov.b32 %r9, 1; st.shared.b32 [%r1 + 256], %r9;"
+    findings, _ = run(f"{store}\n{then}")
+    assert [each.places[1].source for each in findings] == [store] * is_reported
+
+
+def test_a_store_of_an_unwritten_value_can_still_race():
+    body = "@%first st.shared.b32 [%smem + 256], %r9; ld.shared.b32 %r0, [%smem + 256];"
+    assert [each.name for each in run(body)[0]] == ["data-race"]
+
+
 def test_the_written_bytes_of_a_word_may_be_used():
     body = """@%first st.shared.b8 [%smem + 256], 7; bar.sync 0; ld.shared.b32 %r0, [%smem + 256];
         and.b32 %r0, %r0, MASK; st.global.b32 [%d0], %r0;"""
