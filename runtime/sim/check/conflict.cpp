@@ -103,7 +103,8 @@ std::string race_fix(const Access& earlier, const Access& later,
 
 }  // namespace
 
-Report explain_unwritten(const std::string& place, Mention reader, const std::optional<Witness>& storer) {
+Report explain_unwritten(const std::string& place, Mention reader,
+                         const std::optional<Witness>& storer) {
   if (storer)
     return {Rule::unwritten_memory,
             message("{} is read, but holds a value that was never written", place),
@@ -114,16 +115,19 @@ Report explain_unwritten(const std::string& place, Mention reader, const std::op
           message("{} is read, but nothing has written it", place),
           {std::move(reader)},
           {},
-          "write it first; if another thread or a copy is meant to, wait for that, on a barrier that nothing else can complete"};
+          "write it first; if another thread or a copy is meant to, wait for that, on a barrier "
+          "that nothing else can complete"};
 }
 
 Report explain(const Conflict& conflict, const Access& later, const NamesAt& names_at) {
   const std::vector<std::string> names = names_at(later.who.site);
   const std::string& place = names.front();
   if (!conflict.earlier || conflict.rule == Rule::unwritten_memory) {
-    Report report = explain_unwritten(place, mention(later, conflict.address),
-                                      conflict.earlier ? std::optional(conflict.earlier->who) : std::nullopt);
-    if (later.path == Path::mma_accumulator) report.fix = "the first MMA of a tile must not accumulate";
+    Report report =
+        explain_unwritten(place, mention(later, conflict.address),
+                          conflict.earlier ? std::optional(conflict.earlier->who) : std::nullopt);
+    if (later.path == Path::mma_accumulator)
+      report.fix = "the first MMA of a tile must not accumulate";
     return report;
   }
   const Access& earlier = *conflict.earlier;

@@ -16,7 +16,8 @@ inline constexpr const char* kFreeTensorMemoryLast =
 using NamesAt = std::function<std::vector<std::string>(Site)>;
 
 // Words a read of `place`, which nothing has written, or only `storer` with an undefined value.
-Report explain_unwritten(const std::string& place, Mention reader, const std::optional<Witness>& storer);
+Report explain_unwritten(const std::string& place, Mention reader,
+                         const std::optional<Witness>& storer);
 
 // Words a conflict that `later` ran into.
 Report explain(const Conflict& conflict, const Access& later, const NamesAt& names_at);

@@ -192,9 +192,9 @@ bool Shadow::touch(const Footprint::Piece& piece, const Access& access, const Va
   unwritten &= ~confront(line.records, piece, access, vantage, worst);
 
   if (access.reads && unwritten != 0 && memory_ != Memory::global && !access.may_be_unwritten) {
- const uint64_t address = piece.line * kLineCells + first_cell(unwritten);
+    const uint64_t address = piece.line * kLineCells + first_cell(unwritten);
     keep_worst(worst, {Rule::unwritten_memory, address, undefined_store(address)});
-}
+  }
   insert(line, piece.cells, access);
   return unwritten != 0;
 }
@@ -247,7 +247,8 @@ void Shadow::move_into_crowds(Line& line) const {
 void Shadow::insert(Line& line, Cells cells, const Access& access) const {
   for (Record& record : line.records) {
     Access& old = record.access;
-    if (old.time != access.time || old.who.site != access.who.site || !is_same_actor(old, access) || old.is_undefined != access.is_undefined)
+    if (old.time != access.time || old.who.site != access.who.site || !is_same_actor(old, access) ||
+        old.is_undefined != access.is_undefined)
       continue;
     if (old.has_lanes_of(access)) {
       record.cells |= cells;

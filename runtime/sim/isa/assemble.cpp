@@ -4,6 +4,7 @@
 
 #include "runtime/sim/isa/butterfly_copies.h"
 #include "runtime/sim/isa/instruction_set.h"
+#include "runtime/sim/isa/polls.h"
 #include "runtime/sim/isa/sites.h"
 #include "runtime/sim/isa/spare_loads.h"
 

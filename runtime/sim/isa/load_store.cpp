@@ -55,7 +55,8 @@ Action store(Decoder& d) {
   return [=](Warp& warp, Lanes lanes) {
     WarpAccess access(warp, lanes, address, value.span(true));
     if (strong && access.reaches_global() && !warp.take_turn()) return;
-    strong ? value.require_defined(warp, access.beyond_thread()) : value.require_defined(warp, access);
+    strong ? value.require_defined(warp, access.beyond_thread())
+           : value.require_defined(warp, access);
     for (int lane : Each(warp.checking() ? access.local() : 0))
       value.store_marks(warp, lane, access[lane].address);
     for (int lane : Each(lanes)) access.store(lane, value.get(warp.registers, lane).data());
@@ -178,10 +179,12 @@ Action store_matrix(Decoder& d) {
       if (!warp.marks.reads_undefined() || warp.marks.undefined_in(values[i]) == 0) return;
 
       PerLane<uint32_t> bits;
-      for (int lane = 0; lane < kWarpSize; ++lane) bits[lane] = warp.marks.undefined_in(values[i], lane).bits;
+      for (int lane = 0; lane < kWarpSize; ++lane)
+        bits[lane] = warp.marks.undefined_in(values[i], lane).bits;
       const auto halves = std::bit_cast<std::array<uint64_t, 16>>(arranged(bits));
       for (int half = 0; half < 16; ++half)
-        if (!access.keeps_undefined(8 * i + half / 2, 8 * (half % 2), 8, {halves[half], warp.marks[values[i]].origin}))
+        if (!access.keeps_undefined(8 * i + half / 2, 8 * (half % 2), 8,
+                                    {halves[half], warp.marks[values[i]].origin}))
           return warp.marks.require_defined(warp, values[i], lanes, "stored");
     });
   };

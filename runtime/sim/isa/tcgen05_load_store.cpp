@@ -51,7 +51,8 @@ struct Begun {
 };
 
 // Checks a warp's access.
-Begun begin_access(Warp& warp, Lanes lanes, const TmemOperand& operand, const Shape& shape, Path path) {
+Begun begin_access(Warp& warp, Lanes lanes, const TmemOperand& operand, const Shape& shape,
+                   Path path) {
   warp.require_whole_warp(lanes);
   TmemAddress start(warp.uniform(operand.base, lanes, "the address") + operand.offset);
   const int own = kWarpSize * (warp.index % kWarpgroupWarps);
@@ -99,7 +100,8 @@ void follow_unwritten(Warp& warp, const Shape& shape, TmemAddress start, Operand
           0)
         undefined = {
             undefined.bits | (shape.cells == 1 ? ~uint64_t{0} : uint64_t{0xFFFF} << 16 * i),
-            warp.marks.note_unwritten_load(warp, t, {column * kLineCells + start.lane + lane, true, &warp.cta})};
+            warp.marks.note_unwritten_load(
+                warp, t, {column * kLineCells + start.lane + lane, true, &warp.cta})};
     }
     warp.marks.set(result, t, undefined);
   }
@@ -174,7 +176,8 @@ Action load(Decoder& d) {
   const TmemOperand address(d);
   shape.decode_second_half(d);
   return [=](Warp& warp, Lanes lanes) {
-    const auto [start, access, is_unwritten] = begin_access(warp, lanes, address, shape, Path::tmem_load);
+    const auto [start, access, is_unwritten] =
+        begin_access(warp, lanes, address, shape, Path::tmem_load);
     TensorMemory& memory = warp.cta.tensor_memory();
     for (int r = 0; r < std::ssize(results); ++r) {
       PerLane<uint32_t> words;
@@ -199,13 +202,15 @@ Action load(Decoder& d) {
 
 // Shows the checker again the cells that register `r` leaves undefined.
 void store_undefined(Warp& warp, const Shape& shape, Begun store, Operand value, int r) {
-  if (is_named(warp, warp.marks[value].origin)) return warp.marks.require_defined(warp, value, kAllLanes, "stored");
+  if (is_named(warp, warp.marks[value].origin))
+    return warp.marks.require_defined(warp, value, kAllLanes, "stored");
   Footprint footprint;
   for (int t : Each(warp.marks.undefined_in(value))) {
     const auto [lane, column] = shape.lane_and_column(t, r);
     for (int i = 0; i < shape.cells; ++i)
       if (low_bits(warp.marks.undefined_in(value, t).bits >> 16 * i, 32 / shape.cells) != 0)
-        footprint.add_cells(store.start.column + column + i, cell_range(store.start.lane + lane, 1));
+        footprint.add_cells(store.start.column + column + i,
+                            cell_range(store.start.lane + lane, 1));
   }
   store.access.is_undefined = true;
   touch_tensor_memory(warp, warp.cta, footprint, store.access);
@@ -223,7 +228,8 @@ Action store(Decoder& d) {
     const TmemAddress start = begun.start;
     TensorMemory& memory = warp.cta.tensor_memory();
     for (int r = 0; r < std::ssize(values); ++r) {
-      if (warp.marks.reads_undefined() && warp.marks.undefined_in(values[r]) != 0) store_undefined(warp, shape, begun, values[r], r);
+      if (warp.marks.reads_undefined() && warp.marks.undefined_in(values[r]) != 0)
+        store_undefined(warp, shape, begun, values[r], r);
       const auto words = warp.registers.read<uint32_t>(values[r]);
       if (shape.is_one_column_each()) {
         std::memcpy(memory.cell(start.lane, start.column + r), words.data(), sizeof(words));

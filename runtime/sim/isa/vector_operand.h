@@ -60,7 +60,8 @@ class VectorOperand {
     for (uint32_t i = 0; i < parts_.size(); ++i) {
       Lanes lost = 0;
       for (int lane : Each(access.beyond_thread() & warp.marks.undefined_in(marked(i))))
-        if (!access.keeps_undefined(lane, i * bytes, bytes, warp.marks.undefined_in(marked(i), lane)))
+        if (!access.keeps_undefined(lane, i * bytes, bytes,
+                                    warp.marks.undefined_in(marked(i), lane)))
           lost |= lane_bit(lane);
       warp.marks.require_defined(warp, marked(i), lost, "stored", part_.bits);
     }

@@ -155,32 +155,4 @@ const Loop& Loops::around(uint32_t jump, uint32_t target) {
   return loop;
 }
 
-void find_polls(Program& program) {
-  std::vector<Instruction>& all = program.instructions;
-  Loops loops(program);
-  std::set<Site> sites;
-  std::set<std::pair<uint32_t, uint64_t>> addresses;
-  const auto look_at = [&](const Loop& loop) {
-    std::vector<const Instruction*> polls;
-    for (uint32_t i = 0; i < loop.slice.size(); ++i) {
-      // Threads that meet on each trip need no flag to wait for each other.
-      if (loop.body[i] && (all[i].name == "bar" || all[i].name == "barrier")) return;
-      if (loop.slice[i] && all[i].observed) polls.push_back(&all[i]);
-    }
-    for (const Instruction* poll : polls) {
-      sites.insert(poll->site);
-      addresses.insert(poll->observed.value());
-    }
-  };
-  std::optional<uint32_t> last_observer;
-  for (uint32_t i = 0; i < all.size(); ++i) {
-    if (all[i].observed) last_observer = i;
-    for (const uint32_t target : all[i].targets)
-      if (last_observer >= target) look_at(loops.around(i, target));
-  }
-  // Compilers move a loop's first trip out of it.
-  for (Instruction& each : all)
-    each.polls = each.observed && (sites.contains(each.site) || addresses.contains(*each.observed));
-}
-
 }  // namespace ww::sim

@@ -41,7 +41,4 @@ class Loops {
   std::map<std::pair<uint32_t, uint32_t>, Loop> loops_;
 };
 
-// Sets Instruction::polls.
-void find_polls(Program& program);
-
 }  // namespace ww::sim

@@ -259,6 +259,10 @@ Origin RegisterMarks::note_unwritten_load(const Warp& warp, int lane, const Unwr
   if (load == loads_.end()) load = loads_.insert(load, {&warp.instruction()});
   load->lanes |= lane_bit(lane);
   load->places[lane] = place;
+  Shadow& shadow =
+      place.is_in_tensor_memory ? place.cta->tensor_memory().shadow : place.cta->shared_shadow;
+  if (const auto store = shadow.undefined_store(place.address))
+    load->places[lane].storer = store->who;
   const size_t origin = warp.cluster.grid.program.unwritten.size() + (load - loads_.begin()) + 1;
   return origin <= kLastOrigin ? static_cast<Origin>(origin) : kUnknownOrigin;
 }

@@ -28,7 +28,8 @@ void report_unwritten(const Warp& warp, Lanes lanes, Origin origin, std::string_
 //
 // Programs and compilers compute freely on values that were never written, and load them too, so
 // such a value is followed, bit by bit, and reported only once it reaches memory, an address, a
-// branch or an accumulator. Compilers also copy registers that an asynchronous operation has yet to
+// branch or an accumulator. Shared and tensor memory only carry it on, unless our compiler has
+// named its variable. Compilers also copy registers that an asynchronous operation has yet to
 // write, so a copy inherits that mark instead of tripping it.
 class RegisterMarks {
  public:
@@ -66,7 +67,7 @@ class RegisterMarks {
     uint64_t address = 0;
     bool is_in_tensor_memory = false;
     Cta* cta = nullptr;
-    std::optional<Witness> storer;  // of an undefined value
+    std::optional<Witness> storer;  // of an undefined value; it is looked up when it is noted
   };
   // The latest unwritten memory that one instruction has loaded, in each lane that has.
   struct UnwrittenLoad {

@@ -93,7 +93,8 @@ void WarpAccess::mark_undefined(Access access) const {
     const Location& location = locations_[lane];
     access.who.lanes = lane_bit(lane);
     Footprint footprint;
-    footprint.add_cells(location.address / kLineCells, Cells{mask} << location.address % kLineCells);
+    footprint.add_cells(location.address / kLineCells,
+                        Cells{mask} << location.address % kLineCells);
     touch_shared(warp_, *location.cta, footprint, access);
   }
 }
@@ -108,9 +109,8 @@ Undefined WarpAccess::unwritten(int lane, uint32_t offset, uint32_t bytes) const
   if (cells == 0) return {};
   uint64_t bits = 0;
   for (int byte : Each(static_cast<uint32_t>(cells))) bits |= uint64_t{0xFF} << 8 * byte;
-  RegisterMarks::UnwrittenPlace place{.address = first + first_cell(cells), .cta = cta};
-  if (const auto store = cta->shared_shadow.undefined_store(place.address)) place.storer = store->who;
-  return {bits, warp_.marks.note_unwritten_load(warp_, lane, place)};
+  return {bits,
+          warp_.marks.note_unwritten_load(warp_, lane, {first + first_cell(cells), false, cta})};
 }
 
 void WarpAccess::show_loop_watch() const {

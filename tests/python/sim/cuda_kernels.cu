@@ -167,6 +167,21 @@ KERNEL volatile_flag(int* x) {
   }
 }
 
+KERNEL volatile_lock(int* x) {
+  __shared__ int lock;
+  __shared__ volatile int count;
+  if (threadIdx.x == 0) lock = count = 0;
+  __syncthreads();
+  if (threadIdx.x % 32 == 0) {
+    while (atomicCAS(&lock, 0, 1) != 0) continue;
+    count = count + 1;
+    __threadfence_block();
+    atomicExch(&lock, 0);
+  }
+  __syncthreads();
+  if (threadIdx.x == 0) x[0] = 21 * count;
+}
+
 // ---- wmma
 
 using namespace nvcuda::wmma;

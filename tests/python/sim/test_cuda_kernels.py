@@ -152,8 +152,9 @@ def test_volatile_shared_data_needs_barriers_too(load, threads, barrier, expecte
         assert findings(kernel, np.ones(64, "int32"), barrier, seed=seed) == expected
 
 
-def test_a_volatile_flag_that_is_polled_is_no_race(load):
-    kernel = load("volatile_flag", block=64)
+@pytest.mark.parametrize("entry", ["volatile_flag", "volatile_lock"])
+def test_volatile_data_behind_a_poll_is_no_race(load, entry):
+    kernel = load(entry, block=64)
     for seed in range(8):
         x = np.zeros(1, "int32")
         assert not findings(kernel, x, seed=seed)

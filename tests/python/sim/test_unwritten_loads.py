@@ -62,6 +62,15 @@ def test_shared_memory_carries_an_unwritten_value_on(then, is_reported):
     assert [each.places[1].source for each in findings] == [store] * is_reported
 
 
+@pytest.mark.parametrize(("word", "is_reported"), [(1, False), (2, True)])
+def test_stmatrix_carries_it_to_the_places_that_it_stores(word, is_reported):
+    # Lanes 0 to 15 hold rows 0 to 3, which become the first two words of every row.
+    body = f"""@%p0 mov.b32 %r9, 1; SHARED(%r2, %t, 16);
+        stmatrix.sync.aligned.x1.trans.m8n8.shared.b16 [%r2 + 256], {{%r9}};
+        ld.shared.b32 %r0, [%smem + {256 + 7 * 16 + 4 * word}]; st.global.b32 [%d0], %r0;"""
+    assert len(run(body)[0]) == is_reported
+
+
 def test_a_store_of_an_unwritten_value_can_still_race():
     body = "@%first st.shared.b32 [%smem + 256], %r9; ld.shared.b32 %r0, [%smem + 256];"
     assert [each.name for each in run(body)[0]] == ["data-race"]
@@ -75,12 +84,16 @@ def test_the_written_bytes_of_a_word_may_be_used():
     assert finding.message.startswith("shared+257 is read")
 
 
-@pytest.mark.parametrize(("stored", "expected"), [("%r4", []), ("%r5", ["unwritten-memory"])])
+@pytest.mark.parametrize(
+    ("stored", "expected"),
+    [("%r4", []), ("%r5", ["unwritten-memory"]), ("%r6", ["unwritten-memory"])],
+)
 def test_tensor_memory_is_followed_too(stored, expected):
     body = f"""tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [%smem + 512], 32;
         bar.sync 0; ld.shared.b32 %r3, [%smem + 512];
-        tcgen05.st.sync.aligned.32x32b.x1.b32 [%r3], {{%t}}; tcgen05.wait::st.sync.aligned;
-        tcgen05.ld.sync.aligned.32x32b.x2.b32 {{%r4, %r5}}, [%r3]; tcgen05.wait::ld.sync.aligned;
+        tcgen05.st.sync.aligned.32x32b.x2.b32 [%r3], {{%t, %r9}}; tcgen05.wait::st.sync.aligned;
+        tcgen05.ld.sync.aligned.32x32b.x4.b32 {{%r4, %r5, %r6, %r7}}, [%r3];
+        tcgen05.wait::ld.sync.aligned;
         st.global.b32 [%d0], {stored};
         tcgen05.dealloc.cta_group::1.sync.aligned.b32 %r3, 32;"""
     assert [each.name for each in run(body, target="sm_100a")[0]] == expected
