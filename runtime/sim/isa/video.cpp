@@ -1,5 +1,6 @@
 // The video instructions: integer arithmetic on the bytes and halves of a word.
 #include <algorithm>
+#include <span>
 
 #include "runtime/sim/isa/instruction_set.h"
 #include "runtime/sim/isa/lanewise.h"
@@ -12,8 +13,9 @@ enum class Operation : uint8_t { add, subtract, average, distance, min, max, lef
 // A register and what follows its dot, as in %r1.b3210.
 struct Selected {
   Operand operand;
-  int bits = 32;             // of each part
-  std::vector<int> indices;  // of the parts, the last written first
+  int bits = 32;                 // of each part
+  int count = 0;                 // of parts, or none if there is no dot
+  std::array<int, 4> indices{};  // the last written first
 
   Selected(Decoder& d, bool is_result) {
     ptx::Term term = d.term();
@@ -21,9 +23,11 @@ struct Selected {
         dot != std::string_view::npos && term.name.size() > dot + 2) {
       const std::string_view suffix = term.name.substr(dot + 1);
       bits = suffix[0] == 'b' ? 8 : 16;
-      for (size_t i = suffix.size() - 1; i > 0; --i) indices.push_back(suffix[i] - '0');
+      count = static_cast<int>(suffix.size()) - 1;
+      for (int i = 0; i < std::min(count, 4); ++i) indices[i] = suffix[count - i] - '0';
       const auto exists = [&](int index) { return index >= 0 && index < 64 / bits; };
-      if ((suffix[0] != 'b' && suffix[0] != 'h') || !std::ranges::all_of(indices, exists))
+      if (count > 4 || (suffix[0] != 'b' && suffix[0] != 'h') ||
+          !std::ranges::all_of(indices, exists))
         d.fail(message(".{} selects no part of a register", suffix));
       term.name = term.name.substr(0, dot);
     }
@@ -91,10 +95,8 @@ Action on_one_part(Decoder& d, Operation operation) {
   const Step step(d, operation);
   const auto then = d.accept_one_of({"add", "min", "max"});
   std::array parts{Selected(d, true), Selected(d, false), Selected(d, false)};
-  for (Selected& each : parts) {
-    if (each.indices.empty()) each.indices = {0};
-    if (each.indices.size() > 1 || each.indices[0] * each.bits >= 32) d.fail("expected one part");
-  }
+  for (const Selected& each : parts)
+    if (each.count > 1 || each.indices[0] * each.bits >= 32) d.fail("expected one part");
   const Operand third = then || parts[0].bits < 32 ? d.source(kB32) : d.symbols.constant(0, false);
   return lanewise_on(
       parts[0].operand, {parts[1].operand, parts[2].operand, third},
@@ -116,18 +118,19 @@ Action on_each_part(Decoder& d, Operation operation, int count) {
   const int bits = 32 / count;
   std::array parts{Selected(d, true), Selected(d, false), Selected(d, false)};
   for (Selected& each : parts) {
-    if (!each.indices.empty()) continue;
+    if (each.count > 0) continue;
+    each.count = count;
     each.bits = bits;
-    for (int i = 0; i < count; ++i) each.indices.push_back(&each == &parts[2] ? count + i : i);
+    for (int i = 0; i < count; ++i) each.indices[i] = &each == &parts[2] ? count + i : i;
   }
   if (std::ranges::count(parts, bits, &Selected::bits) != 3 ||
-      std::ranges::max(parts[0].indices) >= count || std::ssize(parts[1].indices) != count ||
-      std::ssize(parts[2].indices) != count)
+      std::ranges::max(parts[0].indices) >= count || parts[1].count != count ||
+      parts[2].count != count)
     d.fail(message("expected {} parts of {} bits", count, bits));
   return lanewise_on(parts[0].operand, {parts[1].operand, parts[2].operand, d.source(kB32)},
                      [=](uint32_t a, uint32_t b, uint32_t c) {
                        const uint64_t both = uint64_t{b} << 32 | a;
-                       for (const int i : parts[0].indices) {
+                       for (const int i : std::span(parts[0].indices).first(parts[0].count)) {
                          const int64_t value =
                              step(part_of(both, parts[1].indices[i], bits, step.a_is_signed),
                                   part_of(both, parts[2].indices[i], bits, step.b_is_signed), bits);
