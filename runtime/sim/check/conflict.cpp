@@ -110,7 +110,8 @@ Report explain_unwritten(const std::string& place, Mention reader,
             message("{} is read, but holds a value that was never written", place),
             {std::move(reader), {*storer, "stored that value there", Touch::write}},
             {},
-            "give what is stored a value first, on every path and in every element"};
+            "give what is stored a value first, on every path and in every element; if it was "
+            "loaded from shared or tensor memory, wait for whatever is meant to write that"};
   return {Rule::unwritten_memory,
           message("{} is read, but nothing has written it", place),
           {std::move(reader)},

@@ -72,7 +72,7 @@ def test_stmatrix_carries_it_to_the_places_that_it_stores(word, is_reported):
 
 
 def test_a_store_of_an_unwritten_value_can_still_race():
-    body = "@%first st.shared.b32 [%smem + 256], %r9; ld.shared.b32 %r0, [%smem + 256];"
+    body = "@%first st.shared.b32 [%smem + 256], %r9; @!%first st.shared.b32 [%smem + 256], 1;"
     assert [each.name for each in run(body)[0]] == ["data-race"]
 
 
