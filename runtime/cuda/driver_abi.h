@@ -35,6 +35,7 @@ enum class MapElement : uint32_t {
   float32 = 7,
   float64 = 8,
   bfloat16 = 9,
+  tf32 = 11,
   packed_uint4 = 13,
   padded_uint4 = 14,
 };

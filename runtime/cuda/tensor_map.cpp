@@ -20,7 +20,7 @@ abi::MapElement element_of(const TensorMap& map) {
     case DType::uint64: return uint64;
     case DType::float16: return float16;
     case DType::bfloat16: return bfloat16;
-    case DType::float32: return float32;
+    case DType::float32: return map.padded ? tf32 : float32;
     case DType::float64: return float64;
     case DType::float4_e2m1fn: return map.padded ? padded_uint4 : packed_uint4;
     default: return uint8;

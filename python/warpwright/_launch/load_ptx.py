@@ -37,7 +37,7 @@ class TensorMap:
 
     `box` follows the tensor's own dimensions, whose last must be contiguous. `swizzle` is 0, 32, 64
     or 128 bytes. With `padded`, each 16 four-bit elements take 16 bytes of shared memory, as the
-    MMAs that mix them with wider formats need.
+    MMAs that mix them with wider formats need, and a float32 is rounded to tf32 as it loads.
     """
 
     tensor: str

@@ -12,6 +12,7 @@ from ptx_kernels import SCALE, load_relay, load_scale
 
 import warpwright as ww
 from warpwright import _runtime
+from warpwright import lang as T
 from warpwright._base import devices, toolkit
 
 H100, B200, A100 = range(3)
@@ -108,6 +109,20 @@ def a_launch_carries_the_tensor_maps_the_cluster_and_the_arguments(driver):
         "launch grid 16,1,1 block 1,1,1 cluster 16,1,1 "
         f"with {source.address},{target.address},{ranks.address},1024 in stream 0 on 0",
     ]
+
+
+@scenario
+def a_padded_map_of_float32_is_the_drivers_tf32(driver):
+    @T.prim_func
+    def kernel(x: T.Buffer((4,), "float32")):
+        T.device_entry()
+        T.thread_id([1])
+        rounding = T.tensor_map(x, extents=[4], byte_strides=[], box=[4], padded=True)
+        T.ptx.prefetch_tensormap(rounding)
+
+    hide_ptxas()
+    kernel(OnGpu(4))
+    assert any(step.startswith("encode type 11 ") for step in driver.take_log())
 
 
 def tma_reads_ahead(driver, size, offset=0):

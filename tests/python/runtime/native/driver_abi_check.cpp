@@ -63,6 +63,7 @@ static_assert(kSame<MapElement::float16, CU_TENSOR_MAP_DATA_TYPE_FLOAT16>);
 static_assert(kSame<MapElement::float32, CU_TENSOR_MAP_DATA_TYPE_FLOAT32>);
 static_assert(kSame<MapElement::float64, CU_TENSOR_MAP_DATA_TYPE_FLOAT64>);
 static_assert(kSame<MapElement::bfloat16, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16>);
+static_assert(kSame<MapElement::tf32, CU_TENSOR_MAP_DATA_TYPE_TFLOAT32>);
 static_assert(kSame<MapElement::packed_uint4, CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN8B>);
 static_assert(kSame<MapElement::padded_uint4, CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN16B>);
 static_assert(kSame<MapInterleave::none, CU_TENSOR_MAP_INTERLEAVE_NONE>);
