@@ -212,7 +212,9 @@ def test_record_gathers_the_runs_inside_it():
 
 def test_overlapping_tensors_are_one_memory():
     copy = kernel(
-        "ld.global.b32 %r0, [%x + 16]; @%first st.global.b32 [%y], %r0;", WORDS | {"y": "uint32[m]"}
+        """ld.global.b32 %r0, [%x + 16]; SHARED(%r1, %t, 4); st.shared.b32 [%r1], %r0;
+        @%first st.global.b32 [%y], %r0;""",
+        WORDS | {"y": "uint32[m]"},
     )
     x = words()
     assert_no(copy.simulate(x, x[8:]).findings)
