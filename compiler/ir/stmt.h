@@ -142,7 +142,7 @@ struct TensorMapDecl {
   std::vector<int> box;
   int swizzle_bytes = 0;
   int l2_promotion_bytes = 128;
-  bool padded = false;  // every 16 fp4 values take 16 bytes of shared memory
+  bool padded = false;  // in shared memory, 16 fp4 take 16 bytes, and a float32 is a tf32
 };
 
 // Two tensor parameters that a call may not pass over the same bytes.

@@ -78,7 +78,7 @@ struct TensorMapRecipe {
   std::vector<int> box;
   int swizzle_bytes = 0;         // 0, 32, 64 or 128
   int l2_promotion_bytes = 128;  // 0, 64, 128 or 256
-  bool padded = false;           // each 16 four-bit elements take 16 bytes of shared memory
+  bool padded = false;           // in shared memory, 16 fp4 take 16 bytes, and a float32 is a tf32
   // If the tensor is written, stores through this map stay within this many of its first columns.
   int64_t stored_columns = std::numeric_limits<int64_t>::max();
 };
