@@ -9,6 +9,11 @@
 namespace ww::sim {
 namespace {
 
+// Compilers pack two floats for an f32x2 instruction with these.
+bool may_pack(std::string_view name) {
+  return name == "mov" || name == "cvt" || name == "shl" || name == "or";
+}
+
 // Empty if the store names a variable, whose address is the same in every lane.
 std::optional<Operand> address_register(const ptx::Statement& statement, const Instruction& store) {
   const ptx::Term& value = statement.operands.back();
@@ -56,7 +61,7 @@ void merge_butterfly_copies(const ptx::Kernel& kernel, Program& program) {
       const History& given = histories[source.slot];
       made.distances |= given.distances;
       made.was_fused |= given.was_fused || (given.is_fresh && instruction.name == "fma");
-      made.is_fresh |= given.is_fresh && instruction.name == "mov";
+      made.is_fresh |= given.is_fresh && may_pack(instruction.name);
     }
     for (const Operand& result : instruction.results)
       if (!result.constant)
