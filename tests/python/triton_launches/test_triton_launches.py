@@ -6,6 +6,7 @@ import warpwright as ww
 
 torch = pytest.importorskip("torch")
 triton = pytest.importorskip("triton")
+descriptors = pytest.importorskip("triton.tools.tensor_descriptor")
 kernels = pytest.importorskip("launched")
 
 
@@ -86,7 +87,7 @@ def test_a_race_in_another_configuration_is_found_and_names_it():
 @pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
 def test_descriptors_from_the_host_and_from_the_device(target):
     x, out = torch.randn(20, 32)[:, 16:], torch.zeros(32, 16)
-    source = triton.tools.tensor_descriptor.TensorDescriptor.from_tensor(x, [16, 16], "nan")
+    source = descriptors.TensorDescriptor.from_tensor(x, [16, 16], "nan")
     with ww.simulate_triton(target):
         kernels.copy_tile[(2,)](source, out)
     assert torch.equal(out[:20], x)
