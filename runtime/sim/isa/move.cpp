@@ -157,10 +157,14 @@ Action move(Decoder& d) {
 
 Action convert_address(Decoder& d) {
   const bool from_generic = d.accept("to");
-  const uint64_t window = window_of(d.space());
+  const Space space = d.space();
+  const uint64_t window = window_of(space);
   const Type type = address_type(d);
   const Operand result = d.result(type);
   return on_address(d, result, address_or_value(d, type), [=](Warp&, int, uint64_t address) {
+    // A parameter's address may have been kept in 32 bits.
+    if (space == Space::param && address >> 32 == 0)
+      return allocation_origin(kParameterAllocation) + address;
     if (window == 0) return address;
     // Hardware adds the window's base to all 64 bits, and faults only where the sum is used.
     if (window == kLocalWindow && !from_generic && address >> 32 != 0)
