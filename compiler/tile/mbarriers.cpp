@@ -10,7 +10,9 @@ Barriers::Barriers(Builder& setup, const std::string& name, int64_t count, Scope
                    const Kernel& kernel, const Expr& arrivals)
     : first_(group_in(scope, kernel) * count) {
   const int64_t groups = (kernel.threads() - 1) / threads_in(scope, kernel) + 1;
-  buffer_ = setup.allocate(make_buffer({name, kUInt64, Space::shared, {integer(groups * count)}}));
+  BufferNode words{name, kUInt64, Space::shared, {integer(groups * count)}};
+  words.alignment = 16;  // as T.alloc_shared's are, so that the printed kernel reads back the same
+  buffer_ = setup.allocate(make_buffer(std::move(words)));
   setup.when(thread_in(scope, kernel) < 1, [&] {
     const auto initialise = [&](const Expr& i) {
       setup.call("ptx.mbarrier.init", {{at(i), arrivals}});

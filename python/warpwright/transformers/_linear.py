@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from torch import Tensor, nn
+from torch import Tensor, float32, nn
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 from torch.nn import Parameter
@@ -64,6 +64,7 @@ def _product(layer: nn.Module, x: Tensor, name: str) -> Tensor | None:
         weight, bias = layer.weight, layer.bias
     is_usual = (
         type(x) is Tensor
+        and x.dtype is not float32  # which the op takes, but has no tuned kernel for
         and type(weight) is Parameter
         and (bias is None or (type(bias) is Parameter and bias.dtype is x.dtype))
         and forward_ad._current_level < 0

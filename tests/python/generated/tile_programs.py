@@ -532,7 +532,10 @@ class TileProgram:
         rows = [(warps, 1, axis), (2, 2, "m"), (8, 4, "laneid")]
         blocks = _spelled("S", [*rows, (n // 8, 4, "m"), (4, 1, "laneid"), (2, 1, "m")])
         total = self.registers(values, sums, f"TileLayout({blocks})" if rule == "mma" else None)
-        self.call("gemm", rule, "gemm", total.text, *operands, "tf32=True")
+        if rule == "mma" and self.chance(0.5):
+            self.call("gemm_async", rule, "gemm_async", total.text, *operands)
+        else:
+            self.call("gemm", rule, "gemm", total.text, *operands, "tf32=True")
         self.copy(self.tensor(values, sums, is_output=True), total)
 
     def exchange(self):
