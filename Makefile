@@ -12,7 +12,7 @@ BUILD := build/release
 JOBS ?= $(shell nproc)
 PIP := .venv/bin/python -m pip --disable-pip-version-check
 WHEEL := build/wheel/warpwright-*.whl
-PYTHONS ?= python3.11 python3.12 python3.13
+PYTHONS ?= python3.10 python3.11 python3.12 python3.13 python3.14
 
 # Folders are listed too, so that deleting a file counts as a change.
 PACKAGED := $(shell find CMakeLists.txt cmake compiler runtime python kernels \
@@ -54,9 +54,9 @@ format: .toolchain/lint.env .venv/lint.group
 	@source $<; "$$CLANG_FORMAT" -i $(CXX_FILES) $(EXAMPLES)
 
 # auditwheel copies in the libraries that a manylinux system may lack.
-wheel: build/wheel/.built .venv/wheel.group
+wheel:
 	@rm -f dist/warpwright-*.whl
-	.venv/bin/auditwheel repair --wheel-dir dist $(WHEEL)
+	CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) tools/build_wheels.sh $(PYTHONS:python%=%)
 
 check-install: .toolchain/build.env
 	source $<; tools/check_install.sh $(PYTHONS)

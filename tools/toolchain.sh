@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
-# usage: tools/toolchain.sh build|lint
+# usage: tools/toolchain.sh build|lint|wheel
 #
 # Finds what the build or the linters need, installs what is missing, and prints the shell lines
 # that select it all. The system's own copy is preferred, then Debian's, then conda-forge's, which
-# goes into .toolchain/ and needs no root.
+# goes into .toolchain/ and needs no root. A wheel for other machines takes it all from conda-forge.
 set -euo pipefail
 
-group=${1:?usage: tools/toolchain.sh build|lint}
+group=${1:?usage: tools/toolchain.sh build|lint|wheel}
 prefix=$PWD/.toolchain/$group
 exec 3>&1 1>&2  # only `emit` writes to standard output
 
@@ -79,19 +79,25 @@ from_debian() {
 # That cannot see the system's headers, so Python comes too.
 from_conda_forge() {
   local client packages=(clang-tools=22 clang-22)  # the second has clang-tidy's own headers
-  if [[ $group == build ]]; then
-    packages=(gxx=14 python=3.12 fmt nlohmann_json xxhash catch2 zlib zstd)
-    llvm >/dev/null || packages+=(llvmdev=22)
+  if [[ $group != lint ]]; then
+    packages=(gxx=14 "sysroot_linux-$(uname -m | sed s/x86_//)=2.28" python=3.12)
+    packages+=(fmt nlohmann_json xxhash catch2 zlib zstd)
+    [[ $group == build ]] && llvm >/dev/null || packages+=(llvmdev=22)
   fi
   client=$(first true micromamba mamba conda) || return 1
   echo "Installing from conda-forge into $prefix: ${packages[*]}"
-  "$client" create -qy -p "$prefix" --override-channels -c conda-forge "${packages[@]}" || return 1
+  [[ -x $prefix/bin/g++ ]] ||
+    "$client" create -qy -p "$prefix" --override-channels -c conda-forge "${packages[@]}" || return 1
   export PATH=$prefix/bin:$PATH CXX=$prefix/bin/g++ PYTHON=$prefix/bin/python
   emit CMAKE_PREFIX_PATH "$prefix"
+  emit CONDA "$client"
 }
 
 # shellcheck disable=SC2046  # package names are to be split
-if [[ -n $(missing) ]] && ! { from_debian $(missing) && [[ -z $(missing) ]]; }; then
+if [[ $group == wheel ]]; then
+  from_conda_forge || { echo "error: a wheel's toolchain needs micromamba, mamba or conda"; exit 1; }
+  export LLVM_CONFIG=$prefix/bin/llvm-config
+elif [[ -n $(missing) ]] && ! { from_debian $(missing) && [[ -z $(missing) ]]; }; then
   if ! from_conda_forge; then
     echo "error: these are missing:" $(missing)
     echo "  fix: install them, or install micromamba, which can fetch them without root"

@@ -154,7 +154,8 @@ def reverse_rows(x: T.Buffer((32, 8), "float32")):
         x[me, i] = held[7 - i]
 
 
-with exercise("12.1"), warnings.catch_warnings(action="ignore"):
+with exercise("12.1"), warnings.catch_warnings():
+    warnings.simplefilter("ignore")
     x = np.arange(256, dtype="float32").reshape(32, 8)
     expected = x[:, ::-1].copy()
     reverse_rows(x)

@@ -151,7 +151,8 @@ def refused() -> Iterator[None]:
 def exercise(number: str) -> Iterator[None]:
     """Says whether the block's checks pass with no warning, and lets the chapter go on anyway."""
     try:
-        with warnings.catch_warnings(action="error", category=ww.KernelWarning):
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", ww.KernelWarning)
             yield
     except (AssertionError, ww.Error, ww.KernelWarning) as error:
         print(f"Exercise {number} is not solved yet: {_without_folders(error)}")

@@ -1,38 +1,49 @@
-"""Finds the text of a function that was typed at the prompt, which Python before 3.13 forgets."""
+"""Finds the text of a function that was typed at the prompt, and gives it to `linecache`."""
 
 import __future__
 
 import ast
+import inspect
 import linecache
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import count
-from types import CodeType
+from types import CodeType, FunctionType
 
 _LONGEST_STATEMENT = 1000  # lines; a statement that was mistyped never ends
 
 _numbers = count(1)
 
 
-def recalled(code: CodeType) -> str | None:
-    """A name under which `linecache` now has the statement that defined `code`.
+def recalled(function: FunctionType) -> str | None:
+    """A new name under which `linecache` has the statement that defined it, if it needs one."""
+    code = function.__code__
+    if code.co_filename in linecache.cache:
+        return None
+    lines = _from_history(code) if code.co_filename == "<stdin>" else []
+    with suppress(OSError):  # Python keeps it apart from 3.14 on, and before 3.13 not at all
+        lines = lines or inspect.findsource(function)[0]
+    if not lines:
+        return None
+    name = f"<typed-{next(_numbers)}>"
+    linecache.cache[name] = (0, None, lines, name)
+    return name
 
-    It comes from readline's history, and is trusted only if it compiles to that very code.
-    """
+
+def _from_history(code: CodeType) -> list[str]:
+    """readline's statement is trusted only if it compiles to that very code."""
     readline = sys.modules.get("readline")
     if readline is None:
-        return None
+        return []
     length = readline.get_current_history_length()
     history = [f"{readline.get_history_item(i + 1)}\n" for i in range(length)]
     for first in reversed(range(code.co_firstlineno - 1, length)):
         if history[first].lstrip().startswith(("@", f"def {code.co_name}")):
             lines = _statement(history[first - code.co_firstlineno + 1 :])
             if _defines("".join(lines), code):
-                name = f"<stdin-{next(_numbers)}>"
-                linecache.cache[name] = (0, None, lines, name)
-                return name
-    return None
+                return lines
+    return []
 
 
 def _statement(lines: Sequence[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 import threading
 import weakref
@@ -10,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from functools import cached_property, lru_cache, partial
 from itertools import accumulate, chain
-from operator import call, is_, length_hint, sub
+from operator import is_, length_hint, methodcaller, sub
 from types import (
     BuiltinMethodType,
     CodeType,
@@ -28,6 +29,7 @@ ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range})
 _LIBRARIES = (sys.stdlib_module_names - {"os", "__main__"}) | {"warpwright", "numpy", "torch"}
 _OPAQUE_OBJECTS = "warpwright", "logging"
 _DICT_VIEWS: tuple[Any, ...] = type({}.keys()), type({}.values()), type({}.items())
+_call = getattr(operator, "call", methodcaller("__call__"))  # which came with Python 3.11
 _MISSING = object()
 _END = (object(),)  # follows each container's items, so that none passes for its neighbour's
 
@@ -68,9 +70,9 @@ class Snapshot:
         """Whether nothing has changed."""
         views, items, reads, results, measures, sizes = self._columns
         return (
-            all(map(is_, map(call, reads), results))
+            all(map(is_, map(_call, reads), results))
             and all(map(is_, chain(*views), items))
-            and list(map(call, measures)) == sizes
+            and list(map(_call, measures)) == sizes
         ) or not any(True for _ in self.changed())
 
     def changed(self) -> Iterator[object]:
@@ -155,7 +157,7 @@ class Snapshot:
 
     def _watch_attributes(self, value: object) -> Iterator[object]:
         kind = type(value)
-        if kind.__dictoffset__:
+        if kind.__dictoffset__ and hasattr(value, "__dict__"):  # a TypeVar hides its own
             own = vars(value)
             # Filling a cached property changes nothing.
             if cached := {n for n, a in _class_attributes(kind) if isinstance(a, cached_property)}:

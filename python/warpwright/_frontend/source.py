@@ -57,7 +57,7 @@ class Source:
             raise CompileError(f"{function!r} is not a function written with `def`")
         code = function.__code__
         self.function = function
-        self.file = (code.co_filename == "<stdin>" and recalled(code)) or code.co_filename
+        self.file = (code.co_filename.startswith("<") and recalled(function)) or code.co_filename
         linecache.checkcache(self.file)
         self._lines = linecache.getlines(self.file, function.__globals__)
         self.namespaces: tuple[Mapping[str, Any], ...] = function.__globals__, vars(builtins)

@@ -272,13 +272,13 @@ def _cache_key(value: object) -> object:
 
 
 def source_of(function: Callable[..., Any], is_tirx: bool = False) -> Source:
+    # From Python 3.14 on, they are evaluated when first read, by when a global may have changed.
+    annotations = getattr(function, "__annotations__", {})
     # Two frames up is the code that applies the decorator.
     definer = inspect.currentframe().f_back.f_back  # type: ignore[union-attr]
     if definer is None or definer.f_locals is definer.f_globals:
         return Source(function, is_tirx=is_tirx)
-    mentioned = " ".join(
-        a for a in getattr(function, "__annotations__", {}).values() if type(a) is str
-    )
+    mentioned = " ".join(a for a in annotations.values() if type(a) is str)
     return Source(function, {k: v for k, v in definer.f_locals.items() if k in mentioned}, is_tirx)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from operator import index
-from typing import Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn
 from weakref import WeakKeyDictionary
 
 from warpwright import _compiler
@@ -22,6 +22,9 @@ from warpwright._frontend.statements import InlineFunction
 from warpwright._frontend.values import Expr, Named, Value
 from warpwright._jit.kernels import source_of
 from warpwright._tirx.absent import lacking
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 __all__ = [
     "Optional", "attr", "cta_id_in_cluster", "func_attr", "handle", "inline", "jit", "let",

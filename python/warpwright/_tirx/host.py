@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar, Token
 from types import SimpleNamespace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 import ml_dtypes  # noqa: F401 - as under TVM, NumPy then knows "bfloat16" by name
 import numpy as np
@@ -20,6 +20,9 @@ from warpwright._frontend.values import type_name
 from warpwright._jit.kernels import Kernel
 from warpwright._tirx import tensor_maps
 from warpwright._tirx.absent import lacking
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 _entered: ContextVar[Target | None] = ContextVar("target", default=None)
 

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 from warpwright import _compiler
 from warpwright import lang as T
@@ -16,6 +16,9 @@ from warpwright._frontend.values import Expr, Value, is_pointer, type_name
 from warpwright._tirx.absent import lacking
 from warpwright._tirx.intrinsics import copies
 from warpwright._tirx.intrinsics.operands import constant, typed
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 
 class PrimType(str):

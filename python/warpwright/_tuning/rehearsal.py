@@ -1,7 +1,9 @@
 """Trying kernels on a caller's own tensors, and then putting back what they held."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -9,6 +11,9 @@ from warpwright._base.compare import as_array, find_mismatch
 from warpwright._base.dtypes import dtype_name, is_float
 from warpwright._base.errors import ArgumentError, KernelError
 from warpwright._launch.compiled import CompiledKernel
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 
 class Rehearsal:

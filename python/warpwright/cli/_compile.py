@@ -91,7 +91,8 @@ def _warnings_shown() -> Iterator[list[str]]:
         else:
             show_other(message, kind, file, line)
 
-    with warnings.catch_warnings(action="always", category=CompileWarning):
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", CompileWarning)
         warnings.showwarning = show  # type: ignore[assignment]
         try:
             yield lines

@@ -127,7 +127,7 @@ def _as_script(path: str, folders: list[str]) -> Iterator[None]:
 def _user_frames(error: BaseException, path: str) -> list[Frame]:
     most = 8  # of a runaway recursion
     return [
-        (frame.filename, frame.lineno or 1, (frame.colno or 0) + 1, frame.name)
+        (frame.filename, frame.lineno or 1, (getattr(frame, "colno", None) or 0) + 1, frame.name)
         for frame in reversed(traceback.extract_tb(error.__traceback__))
         if frame.filename == path or not frame.filename.startswith(_LIBRARIES)
     ][:most]

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import copy
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from warpwright import lang as T
 from warpwright._base.errors import CompileError
 from warpwright._frontend.build import current
 from warpwright._frontend.flow import when
 from warpwright._frontend.values import Expr, Value
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 
 class MBarrier:

@@ -61,7 +61,7 @@ class _Trials:
         try:
             return self._bench(*args, config=config, **named)  # which skips one that does not fit
         except KernelError as error:
-            error.add_note(f"  note: the autotuner's configuration is {config}")
+            error.args = (f"{error}\n  note: the autotuner's configuration is {config}",)
             raise
 
     def rehearse(self, launch: Callable[[], object], quantiles: Sequence[float]) -> list[float]:
