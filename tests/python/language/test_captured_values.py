@@ -214,3 +214,17 @@ def test_an_epilogue_and_a_mask_are_read_again():
         set_all(value)
         assert ops.matmul(a, a, epilogue=scale, target="sm_90a")[0, 0] == value
         assert ops.attention(q, q, v, mask=first_keys, target="sm_90a").max() == (value - 1) / 2
+
+
+def test_an_assertion_in_a_test_file_does_not_lead_into_pytest():
+    def width():
+        assert width is not None
+        return 32
+
+    @T.prim_func
+    def kernel():
+        T.device_entry()
+        T.thread_id([width()])
+
+    watched = kernel._reading.captured.objects.values()
+    assert not any(isinstance(each, pytest.Config) for each in watched)
