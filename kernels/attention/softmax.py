@@ -9,6 +9,7 @@ from warpwright.kernels.common.rows import Rows
 from warpwright.lang import tile as Tx
 
 HEADROOM = 8.0  # in doublings: weights reach 2^8, which float16 holds
+SMALL_HEADROOM = 3.0  # any more, and the worst errors near twice those of an exact peak
 
 # `score * scale - peak * scale` is one instruction, but its second product is rounded. Past this
 # the error is a whole doubling or more, and the peak is subtracted first instead.

@@ -9,6 +9,7 @@ An epilogue is an inline function that changes a float32 tile of the product in 
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from math import gcd, prod
 
 from warpwright import lang as T
@@ -122,6 +123,19 @@ class Window:
         size = _itemsize(matrix)
         is_inside = _is_within(matrix, (self.row + (rows - 1), self.column + (columns - 1)))
         return is_inside & (right - first == size) & ((first | below) % (width * size) == 0)
+
+
+def in_turn(
+    *epilogues: Callable[[T.Tile, Window], None] | None,
+) -> Callable[[Window, T.Tile], T.Tile]:
+    """What passes a tile through each that is given, and gives it back."""
+
+    def finish(at: Window, tile: T.Tile) -> T.Tile:
+        for epilogue in filter(None, epilogues):
+            epilogue(tile, at)
+        return tile
+
+    return finish
 
 
 def like(tile: T.Tile, dtype: str = "float32") -> T.Tile:

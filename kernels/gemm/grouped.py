@@ -14,7 +14,7 @@ from warpwright._base.dtypes import BITS
 from warpwright.kernels.common.operands import operand, pair
 from warpwright.kernels.common.ragged import check_bounds, clipped_rows
 from warpwright.kernels.common.tile_store import TileStore
-from warpwright.kernels.gemm.epilogue import Window, rounded
+from warpwright.kernels.gemm.epilogue import Window, in_turn, rounded
 from warpwright.kernels.gemm.main_loop import MainLoop
 from warpwright.kernels.gemm.tile_grid import Index
 from warpwright.lang import tile as Tx
@@ -55,12 +55,7 @@ def grouped_gemm(
     """D[rows] = A[rows] @ B[group].T, for the rows of each group. Those past the last group become
     zero, or are left alone. Each float32 tile passes through `scaling` and `epilogue`, which find
     its group in `at.batch`."""
-
-    def finish(at, tile):
-        for change in T.static(filter(None, (scaling, epilogue))):
-            change(tile, at)
-        return tile
-
+    finish = in_turn(scaling, epilogue)
     tiling.multiply(GroupedProduct(A, [B], b_major, ends, D, finish, clears_rest, epilogue_columns))
 
 

@@ -9,13 +9,11 @@ from __future__ import annotations
 from warpwright import lang as T
 from warpwright.kernels.attention.masks import Masking
 from warpwright.kernels.attention.sequences import Batched, check_rows_align, head_tensor
-from warpwright.kernels.attention.softmax import OnlineSoftmax
+from warpwright.kernels.attention.softmax import SMALL_HEADROOM, OnlineSoftmax
 from warpwright.kernels.attention.tasks import Plan
 from warpwright.kernels.common.barriers import follow_previous_kernel
 from warpwright.kernels.common.rows import Rows, warp_tile
 from warpwright.lang import tile as Tx
-
-HEADROOM = 3.0  # any more, and the worst errors near twice those of an exact peak
 
 
 @T.jit
@@ -76,7 +74,7 @@ def attention(
     scores, weights = warp_tile(warp_rows, block), warp_tile(warp_rows, block, dtype)
     output = warp_tile(warp_rows, dim)
     own_output = Rows(output).values
-    softmax = OnlineSoftmax(scores, masking.doublings, HEADROOM)
+    softmax = OnlineSoftmax(scores, masking.doublings, SMALL_HEADROOM)
     first, stop = masking.untouched(task, row, warp_rows)
 
     Tx.cta.copy_async(plan.by_token(q), queries(Q, 0, rows))

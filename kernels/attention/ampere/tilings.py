@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from functools import cache
 from itertools import product
 from operator import itemgetter
 
 from warpwright._base.targets import Target
+from warpwright.kernels.gemm.ampere.tilings import RESERVED_BYTES
 
-_RESERVED_BYTES = 1024  # of shared memory, which the driver keeps for each CTA
 _WARPS = 8  # of an SM, since each takes all the registers that a thread can have
 _MOST_SUMS = 192, 144  # a thread's share of the output and a block's scores; the same if crowded
 
 
+@cache
 def tilings(target: Target, dim: int, is_crowded: bool) -> list[dict[str, int]]:
     """The likely fastest is first. Keeping an SM's warps busy counts most, and then loading each
     key for 128 rows, reading it for 32, and longer blocks.
@@ -22,7 +24,7 @@ def tilings(target: Target, dim: int, is_crowded: bool) -> list[dict[str, int]]:
     sizes = ((16,), (4, 8), (64, 32)) if is_crowded else ((32, 16), (4, 8), (128, 64, 32))
     for warp_rows, warps, block in product(*sizes):
         shared = 2 * dim * (warps * warp_rows + 2 * block)
-        resident = (target.shared_bytes + _RESERVED_BYTES) // (shared + _RESERVED_BYTES)
+        resident = (target.shared_bytes + RESERVED_BYTES) // (shared + RESERVED_BYTES)
         if resident > 0 and warp_rows * (dim + block) // 32 <= _MOST_SUMS[is_crowded]:
             merit = min(resident * warps, _WARPS), warps * warp_rows == 128
             found.append((merit, {"warps": warps, "warp_rows": warp_rows, "block": block}))

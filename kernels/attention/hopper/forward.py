@@ -13,7 +13,7 @@ from __future__ import annotations
 from warpwright import lang as T
 from warpwright.kernels.attention.masks import Masking
 from warpwright.kernels.attention.sequences import Batched, head_tensor
-from warpwright.kernels.attention.softmax import OnlineSoftmax
+from warpwright.kernels.attention.softmax import SMALL_HEADROOM, OnlineSoftmax
 from warpwright.kernels.attention.tasks import Plan, Task, Tasks
 from warpwright.kernels.common.barriers import start_together
 from warpwright.kernels.common.rows import Rows
@@ -23,7 +23,6 @@ from warpwright.pipeline import Ring, Tma, Warps
 
 ROWS = 64  # of a warpgroup
 WARP_ROWS = 16
-HEADROOM = 3.0  # any more, and the worst errors near twice those of an exact peak
 
 
 @T.jit
@@ -93,7 +92,7 @@ def attention(
         weights = _fragment(block, dtype)
         output = _fragment(dim, "float32")
         own_output = Rows(output).values
-        softmax = OnlineSoftmax(scores, masking.doublings, HEADROOM)
+        softmax = OnlineSoftmax(scores, masking.doublings, SMALL_HEADROOM)
         turns = _Turns(math.warpgroup, warpgroups)
         previous = Task.variable()
         has_weights, has_output = False, False  # left by the turn before

@@ -19,9 +19,8 @@ from warpwright.kernels.common.formats import (
 )
 from warpwright.kernels.common.operands import check_product, operand, pair, result
 from warpwright.kernels.gemm.ampere import accumulator
-from warpwright.kernels.gemm.ampere.dense import in_turn
 from warpwright.kernels.gemm.block_scaled import as_blocks, flat_scales
-from warpwright.kernels.gemm.epilogue import like
+from warpwright.kernels.gemm.epilogue import in_turn, like
 from warpwright.kernels.gemm.tile_grid import TileGrid
 from warpwright.lang import tile as Tx
 from warpwright.layout import scale_shared_layout

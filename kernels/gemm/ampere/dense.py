@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from warpwright import lang as T
 from warpwright.kernels.common.barriers import follow_previous_kernel
 from warpwright.kernels.common.operands import check_product, matrix
 from warpwright.kernels.gemm.ampere.accumulator import finish_in_chunks, store
 from warpwright.kernels.gemm.ampere.main_loop import Tiling
-from warpwright.kernels.gemm.epilogue import Window
-from warpwright.kernels.gemm.output import Epilogue
+from warpwright.kernels.gemm.epilogue import in_turn
 from warpwright.kernels.gemm.split_k import Workspace, share_of
 from warpwright.kernels.gemm.storage import Storage
 from warpwright.kernels.gemm.tile_grid import TileGrid
@@ -69,12 +66,3 @@ def gemm_in_slabs(
     follow_previous_kernel()
     [total] = tiling.products(A, [B], corner, steps, tf32=tf32)
     store(products[corner.batch], total, corner)
-
-
-def in_turn(*epilogues: Epilogue | None) -> Callable[[Window, T.Tile], T.Tile]:
-    def finish(at: Window, tile: T.Tile) -> T.Tile:
-        for epilogue in filter(None, epilogues):
-            epilogue(tile, at)
-        return tile
-
-    return finish

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from warpwright._base.targets import Target
 from warpwright.kernels.gemm.ampere.main_loop import Tiling, resident_ctas
 
-_RESERVED_BYTES = 1024  # of shared memory, which the driver keeps for each CTA
+RESERVED_BYTES = 1024  # of shared memory, which the driver keeps for each CTA
 _BARRIER_BYTES = 128
 _FEWEST_STAGES, _MOST_STAGES = 3, 4
 _FEWEST_STEPS = 4  # that are worth a slab
@@ -73,8 +73,8 @@ def candidates(needs: Needs) -> dict[Tiling, int]:
 
 def fitted(shape: Shape, needs: Needs) -> Tiling:
     """With the deepest steps of which the CTA's share of shared memory holds a ring."""
-    room = (needs.target.shared_bytes + _RESERVED_BYTES) // resident_ctas(shape.warps)
-    room -= _RESERVED_BYTES + _BARRIER_BYTES
+    room = (needs.target.shared_bytes + RESERVED_BYTES) // resident_ctas(shape.warps)
+    room -= RESERVED_BYTES + _BARRIER_BYTES
     for depth in (128,) if needs.sums_apart else (128, 64):  # bytes
         stages = min(room // ((shape.block_m + shape.block_n) * depth), _MOST_STAGES)
         if stages >= _FEWEST_STAGES:

@@ -26,10 +26,9 @@ from typing import Any
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range})
 
 # Code of these packages is taken to keep no state that a kernel depends on. `os` has `environ`.
-_LIBRARIES = (sys.stdlib_module_names - {"os", "__main__"}) | {"warpwright", "numpy", "torch"}
-_LIBRARIES |= {
-    "_pytest"
-}  # which each rewritten `assert` names, and which leads to a whole test run
+# Each `assert` that pytest rewrites names `_pytest`, which leads to a whole test run.
+_LIBRARIES = sys.stdlib_module_names - {"os", "__main__"}
+_LIBRARIES |= {"warpwright", "numpy", "torch", "_pytest"}
 _OPAQUE_OBJECTS = "warpwright", "logging"
 _DICT_VIEWS: tuple[Any, ...] = type({}.keys()), type({}.values()), type({}.items())
 _call = getattr(operator, "call", methodcaller("__call__"))  # which came with Python 3.11

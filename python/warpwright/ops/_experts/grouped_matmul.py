@@ -68,9 +68,8 @@ def _plan(plan: Plan, call: Any, result: Array, a: Array, b: Array, ends: Array)
         a, b = zeros_for(plan, a, a.dtype), zeros_for(plan, b, b.dtype)
     scales = (call.scale_a, call.scale_b) if call.scale_a else ()
     b_major = not scales and major_of(b)  # Hopper's tensor cores take fp8 only along K
-    problem = Groups(
-        rows, groups, depth, columns, a.dtype, chunk=call.epilogue_columns if call.epilogue else 64
-    )
+    chunk = call.epilogue_columns if call.epilogue else 64
+    problem = Groups(rows, groups, depth, columns, a.dtype, chunk=chunk)
     d = plan.writable(result, has_whole_rows)
     launch(
         plan,
@@ -83,7 +82,7 @@ def _plan(plan: Plan, call: Any, result: Array, a: Array, b: Array, ends: Array)
         b_major=b_major or "K",
         scaling=scale_rows if scales else None,
         epilogue=call.epilogue,
-        epilogue_columns=call.epilogue_columns if call.epilogue else 64,
+        epilogue_columns=chunk,
     )
     return None
 
